@@ -1,0 +1,42 @@
+"""Differentially private tables and microdata that add up across a geography.
+
+The names in `__all__` are the whole public interface; the modules are not part of it.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from noisewall.errors import BudgetError, InputError, NoisewallError, StorageError
+
+if TYPE_CHECKING:
+    from noisewall.starters.demo import demo
+    from noisewall.starters.draft import init
+    from noisewall.starters.pl94 import import_pl94
+    from noisewall.verbs import Release, estimate, measure, release
+
+__all__ = [
+    "BudgetError",
+    "InputError",
+    "NoisewallError",
+    "Release",
+    "StorageError",
+    "demo",
+    "estimate",
+    "import_pl94",
+    "init",
+    "measure",
+    "release",
+]
+
+# Loaded on first use, so that `noisewall --help` does not wait for the numerical libraries.
+_HOMES = {"demo": "starters.demo", "init": "starters.draft", "import_pl94": "starters.pl94"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'noisewall' has no attribute {name!r}")
+    return getattr(import_module(f"noisewall.{_HOMES.get(name, 'verbs')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

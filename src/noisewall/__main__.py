@@ -1,0 +1,3 @@
+from noisewall.cli import main
+
+main()

@@ -1,0 +1,92 @@
+"""Array types and the few array operations that every stage shares."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Array = NDArray[Any]
+
+
+def running_starts(sizes: Array) -> Ints:
+    """Where each of several consecutive runs starts, and at last where they all end."""
+    return np.concatenate(([0], np.cumsum(sizes, dtype=np.int64)))
+
+
+def sum_by(labels: Array, counts: Array, size: int) -> Ints:
+    """Exact sums of `counts` for the labels 0 to `size` - 1."""
+    sums = np.zeros(size, np.int64)
+    np.add.at(sums, labels, counts)
+    return sums
+
+
+def classify(labellings: Iterable[Array], size: int) -> tuple[Ints, Ints]:
+    """Put items in one class when every labelling agrees on them.
+
+    Returns each item's class, and the first item of each class.
+    """
+    classes, firsts = np.zeros(size, np.int64), np.zeros(min(size, 1), np.int64)
+    for labels in labellings:
+        shifted = labels.astype(np.int64) - labels.min()
+        pairs = classes * (shifted.max() + 1) + shifted
+        _, firsts, classes = np.unique(pairs, return_index=True, return_inverse=True)
+    return classes, firsts
+
+
+def split_runs(sizes: Array, most: int) -> list[int]:
+    """Edges that cut items into runs of total size at most `most`, or of a single item."""
+    starts = running_starts(sizes)
+    edges = [0]
+    while edges[-1] < len(sizes):
+        last_that_fits = int(np.searchsorted(starts, starts[edges[-1]] + most, "right")) - 1
+        edges.append(max(last_that_fits, edges[-1] + 1))
+    return edges
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """The non-zero counts of a table of units by cells, sorted by unit and then by cell."""
+
+    unit: Ints
+    cell: Ints
+    count: Ints
+
+    @classmethod
+    def tally(cls, unit: Array, cell: Array, count: Array) -> "Histogram":
+        """Sort entries, add up repeated ones and leave out zeros."""
+        width = int(cell.max(initial=0)) + 1
+        keys = unit.astype(np.int64) * width + cell
+        order = np.argsort(keys, kind="stable")
+        keys = keys[order]
+        firsts = np.flatnonzero(np.diff(keys, prepend=-1))
+        sums = np.add.reduceat(count[order].astype(np.int64), firsts)
+        units, cells = np.divmod(keys[firsts][sums != 0], width)
+        return cls(units, cells, sums[sums != 0])
+
+    @classmethod
+    def merge(cls, pieces: Iterable[tuple[Array, Array, Array]]) -> "Histogram":
+        """Tally several pieces of (unit, cell, count)."""
+        nothing = (np.zeros(0, np.int64),) * 3
+        return cls.tally(*map(np.concatenate, zip(nothing, *pieces, strict=True)))
+
+    def regroup(self, new_unit: Array | None = None, new_cell: Array | None = None) -> "Histogram":
+        """Merge units and cells by the given maps. A unit that maps to -1 is left out."""
+        unit = self.unit if new_unit is None else new_unit[self.unit]
+        cell = self.cell if new_cell is None else new_cell[self.cell]
+        kept = unit >= 0
+        return Histogram.tally(unit[kept], cell[kept], self.count[kept])
+
+    def between(self, first: int, stop: int) -> "Histogram":
+        """The units from `first` up to `stop`, numbered from zero."""
+        begin, end = np.searchsorted(self.unit, (first, stop))
+        return Histogram(self.unit[begin:end] - first, self.cell[begin:end], self.count[begin:end])
+
+    def dense(self, units: int, cells: int) -> Ints:
+        table = np.zeros((units, cells), np.int64)
+        table[self.unit, self.cell] = self.count
+        return table

@@ -1,0 +1,37 @@
+"""The command line: a thin skin over the public functions."""
+
+import io
+import logging
+import os
+import sys
+
+from noisewall.cli import ledger, releasing, starting
+from noisewall.cli.common import new_app
+from noisewall.errors import NoisewallError
+
+app = new_app("Differentially private tables and microdata that add up across a geography.")
+app.add_typer(releasing.app)
+app.add_typer(starting.app)
+app.add_typer(ledger.app, name="ledger")
+
+
+class _Notices(logging.Handler):
+    """Writes to the standard error of the moment, which progress bars redirect."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"note: {record.getMessage()}", file=sys.stderr)
+
+
+def main() -> None:
+    # Work is threaded across families, and idle BLAS threads would only burn time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    log = logging.getLogger("noisewall")
+    log.setLevel(logging.INFO)
+    log.handlers = [_Notices()]
+    try:
+        app(prog_name="noisewall")
+    except NoisewallError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)

@@ -1,0 +1,37 @@
+"""What several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from noisewall import Release
+
+OutFolder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write.")]
+LedgerFile = Annotated[
+    Path | None,
+    typer.Option("--ledger", metavar="FILE", help="Default: one file in your data directory."),
+]
+Seed = Annotated[
+    int | None, typer.Option(metavar="N", help="Repeatable, uncharged and NOT PRIVATE.")
+]
+
+
+def new_app(description: str | None = None, no_args_is_help: bool = True) -> typer.Typer:
+    # Pretty exceptions could show local variables, and those can hold records.
+    return typer.Typer(
+        help=description,
+        no_args_is_help=no_args_is_help,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+
+
+def announce(release: "Release") -> None:
+    privacy = release.privacy
+    loss = ", ".join(f"{k} = {privacy[k]:g}" for k in ("rho", "epsilon", "delta") if k in privacy)
+    print(f"Released {privacy['name']} at {loss}. Start with {release.path / 'report.html'}.")
+    if not privacy["private"]:
+        print(privacy["warning"])

@@ -1,0 +1,99 @@
+"""Showing the ledger, and changing a limit."""
+
+import json
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from noisewall.cli.common import LedgerFile, new_app
+from noisewall.errors import InputError
+from noisewall.privacy.accounts import Account
+from noisewall.privacy.budget import exact, show
+from noisewall.privacy.ledger import Ledger
+from noisewall.storage import refuse_to_overwrite, write_text
+
+app = new_app("Show what each account has spent.", no_args_is_help=False)
+
+
+@app.callback(invoke_without_command=True)
+def accounts(
+    context: typer.Context,
+    ledger: LedgerFile = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JSON.")] = None,
+) -> None:
+    context.obj = ledger
+    if context.invoked_subcommand:
+        return
+    book = Ledger.at(ledger)
+    found = book.accounts()
+    text = json.dumps({"ledger": str(book.path), "accounts": list(map(_record, found))}, indent=2)
+    if out is not None:
+        refuse_to_overwrite(out)
+        write_text(out, text + "\n")
+    elif as_json:
+        print(text)
+    else:
+        print(f"Ledger: {book.path}")
+        print("\n".join(map(_summary, found)) or "No charges yet.")
+
+
+@app.command()
+def set_limit(
+    context: typer.Context,
+    account: Annotated[str, typer.Argument(metavar="ACCOUNT", help="The name in its specs.")],
+    limit: Annotated[float, typer.Argument(metavar="LIMIT", help="In the account's unit.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept in the ledger.")] = "",
+    ledger: LedgerFile = None,
+) -> None:
+    """Raise or lower an account's lifetime limit. The change is logged."""
+    if not 0 <= limit < math.inf:
+        raise InputError(f"the limit is {limit}.\nGive a number from 0 up.")
+    Ledger.at(ledger or context.obj).set_limit(account, exact(limit), reason)
+    print(f'The limit of "{account}" is now {show(exact(limit))}.')
+
+
+def _summary(account: Account) -> str:
+    limit = "no limit"
+    if account.limit is not None and account.left is not None:
+        limit = f"limit {show(account.limit)}, left {show(account.left)}"
+    events = [
+        f"{charge.time}  charge {show(charge.cost)} ({charge.budget}, {charge.budget.neighbors})  "
+        f"{charge.purpose}{'' if charge.measured else '  [unfinished]'}"
+        for charge in account.charges
+    ]
+    events += [
+        f"{change.time}  limit {show(change.amount)}, set by {change.source}  {change.reason}"
+        for change in account.limits
+    ]
+    title = f"{account.name} ({account.neighbors}): spent {account.unit} = {show(account.spent)}"
+    return "\n  ".join([f"\n{title}, {limit}", *(line.rstrip() for line in sorted(events))])
+
+
+def _record(account: Account) -> dict[str, Any]:
+    return {
+        "name": account.name,
+        "unit": account.unit,
+        "neighbors": account.neighbors,
+        "spent": float(account.spent),
+        "spent_exactly": str(account.spent),
+        "limit": None if account.limit is None else float(account.limit),
+        "left": None if account.left is None else float(account.left),
+        "charges": [
+            {
+                "time": charge.time,
+                charge.budget.unit: float(charge.budget.amount),
+                "neighbors": charge.budget.neighbors,
+                "cost": float(charge.cost),
+                "purpose": charge.purpose,
+                "finished": charge.measured,
+            }
+            for charge in account.charges
+        ],
+        "limit_changes": [
+            {"time": c.time, "limit": float(c.amount), "source": c.source, "reason": c.reason}
+            for c in account.limits
+        ],
+    }

@@ -1,0 +1,76 @@
+"""release, measure and estimate."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import noisewall
+from noisewall.cli.common import LedgerFile, OutFolder, Seed, announce, new_app
+
+app = new_app()
+
+Spec = Annotated[Path, typer.Argument(metavar="SPEC", help="The release's TOML file.")]
+Rho = Annotated[float | None, typer.Option(metavar="R", help="Override the spec's budget.")]
+Epsilon = Annotated[float | None, typer.Option(metavar="E", help="Override the spec's budget.")]
+Method = Annotated[str | None, typer.Option(metavar="NAME", help="The estimator: topdown.")]
+Intervals = Annotated[bool, typer.Option(help="Margins of error, where the method has them.")]
+Csv = Annotated[bool, typer.Option("--csv", help="Also write each table as CSV.")]
+
+
+@app.command()
+def release(
+    spec: Spec,
+    out: OutFolder,
+    method: Method = None,
+    rho: Rho = None,
+    epsilon: Epsilon = None,
+    intervals: Intervals = True,
+    csv: Csv = False,
+    ledger: LedgerFile = None,
+    seed: Seed = None,
+) -> None:
+    """Turn records into private tables and microdata."""
+    announce(
+        noisewall.release(
+            spec,
+            out,
+            method=method,
+            rho=rho,
+            epsilon=epsilon,
+            intervals=intervals,
+            csv=csv,
+            ledger=ledger,
+            seed=seed,
+            progress=True,
+        )
+    )
+
+
+@app.command()
+def measure(
+    spec: Spec,
+    out: OutFolder,
+    rho: Rho = None,
+    epsilon: Epsilon = None,
+    ledger: LedgerFile = None,
+    seed: Seed = None,
+) -> None:
+    """Charge the ledger and store noisy measurements."""
+    noisewall.measure(spec, out, rho=rho, epsilon=epsilon, ledger=ledger, seed=seed, progress=True)
+    warning = "" if seed is None else " They are NOT PRIVATE."
+    print(f"The measurements are in {out}.{warning} Next: noisewall estimate {out}")
+
+
+@app.command()
+def estimate(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="What `measure` wrote.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: the same.")] = None,
+    method: Method = None,
+    intervals: Intervals = True,
+    csv: Csv = False,
+) -> None:
+    """Make a release from measurements, without the records."""
+    announce(
+        noisewall.estimate(folder, out, method=method, intervals=intervals, csv=csv, progress=True)
+    )

@@ -1,0 +1,63 @@
+"""demo, init and import: three ways to a first spec."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import noisewall
+from noisewall.cli.common import OutFolder, Seed, announce, new_app
+
+app = new_app()
+importers = new_app("Turn a public download into records, a geography and a spec.")
+app.add_typer(importers, name="import")
+
+
+@app.command()
+def demo(
+    out: OutFolder = Path("demo"),
+    inputs: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the records, geography and spec here.")
+    ] = None,
+    ledger: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: one that is thrown away.")
+    ] = None,
+    seed: Seed = None,
+) -> None:
+    """Make up a small state and release it."""
+    announce(noisewall.demo(out, inputs=inputs, ledger=ledger, seed=seed, progress=True))
+
+
+@app.command()
+def init(
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV or Parquet file of records.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: print the spec.")
+    ] = None,
+    levels: Annotated[
+        str, typer.Option(metavar="A,B", help="The columns that name places, from the top down.")
+    ] = "",
+    geography: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The public list of those places.")
+    ] = None,
+    count: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="How many records a row stands for.")
+    ] = None,
+) -> None:
+    """Draft a spec for your own file."""
+    columns = [level.strip() for level in levels.split(",") if level.strip()]
+    draft = noisewall.init(data, out, levels=columns, geography=geography, count=count)
+    if out is None:
+        print(draft, end="")
+    else:
+        print(f"Drafted {out}. Its domains come from the records: check and confirm each one.")
+
+
+@importers.command()
+def pl94(
+    archive: Annotated[Path, typer.Argument(metavar="ARCHIVE", help="The zip file, or a folder.")],
+    out: OutFolder,
+) -> None:
+    """Import a state's P.L. 94-171 file, in the 2010 or 2020 layout."""
+    spec = noisewall.import_pl94(archive, out)
+    print(f"Imported into {out}. Next: noisewall release {spec} --out DIR")

@@ -1,0 +1,47 @@
+"""The errors that a steward can act on. Anything else that is raised is a bug."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class NoisewallError(Exception):
+    """A problem whose message names its place and its fix."""
+
+    exit_code = 2
+
+
+class InputError(NoisewallError):
+    """A spec, a file or an option is wrong."""
+
+
+class StorageError(NoisewallError):
+    """A file cannot be written: the disk is full, or the place is not writable."""
+
+
+class BudgetError(NoisewallError):
+    """The ledger refuses a charge."""
+
+    exit_code = 3
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the closest of `choices`, or lists them."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if close := difflib.get_close_matches(word.casefold(), by_folded, n=1):
+        return f'Did you mean "{by_folded[close[0]]}"?'
+    return f"The choices are: {listing(by_folded.values())}."
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    words = [str(item) for item in items]
+    return ", ".join(words[:most] + ["..."] * (len(words) > most)) or "none"
+
+
+def quoted(value: object) -> str:
+    """A user's value, cut short and with control characters made visible."""
+    text = str(value)
+    return f'"{repr(text[:60])[1:-1]}{"..." * (len(text) > 60)}"'
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

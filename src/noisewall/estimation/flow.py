@@ -1,0 +1,180 @@
+"""Minimum-cost flow in whole numbers, where an arc's cost is its squared distance from a target.
+
+The flow starts at every arc's own optimum, which leaves nodes with a surplus or a deficit. Each
+phase finds shortest distances from the surpluses, and then sends as much as it can along
+shortest paths (the primal-dual method). Targets lie on a grid, so that many paths tie and few
+phases are needed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from noisewall.arrays import Ints
+from noisewall.compiled import kernel
+
+GRID = 64  # targets are in units of 1 / GRID
+FREE = -1  # the target of an arc that costs nothing
+
+_FAR = 1 << 60
+
+
+class Network(NamedTuple):
+    tail: Ints  # by arc
+    head: Ints
+    low: Ints
+    high: Ints
+    target: Ints
+    supply: Ints  # by node
+
+
+class _Residual(NamedTuple):
+    """Every arc in both directions: steps, sorted by the node that they leave."""
+
+    starts: Ints  # by node
+    to: Ints  # by step
+    room: Ints
+    cost: Ints  # of the next unit
+    growth: Ints  # of that cost with each unit
+    back: Ints  # the opposite step
+
+
+def cheapest_flow(network: Network) -> Ints | None:
+    """The flow on each arc, or None if no flow meets the limits and supplies."""
+    if (network.low > network.high).any():
+        return None
+    *arrays, forward, surplus = _start(network)
+    residual = _Residual(*arrays)
+    if not _balance(residual, surplus):
+        return None
+    flow: Ints = network.high - residual.room[forward]
+    return flow
+
+
+@kernel
+def _start(network: Network) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints, Ints, Ints]:
+    tail, head, low, high, target, supply = network
+    starts = np.zeros(len(supply) + 2, np.int64)
+    for arc in range(len(tail)):
+        starts[tail[arc] + 2] += 1
+        starts[head[arc] + 2] += 1
+    for node in range(len(supply)):
+        starts[node + 2] += starts[node + 1]
+    steps = 2 * len(tail)
+    to, room, cost = np.zeros(steps, np.int64), np.zeros(steps, np.int64), np.zeros(steps, np.int64)
+    growth, back = np.zeros(steps, np.int64), np.zeros(steps, np.int64)
+    forward, surplus = np.zeros(len(tail), np.int64), supply.copy()
+    for arc in range(len(tail)):
+        flow = min(max((target[arc] + GRID // 2) // GRID, low[arc]), high[arc])
+        surplus[tail[arc]] -= flow
+        surplus[head[arc]] += flow
+        up, down = starts[tail[arc] + 1], starts[head[arc] + 1]
+        starts[tail[arc] + 1] += 1
+        starts[head[arc] + 1] += 1
+        forward[arc] = up
+        to[up], room[up], back[up] = head[arc], high[arc] - flow, down
+        to[down], room[down], back[down] = tail[arc], flow - low[arc], up
+        if target[arc] != FREE:
+            excess = GRID * flow - target[arc]
+            cost[up], cost[down] = GRID // 2 + excess, GRID // 2 - excess
+            growth[up] = growth[down] = GRID
+    return starts[:-1], to, room, cost, growth, back, forward, surplus
+
+
+@kernel
+def _balance(residual: _Residual, surplus: Ints) -> bool:
+    nodes = len(surplus)
+    potential = np.zeros(nodes, np.int64)
+    left = 0
+    for node in range(nodes):
+        left += max(surplus[node], 0)
+    while left:
+        _raise_potentials(residual, surplus, potential)
+        sent = _send(residual, surplus, potential)
+        if sent == 0:
+            return False
+        left -= sent
+    return True
+
+
+@kernel
+def _raise_potentials(residual: _Residual, surplus: Ints, potential: Ints) -> None:
+    """Add the distance from the nearest surplus, so that shortest paths then cost nothing."""
+    starts, to, room, cost, _, _ = residual
+    nodes = len(surplus)
+    distance, queue = np.zeros(nodes, np.int64), np.zeros(nodes, np.int64)
+    queued = np.zeros(nodes, np.int64)
+    front = waiting = 0
+    for node in range(nodes):
+        if surplus[node] > 0:
+            queue[waiting], queued[node] = node, 1
+            waiting += 1
+        else:
+            distance[node] = _FAR
+    end = waiting % nodes
+    while waiting:
+        node = queue[front]
+        front = front + 1 if front + 1 < nodes else 0
+        waiting -= 1
+        queued[node] = 0
+        here = distance[node] + potential[node]
+        for step in range(starts[node], starts[node + 1]):
+            other = to[step]
+            if room[step] > 0 and here + cost[step] - potential[other] < distance[other]:
+                distance[other] = here + cost[step] - potential[other]
+                if not queued[other]:
+                    queue[end], queued[other] = other, 1
+                    end = end + 1 if end + 1 < nodes else 0
+                    waiting += 1
+    farthest = 0
+    for node in range(nodes):
+        if surplus[node] < 0 and distance[node] < _FAR:
+            farthest = max(farthest, distance[node])
+    for node in range(nodes):
+        potential[node] += min(distance[node], farthest)
+
+
+@kernel
+def _send(residual: _Residual, surplus: Ints, potential: Ints) -> int:
+    """Move surpluses to deficits by depth-first search over steps that cost nothing."""
+    starts, to, room, cost, growth, back = residual
+    nodes = len(surplus)
+    next_step, path, on_path = starts.copy(), np.zeros(nodes, np.int64), np.zeros(nodes, np.int64)
+    sent = 0
+    for source in range(nodes):
+        node, length = source, 0
+        while surplus[source] > 0:
+            on_path[node] = 1
+            step = next_step[node]
+            if surplus[node] < 0:
+                amount = min(surplus[source], -surplus[node])
+                for step in path[:length]:
+                    amount = min(amount, 1 if growth[step] else room[step])
+                for step in path[:length]:
+                    room[step] -= amount
+                    room[back[step]] += amount
+                    cost[step] += growth[step]
+                    cost[back[step]] -= growth[step]
+                    on_path[to[step]] = 0
+                surplus[source] -= amount
+                surplus[node] += amount
+                sent += amount
+                node, length = source, 0
+            elif step == starts[node + 1]:
+                on_path[node] = 0
+                if length == 0:
+                    break
+                length -= 1
+                node = to[back[path[length]]]
+                next_step[node] += 1
+            elif (
+                room[step] > 0
+                and cost[step] + potential[node] == potential[to[step]]
+                and not on_path[to[step]]
+            ):
+                path[length] = step
+                node, length = to[step], length + 1
+            else:
+                next_step[node] += 1
+        on_path[source] = 0
+    return sent

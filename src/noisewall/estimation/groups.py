@@ -1,0 +1,106 @@
+"""Groups of cells, as one family sees them: only the cells that its parent has."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from noisewall.arrays import Array, Floats, Ints, classify
+from noisewall.compiled import kernel
+from noisewall.estimation.limits import Limits
+from noisewall.spec.schema import Schema
+
+
+class Groups(NamedTuple):
+    """Group k is called `ids[k]`, and holds the columns `members[starts[k] : starts[k + 1]]`."""
+
+    ids: Ints
+    starts: Ints
+    members: Ints
+
+
+def restrict(layers: Array, cells: Ints) -> Groups:
+    """The groups that hold any of `cells`, layer by layer."""
+    return Groups(*_restrict(layers, cells))
+
+
+@kernel
+def _restrict(layers: Array, cells: Ints) -> tuple[Ints, Ints, Ints]:
+    most_groups, largest = layers.shape[0] * len(cells), 0
+    for layer in layers:
+        for cell in cells:
+            largest = max(largest, layer[cell])
+    index_of = np.zeros(largest + 1, np.int64)  # from 1, so that 0 means not seen
+    ids, starts = np.zeros(most_groups, np.int64), np.zeros(most_groups + 2, np.int64)
+    found = 0
+    for layer in layers:
+        for cell in cells:
+            group = layer[cell]
+            if group >= 0:
+                if index_of[group] == 0:
+                    ids[found] = group
+                    found += 1
+                    index_of[group] = found
+                starts[index_of[group] + 1] += 1
+    for index in range(found + 1):
+        starts[index + 1] += starts[index]
+    members = np.zeros(starts[found + 1], np.int64)
+    for layer in layers:
+        for column in range(len(cells)):
+            if layer[cells[column]] >= 0:
+                index = index_of[layer[cells[column]]]
+                members[starts[index]] = column
+                starts[index] += 1
+    return ids[:found], starts[: found + 1], members
+
+
+@kernel
+def satisfies(table: Ints, groups: Groups, low: Floats, high: Floats) -> bool:
+    """Whether every row's group sums lie within its limits. A group with no column sums to 0."""
+    ids, starts, members = groups
+    sums = np.zeros(low.shape[1], np.int64)
+    for row in range(len(table)):
+        for index in range(len(ids)):
+            sums[ids[index]] = 0
+            for column in members[starts[index] : starts[index + 1]]:
+                sums[ids[index]] += table[row, column]
+        for group in range(len(sums)):
+            if not low[row, group] <= sums[group] <= high[row, group]:
+                return False
+    return True
+
+
+def nested_limits(limits: Limits) -> Array:
+    """As many of the layers as nest, invariants first, arranged from large groups to small.
+
+    Only nested groups fit into a flow network. In the result, each group lies within a group of
+    the layer before.
+    """
+    by_atom = limits.atom_layers()
+    kept: list[int] = []
+    for index in np.argsort(~limits.invariant[by_atom.max(axis=1)], kind="stable"):
+        if all(_nests(by_atom[index], by_atom[other]) for other in kept):
+            kept.append(index)
+    layers = limits.layers[sorted(kept)]
+    sizes = np.bincount(layers[layers >= 0], minlength=len(limits.invariant))
+    order = np.argsort(np.where(layers < 0, 0, -sizes[layers]), axis=0, kind="stable")
+    return np.take_along_axis(layers, order, axis=0)
+
+
+def nested_marginals(limits: Limits, schema: Schema) -> Array:
+    """Layers that split the atoms by one attribute after another, fewest categories first."""
+    attributes = sorted(range(len(schema.attributes)), key=lambda i: len(schema.attributes[i]))
+    layers = np.empty((max(len(attributes) - 1, 0), len(schema)), np.int32)
+    classes, next_group = limits.atom_of_cell, len(limits.invariant)
+    for layer, index in zip(layers, attributes, strict=False):
+        classes, firsts = classify((classes, schema.codes(index)), len(schema))
+        layer[:] = next_group + classes
+        next_group += len(firsts)
+    return layers
+
+
+def _nests(one: Array, other: Array) -> bool:
+    """Whether any two groups of the layers are disjoint, or one lies within the other."""
+    pairs, firsts = classify((one, other), len(one))
+    shared, a, b = np.bincount(pairs), one[firsts], other[firsts]
+    within = (shared == np.bincount(one + 1)[a + 1]) | (shared == np.bincount(other + 1)[b + 1])
+    return bool((within | (a < 0) | (b < 0)).all())

@@ -1,0 +1,64 @@
+"""The release folder: what state it is in, and who may write to it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import filelock
+
+from noisewall.errors import InputError
+from noisewall.measurements.store import FOLDER, WRITTEN_FIRST
+from noisewall.storage import writing_to
+
+STATEMENT = "privacy.json"  # written last, so it marks a finished release
+
+_LOCK = ".lock"
+_LEFT_BY_SYSTEMS = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
+
+
+@contextmanager
+def claimed(release: Path) -> Iterator[None]:
+    """Be the only writer of an unfinished release. If nothing gets written, leave no trace."""
+    with writing_to(release):
+        _check_not_finished(release)
+        created = [folder for folder in (release, *release.parents) if not folder.exists()]
+        release.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(release / _LOCK, blocking=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(
+                f"another noisewall is writing to {release}.\nWait for it, or use another folder."
+            ) from None
+    try:
+        _check_not_finished(release)
+        yield
+    finally:
+        with suppress(OSError):
+            (release / _LOCK).unlink()
+        lock.release()
+        with suppress(OSError):
+            for folder in created:
+                folder.rmdir()
+
+
+def check_empty(release: Path) -> None:
+    """A release folder is published whole, so it must not start with anything else in it."""
+    harmless = {_LOCK, FOLDER, *_LEFT_BY_SYSTEMS}
+    others = [path for path in release.iterdir() if path.name not in harmless]
+    others += [path for path in (release / FOLDER).glob("*") if path.name not in WRITTEN_FIRST]
+    if others:
+        raise InputError(
+            f'{release} is not empty: it holds "{min(others).relative_to(release)}".\n'
+            "A release folder holds only what may be published, so choose a new folder."
+        )
+
+
+def _check_not_finished(release: Path) -> None:
+    if release.is_file():
+        raise InputError(f"{release} is a file.\nName a new folder for the release.")
+    if (release / STATEMENT).exists():
+        raise InputError(
+            f"{release} holds a finished release, which is never overwritten.\n"
+            "Choose a new folder with --out."
+        )

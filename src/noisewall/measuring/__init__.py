@@ -1,0 +1,1 @@
+"""The confidential side: records in, noisy measurements out."""

@@ -1,0 +1,1 @@
+"""Budgets, the ledger and noise: what a reviewer of the guarantee reads first."""

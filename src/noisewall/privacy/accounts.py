@@ -1,0 +1,102 @@
+"""What the ledger holds, and the rules that decide whether a charge may be made."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal
+
+from noisewall.errors import BudgetError, InputError
+from noisewall.privacy.budget import Budget, Neighbors, Unit, show
+
+
+@dataclass(frozen=True)
+class Request:
+    """A budget to spend from an account, and the lifetime limit that the spec declares."""
+
+    account: str
+    budget: Budget
+    limit: Budget | None = None
+
+
+@dataclass(frozen=True)
+class Charge:
+    run: str
+    time: str
+    budget: Budget
+    cost: Fraction  # in the account's terms
+    purpose: str
+    digest: str
+    measured: bool
+
+
+@dataclass(frozen=True)
+class LimitChange:
+    time: str
+    amount: Fraction
+    source: Literal["spec", "command"]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Account:
+    name: str
+    unit: Unit
+    neighbors: Neighbors
+    charges: tuple[Charge, ...] = ()
+    limits: tuple[LimitChange, ...] = ()
+
+    @classmethod
+    def opened_by(cls, request: Request) -> "Account":
+        terms = request.limit or request.budget
+        return cls(request.account, terms.unit, terms.neighbors)
+
+    @property
+    def spent(self) -> Fraction:
+        return sum((charge.cost for charge in self.charges), Fraction(0))
+
+    @property
+    def limit(self) -> Fraction | None:
+        return self.limits[-1].amount if self.limits else None
+
+    @property
+    def left(self) -> Fraction | None:
+        return None if self.limit is None else max(self.limit - self.spent, Fraction(0))
+
+    def limit_under(self, request: Request) -> Fraction | None:
+        """A spec can set or lower the limit, but not raise it.
+
+        A value that the account has had before is not applied again, or an unchanged spec would
+        undo the command that raised it.
+        """
+        declared = request.limit
+        if declared is None:
+            return self.limit
+        if (declared.unit, declared.neighbors) != (self.unit, self.neighbors):
+            if self.limit is None:
+                raise InputError(
+                    f'[privacy] limit is in {declared.unit} for "{declared.neighbors}" neighbours, '
+                    f'but account "{self.name}" is kept in {self.unit} for "{self.neighbors}".\n'
+                    "Set the account's limit with `noisewall ledger set-limit`."
+                )
+            return self.limit
+        if self.limit is None:
+            return declared.amount
+        if any(change.amount == declared.amount for change in self.limits):
+            return self.limit
+        return min(self.limit, declared.amount)
+
+    def admit(self, request: Request) -> Fraction:
+        """The cost of a request that the account can afford."""
+        try:
+            cost = request.budget.cost(self.unit, self.neighbors)
+        except BudgetError as error:
+            raise BudgetError(f'account "{self.name}" refuses the charge: {error}') from None
+        limit = self.limit_under(request)
+        if limit is not None and self.spent + cost > limit:
+            left = max(limit - self.spent, Fraction(0))
+            raise BudgetError(
+                f'account "{self.name}" has {self.unit} = {show(left)} left of its limit of '
+                f"{show(limit)}, and this release costs {show(cost)}.\n"
+                "Ask for less, or raise the limit with `noisewall ledger set-limit`; "
+                "editing the spec cannot raise it."
+            )
+        return cost

@@ -1,0 +1,75 @@
+"""Amounts of privacy loss, in exact arithmetic, and the noise that each one buys."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Literal
+
+from noisewall.errors import BudgetError
+from noisewall.privacy.distributions import DiscreteGaussian, Distribution, TwoSidedGeometric
+
+Unit = Literal["rho", "epsilon"]
+Neighbors = Literal["replace", "add-remove"]
+
+
+def exact(number: float) -> Fraction:
+    """The decimal that was written, not the binary number nearest to it: 0.1 is 1/10."""
+    return Fraction(str(number))
+
+
+def show(amount: Fraction) -> str:
+    return f"{float(amount):.12g}"
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Either rho-zCDP or pure epsilon-DP, under one neighbour relation."""
+
+    unit: Unit
+    amount: Fraction
+    neighbors: Neighbors
+
+    def __str__(self) -> str:
+        return f"{self.unit} = {show(self.amount)}"
+
+    def share(self, fraction: Fraction) -> "Budget":
+        """A part of the budget. In both units, the losses of the parts add up."""
+        return replace(self, amount=self.amount * fraction)
+
+    @property
+    def changed_counts(self) -> int:
+        """How many counts of a table differ between neighbours, each by one.
+
+        It is both the table's L1 sensitivity and the square of its L2 sensitivity.
+        """
+        return 2 if self.neighbors == "replace" else 1
+
+    @property
+    def noise(self) -> Distribution:
+        """The noise that spends exactly this budget on a table that counts each record once.
+
+        Discrete Gaussian noise with σ² = Δ₂² / (2 rho) gives rho-zCDP (Canonne, Kamath and
+        Steinke 2020, theorem 14). Geometric noise of scale Δ₁ / epsilon gives epsilon-DP,
+        since a shift by one changes the logarithm of any mass by at most 1 / scale.
+        """
+        if self.unit == "rho":
+            return DiscreteGaussian(self.changed_counts / (2 * self.amount))
+        return TwoSidedGeometric(self.changed_counts / self.amount)
+
+    def cost(self, unit: Unit, neighbors: Neighbors) -> Fraction:
+        """What this budget costs an account that is kept in the given terms."""
+        amount = self.amount
+        if self.neighbors != neighbors:
+            if self.neighbors == "replace":
+                raise BudgetError(
+                    'it protects "add-remove" neighbours, which a "replace" release does not.\n'
+                    'Set neighbors = "add-remove" under [privacy].'
+                )
+            amount *= 4 if self.unit == "rho" else 2  # to replace is to remove and then to add
+        if self.unit == unit:
+            return amount
+        if self.unit == "rho":
+            raise BudgetError(
+                "it is kept in pure epsilon, which Gaussian noise cannot give.\n"
+                "Set epsilon, without delta, under [privacy]."
+            )
+        return amount**2 / 2  # epsilon-DP implies (epsilon² / 2)-zCDP

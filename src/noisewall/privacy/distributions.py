@@ -1,0 +1,56 @@
+"""The two noise distributions, as public descriptions with exact parameters."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+
+@dataclass(frozen=True)
+class DiscreteGaussian:
+    """Mass at the integer x proportional to exp(-x² / (2 σ²))."""
+
+    sigma_squared: Fraction
+
+    name = "discrete Gaussian"
+
+    @property
+    def decay(self) -> tuple[Fraction, Fraction]:
+        """(a, b) such that mass(x + 1) = mass(x) exp(-a - b x) for x ≥ 0."""
+        return 1 / (2 * self.sigma_squared), 1 / self.sigma_squared
+
+    @property
+    def nominal_variance(self) -> float:
+        """The variance of the continuous twin. It weights fits, and never underflows."""
+        return float(self.sigma_squared)
+
+    @property
+    def variance(self) -> float:
+        if self.sigma_squared >= 4:  # the two then differ by less than one part in 10^30
+            return self.nominal_variance
+        masses = {x: math.exp(-x * x / (2 * self.nominal_variance)) for x in range(-30, 31)}
+        return sum(x * x * mass for x, mass in masses.items()) / sum(masses.values())
+
+
+@dataclass(frozen=True)
+class TwoSidedGeometric:
+    """Mass at the integer x proportional to exp(-|x| / scale)."""
+
+    scale: Fraction
+
+    name = "two-sided geometric"
+
+    @property
+    def decay(self) -> tuple[Fraction, Fraction]:
+        return 1 / self.scale, Fraction(0)
+
+    @property
+    def nominal_variance(self) -> float:
+        return 2 * float(self.scale) ** 2
+
+    @property
+    def variance(self) -> float:
+        rate = -1 / float(self.scale)
+        return 2 * math.exp(rate) / math.expm1(rate) ** 2
+
+
+Distribution = DiscreteGaussian | TwoSidedGeometric

@@ -1,0 +1,1 @@
+"""From whole counts to the files of a release."""

@@ -1,0 +1,63 @@
+"""The privacy statement: what was promised, from the measurements that were really made."""
+
+from fractions import Fraction
+from typing import Any
+
+from noisewall.estimation.topdown import Estimate
+from noisewall.measurements.marking import NOT_PRIVATE
+from noisewall.measurements.store import Measurements
+from noisewall.privacy.conversion import epsilon_for
+
+FORMAT_VERSION = 1
+
+_QUOTED_DELTA = Fraction(1, 10**10)
+
+
+def privacy_statement(
+    measurements: Measurements, estimate: Estimate, method: str
+) -> dict[str, Any]:
+    facts, plan = measurements.facts, measurements.plan
+    spec, levels = facts.spec, facts.geography.levels
+    return {
+        "format": FORMAT_VERSION,
+        "name": spec.name,
+        "private": measurements.private,
+        **({} if measurements.private else {"warning": NOT_PRIVATE}),
+        **_loss(measurements),
+        "neighbors": plan.budget.neighbors,
+        "protected_unit": "record",
+        "noise": plan.budget.noise.name,
+        "invariants": [
+            {"table": list(invariant.attributes), "level": levels[invariant.depth]}
+            for invariant in facts.invariants
+        ],
+        "public_columns": {
+            "bounds": spec.bound_columns,
+            "size_hint": spec.estimate.size_hint,
+        },
+        "levels": {
+            levels[depth]: {
+                "share": float(plan.level_share(depth)),
+                "queries": {q.name: float(q.share / plan.level_share(depth)) for q in queries},
+                "variances": {q.name: plan.budget_of(q).noise.variance for q in queries},
+            }
+            for depth, queries in enumerate(plan.queries)
+            if queries
+        },
+        "estimate": {
+            "method": method,
+            "fallback_families": estimate.fallbacks,
+            "units_outside_bounds": [int(b.broken(estimate.leaves).sum()) for b in facts.bounds],
+        },
+    }
+
+
+def _loss(measurements: Measurements) -> dict[str, Any]:
+    budget, declared = measurements.plan.budget, measurements.facts.spec.privacy
+    loss: dict[str, Any] = {budget.unit: float(budget.amount)}
+    if declared.delta is not None:
+        loss |= {"epsilon": declared.epsilon, "delta": declared.delta}
+    elif budget.unit == "rho":
+        epsilon = epsilon_for(budget.amount, _QUOTED_DELTA)
+        loss["implies"] = {"epsilon": float(epsilon), "delta": float(_QUOTED_DELTA)}
+    return loss

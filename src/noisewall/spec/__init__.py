@@ -1,0 +1,1 @@
+"""The public facts: the spec, the attributes, the geography and the bounds."""

@@ -1,0 +1,136 @@
+"""Reading a spec, and saying plainly what is wrong with it."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from noisewall.errors import InputError, suggestion
+from noisewall.privacy.accounts import Request
+from noisewall.spec import model
+from noisewall.spec.model import PrivacySection, Spec
+from noisewall.spec.rules import check_rules
+
+SpecSource = str | Path | Mapping[str, Any]
+
+_SECTIONS: dict[str, type[model.Section]] = {
+    "data": model.DataSection,
+    "geography": model.GeographySection,
+    "attributes": model.Domain,
+    "privacy": model.PrivacySection,
+    "invariants": model.InvariantSection,
+    "bounds": model.BoundSection,
+    "budget": model.BudgetSection,
+    "estimate": model.EstimateSection,
+}
+
+
+@dataclass(frozen=True)
+class LoadedSpec:
+    spec: Spec
+    name: str  # for messages
+    folder: Path  # that its paths are relative to
+    request: Request
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Put a file's name before the errors of code that knows only its content."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}, {error}") from None
+
+
+def load_spec(
+    source: SpecSource, rho: float | None = None, epsilon: float | None = None
+) -> LoadedSpec:
+    """Read and check a spec. `rho` or `epsilon` overrides its budget, but not its limit."""
+    if isinstance(source, Mapping):
+        content, name, folder = dict(source), "the spec", Path()
+    else:
+        content, name, folder = _read_toml(Path(source)), str(source), Path(source).parent
+    with blaming(name):
+        declared = parse_spec(content)
+    spec = declared.model_copy(update={"privacy": _overridden(declared.privacy, rho, epsilon)})
+    if spec.privacy.rho is None and spec.privacy.epsilon is None:
+        raise InputError(f"{name}, [privacy]: there is no budget.\nGive rho or epsilon.")
+    terms = declared.privacy if declared.privacy.rho or declared.privacy.epsilon else spec.privacy
+    limit = terms.in_own_terms(terms.limit) if terms.limit else None
+    return LoadedSpec(spec, name, folder, Request(spec.name.strip(), spec.privacy.budget, limit))
+
+
+def parse_spec(content: Mapping[str, Any]) -> Spec:
+    try:
+        spec = Spec.model_validate(content)
+    except ValidationError as error:
+        # A misspelt key also makes a key go missing; the misspelling is the news.
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise InputError(_explain(first)) from None
+    check_rules(spec)
+    return spec
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.\nCheck the spec's path.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text.\nSave the spec as TOML in UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}.\n"
+            'Text needs plain "quotes", and a path needs forward slashes.'
+        ) from None
+
+
+def _overridden(
+    privacy: PrivacySection, rho: float | None, epsilon: float | None
+) -> PrivacySection:
+    if rho is None and epsilon is None:
+        return privacy
+    change = {"rho": rho, "epsilon": epsilon, "delta": privacy.delta if rho is None else None}
+    try:
+        return PrivacySection.model_validate(privacy.model_dump() | change)
+    except ValidationError as error:
+        option = "--epsilon" if rho is None else "--rho"
+        raise InputError(f"{option}: {_reason(error.errors()[0])}.") from None
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    path = problem["loc"]
+    if problem["type"] == "extra_forbidden":
+        section = _SECTIONS[path[0]] if len(path) > 1 else Spec
+        keys = [field.alias or name for name, field in section.model_fields.items()]
+        return f'{_place(path[:-1])}: there is no key "{path[-1]}".\n{suggestion(path[-1], keys)}'
+    if problem["type"] == "missing":
+        return f'{_place(path[:-1])}: "{path[-1]}" is missing.\nAdd it.'
+    if problem["type"] == "list_type" and len(path) == 1:
+        return f"[{path[0]}]: this section can be repeated.\nWrite it as [[{path[0]}]]."
+    return f"{_place(path)}: {_reason(problem)}."
+
+
+def _reason(problem: Mapping[str, Any]) -> str:
+    if problem["type"] == "value_error":
+        return str(problem["ctx"]["error"])
+    if problem["type"] in ("model_type", "dict_type"):
+        return f"this must be a table of keys, not {problem['input']!r}"
+    if problem["type"] == "too_short":
+        return f"this needs at least {problem['ctx']['min_length']}, and has too few entries"
+    if problem["type"] == "greater_than_equal":
+        return f"this must be at least {problem['ctx']['ge']:g}, not {problem['input']!r}"
+    message = str(problem["msg"]).replace("Input should", "this must")
+    return f"{message}, not {problem['input']!r}"
+
+
+def _place(path: tuple[str | int, ...]) -> str:
+    if not path:
+        return "top level"
+    repeated = len(path) > 1 and isinstance(path[1], int)
+    rest = (f"number {step + 1}" if isinstance(step, int) else step for step in path[1:])
+    return " ".join((f"[[{path[0]}]]" if repeated else f"[{path[0]}]", *rest))

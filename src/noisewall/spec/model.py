@@ -1,0 +1,209 @@
+"""The shape of a spec. Rules that need only one section are checked here."""
+
+import json
+import math
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    model_validator,
+)
+
+from noisewall.privacy.budget import Budget, Neighbors, Unit, exact
+from noisewall.privacy.conversion import rho_for
+
+Value = bool | int | float | str
+
+
+def _value(value: Any) -> Value:
+    if not isinstance(value, Value) or (isinstance(value, float) and not math.isfinite(value)):
+        raise ValueError("a value must be text, a finite number, true or false")
+    if isinstance(value, int) and abs(value) > 2**53:
+        raise ValueError(f"{value} is too large for a number; put it in quotes")
+    return value
+
+
+def _column_or_count(value: Any) -> str | int:
+    if isinstance(value, str) or (type(value) is int and 0 <= value <= 2**40):
+        return value
+    raise ValueError("this must be the name of a geography column, or a whole number from 0 up")
+
+
+def _as_list(value: Any) -> Any:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _distinct(names: list[str]) -> list[str]:
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            raise ValueError(f'"{name}" is listed twice')
+    return names
+
+
+_Value = Annotated[Any, PlainValidator(_value)]
+_Amount = Annotated[float, Field(strict=True, ge=1e-15, le=1e15)]
+_Share = Annotated[float, Field(strict=True, ge=0, le=1e15)]
+_Whole = Annotated[int, Field(strict=True, ge=-(2**53), le=2**53)]
+_Name = Annotated[str, Field(min_length=1)]
+_Names = Annotated[list[_Name], BeforeValidator(_as_list), AfterValidator(_distinct)]
+_PublicCount = Annotated[Any, PlainValidator(_column_or_count)]
+Where = dict[str, Annotated[list[_Value], BeforeValidator(_as_list), Field(min_length=1)]]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, ser_json_inf_nan="strings", defer_build=True
+    )
+
+
+class Source(Section):
+    """A file, and what cannot always be told from its content."""
+
+    path: str | None = None
+    encoding: str | None = None
+    decimal: Literal[".", ","] | None = None
+
+
+class DataSection(Source):
+    count: _Name | None = None
+    id: _Name | None = None
+    unknown: Literal["error", "drop"] = "error"
+
+
+class GeographySection(Source):
+    levels: Annotated[_Names, Field(min_length=1)]
+    areas: _Names = []
+    confirmed: bool = True
+
+
+class Domain(Section):
+    values: Annotated[list[_Value], Field(min_length=1)] | None = None
+    first: _Whole | None = Field(None, alias="from")
+    last: _Whole | None = Field(None, alias="to")
+    bins: Annotated[list[float], Field(min_length=2)] | None = None
+    missing: _Value | None = None
+    confirmed: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _list_means_values(cls, given: Any) -> Any:
+        return {"values": given} if isinstance(given, list | tuple) else given
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        forms = sum(form is not None for form in (self.values, self.first, self.bins))
+        if forms != 1 or (self.first is None) != (self.last is None):
+            raise ValueError("give a list of values, or both from and to, or bins")
+        if self.first is not None and self.last is not None and self.first > self.last:
+            raise ValueError(f"from = {self.first} lies above to = {self.last}; swap them")
+        if self.bins and not all(low < high for low, high in pairwise(self.bins)):
+            raise ValueError("each edge in bins must lie above the one before it")
+        return self
+
+
+class PrivacySection(Section):
+    rho: _Amount | None = None
+    epsilon: _Amount | None = None
+    delta: Annotated[float, Field(strict=True, gt=0, lt=1)] | None = None
+    neighbors: Neighbors = "replace"
+    limit: _Amount | None = None
+
+    @model_validator(mode="after")
+    def _one_unit(self) -> Self:
+        if self.rho is not None and self.epsilon is not None:
+            raise ValueError("give rho or epsilon, not both")
+        if self.rho is not None and self.delta is not None:
+            raise ValueError("delta goes with epsilon; remove it, or give epsilon in place of rho")
+        return self
+
+    @property
+    def budget(self) -> Budget:
+        return self.in_own_terms(self.rho or self.epsilon or 0)
+
+    def in_own_terms(self, amount: float) -> Budget:
+        """An amount in this section's unit. An (epsilon, delta) is spent as a rho."""
+        if self.delta is not None:
+            return Budget("rho", rho_for(exact(amount), exact(self.delta)), self.neighbors)
+        unit: Unit = "epsilon" if self.epsilon is not None else "rho"
+        return Budget(unit, exact(amount), self.neighbors)
+
+
+class InvariantSection(Section):
+    table: _Names
+    level: _Name
+
+
+class BoundSection(Section):
+    where: Where = {}
+    at_least: _PublicCount | None = None
+    at_most: _PublicCount | None = None
+    zero_unless: _Name | None = None
+
+    @model_validator(mode="after")
+    def _bounds_something(self) -> Self:
+        if self.at_least is None and self.at_most is None and self.zero_unless is None:
+            raise ValueError("give at_least, at_most or zero_unless")
+        return self
+
+    @property
+    def columns(self) -> list[str]:
+        named = (self.at_least, self.at_most, self.zero_unless)
+        return [name for name in named if isinstance(name, str)]
+
+
+class BudgetSection(Section):
+    levels: dict[str, _Share] | None = None
+    queries: dict[str, dict[str, _Share]] = {}
+
+
+class EstimateSection(Section):
+    method: str | None = None
+    size_hint: _Name | None = None
+
+
+class Spec(Section):
+    name: _Name
+    data: DataSection = Field(default_factory=DataSection)
+    geography: GeographySection | None = None
+    attributes: dict[str, Domain] = {}
+    tables: Annotated[dict[str, _Names], Field(min_length=1)]
+    privacy: PrivacySection = Field(default_factory=PrivacySection)
+    invariants: list[InvariantSection] = []
+    bounds: list[BoundSection] = []
+    impossible: list[Annotated[Where, Field(min_length=1)]] = []
+    budget: BudgetSection = Field(default_factory=BudgetSection)
+    estimate: EstimateSection = Field(default_factory=EstimateSection)
+
+    @property
+    def level_columns(self) -> list[str]:
+        return self.geography.levels if self.geography else []
+
+    @property
+    def areas(self) -> list[str]:
+        return self.geography.areas if self.geography else []
+
+    @property
+    def bound_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for bound in self.bounds for name in bound.columns))
+
+    @property
+    def number_columns(self) -> list[str]:
+        hint = [self.estimate.size_hint] if self.estimate.size_hint else []
+        return list(dict.fromkeys(self.bound_columns + hint))
+
+    def published(self) -> dict[str, Any]:
+        """The spec without what concerns only the steward's own files and account."""
+        private: dict[str, Any] = {
+            "data": True,
+            "geography": set(Source.model_fields),
+            "privacy": {"limit"},
+        }
+        text = self.model_dump_json(by_alias=True, exclude_none=True, exclude=private)
+        public: dict[str, Any] = json.loads(text)
+        return public

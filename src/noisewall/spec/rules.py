@@ -1,0 +1,150 @@
+"""The rules that tie one section of a spec to another."""
+
+import re
+from collections.abc import Iterable
+
+from noisewall.errors import InputError, listing, suggestion
+from noisewall.spec.model import Spec
+from noisewall.spec.spelling import column_key
+
+ROOT = "all"
+TOTAL, DETAILED = "total", "detailed"
+
+_OUTPUT_COLUMNS = ("count", "low", "high")
+_UNSAFE_FILE_NAME = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$|^$|.{81}')
+
+
+def check_rules(spec: Spec) -> None:
+    _check_columns(spec)
+    _check_file_names("[tables]", spec.tables)
+    _check_file_names("[geography]", spec.level_columns + spec.areas)
+    for name, attributes in spec.tables.items():
+        check_attributes(spec, f"[tables] {name}", attributes)
+    for number, bound in enumerate(spec.bounds, 1):
+        check_attributes(spec, f"[[bounds]] number {number} where", bound.where)
+    for number, where in enumerate(spec.impossible, 1):
+        check_attributes(spec, f"[[impossible]] number {number}", where)
+    _check_invariants(spec)
+    _check_budget(spec)
+    if spec.number_columns and not spec.geography:
+        raise InputError(
+            f'[geography]: the section is missing, so there is no column "{spec.number_columns[0]}"'
+            ".\nAdd a geography, or remove the bound or size_hint that names the column."
+        )
+
+
+def check_confirmed(spec: Spec) -> None:
+    unconfirmed = [f"[attributes] {name}" for name, d in spec.attributes.items() if not d.confirmed]
+    if spec.geography and not spec.geography.confirmed:
+        unconfirmed.insert(0, "[geography]")
+    if unconfirmed:
+        raise InputError(
+            f"{listing(unconfirmed)}: read from the records, and still unconfirmed. A value that "
+            "is listed only because someone has it would disclose that person.\n"
+            "Make each list one that you could have written without the records, then set "
+            "confirmed = true."
+        )
+
+
+def check_attributes(spec: Spec, place: str, names: Iterable[str]) -> None:
+    for name in names:
+        if name not in spec.attributes:
+            raise InputError(
+                f'{place}: "{name}" is not in [attributes].\n{suggestion(name, spec.attributes)}'
+            )
+
+
+def query_attributes(spec: Spec, query: str) -> list[str]:
+    if query in (TOTAL, DETAILED):
+        return list(spec.attributes) if query == DETAILED else []
+    return [name.strip() for name in query.split("*")]
+
+
+def invariant_attributes(spec: Spec, table: list[str]) -> list[str]:
+    """An invariant lists attributes, or names one of the published tables."""
+    if len(table) == 1 and table[0] not in spec.attributes and table[0] in spec.tables:
+        return spec.tables[table[0]]
+    return table
+
+
+def _check_columns(spec: Spec) -> None:
+    published = [("[geography]", name) for name in spec.level_columns + spec.areas]
+    for place, name in published:
+        if name.casefold() == ROOT:
+            raise InputError(f'{place}: "{ROOT}" is the name of the root.\nRename the column.')
+    for name in spec.attributes:
+        if name in (TOTAL, DETAILED) or "*" in name or not name.strip():
+            raise InputError(f'[attributes]: "{name}" would read as a query.\nRename the column.')
+        published.append(("[attributes]", name))
+    for place, name in published:
+        if name.casefold() in _OUTPUT_COLUMNS:
+            raise InputError(f'{place}: tables have a column "{name}" already.\nRename yours.')
+    own = [(f"[data] {key}", name) for key in ("count", "id") if (name := getattr(spec.data, key))]
+    first_use: dict[str, str] = {}
+    for place, name in published + own:
+        if column_key(name) in first_use:
+            raise InputError(
+                f'{place}: the column "{name}" is in {first_use[column_key(name)]} already.\n'
+                "Give each column one role."
+            )
+        first_use[column_key(name)] = place
+    for name in set(spec.number_columns) & set(spec.level_columns + spec.areas):
+        raise InputError(
+            f'[geography]: "{name}" names places, so it cannot serve as a bound or size_hint.\n'
+            "Use a column of counts."
+        )
+    if not spec.attributes and not spec.geography:
+        raise InputError("[attributes]: there is nothing to tabulate by.\nAdd an attribute.")
+
+
+def _check_file_names(place: str, names: Iterable[str]) -> None:
+    seen = set()
+    for name in names:
+        if _UNSAFE_FILE_NAME.search(name) or name.casefold() in seen:
+            raise InputError(
+                f'{place}: "{name}" cannot be the name of a file of its own.\nUse up to 80 '
+                "letters, digits, - and _, and names that differ by more than letter case."
+            )
+        seen.add(name.casefold())
+
+
+def _check_level(spec: Spec, place: str, level: str) -> None:
+    levels = [ROOT, *spec.level_columns]
+    if level not in levels:
+        kind = "an area, not a level" if level in spec.areas else "not a level"
+        raise InputError(f'{place}: "{level}" is {kind}.\n{suggestion(level, levels)}')
+
+
+def _check_invariants(spec: Spec) -> None:
+    for number, invariant in enumerate(spec.invariants, 1):
+        place = f"[[invariants]] number {number}"
+        check_attributes(spec, place, invariant_attributes(spec, invariant.table))
+        _check_level(spec, place, invariant.level)
+    if spec.invariants and spec.privacy.neighbors != "replace":
+        raise InputError(
+            "[[invariants]]: an exact count reveals that a record was added or removed.\nSet "
+            'neighbors = "replace" under [privacy], or remove the invariants.'
+        )
+    if spec.invariants and spec.data.unknown == "drop":
+        raise InputError(
+            '[[invariants]]: with unknown = "drop", an exact count reveals how many records were '
+            'dropped.\nSet unknown = "error" under [data], or remove the invariants.'
+        )
+
+
+def _check_budget(spec: Spec) -> None:
+    if spec.budget.levels is not None:
+        for level in spec.budget.levels:
+            _check_level(spec, "[budget.levels]", level)
+        if not any(spec.budget.levels.values()):
+            raise InputError("[budget.levels]: no level has a share.\nGive one a share above 0.")
+    for level, queries in spec.budget.queries.items():
+        place = f"[budget.queries.{level}]"
+        _check_level(spec, place, level)
+        for query in queries:
+            check_attributes(spec, place, query_attributes(spec, query))
+        if not any(queries.values()):
+            raise InputError(
+                f"{place}: no query has a share.\n"
+                "Give one a share above 0, or leave the level out of [budget.levels]."
+            )

@@ -1,0 +1,25 @@
+"""When two spellings mean the same name or value."""
+
+import re
+import unicodedata
+
+_WHOLE = re.compile(r"\+?([0-9]+)(?:[.,]0{1,2})?")
+_GROUPED = re.compile(r"([1-9][0-9]{0,2}(?:[.,' ][0-9]{3})+)")
+
+
+def plain(text: str) -> str:
+    """Text without differences that a reader cannot see, or that only a keyboard made."""
+    return " ".join(unicodedata.normalize("NFKC", text).replace("\0", "").split())
+
+
+def column_key(name: str) -> str:
+    """Equal for "block_group", "Block Group" and "block-group"."""
+    return re.sub(r"[ _\-.\ufeff]", "", plain(name).casefold())
+
+
+def value_key(value: str) -> str:
+    """Equal across letter case, and for "1000", "01000", "1000.0" and "1,000"."""
+    text = plain(value).casefold()
+    if number := _WHOLE.fullmatch(text) or _GROUPED.fullmatch(text):
+        return re.sub(r"\D", "", number[1]).lstrip("0") or "0"
+    return text
