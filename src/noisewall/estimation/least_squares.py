@@ -91,12 +91,10 @@ def _ascend(
     start, last, last_duals = cells.copy(), cells.copy(), duals.copy()
     run = 0
     for sweep in range(most_sweeps):
-        violation = _sweep_groups(cells, spreads, columns, multipliers, terms)
+        _sweep_groups(cells, spreads, columns, multipliers, terms)
         for column in range(len(column_sums)):
             shift = _shift(cells, spreads, column_members, column, column_sums[column], 0.0)
             _apply(cells, spreads, column_members, column, shift)
-        if len(column_sums):
-            _centre(multipliers, terms.softness)
 
         moved, progress = 0.0, 0.0
         for k in range(len(cells)):
@@ -104,7 +102,7 @@ def _ascend(
             progress += (
                 (max(cells[k], 0.0) - max(start[k], 0.0)) * (cells[k] - last[k]) / spreads[k]
             )
-        if moved < tolerance and violation < tolerance:
+        if moved < tolerance and _breach(cells, spreads, columns, terms) < tolerance:
             return sweep + 1
         if sweep == most_sweeps - 1:
             break
@@ -120,10 +118,9 @@ def _ascend(
 @kernel
 def _sweep_groups(
     cells: Floats, spreads: Floats, columns: int, multipliers: Floats, terms: Terms
-) -> float:
-    """Make each group's multiplier optimal in turn. Returns the largest breach of a limit."""
+) -> None:
+    """Make each group's multiplier optimal in turn."""
     starts, members, low, high, softness = terms
-    violation = 0.0
     for row in range(len(multipliers)):
         base = row * columns
         for group in range(len(starts) - 1):
@@ -139,12 +136,22 @@ def _sweep_groups(
                     target = min(max(free, low[row, group]), high[row, group])
                     shift = _shift(cells, spreads, inside, base, target, 0.0)
             if shift != 0:
-                if soft == 0:
-                    total = _sum(cells, spreads, inside, base, 0.0)[0]
-                    violation = max(violation, low[row, group] - total, total - high[row, group])
                 multipliers[row, group] += shift
                 _apply(cells, spreads, inside, base, shift)
-    return violation
+
+
+@kernel
+def _breach(cells: Floats, spreads: Floats, columns: int, terms: Terms) -> float:
+    """How far any sum lies outside its limits."""
+    starts, members, low, high, softness = terms
+    breach = 0.0
+    for row in range(len(low)):
+        for group in range(len(starts) - 1):
+            if softness[row, group] == 0:
+                inside = members[starts[group] : starts[group + 1]]
+                total = _sum(cells, spreads, inside, row * columns, 0.0)[0]
+                breach = max(breach, low[row, group] - total, total - high[row, group])
+    return breach
 
 
 @kernel
@@ -192,22 +199,6 @@ def _shift(
 def _apply(cells: Floats, spreads: Floats, inside: Ints, base: int, shift: float) -> None:
     for member in inside:
         cells[base + member] += spreads[base + member] * shift
-
-
-@kernel
-def _centre(multipliers: Floats, softness: Floats) -> None:
-    """Hand what a measured group's multipliers have in common to the column multipliers.
-
-    The table stays as it is. Sweeps alone would find this direction only slowly.
-    """
-    for group in range(multipliers.shape[1]):
-        weighted, weight = 0.0, 0.0
-        for row in range(len(multipliers)):
-            weighted += softness[row, group] * multipliers[row, group]
-            weight += softness[row, group]
-        if weight > 0:
-            for row in range(len(multipliers)):
-                multipliers[row, group] -= weighted / weight
 
 
 @kernel

@@ -5,6 +5,7 @@ slack(a) = ln(1 - 1/a) - ln(a delta) / (a - 1) (Canonne, Kamath and Steinke 2020
 the best order only affects tightness: the bound holds at whichever order it ends on.
 """
 
+import math
 from collections.abc import Callable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal, localcontext
 from fractions import Fraction
@@ -17,32 +18,37 @@ _MARGIN = Decimal("1e-40")  # far above the error of the working precision
 def rho_for(epsilon: Fraction, delta: Fraction) -> Fraction:
     """The largest rho, to twelve digits, that this bound turns into (epsilon, delta)."""
     with localcontext(prec=_WORKING_DIGITS):
-        rho = -_minimum(lambda order: (_slack(order, delta) - _decimal(epsilon)) / order)
+        order, slack = _best_order(delta, lambda order, slack: (slack - epsilon) / order)
+        rho = (_decimal(epsilon) - slack) / order
         return Fraction(Context(_KEPT_DIGITS, ROUND_FLOOR).plus(rho * (1 - _MARGIN)))
 
 
 def epsilon_for(rho: Fraction, delta: Fraction) -> Fraction:
     """An epsilon, tight to twelve digits, such that rho-zCDP implies (epsilon, delta)-DP."""
     with localcontext(prec=_WORKING_DIGITS):
-        epsilon = _minimum(lambda order: order * _decimal(rho) + _slack(order, delta))
-        return Fraction(Context(_KEPT_DIGITS, ROUND_CEILING).plus(max(epsilon + _MARGIN, 0)))
+        order, slack = _best_order(delta, lambda order, slack: order * rho + slack)
+        epsilon = max(order * _decimal(rho) + slack, Decimal(0))
+        return Fraction(Context(_KEPT_DIGITS, ROUND_CEILING).plus(epsilon * (1 + _MARGIN)))
 
 
 def _decimal(number: Fraction) -> Decimal:
     return Decimal(number.numerator) / number.denominator
 
 
-def _slack(order: Decimal, delta: Fraction) -> Decimal:
-    return (1 - 1 / order).ln() - (order * _decimal(delta)).ln() / (order - 1)
+def _best_order(delta: Fraction, loss: Callable[[float, float], float]) -> tuple[Decimal, Decimal]:
+    """The order that minimises loss(order, slack), found in floats, and its precise slack."""
 
+    def loss_at(exponent: float) -> float:
+        excess = math.exp(exponent)  # of the order over 1
+        slack = -math.log1p(1 / excess) - (math.log1p(excess) + math.log(delta)) / excess
+        return loss(1 + excess, slack)
 
-def _minimum(bound: Callable[[Decimal], Decimal]) -> Decimal:
-    """Ternary search over the logarithm of order - 1."""
-    low, high = Decimal(-30), Decimal(40)
+    low, high = -30.0, 45.0
     for _ in range(60):
         third = (high - low) / 3
-        if bound(1 + (low + third).exp()) < bound(1 + (high - third).exp()):
+        if loss_at(low + third) < loss_at(high - third):
             high -= third
         else:
             low += third
-    return bound(1 + low.exp())
+    order = 1 + Decimal(math.exp(low))
+    return order, (1 - 1 / order).ln() - (order * _decimal(delta)).ln() / (order - 1)

@@ -1,0 +1,99 @@
+"""Errors of Rhode Island releases, computed from the published microdata alone.
+
+    python -m benchmarks.accuracy SPEC [SPEC ...] --method topdown
+
+"Total" is the mean absolute error of a unit's population, and "P4" the mean over units of the
+summed absolute error in the table of that name. Both divide by all units, empty ones too.
+"""
+
+import argparse
+import tempfile
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import noisewall
+
+
+def differences(truth, released, keys):
+    both = pl.concat([truth.with_columns(true=1), released.with_columns(true=0)])
+    return both.group_by(keys).agg(
+        true=(pl.col("len") * pl.col("true")).sum(),
+        error=(pl.col("len") * (1 - 2 * pl.col("true"))).sum(),
+    )
+
+
+def segregation(counts, levels):
+    """The dissimilarity index of non-Hispanic white people against everyone else, by block."""
+    white = (pl.col("race") == 1) & (pl.col("hispanic") == 0)
+    blocks = counts.group_by(levels).agg(
+        a=pl.col("len").filter(white).sum(), b=pl.col("len").filter(~white).sum()
+    )
+    return (blocks["a"] / blocks["a"].sum() - blocks["b"] / blocks["b"].sum()).abs().sum() / 2
+
+
+def score(spec, blocks, records, microdata):
+    levels, areas = spec["geography"]["levels"], spec["geography"].get("areas", [])
+    truth, released = (
+        frame.group_by(*levels, *spec["attributes"])
+        .len()
+        .cast({"len": pl.Int64} | dict.fromkeys(spec["attributes"], pl.Int64))
+        .join(blocks.select(*levels, *areas), levels)
+        for frame in (records, microdata)
+    )
+    figures = {}
+    places = [levels[: depth + 1] for depth in range(len(levels))] + [[area] for area in areas]
+    for keys in places:
+        errors = {
+            name: differences(truth, released, keys + table).drop_nulls()["error"].abs().sum()
+            for name, table in spec["tables"].items()
+        }
+        units = blocks.select(keys).drop_nulls().n_unique()
+        figures[f"{keys[-1]}, total"] = errors["total"] / units
+        figures[f"{keys[-1]}, P4"] = errors["P4"] / units
+        if keys[-1] in ("block", "tract"):
+            figures[f"{keys[-1]}, accuracy"] = 1 - np.mean([*errors.values()]) / 2 / len(records)
+    totals = differences(truth, released, levels)
+    for name, low, high in (("1 to 9", 1, 9), ("250 or more", 250, np.inf)):
+        sized = totals.filter(pl.col("true").is_between(low, high))
+        figures[f"bias, blocks of {name}"] = sized["error"].mean()
+    figures["segregation"] = segregation(released, levels) - segregation(truth, levels)
+    oldest = released.group_by(levels).agg(pl.col("voting_age").max())
+    figures["blocks with children and no adult"] = (oldest["voting_age"] == 0).sum()
+    return figures
+
+
+def runs(path, method, count):
+    spec = tomllib.loads(path.read_text())
+    blocks = pl.read_csv(path.parent / spec["geography"]["path"], infer_schema=False)
+    records = pl.read_parquet(path.parent / spec["data"]["path"])
+    for seed in range(count):
+        with tempfile.TemporaryDirectory() as out:
+            release = noisewall.release(path, out, method=method, seed=seed, intervals=False)
+            yield score(spec, blocks, records, release.microdata())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("specs", type=Path, nargs="+")
+    parser.add_argument("--method", action="append")
+    parser.add_argument("--runs", type=int, default=8)
+    arguments = parser.parse_args()
+    columns = {
+        f"{path.stem}, {method or 'default'}": pl.DataFrame(runs(path, method, arguments.runs))
+        for path in arguments.specs
+        for method in arguments.method or [None]
+    }
+    print(f"| mean ± standard error | {' | '.join(columns)} |\n|---|{'---|' * len(columns)}")
+    for figure in next(iter(columns.values())).columns:
+        cells = (
+            f"{scores[figure].mean():.4g} ± {(scores[figure].std() or 0) / len(scores) ** 0.5:.1g}"
+            for scores in columns.values()
+        )
+        print(f"| {figure} | {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    main()

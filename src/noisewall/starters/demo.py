@@ -1,0 +1,152 @@
+"""A small made-up state, with the features that make real ones hard to release.
+
+Block sizes are skewed, many blocks are empty, groups live in clusters, and a few blocks hold a
+dormitory or a care home. The state is the same every time; the noise of its release is not.
+"""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from noisewall.arrays import Floats, Ints
+from noisewall.starters.inputs import GEOGRAPHY, RECORDS, check_free, write_inputs
+from noisewall.verbs import Release, release
+
+_SIDE = 48  # the blocks form a square grid
+_AGES = ("0-17", "18-34", "35-64", "65+")
+_RACES = ("white", "black", "asian", "native", "other", "two or more")
+_RACE_SHARES = np.array([0.68, 0.14, 0.07, 0.01, 0.06, 0.04])
+_LEVELS = ["state", "county", "tract", "block"]
+
+_SPEC = f"""\
+name = "demo-state"
+
+[data]
+path = "{RECORDS}"
+
+[geography]
+path = "{GEOGRAPHY}"
+levels = ["state", "county", "tract", "block"]
+areas = ["district"]
+
+[attributes]
+residence = ["household", "dormitory", "care home"]
+age = ["0-17", "18-34", "35-64", "65+"]
+hispanic = [false, true]
+race = ["white", "black", "asian", "native", "other", "two or more"]
+
+[tables]
+total = []
+age = ["age"]
+race = ["hispanic", "race"]
+age_by_race = ["age", "hispanic", "race"]
+residence = ["residence"]
+
+[privacy]
+rho = 1.0
+neighbors = "replace"
+limit = 2.0
+
+[[invariants]]
+table = []
+level = "state"
+
+[[bounds]]
+where = {{ residence = "household" }}
+zero_unless = "housing_units"
+
+[[bounds]]
+where = {{ residence = ["dormitory", "care home"] }}
+at_least = "facilities"
+zero_unless = "facilities"
+
+[[impossible]]
+residence = ["dormitory", "care home"]
+age = "0-17"
+
+[estimate]
+size_hint = "housing_units"
+"""
+
+
+def demo(
+    out: str | Path,
+    *,
+    inputs: str | Path | None = None,
+    ledger: str | Path | None = None,
+    seed: int | None = None,
+    progress: bool = False,
+) -> Release:
+    """Make up a small state and release it into `out`.
+
+    Its records, geography and spec are kept only if `inputs` names a folder for them, and its
+    charge only if `ledger` names a file.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(inputs or scratch)
+        check_free(folder)
+        spec = write_inputs(folder, *make_state(), _SPEC)
+        ledger = ledger or Path(scratch, "ledger.sqlite")
+        return release(spec, out, ledger=ledger, seed=seed, progress=progress)
+
+
+def make_state() -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The records and the blocks."""
+    random = np.random.default_rng(2020)
+    y, x = np.divmod(np.arange(_SIDE**2), _SIDE)
+
+    def clusters() -> Floats:
+        """A smooth random surface over the blocks, with unit variance."""
+        centres = random.uniform(0, _SIDE, (2, 30, 1))
+        bumps = np.exp(-((x - centres[0]) ** 2 + (y - centres[1]) ** 2) / 40)
+        surface: Floats = random.normal(size=30) @ bumps
+        return (surface - surface.mean()) / surface.std()
+
+    homes = np.exp(2.4 + 0.6 * clusters() + random.normal(0, 0.9, len(x))).astype(int)
+    homes[random.random(len(x)) < 0.27] = 0
+    facility = random.choice(3, len(x), p=[0.985, 0.006, 0.009])
+    at_home = random.poisson(2.4 * random.binomial(homes, 0.9))
+    in_facility = (facility > 0) * (1 + random.negative_binomial(2, 0.025, len(x)))
+    blocks = _blocks(x, y).with_columns(housing_units=homes, facilities=np.sign(facility))
+
+    block = np.repeat(np.tile(np.arange(len(x)), 2), np.concatenate((at_home, in_facility)))
+    residence = np.where(np.arange(len(block)) < at_home.sum(), 0, facility[block])
+    ages = np.array([[0.23, 0.22, 0.39, 0.16], [0, 0.97, 0.03, 0], [0, 0.01, 0.14, 0.85]])
+    mix = _RACE_SHARES * np.exp(1.1 * np.stack([clusters() for _ in _RACES], axis=1))
+    mix *= random.gamma(1.5, size=mix.shape)
+
+    def choose(weights: Floats) -> Ints:
+        edges = np.cumsum(weights, axis=1)
+        chosen: Ints = (edges < random.random((len(edges), 1)) * edges[:, -1:]).sum(axis=1)
+        return chosen
+
+    race = choose(mix[block])
+    odds = np.exp(-2.6 + 1.2 * clusters()[block] + 3.5 * (race == _RACES.index("other")))
+    records = blocks[_LEVELS][block].with_columns(
+        residence=pl.Series(["household", "dormitory", "care home"]).gather(residence),
+        age=pl.Series(_AGES).gather(choose(ages[residence])),
+        hispanic=random.random(len(block)) < odds / (1 + odds),
+        race=pl.Series(_RACES).gather(race),
+    )
+    return records, blocks
+
+
+def _blocks(x: Ints, y: Ints) -> pl.DataFrame:
+    def code(numbers: Ints, digits: int) -> pl.Series:
+        return pl.Series(numbers + 1).cast(pl.String).str.zfill(digits)
+
+    return pl.DataFrame(
+        {
+            "state": pl.repeat("Demo", len(x), eager=True),
+            "county": pl.Series(["Alder", "Birch", "Cedar", "Dogwood"]).gather(
+                y // 24 * 2 + x // 24
+            ),
+            "tract": code(y % 24 // 8 * 3 + x % 24 // 8, 2),
+            "block": code(y % 8 * 8 + x % 8, 3),
+            "district": code((x + y // 3) // 11 * 2 + (y + x // 5) // 29, 2),
+            "lat": np.round(40 + y / 100, 2),
+            "lon": np.round(-90 + x / 100, 2),
+        }
+    )

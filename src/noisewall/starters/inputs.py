@@ -1,0 +1,22 @@
+"""A folder of records, a geography and a spec, ready for `release`."""
+
+from pathlib import Path
+
+import polars as pl
+
+from noisewall.measurements.marking import write_parquet
+from noisewall.storage import refuse_to_overwrite, write_text
+
+RECORDS, GEOGRAPHY, SPEC = "persons.parquet", "blocks.csv", "spec.toml"
+
+
+def check_free(folder: Path) -> None:
+    refuse_to_overwrite(folder / RECORDS, folder / GEOGRAPHY, folder / SPEC)
+
+
+def write_inputs(folder: Path, records: pl.DataFrame, blocks: pl.DataFrame, spec: str) -> Path:
+    """Returns the path of the spec."""
+    write_parquet(folder / RECORDS, records)
+    write_text(folder / GEOGRAPHY, blocks.write_csv())
+    write_text(folder / SPEC, spec)
+    return folder / SPEC
