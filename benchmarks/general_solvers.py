@@ -17,6 +17,8 @@ from noisewall import cli
 from noisewall.estimation.flow import FREE, GRID
 from noisewall.spec.bounds import UNBOUNDED
 
+TOLERANCE = 1e-8  # Clarabel's default
+
 
 def fit_cells(family, low, high):
     """The family's weighted least-squares fit, posed from its raw measurements."""
@@ -81,6 +83,7 @@ def _least_squares(measured, limits, column_sums, is_open):
     cones = [clarabel.ZeroConeT(len(right) - inequalities), clarabel.NonnegativeConeT(inequalities)]
     settings = clarabel.DefaultSettings()
     settings.verbose, settings.max_threads = False, 1
+    settings.tol_gap_abs = settings.tol_gap_rel = TOLERANCE
     quadratic = sparse.diags(diagonal, format="csc")
     solver = clarabel.DefaultSolver(
         quadratic, -linear, sparse.bmat(blocks, "csc"), right, cones, settings

@@ -26,9 +26,8 @@ def compare(source, noise, peer):
     """Our time includes building the distribution's table."""
     ours = rate(lambda call: source.draw(noise, OURS, str(call)), OURS, 50)
     theirs = rate(lambda _: peer([0] * THEIRS), THEIRS, 1)
-    print(
-        f"| {noise.name} | {noise.variance:,.0f} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:,.0f} |"
-    )
+    figures = (f"{figure:,.0f}" for figure in (noise.variance, ours, theirs, ours / theirs))
+    print(f"| {noise.name} | {' | '.join(figures)} |")
 
 
 def main():

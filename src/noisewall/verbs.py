@@ -30,8 +30,7 @@ class Release:
     @property
     def privacy(self) -> dict[str, Any]:
         """The content of `privacy.json`."""
-        statement: dict[str, Any] = json.loads(Path(self.path, STATEMENT).read_bytes())
-        return statement
+        return json.loads(Path(self.path, STATEMENT).read_bytes())
 
     def table(self, level: str, name: str) -> pl.DataFrame:
         """One table at a level or an area. A missing row is a zero."""

@@ -1,5 +1,6 @@
 """The command line: a thin skin over the public functions."""
 
+import gc
 import io
 import logging
 import os
@@ -25,6 +26,8 @@ class _Notices(logging.Handler):
 def main() -> None:
     # Work is threaded across families, and idle BLAS threads would only burn time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Loading libraries makes millions of lasting objects, and collecting among them is slow.
+    gc.set_threshold(200_000, 50, 100)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("noisewall")
@@ -35,3 +38,5 @@ def main() -> None:
     except NoisewallError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
+    finally:
+        gc.freeze()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisewall.arrays import Array, Floats, Ints, Mask, split_runs
+from noisewall.arrays import Array, Floats, Ints, Mask, split_runs, sum_by
 from noisewall.compiled import kernel
 from noisewall.estimation.groups import Groups
 from noisewall.estimation.least_squares import CLOSED
@@ -80,7 +80,7 @@ class EvidenceReader:
                 source = starts[queries, units[:, None]] + below.place[pattern, rows]
                 places = self.layout.place[self.layout.pattern[above], rows]
                 np.add.at(sums, offsets[queries, above - first] + places, values[source])
-        return sums, np.bincount(ancestor - first, sizes > 0, stop - first)
+        return sums, sum_by(ancestor - first, sizes > 0, stop - first).astype(float)
 
 
 @kernel

@@ -81,8 +81,8 @@ def solve_family(family: Family) -> Ints | None:
     if rows == 0 or columns == 0 or (rows == 1 and len(family.column_sums)):
         table = np.zeros((rows, columns), np.int64) + family.column_sums
         return table if (rows or not columns) and family.allows(table) else None
-    table = _fit_and_round(family, crossing=False)
-    return table if table is not None else _fit_and_round(family, crossing=True)
+    by_flows = _fit_and_round(family, crossing=False)
+    return by_flows if by_flows is not None else _fit_and_round(family, crossing=True)
 
 
 def _fit_and_round(family: Family, crossing: bool) -> Ints | None:
@@ -125,7 +125,7 @@ def fit_totals(family: Family) -> Floats:
 
 def fit_cells(family: Family, low: Floats, high: Floats) -> Floats:
     measured = restrict(family.evidence.rows, family.cells)
-    mean, precision, *terms = pose(
+    posed = pose(
         family.evidence,
         family.units,
         family.is_open,
@@ -141,7 +141,7 @@ def fit_cells(family: Family, low: Floats, high: Floats) -> Floats:
         guess = np.outer(_shares(sizes), family.column_sums)
     else:
         guess = np.outer(sizes, _shares(np.ones(len(family.cells))))
-    problem = Problem(mean, precision, Terms(*terms), family.column_sums.astype(float))
+    problem = Problem(*posed[:2], Terms(*posed[2:]), family.column_sums.astype(float))
     return least_squares.solve(problem, guess)
 
 
@@ -159,5 +159,4 @@ def _round_totals(family: Family, totals: Floats, crossing: bool) -> Ints | None
 
 def _shares(sizes: Floats) -> Floats:
     padded = sizes + 1e-9
-    shares: Floats = padded / padded.sum()
-    return shares
+    return padded / padded.sum()

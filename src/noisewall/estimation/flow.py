@@ -47,8 +47,7 @@ def cheapest_flow(network: Network) -> Ints | None:
     residual = _Residual(*arrays)
     if not _balance(residual, surplus):
         return None
-    flow: Ints = network.high - residual.room[forward]
-    return flow
+    return network.high - residual.room[forward]
 
 
 @kernel

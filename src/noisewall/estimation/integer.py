@@ -89,8 +89,7 @@ class Program:
             values = np.array(solver.getSolution().col_value[:entries])
             if np.abs(values - values.round()).max() < 1e-6:
                 break
-        table: Ints = values.round().astype(np.int64).reshape(self._shape)
-        return table
+        return values.round().astype(np.int64).reshape(self._shape)
 
     def _add(self, rows: Array, columns: Array, sign: int) -> None:
         self._rows.append(rows)

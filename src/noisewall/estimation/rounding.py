@@ -75,7 +75,7 @@ def _network(
     innermost, node_of_group, parent = _tree(nested, columns)
     nodes, cell_arcs = len(parent), 0
     for flag in usable.ravel():
-        cell_arcs += flag
+        cell_arcs += 1 if flag else 0
     arcs = np.zeros((5, cell_arcs + rows * nodes), np.int64)
     tail, head, least, most, target = arcs[0], arcs[1], arcs[2], arcs[3], arcs[4]
     supply = np.zeros(1 + columns + rows * nodes, np.int64)

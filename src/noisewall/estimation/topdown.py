@@ -15,7 +15,7 @@ from noisewall.measurements.store import Measurements
 from noisewall.progress import Workers
 from noisewall.spec.facts import Facts
 
-_VALUES_IN_A_BATCH = 1_000_000
+_VALUES_IN_A_BATCH = 250_000
 _LEAST_BATCHES = 16  # so that threads finish together
 
 _Piece = tuple[Ints, Ints, Ints]  # units, cells and counts

@@ -86,14 +86,14 @@ def read_pl94(archive: Path) -> BlockTables:
 def _members(archive: Path) -> Iterator[list[_Member]]:
     try:
         if archive.is_dir():
-            yield sorted(archive.iterdir())
+            yield [*archive.iterdir()]
         else:
             with zipfile.ZipFile(archive) as opened:
                 yield [zipfile.Path(opened, name) for name in opened.namelist()]
     except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(
-            f"cannot read {archive}: {reason}.\nName a state's zip file, or the folder of its files."
+            f"cannot read {archive}: {reason}.\nName a state's zip file, or its unpacked folder."
         ) from None
 
 

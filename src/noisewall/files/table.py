@@ -1,11 +1,13 @@
 """A user's table, from a Parquet file, a text file or a data frame."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from noisewall.errors import InputError, suggestion
 from noisewall.files.delimited import read_delimited
@@ -14,6 +16,7 @@ from noisewall.spec.spelling import column_key
 
 ROW = "\0row"  # the column of line or row numbers; no user's column has this name
 
+_ROWS_IN_A_BATCH = 1 << 17
 _OTHER_FORMATS = {
     b"PK\3\4": "a spreadsheet or a zip archive",
     b"\xd0\xcf\x11\xe0": "a spreadsheet",
@@ -33,6 +36,10 @@ class Table:
     def place(self, row: int) -> str:
         return f"{self.row_word} {row:,}"
 
+    def slices(self) -> Iterator["Table"]:
+        for start in range(0, max(self.frame.height, 1), _ROWS_IN_A_BATCH):
+            yield replace(self, frame=self.frame.slice(start, _ROWS_IN_A_BATCH))
+
     def first(self, rows: pl.Series) -> dict[str, Any]:
         """The first of the rows that a mask selects."""
         return self.frame.filter(rows).sort(ROW).row(0, named=True)
@@ -40,21 +47,33 @@ class Table:
 
 def read_table(path: Path, columns: Sequence[str] | None, source: Source) -> Table:
     """Read the named columns, or all. In a text file every value is text, and empty is null."""
+    return joined(read_batches(path, columns, source))
+
+
+def read_batches(path: Path, columns: Sequence[str] | None, source: Source) -> Iterator[Table]:
+    """The same in slices, of which there is at least one."""
     try:
         with path.open("rb") as file:
             magic = file.read(4)
-        if magic == b"PAR1":
-            return _read_parquet(path, columns, source)
         for start, kind in _OTHER_FORMATS.items():
             if magic.startswith(start):
                 raise InputError(f"{path} is {kind}.\nSave its table as CSV or Parquet.")
-        frame, separator = read_delimited(path, columns or (), source.encoding, ROW)
+        if magic != b"PAR1":
+            frame, separator = read_delimited(path, columns or (), source.encoding, ROW)
     except OSError as error:
         reason = error.strerror or error
-        raise InputError(f"cannot read {path}: {reason}.\nCheck its path in the spec.") from None
+        raise InputError(f"cannot read {path}: {reason}.\nCheck its path.") from None
+    if magic == b"PAR1":
+        return _read_parquet(path, columns, source)
     decimal = source.decimal or ("." if separator == "," else None)
     names = _match(str(path), [name for name in frame.columns if name != ROW], columns)
-    return Table(str(path), _renamed(frame, names | {ROW: ROW}), "line", decimal)
+    return Table(str(path), _renamed(frame, names | {ROW: ROW}), "line", decimal).slices()
+
+
+def joined(batches: Iterable[Table]) -> Table:
+    tables = list(batches)
+    frame = pl.concat(table.frame for table in tables)
+    return replace(tables[0], frame=frame.cast({pl.Categorical: pl.String}).rechunk())
 
 
 def frame_table(data: Any, columns: Sequence[str], source: Source) -> Table:
@@ -78,24 +97,31 @@ def frame_table(data: Any, columns: Sequence[str], source: Source) -> Table:
     return _typed_table(name, _renamed(frame, names), source)
 
 
-def _read_parquet(path: Path, columns: Sequence[str] | None, source: Source) -> Table:
+def _read_parquet(path: Path, columns: Sequence[str] | None, source: Source) -> Iterator[Table]:
     try:
-        scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-        names = _match(str(path), scan.collect_schema().names(), columns)
-        frame = _renamed(scan.select(pl.selectors.by_name(names)).collect(), names)
-    except pl.exceptions.PolarsError as error:
+        schema = pq.read_schema(path)
+        names = _match(str(path), schema.names, columns)
+        # Repeated text is read as codes, which takes a fraction of the time and memory.
+        with pq.ParquetFile(path, read_dictionary=list(names)) as file:
+            batches = file.iter_batches(_ROWS_IN_A_BATCH, columns=list(names), use_threads=False)
+            if file.metadata.num_rows == 0:
+                batches = [file.read(list(names))]
+            rows = 0
+            for batch in batches:
+                yield _typed_table(str(path), _renamed(pl.DataFrame(batch), names), source, rows)
+                rows += len(batch)
+    except (OSError, pa.ArrowException) as error:
         raise InputError(f"{path} is damaged: {error}.\nCopy or export it again.") from None
-    return _typed_table(str(path), frame, source)
 
 
-def _typed_table(name: str, frame: pl.DataFrame, source: Source) -> Table:
+def _typed_table(name: str, frame: pl.DataFrame, source: Source, skipped: int = 0) -> Table:
     for column, kind in frame.schema.items():
         if kind.is_nested() or kind in (pl.Binary, pl.Object, pl.Duration):
             raise InputError(
                 f'{name}, column "{column}": its values are of type {kind}.\n'
                 "Store them as numbers or text."
             )
-    return Table(name, frame.with_row_index(ROW, 1), decimal=source.decimal or ".")
+    return Table(name, frame.with_row_index(ROW, skipped + 1), decimal=source.decimal or ".")
 
 
 def _renamed(frame: pl.DataFrame, names: dict[str, str]) -> pl.DataFrame:

@@ -53,8 +53,7 @@ class Layout:
         return cls(rows, np.repeat(np.arange(len(queries)), np.diff(starts)), pattern, place, width)
 
     def unit_sizes(self) -> Ints:
-        sizes: Ints = self.width.sum(axis=0)[self.pattern]
-        return sizes
+        return self.width.sum(axis=0)[self.pattern]
 
     def offsets(self, first: int, stop: int) -> Ints:
         """[query, unit]: where its values start among those of the run; at last, where they end."""

@@ -32,7 +32,7 @@ FOLDER = "measurements"
 
 _COMPLETE, _PENDING, _GEOGRAPHY = "manifest.json", "pending.json", "geography.parquet"
 WRITTEN_FIRST = {_GEOGRAPHY, _GEOGRAPHY + UNFINISHED_SUFFIX, _PENDING + UNFINISHED_SUFFIX}
-_VALUES_IN_A_PART = 2_000_000
+_VALUES_IN_A_PART = 1_000_000
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,8 @@ def check_size(measurements: Measurements) -> None:
         children = int(np.diff(geography.starts(depth - 1, depth)).max())
         if children * len(facts.schema) > most:
             raise _too_large(
-                f'One "{geography.levels[depth - 1]}" has {children:,} units of {len(facts.schema):,} '
-                f"cells directly below it, and the limit for their product is {most:,}"
+                f'One "{geography.levels[depth - 1]}" has {children:,} units of '
+                f"{len(facts.schema):,} cells in it, and their product may be at most {most:,}"
             )
     for invariant in facts.invariants:
         if geography.size(invariant.depth) * len(invariant.marginal) > most:

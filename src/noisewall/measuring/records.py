@@ -2,7 +2,7 @@
 
 import glob
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from noisewall.files.categories import find_categories
 from noisewall.files.delimited import UNICODE
 from noisewall.files.numbers import read_counts
 from noisewall.files.places import describe_path, find_leaves
-from noisewall.files.table import ROW, Table, frame_table, read_table
+from noisewall.files.table import ROW, Table, frame_table, joined, read_batches
 from noisewall.spec.facts import Facts
 from noisewall.spec.model import Spec
 from noisewall.spec.schema import Attribute
@@ -31,20 +31,22 @@ def count_records(facts: Facts, folder: Path, data: Any = None) -> Histogram:
     """The records by leaf and cell, once they are known to agree with the public facts."""
     spec = facts.spec
     pieces, people, total = [], [], 0.0
-    for table in _tables(spec, folder, data):
-        counts = pl.repeat(1.0, table.frame.height, eager=True)
-        if spec.data.count:
-            counts = read_counts(table, spec.data.count, whole=True)
-        if (total := total + float(counts.sum())) > MOST_RECORDS:
-            raise InputError(
-                f"{table.name}: there are more than {MOST_RECORDS:,} records, which is the limit.\n"
-                "Check that [data] count names a column of whole records, not of weights."
-            )
-        frame = table.frame.with_columns(counts.cast(pl.Int64).alias(_RECORDS))
-        table = replace(table, frame=frame.filter(counts > 0) if spec.data.count else frame)
-        if spec.data.id:
-            people.append(_people(table, spec.data.id))
-        pieces.append(_count(table, facts))
+    for batches in _sources(spec, folder, data):
+        merged = []
+        for batch in batches:
+            batch = _with_counts(batch, spec.data.count)
+            if (total := total + float(batch.frame[_RECORDS].sum())) > MOST_RECORDS:
+                raise InputError(
+                    f"{batch.name}: there are more than {MOST_RECORDS:,} records, which is the "
+                    "limit.\nCheck that [data] count names a column of records, not of weights."
+                )
+            if spec.data.id:
+                people.append(_people(batch, spec.data.id))
+            alike = batch.frame.group_by(spec.level_columns + facts.schema.names)
+            merged.append(replace(batch, frame=alike.agg(pl.sum(_RECORDS), pl.min(ROW))))
+        pieces.append(_locate(joined(merged), facts))
+    if total == 0:
+        raise InputError(f"{batch.name} has no records.\nExport it again, or correct its path.")
     if people:
         _check_one_record_each(pl.concat(people), str(spec.data.id))
     histogram = Histogram.merge(pieces)
@@ -52,23 +54,24 @@ def count_records(facts: Facts, folder: Path, data: Any = None) -> Histogram:
     return histogram
 
 
-def _tables(spec: Spec, folder: Path, data: Any) -> Iterator[Table]:
+def _sources(spec: Spec, folder: Path, data: Any) -> Iterable[Iterator[Table]]:
+    """The batches of each file."""
     source = spec.data
     columns = [*spec.level_columns, *spec.attributes, *filter(None, (source.count, source.id))]
     if data is not None and not isinstance(data, str | Path):
-        tables: Iterator[Table] = iter([frame_table(data, columns, source)])
-    else:
-        if source.unknown == "drop" and source.encoding is None:
-            # One record could tip a guess, and so have many others dropped.
-            source = source.model_copy(update={"encoding": UNICODE})
-        paths = _paths(folder, source.path) if data is None else _paths(Path(), str(data))
-        tables = (read_table(path, columns, source) for path in paths)
-    rows = 0
-    for table in tables:
-        rows += table.frame.height
-        yield table
-    if rows == 0:
-        raise InputError(f"{table.name} has no records.\nExport it again, or correct its path.")
+        return [frame_table(data, columns, source).slices()]
+    if source.unknown == "drop" and source.encoding is None:
+        # One record could tip a guess, and so have many others dropped.
+        source = source.model_copy(update={"encoding": UNICODE})
+    paths = _paths(folder, source.path) if data is None else _paths(Path(), str(data))
+    return (read_batches(path, columns, source) for path in paths)
+
+
+def _with_counts(table: Table, column: str | None) -> Table:
+    if column is None:
+        return replace(table, frame=table.frame.with_columns(pl.lit(1, pl.Int64).alias(_RECORDS)))
+    counts = read_counts(table, column, whole=True).cast(pl.Int64).alias(_RECORDS)
+    return replace(table, frame=table.frame.with_columns(counts).filter(counts > 0))
 
 
 def _paths(folder: Path, pattern: str | None) -> list[Path]:
@@ -85,10 +88,9 @@ def _paths(folder: Path, pattern: str | None) -> list[Path]:
     return files
 
 
-def _count(table: Table, facts: Facts) -> tuple[Ints, Ints, Ints]:
+def _locate(table: Table, facts: Facts) -> tuple[Ints, Ints, Ints]:
+    """Each row's leaf, cell and number of records."""
     spec, schema = facts.spec, facts.schema
-    merged = table.frame.group_by(spec.level_columns + schema.names)
-    table = replace(table, frame=merged.agg(pl.col(_RECORDS).sum(), pl.col(ROW).min()))
     drop = spec.data.unknown == "drop"
 
     leaves = find_leaves(table, facts.geography)
@@ -114,7 +116,7 @@ def _count(table: Table, facts: Facts) -> tuple[Ints, Ints, Ints]:
     if not known.all():
         records, first = _offenders(table, ~known)
         _log.warning(
-            "%s: %s a unit or value outside the declared domain, and will be dropped (first on %s).",
+            "%s: %s a unit or value outside the domain, and will be dropped (first on %s).",
             *(table.name, records, table.place(first[ROW])),
         )
     return leaves[known], cells[known], table.frame[_RECORDS].to_numpy()[known]
@@ -186,5 +188,5 @@ def _check_bounds(histogram: Histogram, facts: Facts) -> None:
             raise InputError(
                 f"{bound.place}: the records break this bound in {counted(len(leaves), 'unit')}. "
                 f"In {facts.geography.describe(leaf)} it asks for {limit}, and there are "
-                f"{count:,}.\nCorrect the records, the bound, or the geography column that it names."
+                f"{count:,}.\nCorrect the records, the bound, or its geography column."
             )

@@ -12,7 +12,7 @@ from noisewall.measurements.marking import parquet_metadata
 from noisewall.spec.facts import Facts
 from noisewall.storage import whole_file
 
-_ROWS_AT_ONCE = 1 << 19
+_ROWS_AT_ONCE = 1 << 18
 
 
 def write_microdata(path: Path, facts: Facts, leaves: Histogram, private: bool) -> None:
@@ -23,33 +23,27 @@ def write_microdata(path: Path, facts: Facts, leaves: Histogram, private: bool) 
         order = pl.DataFrame(labels).to_struct().arg_sort().to_numpy()
         labels = [label.gather(order) for label in labels]
         leaves = leaves.regroup(new_cell=np.argsort(order))
-    columns = [(column, leaves.unit) for column in paths] + [(c, leaves.cell) for c in labels]
-    sources = [(_compact(column), entries) for column, entries in columns]
-    schema = pa.schema(
-        [
-            (column.name, source.type)
-            for (column, _), (source, _) in zip(columns, sources, strict=True)
-        ]
-    )
-
+    columns = [(_coded(column), leaves.unit) for column in paths]
+    columns += [(_coded(column), leaves.cell) for column in labels]
     starts = running_starts(leaves.count)
+
+    def rows_from(first: int) -> pa.Table:
+        repeats = np.diff(starts.clip(first, first + _ROWS_AT_ONCE)).astype(np.int64)
+        entries = np.repeat(np.arange(len(repeats), dtype=np.uint32), repeats)
+        return pl.DataFrame(
+            [c.gather(of_entry).gather(entries) for c, of_entry in columns]
+        ).to_arrow()
+
     # Without a stored Arrow schema, readers see plain text in place of dictionaries.
-    with (
-        whole_file(path) as file,
-        pq.ParquetWriter(
-            file, schema, compression="zstd", store_schema=False, write_statistics=False
-        ) as writer,
-    ):
+    options = {"compression": "zstd", "store_schema": False, "write_statistics": False}
+    schema = rows_from(starts[-1]).schema
+    with whole_file(path) as file, pq.ParquetWriter(file, schema, **options) as writer:
         writer.add_key_value_metadata(parquet_metadata(private))
         for first in range(0, starts[-1], _ROWS_AT_ONCE):
-            repeats = np.diff(np.clip(starts, first, first + _ROWS_AT_ONCE))
-            arrays = [
-                source.take(pl.Series(np.repeat(entries, repeats)).to_arrow())
-                for source, entries in sources
-            ]
-            writer.write_batch(pa.RecordBatch.from_arrays(arrays, schema=schema))
+            writer.write_table(rows_from(first))
 
 
-def _compact(column: pl.Series) -> pa.Array:
-    array = column.to_arrow()
-    return array.cast(pa.string()).dictionary_encode() if column.dtype == pl.String else array
+def _coded(column: pl.Series) -> pl.Series:
+    if column.dtype != pl.String:
+        return column
+    return column.cast(pl.Enum(column.drop_nulls().unique(maintain_order=True)))

@@ -61,8 +61,7 @@ class Geography:
 
     def add_up(self, values: Array, depth: int, below: int) -> Array:
         """Sums at `depth` of one row of `values` for each unit at the depth `below`."""
-        sums: Array = np.add.reduceat(values, self.starts(depth, below)[:-1], axis=0)
-        return sums
+        return np.add.reduceat(values, self.starts(depth, below)[:-1], axis=0)
 
     def paths(self, depth: int) -> list[pl.Series]:
         """The columns that name the units of a level."""

@@ -205,5 +205,4 @@ class Spec(Section):
             "privacy": {"limit"},
         }
         text = self.model_dump_json(by_alias=True, exclude_none=True, exclude=private)
-        public: dict[str, Any] = json.loads(text)
-        return public
+        return json.loads(text)

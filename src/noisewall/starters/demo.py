@@ -119,8 +119,7 @@ def make_state() -> tuple[pl.DataFrame, pl.DataFrame]:
 
     def choose(weights: Floats) -> Ints:
         edges = np.cumsum(weights, axis=1)
-        chosen: Ints = (edges < random.random((len(edges), 1)) * edges[:, -1:]).sum(axis=1)
-        return chosen
+        return (edges < random.random((len(edges), 1)) * edges[:, -1:]).sum(axis=1)
 
     race = choose(mix[block])
     odds = np.exp(-2.6 + 1.2 * clusters()[block] + 3.5 * (race == _RACES.index("other")))

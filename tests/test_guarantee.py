@@ -1,0 +1,233 @@
+"""The faults by which other libraries broke their guarantee, each as a test."""
+
+import json
+import re
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow.parquet as pq
+import pytest
+from scipy import stats
+
+import noisewall
+from noisewall.measurements.store import Measurements
+from noisewall.privacy.budget import Budget
+from noisewall.privacy.noise import NoiseSource
+from support import LEVELS, Study, files
+
+REAL_NOISY_COUNTS = NoiseSource.noisy_counts
+
+
+def record_and_replay(study, neighbour, monkeypatch):
+    """The privacy loss that the two runs really differ by, and the loss that they claim."""
+    monkeypatch.setattr("noisewall.measuring.run.new_run_id", lambda: "abc")
+    recorded, replayed = {}, {}
+
+    def record(source, counts, budget, label):
+        assert label not in recorded
+        recorded[label] = (counts.copy(), budget, REAL_NOISY_COUNTS(source, counts, budget, label))
+        return recorded[label][2].copy()
+
+    def replay(source, counts, budget, label):
+        replayed[label] = (counts.copy(), budget)
+        return recorded[label][2].copy()
+
+    other = Study(study.folder / "neighbour")
+    other.spec, other.blocks, other.records = study.spec, study.blocks, neighbour
+    monkeypatch.setattr(NoiseSource, "noisy_counts", record)
+    first = study.release()
+    monkeypatch.setattr(NoiseSource, "noisy_counts", replay)
+    assert files(other.release().path) == files(first.path)
+    assert replayed.keys() == recorded.keys()
+
+    loss = Fraction(0)
+    for label, (counts, budget, _) in recorded.items():
+        assert replayed[label][1] == budget
+        change = np.abs(replayed[label][0] - counts)
+        if budget.unit == "rho":
+            loss += int((change**2).sum()) / (2 * budget.noise.sigma_squared)
+        else:
+            loss += int(change.sum()) / budget.noise.scale
+    return loss, study.charges()[0].cost
+
+
+def with_one_moved(records):
+    """The first record becomes a unique outlier, in another unit at every level."""
+    first = records.row(0, named=True)
+    region = "North" if first["region"] == "South" else "South"
+    outlier = {
+        "region": region,
+        "town": "02",
+        "block": "001",
+        "adult": 1 - first["adult"],
+        "group": 5,
+    }
+    return pl.concat([records[1:], pl.DataFrame([first | outlier])]).sample(
+        fraction=1, shuffle=True, seed=1
+    )
+
+
+@pytest.mark.parametrize("privacy", [{"rho": 0.7}, {"epsilon": 0.7}, {"epsilon": 2, "delta": 1e-6}])
+@pytest.mark.parametrize("neighbors", ["replace", "add-remove"])
+def test_record_and_replay(study, monkeypatch, privacy, neighbors):
+    monkeypatch.setattr("noisewall.measurements.store._VALUES_IN_A_PART", 40)
+    study.spec["attributes"]["group"]["to"] = 5
+    study.spec["privacy"] = privacy | {"neighbors": neighbors}
+    study.spec["geography"]["areas"] = []
+    study.spec["budget"] = {"queries": {"town": {"adult": 1, "home*group": 2, "detailed": 3}}}
+    neighbour = with_one_moved(study.records)
+    if neighbors == "add-remove":
+        study.spec["invariants"] = []
+        neighbour = pl.concat([study.records, neighbour.filter(group=5)])
+    loss, charged = record_and_replay(study, neighbour, monkeypatch)
+    assert loss == charged  # these neighbours are a worst case, so no budget is wasted either
+
+
+def test_record_and_replay_catches_a_wrong_sensitivity(study, monkeypatch):
+    monkeypatch.setattr(Budget, "changed_counts", 1)
+    study.spec["attributes"]["group"]["to"] = 5
+    loss, charged = record_and_replay(study, with_one_moved(study.records), monkeypatch)
+    assert loss > charged
+
+
+def test_record_and_replay_with_a_dropped_record(study, monkeypatch):
+    study.spec["data"]["unknown"] = "drop"
+    study.spec["invariants"] = []
+    loss, charged = record_and_replay(study, with_one_moved(study.records), monkeypatch)
+    assert 0 < loss <= charged
+
+
+@pytest.mark.parametrize(
+    ("privacy", "variance"),
+    [
+        ({"rho": 0.04, "neighbors": "replace"}, 25),
+        ({"rho": 0.04, "neighbors": "add-remove"}, 12.5),
+        ({"epsilon": 0.5, "neighbors": "replace"}, stats.dlaplace(0.25).var()),
+        ({"epsilon": 0.5, "neighbors": "add-remove"}, stats.dlaplace(0.5).var()),
+        ({"epsilon": 2.8818280092, "delta": 1e-10, "neighbors": "replace"}, 10),  # rho = 0.1
+    ],
+)
+def test_published_counts_have_the_variance_that_the_budget_calls_for(tmp_path, privacy, variance):
+    cells = 40_000
+    spec = {
+        "name": "flat",
+        "data": {"count": "n"},
+        "attributes": {"x": {"from": 1, "to": cells}},
+        "tables": {"x": ["x"]},
+        "privacy": privacy,
+        "budget": {"queries": {"all": {"detailed": 1}}},
+    }
+    data = pl.DataFrame({"x": range(1, cells + 1), "n": 70})
+    release = noisewall.release(spec, tmp_path / "out", data=data, seed=1, method="topdown")
+    errors = release.table("all", "x")["count"].to_numpy() - 70
+    assert (errors**2).mean() == pytest.approx(variance, rel=0.04)  # a scale 5% off is 10% here
+    assert release.privacy["levels"]["all"]["variances"]["detailed"] == pytest.approx(variance)
+
+
+def test_every_stored_query_has_the_variance_of_its_share(study):
+    study.spec["attributes"]["group"]["to"] = 3000
+    study.spec["budget"] = {
+        "levels": {"town": 1, "block": 3},
+        "queries": {"town": {"detailed": 1}, "block": {"group": 1, "detailed": 2}},
+    }
+    noisy, exact = (Measurements.find(study.measure(rho=rho, seed=1)) for rho in (0.1, 1e12))
+    for depth, units, variances in ((2, 6, [40]), (3, 24, [40, 20])):
+        noise = noisy.read(depth, 0, units) - exact.read(depth, 0, units)
+        queries = np.split(noise, noisy.layouts[depth].offsets(0, units)[1:, 0])
+        assert [query.var() for query in queries] == pytest.approx(variances, rel=0.03)
+
+
+def test_no_canary_is_published(study):
+    canary = "CANARY"
+    study.records = study.records.with_row_index("person").with_columns(
+        person=pl.format(canary + "{}", "person"),
+        note=pl.lit(canary),
+        home=pl.when(pl.col("person") == 0).then(pl.lit(canary)).otherwise("home"),
+    )
+    study.blocks = study.blocks.with_columns(occupants=pl.lit(canary))
+    study.records.write_csv(study.folder / f"{canary}.csv")
+    study.spec["data"] = {"path": f"{canary}.csv", "id": "person", "unknown": "drop"}
+    study.spec["invariants"] = []
+    out = study.release(csv=True).path
+    for name, content in files(out).items():
+        if name.endswith(".parquet"):
+            content += pl.read_parquet(out / name).write_csv().encode()
+        assert canary.encode() not in content + name.encode()
+        assert str(study.folder).encode() not in content
+
+
+def test_two_runs_and_all_parts_draw_different_noise(study, monkeypatch):
+    monkeypatch.setattr("noisewall.measurements.store._VALUES_IN_A_PART", 1)
+    study.spec |= {"bounds": [], "invariants": []}
+    study.records = study.records.head(1)
+    parts = [
+        np.load(path).tobytes()
+        for _ in range(2)
+        for path in study.measure(rho=0.001).rglob("*.npy")
+    ]
+    assert len(set(parts)) == len(parts) == 2 * (1 + 2 + 6 + 24)
+
+
+def test_a_seed_is_free_repeatable_and_marked_everywhere(study):
+    first = study.release(seed=7, csv=True)
+    assert files(first.path) == files(study.release(seed=7, csv=True).path)
+    assert not first.microdata().equals(study.release(seed=8).microdata())
+    assert not study.ledger.exists()
+    assert first.privacy["private"] is False
+    for name, content in files(first.path).items():
+        assert name.endswith(".npy") or b"NOT PRIVATE" in content, name
+    assert (
+        b"NOT PRIVATE" in pq.read_metadata(first.path / "microdata.parquet").metadata[b"noisewall"]
+    )
+    assert not any(b"NOT PRIVATE" in content for content in files(study.release().path).values())
+
+
+def test_the_charge_is_committed_before_any_noise_is_drawn(study, monkeypatch):
+    seen = []
+
+    def spy(*arguments):
+        seen.append(len(study.charges()))
+        return REAL_NOISY_COUNTS(*arguments)
+
+    monkeypatch.setattr(NoiseSource, "noisy_counts", spy)
+    study.measure()
+    assert set(seen) == {1}
+
+
+def test_the_secret_is_private_while_it_lives_and_then_gone(study, monkeypatch):
+    seen = set()
+
+    def spy(source, *arguments):
+        (path,) = study.ledger.parent.rglob("*.secret")
+        seen.add((path.read_bytes() == source.secret, path.stat().st_mode & 0o077, source.secret))
+        return REAL_NOISY_COUNTS(source, *arguments)
+
+    monkeypatch.setattr(NoiseSource, "noisy_counts", spy)
+    study.release()
+    ((stored, open_to_others, secret),) = seen
+    assert stored and not open_to_others
+    for content in files(study.folder).values():
+        assert secret not in content and secret.hex().encode() not in content
+
+
+def test_the_statement_names_the_guarantee_and_its_exceptions(study):
+    study.spec["estimate"] = {"size_hint": "homes"}
+    release = study.release()
+    privacy = json.loads((release.path / "privacy.json").read_text())
+    assert (privacy["rho"], privacy["neighbors"], privacy["private"]) == (1, "replace", True)
+    assert privacy["invariants"] == [{"table": [], "level": "all"}]
+    assert privacy["public_columns"] == {"bounds": ["homes", "hostels"], "size_hint": "homes"}
+    geography = pl.read_parquet(release.path / "measurements" / "geography.parquet")
+    assert geography.columns == [*LEVELS, "ward", "homes", "hostels"]
+
+
+def test_no_module_outside_privacy_makes_random_numbers():
+    source = Path(noisewall.__file__).parent
+    users = {
+        path.relative_to(source).as_posix()
+        for path in source.rglob("*.py")
+        if re.search(r"\b(np|numpy)\.random\b|urandom", path.read_text("utf-8"))
+    }
+    assert users == {"starters/demo.py"}  # which invents records, not noise
