@@ -22,7 +22,7 @@ TOLERANCE = 1e-8  # Clarabel's default
 
 def fit_cells(family, low, high):
     """The family's weighted least-squares fit, posed from its raw measurements."""
-    evidence, units = family.evidence, family.units
+    evidence, units = family.evidence, family.units - family.first_unit
     rows, sums = _group_sums(evidence.rows[:, family.cells], len(units))
     queries = evidence.query_of_row[rows]
     places = evidence.place[evidence.pattern[units]][:, rows]
@@ -126,8 +126,8 @@ def cheapest_flow(network, reach=2):
 
 if __name__ == "__main__":
     with (
-        patch("noisewall.estimation.family.fit_cells", fit_cells),
-        patch("noisewall.estimation.family.fit_totals", fit_totals),
+        patch("noisewall.estimation.topdown.fit_cells", fit_cells),
+        patch("noisewall.estimation.topdown.fit_totals", fit_totals),
         patch("noisewall.estimation.rounding.cheapest_flow", cheapest_flow),
     ):
         cli.main()

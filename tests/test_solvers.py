@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import general_solvers
-from noisewall.estimation import family as families
+from noisewall.estimation import topdown
 from noisewall.estimation.flow import FREE, GRID, Network, cheapest_flow
 from noisewall.estimation.groups import restrict, satisfies
 from noisewall.estimation.rounding import round_table
@@ -40,8 +40,8 @@ def test_fits_equal_those_of_clarabel(study, monkeypatch, queries, rho, invarian
         return fit
 
     for name in ("fit_cells", "fit_totals"):
-        both = compared(getattr(families, name), getattr(general_solvers, name))
-        monkeypatch.setattr(families, name, both)
+        both = compared(getattr(topdown, name), getattr(general_solvers, name))
+        monkeypatch.setattr(topdown, name, both)
     study.spec["invariants"] = [invariant]
     study.spec["budget"] = {"queries": dict.fromkeys(["all", "region", "town", "block"], queries)}
     study.release(rho=rho, seed=1, method="topdown", intervals=False)

@@ -48,6 +48,16 @@ def split_runs(sizes: Array, most: int) -> list[int]:
     return edges
 
 
+def scatter_key(numbers: Ints) -> Array:
+    """A fixed hash, for orders and samples that must not follow the geography."""
+    mixed = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return (mixed ^ mixed >> 31) * np.uint64(0xBF58476D1CE4E5B9)
+
+
+def scatter(numbers: Ints) -> Ints:
+    return numbers[np.argsort(scatter_key(numbers))]
+
+
 @dataclass(frozen=True)
 class Histogram:
     """The non-zero counts of a table of units by cells, sorted by unit and then by cell."""

@@ -8,7 +8,8 @@ from typing import Any
 import polars as pl
 
 from noisewall.errors import InputError, suggestion
-from noisewall.estimation.topdown import estimate_topdown
+from noisewall.estimation.shrinkage import estimate_shrinkage
+from noisewall.estimation.topdown import estimate_bottomup, estimate_topdown
 from noisewall.measurements.folder import STATEMENT, check_empty, claimed
 from noisewall.measurements.store import Measurements
 from noisewall.measuring.run import Run, before_the_charge
@@ -17,8 +18,12 @@ from noisewall.progress import Workers, workers
 from noisewall.publishing.writer import publish
 from noisewall.spec.loading import LoadedSpec, SpecSource, load_spec
 
-_METHODS = {"topdown": estimate_topdown}
-_DEFAULT_METHOD = "topdown"
+_DEFAULT_METHOD = "shrinkage"
+_METHODS = {
+    _DEFAULT_METHOD: estimate_shrinkage,
+    "topdown": estimate_topdown,
+    "bottomup": estimate_bottomup,
+}
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,19 @@
 """The noisy measurements of a run of units, and the least-squares problem that they pose."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from noisewall.arrays import Array, Floats, Ints, Mask, split_runs, sum_by
+from noisewall.arrays import Array, Floats, Ints, Mask
 from noisewall.compiled import kernel
 from noisewall.estimation.groups import Groups
 from noisewall.estimation.least_squares import CLOSED
-from noisewall.measurements.layout import Layout
-from noisewall.measurements.store import Measurements
-
-_VALUES_AT_ONCE = 2_000_000
 
 
 class Evidence(NamedTuple):
     """Arrays by unit count from the run's first unit. See `Layout` for the others."""
 
-    values: Ints
+    values: Floats
     variance: Floats  # [query, unit]
     offsets: Ints
     pattern: Ints
@@ -26,61 +21,16 @@ class Evidence(NamedTuple):
     query_of_row: Ints
     place: Array
 
-    def totals(self) -> tuple[Floats, Floats]:
+    def totals(self, used: Mask | None = None) -> tuple[Floats, Floats]:
         """Each unit's total, as the weighted mean of what its queries say, and its precision."""
-        sums = np.diff(np.concatenate(([0], np.cumsum(self.values)))[self.offsets])
         widths = np.diff(self.offsets)
+        sums = np.zeros(widths.shape)
+        sums[widths > 0] = np.add.reduceat(self.values, self.offsets[:, :-1][widths > 0])
         precision = (widths > 0) / (self.variance * np.maximum(widths, 1))
+        if used is not None:
+            precision *= used[:, None]
         whole = precision.sum(axis=0)
         return (precision * sums).sum(axis=0) / np.where(whole > 0, whole, 1), whole
-
-
-class EvidenceReader:
-    """Reads one level. A level that was not measured borrows the sums of the next that was."""
-
-    def __init__(self, measurements: Measurements, depth: int) -> None:
-        plan, facts = measurements.plan, measurements.facts
-        self._measurements, self._depth = measurements, depth
-        self._source = next((d for d in facts.geography.depths[depth:] if plan.queries[d]), depth)
-        queries = plan.queries[self._source]
-        self._variance = np.array([plan.budget_of(q).noise.nominal_variance for q in queries])
-        self.layout = measurements.layouts[depth]
-        if self._source != depth:
-            self.layout = Layout.of(facts, depth, queries)
-
-    def read(self, first: int, stop: int) -> Evidence:
-        layout, offsets = self.layout, self.layout.offsets(first, stop)
-        values, summed = np.zeros(0, np.int64), np.ones(stop - first)
-        if self._source != self._depth:
-            values, summed = self._sum_descendants(first, stop, offsets)
-        elif len(self._variance):
-            values = self._measurements.read(self._depth, first, stop)
-        variance = np.outer(self._variance, np.maximum(summed, 1))
-        pattern = layout.pattern[first:stop]
-        return Evidence(
-            values, variance, offsets, pattern, layout.rows, layout.query_of_row, layout.place
-        )
-
-    def _sum_descendants(self, first: int, stop: int, offsets: Ints) -> tuple[Ints, Floats]:
-        geography, below = (
-            self._measurements.facts.geography,
-            self._measurements.layouts[self._source],
-        )
-        begin, end = geography.starts(self._depth, self._source)[[first, stop]]
-        ancestor = geography.ancestors(self._depth, self._source)[begin:end]
-        sizes = below.unit_sizes()[begin:end]
-        sums = np.zeros(offsets[-1, -1], np.int64)
-        for low, high in pairwise(split_runs(sizes, _VALUES_AT_ONCE)):
-            values = self._measurements.read(self._source, begin + low, begin + high)
-            starts = below.offsets(begin + low, begin + high)
-            for pattern in np.unique(below.pattern[begin + low : begin + high]):
-                units = np.flatnonzero(below.pattern[begin + low : begin + high] == pattern)
-                rows = np.flatnonzero(below.place[pattern] >= 0)
-                queries, above = below.query_of_row[rows], ancestor[low + units, None]
-                source = starts[queries, units[:, None]] + below.place[pattern, rows]
-                places = self.layout.place[self.layout.pattern[above], rows]
-                np.add.at(sums, offsets[queries, above - first] + places, values[source])
-        return sums, sum_by(ancestor - first, sizes > 0, stop - first).astype(float)
 
 
 @kernel
@@ -117,7 +67,7 @@ def pose(
         query = evidence.query_of_row[group]
         for row, unit in enumerate(units):
             place = evidence.place[evidence.pattern[unit], group]
-            value = evidence.values[evidence.offsets[query, unit] + place] if place >= 0 else 0
+            value = evidence.values[evidence.offsets[query, unit] + place] if place >= 0 else 0.0
             variance = evidence.variance[query, unit]
             if len(inside) == 1:
                 mean[row, inside[0]] += value / variance

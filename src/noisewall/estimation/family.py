@@ -1,5 +1,6 @@
 """One step of TopDown: sharing a parent's records among its children."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,18 +28,17 @@ class Level:
     """What all families with children at one level share."""
 
     limits: Limits
-    totals_first: bool
     nested: Array  # the limits that a flow can keep
     rounded: Array  # those, and then the marginals that rounding looks after
     atom_of_cell: Ints
     cell_of_atom: Ints
 
     @classmethod
-    def of(cls, limits: Limits, schema: Schema, totals_first: bool) -> "Level":
+    def of(cls, limits: Limits, schema: Schema) -> "Level":
         nested = nested_limits(limits)
         rounded = np.vstack((nested, nested_marginals(limits, schema)))
         cell_of_atom = np.unique(limits.atom_of_cell, return_index=True)[1]
-        return cls(limits, totals_first, nested, rounded, limits.atom_of_cell, cell_of_atom)
+        return cls(limits, nested, rounded, limits.atom_of_cell, cell_of_atom)
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,9 @@ class Family:
     low: Floats  # [row, group]
     high: Floats
     evidence: Evidence
-    units: Ints  # each row's unit in the evidence
-    totals: Floats  # as measured
+    units: Ints  # each row's unit in the level
+    first_unit: int  # of the evidence
+    totals: Floats  # by row: what is known of its total
     total_precision: Floats
     hints: Floats
 
@@ -71,32 +72,56 @@ class Family:
         atoms = self.level.atom_of_cell[self.cells]
         return sum_by(atoms, self.column_sums, len(self.level.cell_of_atom))
 
+    @property
+    def is_trivial(self) -> bool:
+        """Whether there is nothing to choose."""
+        rows = len(self.units)
+        return rows == 0 or len(self.cells) == 0 or (rows == 1 and len(self.column_sums) > 0)
+
+    def problem(self, low: Floats, high: Floats) -> Problem:
+        """The least-squares problem that the measurements pose under the given limits."""
+        measured, rows = restrict(self.evidence.rows, self.cells), self.units - self.first_unit
+        posed = pose(
+            self.evidence, rows, self.is_open, measured, self.limited, low, high, self.column_sums
+        )
+        return Problem(*posed[:2], Terms(*posed[2:]), self.column_sums.astype(float))
+
     def allows(self, table: Ints) -> bool:
         return satisfies(table, self.limited, self.low, self.high)
 
 
-def solve_family(family: Family) -> Ints | None:
-    """Whole counts that add up to the parent and keep every limit, or None if there are none."""
+CellFit = Callable[[Family, Floats, Floats], Floats]  # given the limits, low and high
+
+
+def solve_family(family: Family, fit: CellFit, totals: Floats | None) -> Ints | None:
+    """Whole counts that add up to the parent and keep every limit, or None if there are none.
+
+    The children's totals are settled first, as near as can be to `totals`. Without them, they
+    come from one fit of the whole table.
+    """
     rows, columns = len(family.units), len(family.cells)
-    if rows == 0 or columns == 0 or (rows == 1 and len(family.column_sums)):
+    if family.is_trivial:
         table = np.zeros((rows, columns), np.int64) + family.column_sums
         return table if (rows or not columns) and family.allows(table) else None
-    by_flows = _fit_and_round(family, crossing=False)
-    return by_flows if by_flows is not None else _fit_and_round(family, crossing=True)
+    by_flows = _fit_and_round(family, fit, totals, crossing=False)
+    return by_flows if by_flows is not None else _fit_and_round(family, fit, totals, crossing=True)
 
 
-def _fit_and_round(family: Family, crossing: bool) -> Ints | None:
+def _fit_and_round(
+    family: Family, fit: CellFit, totals: Floats | None, crossing: bool
+) -> Ints | None:
     """Flows keep the limits that nest. With `crossing`, an integer program keeps them all."""
-    level = family.level
-    fitted = None if level.totals_first else fit_cells(family, family.low, family.high)
-    totals = fit_totals(family) if fitted is None else fitted.sum(axis=1)
+    level, fitted = family.level, None
+    if totals is None:
+        fitted = fit(family, family.low, family.high)
+        totals = fitted.sum(axis=1)
     atoms = _round_totals(family, totals, crossing)
     if atoms is None:
         return None
     low, high = family.low.copy(), family.high.copy()
     low[:, TOTAL] = high[:, TOTAL] = atoms.sum(axis=1)
     if fitted is None:
-        fitted = fit_cells(family, low, high)
+        fitted = fit(family, low, high)
 
     if crossing:
         wanted = np.zeros(atoms.shape)
@@ -120,29 +145,17 @@ def fit_totals(family: Family) -> Floats:
     terms = Terms(one, one[:1], low, high, np.zeros(low.shape))
     parent = family.column_sums.sum(keepdims=True)[: len(family.column_sums)].astype(float)
     problem = Problem(family.totals[:, None], family.total_precision[:, None], terms, parent)
-    return least_squares.solve(problem, _shares(family.hints)[:, None] * parent.sum())[:, 0]
+    return least_squares.solve(problem, shares(family.hints)[:, None] * parent.sum())[:, 0]
 
 
 def fit_cells(family: Family, low: Floats, high: Floats) -> Floats:
-    measured = restrict(family.evidence.rows, family.cells)
-    posed = pose(
-        family.evidence,
-        family.units,
-        family.is_open,
-        measured,
-        family.limited,
-        low,
-        high,
-        family.column_sums,
-    )
     sizes = family.totals if family.total_precision.any() else family.hints
     sizes = np.where(low[:, TOTAL] == high[:, TOTAL], low[:, TOTAL], np.maximum(sizes, 0))
     if len(family.column_sums):
-        guess = np.outer(_shares(sizes), family.column_sums)
+        guess = np.outer(shares(sizes), family.column_sums)
     else:
-        guess = np.outer(sizes, _shares(np.ones(len(family.cells))))
-    problem = Problem(*posed[:2], Terms(*posed[2:]), family.column_sums.astype(float))
-    return least_squares.solve(problem, guess)
+        guess = np.outer(sizes, shares(np.ones(len(family.cells))))
+    return least_squares.solve(family.problem(low, high), guess)
 
 
 def _round_totals(family: Family, totals: Floats, crossing: bool) -> Ints | None:
@@ -157,6 +170,6 @@ def _round_totals(family: Family, totals: Floats, crossing: bool) -> Ints | None
     return round_table(table, usable, family.atom_sums, nested, family.low, family.high, True)
 
 
-def _shares(sizes: Floats) -> Floats:
+def shares(sizes: Floats) -> Floats:
     padded = sizes + 1e-9
     return padded / padded.sum()

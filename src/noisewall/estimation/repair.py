@@ -20,7 +20,7 @@ _BOUND_PENALTY = 1000.0  # for each record, against 1 for each record moved in a
 def repair(
     facts: Facts, limits: Limits, depth: int, parents: Histogram, failed: int
 ) -> tuple[range, Histogram]:
-    """Parents, numbered from the start of the returned range, whose families are all feasible.
+    """The run of parents that were revised so that their families are feasible, and all parents.
 
     `limits`, of the children at `depth`, is widened in place where a bound must give way. The
     search starts with the failed parent alone. Where invariants of higher levels forbid that,
@@ -35,7 +35,10 @@ def repair(
             facts, limits, depth, first, parents.between(first, stop), stop - first
         )
         if revised is not None:
-            return range(first, stop), revised
+            kept = (parents.unit < first) | (parents.unit >= stop)
+            others = parents.unit[kept], parents.cell[kept], parents.count[kept]
+            changed = revised.unit + first, revised.cell, revised.count
+            return range(first, stop), Histogram.merge((others, changed))
     raise InputError("the invariants in the measurements contradict each other.\nRestore them.")
 
 

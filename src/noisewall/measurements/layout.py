@@ -6,6 +6,7 @@ row by row.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -62,6 +63,10 @@ class Layout:
         return starts[
             np.arange(len(widths))[:, None] * (stop - first) + np.arange(stop - first + 1)
         ]
+
+    @cached_property
+    def all_offsets(self) -> Ints:
+        return self.offsets(0, len(self.pattern))
 
     def tabulate(self, histogram: Histogram, first: int, stop: int) -> list[Ints]:
         """Each query's counts for a run of units."""

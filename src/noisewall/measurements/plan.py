@@ -1,14 +1,18 @@
 """What is measured, and with which share of the budget. It depends on public facts alone."""
 
-import math
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import TypeVar
 
+import numpy as np
+
 from noisewall.errors import InputError
+from noisewall.measurements.split import Choices, best_split
 from noisewall.privacy.budget import Budget, exact
 from noisewall.spec.facts import Facts
 from noisewall.spec.rules import DETAILED, ROOT, TOTAL, query_attributes
+
+BLOCK_BY_BLOCK = "bottomup"  # the method that uses the lowest level alone
 
 _Key = TypeVar("_Key")
 _Entry = TypeVar("_Entry")
@@ -23,80 +27,85 @@ class Query:
 
 @dataclass(frozen=True)
 class Plan:
-    """The shares of all queries add up to exactly one."""
+    """The shares of all queries, of levels and of areas, add up to exactly one."""
 
     budget: Budget
     queries: tuple[tuple[Query, ...], ...]  # by depth; none where a level is not measured
+    areas: dict[str, Query]  # the total of each area column that is measured
 
     def budget_of(self, query: Query) -> Budget:
         return self.budget.share(query.share)
 
-    def level_share(self, depth: int) -> Fraction:
-        return sum((query.share for query in self.queries[depth]), Fraction(0))
-
 
 def make_plan(facts: Facts, budget: Budget) -> Plan:
-    """The spec's split where it gives one, and the default split elsewhere."""
+    """The spec's split where it gives one, and the best split elsewhere."""
     spec, geography = facts.spec, facts.geography
-    if facts.is_invariant(facts.schema.marginal(spec.attributes), geography.lowest):
+    total, detailed = facts.schema.marginal(()), facts.schema.marginal(spec.attributes)
+    if facts.is_invariant(detailed, geography.lowest):
         raise InputError(
             "[[invariants]]: they publish every record exactly, and leave nothing to protect.\n"
             "Set them at a higher level, or on fewer attributes."
         )
-    given_queries = _by_depth(facts, spec.budget.queries, "[budget.queries]")
-    queries = [
-        _normalised(given_queries.get(depth) or _default_queries(facts, depth))
-        for depth in geography.depths
-    ]
-    if spec.budget.levels is None:
-        levels = {depth: _default_level(facts, depth) for depth in geography.depths}
-    else:
-        levels = _by_depth(facts, spec.budget.levels, "[budget.levels]")
-    shares = _normalised({depth: share for depth, share in levels.items() if queries[depth]})
-    if not shares:
+    places = range(len(geography.levels) + len(spec.areas))
+    given = _by_place(facts, spec.budget.queries, "queries")
+    levels = spec.budget.levels
+    if levels is None and spec.estimate.method == BLOCK_BY_BLOCK:
+        levels = {geography.levels[-1]: 1.0}
+        given.setdefault(geography.lowest, {DETAILED: 1.0})
+    fixed = None if levels is None else _by_place(facts, levels, "levels")
+
+    on_total, measurable = np.full(len(geography.levels), np.nan), np.ones(len(places), bool)
+    for depth in geography.depths:
+        if depth in given:
+            on_total[depth] = _normalised(given[depth]).get(TOTAL, 0)
+        elif facts.is_invariant(total, depth) or len(detailed) == 1:
+            on_total[depth] = 0
+            measurable[depth] = not facts.is_invariant(detailed, depth)
+    priorities = _by_place(facts, spec.budget.priorities, "priorities")
+    caps = _by_place(facts, spec.budget.caps, "caps")
+    choices = Choices(
+        on_total,
+        np.array([priorities.get(place, 1.0) for place in places]),
+        np.array([caps.get(place, 1.0) for place in places]) * measurable,
+        None if fixed is None else np.array([fixed.get(p, 0.0) for p in places]) * measurable,
+    )
+    if choices.shares is not None and not choices.shares[: len(geography.levels)].any():
         raise InputError(
             "[budget.levels]: only levels that are wholly invariant have a share.\n"
             "Give a share to a lower level."
         )
-    return Plan(
-        budget,
-        tuple(
-            tuple(
-                Query(name, tuple(query_attributes(spec, name)), shares[depth] * share)
-                for name, share in queries[depth].items()
-                if depth in shares
-            )
-            for depth in geography.depths
-        ),
-    )
+    by_place, on_total = best_split(facts, budget, choices)
+    shares = _normalised(dict(enumerate(by_place.tolist())))
 
-
-def _by_depth(facts: Facts, by_level: dict[str, _Entry], place: str) -> dict[int, _Entry]:
-    by_depth = {facts.geography.depth_of(level): entry for level, entry in by_level.items()}
-    if len(by_depth) < len(by_level):
-        raise InputError(
-            f'{place}: "{facts.geography.levels[0]}" has a single unit, so it is the same level '
-            f'as "{ROOT}".\nList only one of them.'
+    def queries_at(depth: int) -> tuple[Query, ...]:
+        part = float(on_total[depth])
+        wanted = _normalised(given.get(depth) or {TOTAL: part, DETAILED: round(1 - part, 4)})
+        return tuple(
+            Query(name, tuple(query_attributes(spec, name)), shares[depth] * share)
+            for name, share in wanted.items()
+            if depth in shares
         )
-    return by_depth
+
+    areas = {
+        area: Query(TOTAL, (), shares[place])
+        for place, area in enumerate(spec.areas, len(geography.levels))
+        if place in shares
+    }
+    return Plan(budget, tuple(map(queries_at, geography.depths)), areas)
+
+
+def _by_place(facts: Facts, by_name: dict[str, _Entry], section: str) -> dict[int, _Entry]:
+    """Entries by depth, with the areas numbered on from the lowest level."""
+    names = [*facts.geography.levels, *facts.spec.areas]
+    by_place = {0 if name == ROOT else names.index(name): entry for name, entry in by_name.items()}
+    if len(by_place) < len(by_name):
+        raise InputError(
+            f'[budget.{section}]: "{names[0]}" has a single unit, so it is the same level as '
+            f'"{ROOT}".\nList only one of them.'
+        )
+    return by_place
 
 
 def _normalised(shares: dict[_Key, float]) -> dict[_Key, Fraction]:
     whole = sum(map(exact, shares.values()))
     return {key: exact(share) / whole for key, share in shares.items() if share}
-
-
-def _default_level(facts: Facts, depth: int) -> float:
-    """Levels with more units get more, as each of them has fewer records to outweigh the noise."""
-    return round(1 + math.log10(facts.geography.size(depth)), 2)
-
-
-def _default_queries(facts: Facts, depth: int) -> dict[str, float]:
-    """The detailed histogram answers every table; the total is too noisy as a sum of its cells."""
-    schema = facts.schema
-    wanted = {TOTAL: 0.3, DETAILED: 0.7} if len(schema) > 1 else {DETAILED: 1.0}
-    return {
-        name: share
-        for name, share in wanted.items()
-        if not facts.is_invariant(schema.marginal(query_attributes(facts.spec, name)), depth)
-    }

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 from polars.exceptions import PolarsError
 
-from noisewall.arrays import Array, Ints, split_runs
+from noisewall.arrays import Array, Floats, Ints, split_runs
 from noisewall.errors import InputError
 from noisewall.measurements.layout import Layout
 from noisewall.measurements.marking import NOT_PRIVATE, write_parquet
@@ -24,6 +24,7 @@ from noisewall.privacy.budget import Budget
 from noisewall.spec.facts import Facts
 from noisewall.spec.geography import Geography
 from noisewall.spec.loading import parse_spec
+from noisewall.spec.rules import TOTAL
 from noisewall.spec.schema import Schema
 from noisewall.storage import UNFINISHED_SUFFIX, sync_folder, whole_file, write_text, writing_to
 
@@ -96,6 +97,7 @@ class Measurements:
                 )
                 for level in levels
             ),
+            {area["name"]: Query(TOTAL, (), Fraction(area["share"])) for area in manifest["areas"]},
         )
         if manifest["run"] is not None and not re.fullmatch("[0-9a-f]+", manifest["run"]):
             raise ValueError("the run's name is not hexadecimal")
@@ -122,6 +124,12 @@ class Measurements:
     def has_values(self) -> bool:
         return any(self.folder.glob("*.npy*"))
 
+    def queries_by_place(self) -> dict[str, tuple[Query, ...]]:
+        """The queries of each level and area that is measured."""
+        levels = zip(self.facts.geography.levels, self.plan.queries, strict=True)
+        areas = {area: (query,) for area, query in self.plan.areas.items()}
+        return {level: queries for level, queries in levels if queries} | areas
+
     def missing_parts(self) -> list[Part]:
         return [part for part in self.parts if not self._path(part).exists()]
 
@@ -144,6 +152,7 @@ class Measurements:
                     self.facts.geography.levels, self.edges, self.plan.queries, strict=True
                 )
             ],
+            "areas": [self._describe(q) | {"name": name} for name, q in self.plan.areas.items()],
         }
 
     def _describe(self, query: Query) -> dict[str, Any]:
@@ -192,7 +201,15 @@ class Measurements:
     def write_invariant(self, index: int, counts: Ints) -> None:
         _write_narrow(self._invariant_path(index), counts)
 
-    def read(self, depth: int, first: int, stop: int) -> Ints:
+    def write_area(self, area: str, totals: Ints) -> None:
+        _write_narrow(self._area_path(area), totals)
+
+    def read_area(self, area: str) -> Ints:
+        """The noisy total of each of the column's areas, in the order of their names."""
+        names, _ = self.facts.geography.area(area)
+        return np.array(_read(self._area_path(area), (len(names),)), np.int64)
+
+    def read(self, depth: int, first: int, stop: int) -> Floats:
         """The noisy values of a run of units, in the order of their layout."""
         layout, edges = self.layouts[depth], self.edges[depth]
         pieces: list[list[Array]] = [[] for _ in layout.rows]
@@ -204,7 +221,7 @@ class Measurements:
             wanted = offsets[:, [max(first, begin) - begin, min(stop, end) - begin]]
             for piece, (low, high) in zip(pieces, wanted, strict=True):
                 piece.append(values[low:high])
-        return np.concatenate([values for piece in pieces for values in piece], dtype=np.int64)
+        return np.concatenate([values for piece in pieces for values in piece], dtype=float)
 
     def read_invariant(self, index: int) -> Ints:
         """[unit, row] at the invariant's level."""
@@ -214,6 +231,9 @@ class Measurements:
 
     def _path(self, part: Part) -> Path:
         return self.folder / f"level-{part.depth}-from-{part.first}.npy"
+
+    def _area_path(self, area: str) -> Path:
+        return self.folder / f"area-{self.facts.spec.areas.index(area)}.npy"
 
     def _invariant_path(self, index: int) -> Path:
         return self.folder / f"invariant-{index}.npy"

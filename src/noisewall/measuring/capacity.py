@@ -35,7 +35,7 @@ def check_size(measurements: Measurements) -> None:
     for invariant in facts.invariants:
         if geography.size(invariant.depth) * len(invariant.marginal) > most:
             raise _too_large(f"An invariant has more than {most:,} counts")
-    for level, queries in zip(geography.levels, plan.queries, strict=True):
+    for level, queries in measurements.queries_by_place().items():
         for query in queries:
             if plan.budget_of(query).noise.nominal_variance > WIDEST_DEVIATION**2:
                 raise InputError(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from noisewall.arrays import Histogram
+from noisewall.arrays import Histogram, sum_by
 from noisewall.measurements.store import Measurements, Part
 from noisewall.privacy.noise import NoiseSource
 from noisewall.progress import Workers
@@ -13,9 +13,9 @@ def take_measurements(
 ) -> None:
     """Store the invariants exactly, and every planned count with noise.
 
-    A record lies in one unit of a level and in one row of a query. So each query, over all parts
-    of its level, satisfies its share of the budget, and the shares add up to one. Which counts
-    are measured depends on the public facts alone.
+    A record lies in one unit of a level, in at most one area of a column, and in one row of a
+    query. So each query, over all its parts, satisfies its share of the budget, and the shares
+    add up to one. Which counts are measured depends on the public facts alone.
     """
     facts, plan = measurements.facts, measurements.plan
     geography = facts.geography
@@ -25,6 +25,15 @@ def take_measurements(
         table = by_depth[invariant.depth].regroup(new_cell=invariant.marginal.row_of_cell)
         shape = geography.size(invariant.depth), len(invariant.marginal)
         measurements.write_invariant(index, table.dense(*shape))
+
+    # Areas come before the parts, so that a run with all its parts has everything.
+    for area, query in plan.areas.items():
+        names, area_of_leaf = geography.area(area)
+        located = records.regroup(area_of_leaf)
+        totals = sum_by(located.unit, located.count, len(names))
+        measurements.write_area(
+            area, source.noisy_counts(totals, plan.budget_of(query), f"area/{area}")
+        )
 
     def measure(part: Part) -> None:
         layout, queries = measurements.layouts[part.depth], plan.queries[part.depth]

@@ -185,7 +185,8 @@ class Run:
             (level["parts"], [(query["attributes"], query["share"]) for query in level["queries"]])
             for level in stored["levels"]
         ]
-        parts = [json.dumps([stored["format"], stored["budget"], plan]).encode()]
+        areas = [(area["name"], area["share"]) for area in stored["areas"]]
+        parts = [json.dumps([stored["format"], stored["budget"], plan, areas]).encode()]
         for described in (measurements.facts, facts):
             parts.append(json.dumps(described.spec.published()).encode())
             parts.append(described.geography.leaves.write_csv().encode())

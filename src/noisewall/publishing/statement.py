@@ -3,8 +3,9 @@
 from fractions import Fraction
 from typing import Any
 
-from noisewall.estimation.topdown import Estimate
+from noisewall.estimation.result import Estimate
 from noisewall.measurements.marking import NOT_PRIVATE
+from noisewall.measurements.plan import Plan, Query
 from noisewall.measurements.store import Measurements
 from noisewall.privacy.conversion import epsilon_for
 
@@ -36,19 +37,23 @@ def privacy_statement(
             "size_hint": spec.estimate.size_hint,
         },
         "levels": {
-            levels[depth]: {
-                "share": float(plan.level_share(depth)),
-                "queries": {q.name: float(q.share / plan.level_share(depth)) for q in queries},
-                "variances": {q.name: plan.budget_of(q).noise.variance for q in queries},
-            }
-            for depth, queries in enumerate(plan.queries)
-            if queries
+            place: _spending(plan, queries)
+            for place, queries in measurements.queries_by_place().items()
         },
         "estimate": {
             "method": method,
             "fallback_families": estimate.fallbacks,
             "units_outside_bounds": [int(b.broken(estimate.leaves).sum()) for b in facts.bounds],
         },
+    }
+
+
+def _spending(plan: Plan, queries: tuple[Query, ...]) -> dict[str, Any]:
+    share = sum(query.share for query in queries)
+    return {
+        "share": float(share),
+        "queries": {query.name: float(query.share / share) for query in queries},
+        "variances": {query.name: plan.budget_of(query).noise.variance for query in queries},
     }
 
 

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from noisewall.errors import counted
-from noisewall.estimation.topdown import Estimate
+from noisewall.estimation.result import Estimate
 from noisewall.measurements.folder import STATEMENT
 from noisewall.measurements.marking import NOT_PRIVATE
 from noisewall.measurements.store import Measurements

@@ -70,10 +70,14 @@ class Geography:
 
     def area(self, column: str) -> tuple[pl.Series, Ints]:
         """An area column's names, and each leaf's place among them, or -1."""
-        values = self.leaves[column]
-        places = values.rank("dense").cast(pl.Int64).fill_null(0) - 1
-        return values.drop_nulls().unique().sort(), places.to_numpy()
+        return number_areas(self.leaves[column])
 
     def describe(self, leaf: int) -> str:
         named = (f'{column} "{self.leaves[column][int(leaf)]}"' for column in self.columns)
         return ", ".join(named) or "the data set"
+
+
+def number_areas(by_leaf: pl.Series) -> tuple[pl.Series, Ints]:
+    names = by_leaf.drop_nulls().unique().sort()
+    places = by_leaf.cast(pl.Enum(names)).to_physical().cast(pl.Int64).fill_null(-1)
+    return names, places.to_numpy()

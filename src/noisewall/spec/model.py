@@ -160,6 +160,8 @@ class BoundSection(Section):
 class BudgetSection(Section):
     levels: dict[str, _Share] | None = None
     queries: dict[str, dict[str, _Share]] = {}
+    priorities: dict[str, _Share] = {}
+    caps: dict[str, Annotated[float, Field(strict=True, gt=0, le=1)]] = {}
 
 
 class EstimateSection(Section):

@@ -108,11 +108,11 @@ def _check_file_names(place: str, names: Iterable[str]) -> None:
         seen.add(name.casefold())
 
 
-def _check_level(spec: Spec, place: str, level: str) -> None:
+def _check_level(spec: Spec, place: str, level: str, others: Iterable[str] = ()) -> None:
     levels = [ROOT, *spec.level_columns]
     if level not in levels:
         kind = "an area, not a level" if level in spec.areas else "not a level"
-        raise InputError(f'{place}: "{level}" is {kind}.\n{suggestion(level, levels)}')
+        raise InputError(f'{place}: "{level}" is {kind}.\n{suggestion(level, [*levels, *others])}')
 
 
 def _check_invariants(spec: Spec) -> None:
@@ -133,16 +133,25 @@ def _check_invariants(spec: Spec) -> None:
 
 
 def _check_budget(spec: Spec) -> None:
-    if spec.budget.levels is not None:
-        for level in spec.budget.levels:
-            _check_level(spec, "[budget.levels]", level)
-        if not any(spec.budget.levels.values()):
+    budget = spec.budget
+    for section in ("levels", "queries", "priorities", "caps"):
+        for name in getattr(budget, section) or ():
+            if name not in spec.areas:
+                _check_level(spec, f"[budget.{section}]", name, spec.areas)
+    if budget.levels is not None:
+        if not any(share for name, share in budget.levels.items() if name not in spec.areas):
             raise InputError("[budget.levels]: no level has a share.\nGive one a share above 0.")
-    for level, queries in spec.budget.queries.items():
+        if budget.priorities or budget.caps:
+            raise InputError(
+                "[budget]: priorities and caps steer the default split, which [budget.levels] "
+                "replaces.\nRemove one or the other."
+            )
+    for level, queries in budget.queries.items():
         place = f"[budget.queries.{level}]"
-        _check_level(spec, place, level)
         for query in queries:
             check_attributes(spec, place, query_attributes(spec, query))
+        if level in spec.areas and set(queries) != {TOTAL}:
+            raise InputError(f"{place}: an area is measured by its total alone.\nList only total.")
         if not any(queries.values()):
             raise InputError(
                 f"{place}: no query has a share.\n"
