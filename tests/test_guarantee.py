@@ -75,8 +75,9 @@ def test_record_and_replay(study, monkeypatch, privacy, neighbors):
     monkeypatch.setattr("noisewall.measurements.store._VALUES_IN_A_PART", 40)
     study.spec["attributes"]["group"]["to"] = 5
     study.spec["privacy"] = privacy | {"neighbors": neighbors}
-    study.spec["geography"]["areas"] = []
-    study.spec["budget"] = {"queries": {"town": {"adult": 1, "home*group": 2, "detailed": 3}}}
+    study.spec["budget"] = {"levels": dict.fromkeys(["all", *LEVELS, "ward"], 1)}
+    study.spec["budget"]["queries"] = {"town": {"adult": 1, "home*group": 2, "detailed": 3}}
+    study.blocks = study.blocks.with_columns(ward="region")
     neighbour = with_one_moved(study.records)
     if neighbors == "add-remove":
         study.spec["invariants"] = []
@@ -165,7 +166,7 @@ def test_two_runs_and_all_parts_draw_different_noise(study, monkeypatch):
     parts = [
         np.load(path).tobytes()
         for _ in range(2)
-        for path in study.measure(rho=0.001).rglob("*.npy")
+        for path in study.measure(rho=0.001).rglob("level-*")
     ]
     assert len(set(parts)) == len(parts) == 2 * (1 + 2 + 6 + 24)
 

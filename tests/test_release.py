@@ -101,12 +101,16 @@ def random_study(folder, seed):
 
 
 @settings(max_examples=150)
-@given(st.integers(0, 10**9), st.sampled_from([0.001, 0.3, 30]))
-def test_any_spec_that_the_records_satisfy_is_released(seed, rho):
+@given(
+    st.integers(0, 10**9),
+    st.sampled_from([0.001, 0.3, 30]),
+    st.sampled_from([None, "topdown", "bottomup"]),
+)
+def test_any_spec_that_the_records_satisfy_is_released(seed, rho, method):
     with tempfile.TemporaryDirectory() as folder:
         study = random_study(Path(folder), seed)
         try:
-            release = study.release(rho=rho, seed=seed)
+            release = study.release(rho=rho, seed=seed, method=method)
         except noisewall.InputError as error:
             assert "nothing to protect" in str(error) or "wholly invariant" in str(error)
         else:

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 from noisewall.errors import BudgetError, InputError, NoisewallError, StorageError
 
 if TYPE_CHECKING:
+    from noisewall.evaluation.evaluate import evaluate
     from noisewall.starters.demo import demo
     from noisewall.starters.draft import init
     from noisewall.starters.pl94 import import_pl94
+    from noisewall.tabulation import tabulate
     from noisewall.verbs import Release, estimate, measure, release
 
 __all__ = [
@@ -22,14 +24,22 @@ __all__ = [
     "StorageError",
     "demo",
     "estimate",
+    "evaluate",
     "import_pl94",
     "init",
     "measure",
     "release",
+    "tabulate",
 ]
 
 # Loaded on first use, so that `noisewall --help` does not wait for the numerical libraries.
-_HOMES = {"demo": "starters.demo", "init": "starters.draft", "import_pl94": "starters.pl94"}
+_HOMES = {
+    "demo": "starters.demo",
+    "init": "starters.draft",
+    "import_pl94": "starters.pl94",
+    "evaluate": "evaluation.evaluate",
+    "tabulate": "tabulation",
+}
 
 
 def __getattr__(name: str) -> Any:

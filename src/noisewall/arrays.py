@@ -25,6 +25,11 @@ def sum_by(labels: Array, counts: Array, size: int) -> Ints:
     return sums
 
 
+def add_by(labels: Array, values: Array, size: int = 0) -> Floats:
+    """The same for fractional values, and for at least `size` labels."""
+    return np.bincount(labels, values, size).astype(float, copy=False)
+
+
 def classify(labellings: Iterable[Array], size: int) -> tuple[Ints, Ints]:
     """Put items in one class when every labelling agrees on them.
 
@@ -95,6 +100,12 @@ class Histogram:
         """The units from `first` up to `stop`, numbered from zero."""
         begin, end = np.searchsorted(self.unit, (first, stop))
         return Histogram(self.unit[begin:end] - first, self.cell[begin:end], self.count[begin:end])
+
+    def at(self, unit: Ints, cell: Ints) -> Ints:
+        width = int(max(self.cell.max(initial=0), cell.max(initial=0))) + 1
+        own, keys = np.append(self.unit * width + self.cell, 1 << 62), unit * width + cell
+        places = np.searchsorted(own, keys)
+        return np.where(own[places] == keys, np.append(self.count, 0)[places], 0)
 
     def dense(self, units: int, cells: int) -> Ints:
         table = np.zeros((units, cells), np.int64)

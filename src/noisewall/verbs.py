@@ -7,23 +7,15 @@ from typing import Any
 
 import polars as pl
 
-from noisewall.errors import InputError, suggestion
-from noisewall.estimation.shrinkage import estimate_shrinkage
-from noisewall.estimation.topdown import estimate_bottomup, estimate_topdown
+from noisewall.estimation.methods import DEFAULT_METHOD, METHODS, check_method
 from noisewall.measurements.folder import STATEMENT, check_empty, claimed
+from noisewall.measurements.plan import BLOCK_BY_BLOCK
 from noisewall.measurements.store import Measurements
 from noisewall.measuring.run import Run, before_the_charge
 from noisewall.privacy.ledger import Ledger
 from noisewall.progress import Workers, workers
-from noisewall.publishing.writer import publish
+from noisewall.publishing.writer import Publication
 from noisewall.spec.loading import LoadedSpec, SpecSource, load_spec
-
-_DEFAULT_METHOD = "shrinkage"
-_METHODS = {
-    _DEFAULT_METHOD: estimate_shrinkage,
-    "topdown": estimate_topdown,
-    "bottomup": estimate_bottomup,
-}
 
 
 @dataclass(frozen=True)
@@ -67,7 +59,7 @@ def release(
     loaded, out = _load(spec, rho, epsilon, method), Path(out)
     with claimed(out), workers(progress) as pool:
         measurements = _measure(Run(loaded, out, data, Ledger.at(ledger), pool), seed)
-        return _estimate(measurements, out, method, csv, pool)
+        return _estimate(measurements, out, method, intervals, csv, pool)
 
 
 def measure(
@@ -106,24 +98,15 @@ def estimate(
 
     The release is written to `folder` itself, or to `out` with a copy of the measurements.
     """
-    _check_method(method, "--method")
-    measurements = Measurements.find(Path(folder))
-    if measurements is None:
-        raise InputError(
-            f"{folder} holds no measurements.\nName the folder that `noisewall measure` wrote."
-        )
-    if not measurements.complete:
-        raise InputError(
-            f"measuring {folder} was interrupted.\nRun the same `measure` or `release` command "
-            "again: it resumes, with no second charge."
-        )
+    check_method(method, "--method")
+    measurements = Measurements.completed(Path(folder))
     target = Path(folder if out is None else out)
     with claimed(target), workers(progress) as pool:
         if target.resolve() != Path(folder).resolve():
             if not measurements.is_same_run(Measurements.find(target)):
                 check_empty(target)
             measurements.copy_to(target)
-        return _estimate(measurements, target, method, csv, pool)
+        return _estimate(measurements, target, method, intervals, csv, pool)
 
 
 def _load(
@@ -131,14 +114,10 @@ def _load(
 ) -> LoadedSpec:
     with before_the_charge():
         loaded = load_spec(spec, rho, epsilon)
-        _check_method(method, "--method")
-        _check_method(loaded.spec.estimate.method, f"{loaded.name}, [estimate] method")
-    return loaded
-
-
-def _check_method(method: str | None, place: str) -> None:
-    if method is not None and method not in _METHODS:
-        raise InputError(f'{place}: there is no method "{method}".\n{suggestion(method, _METHODS)}')
+        check_method(method, "--method")
+        check_method(loaded.spec.estimate.method, f"{loaded.name}, [estimate] method")
+    # This method alone changes what is worth measuring.
+    return loaded.with_method(method) if method == BLOCK_BY_BLOCK else loaded
 
 
 def _measure(run: Run, seed: int | None) -> Measurements:
@@ -146,8 +125,16 @@ def _measure(run: Run, seed: int | None) -> Measurements:
 
 
 def _estimate(
-    measurements: Measurements, out: Path, method: str | None, csv: bool, pool: Workers
+    measurements: Measurements,
+    out: Path,
+    method: str | None,
+    intervals: bool,
+    csv: bool,
+    pool: Workers,
 ) -> Release:
-    method = method or measurements.facts.spec.estimate.method or _DEFAULT_METHOD
-    publish(out, measurements, _METHODS[method](measurements, pool), method, csv, pool)
+    method = method or measurements.facts.spec.estimate.method or DEFAULT_METHOD
+    result, error_model = METHODS[method](measurements, pool), None
+    if intervals:
+        error_model = result if result.spreads else METHODS[DEFAULT_METHOD](measurements, pool)
+    Publication(measurements, method, result, error_model, csv).write(out, pool)
     return Release(out)

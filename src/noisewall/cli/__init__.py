@@ -6,12 +6,13 @@ import logging
 import os
 import sys
 
-from noisewall.cli import ledger, releasing, starting
+from noisewall.cli import judging, ledger, releasing, starting
 from noisewall.cli.common import new_app
 from noisewall.errors import NoisewallError
 
 app = new_app("Differentially private tables and microdata that add up across a geography.")
 app.add_typer(releasing.app)
+app.add_typer(judging.app)
 app.add_typer(starting.app)
 app.add_typer(ledger.app, name="ledger")
 

@@ -1,4 +1,4 @@
-"""release, measure and estimate."""
+"""release, measure, estimate and tabulate."""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,8 +13,10 @@ app = new_app()
 Spec = Annotated[Path, typer.Argument(metavar="SPEC", help="The release's TOML file.")]
 Rho = Annotated[float | None, typer.Option(metavar="R", help="Override the spec's budget.")]
 Epsilon = Annotated[float | None, typer.Option(metavar="E", help="Override the spec's budget.")]
-Method = Annotated[str | None, typer.Option(metavar="NAME", help="The estimator: topdown.")]
-Intervals = Annotated[bool, typer.Option(help="Margins of error, where the method has them.")]
+Method = Annotated[
+    str | None, typer.Option(metavar="NAME", help="shrinkage (default), topdown or bottomup.")
+]
+Intervals = Annotated[bool, typer.Option(help="Publish a 90% interval with each count.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Also write each table as CSV.")]
 
 
@@ -74,3 +76,30 @@ def estimate(
     announce(
         noisewall.estimate(folder, out, method=method, intervals=intervals, csv=csv, progress=True)
     )
+
+
+@app.command()
+def tabulate(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A finished release.")],
+    areas: Annotated[
+        Path, typer.Option(metavar="FILE", help="The level columns, and a column of your areas.")
+    ],
+    table: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Default: every table.")
+    ] = None,
+    column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The file's column of areas.")
+    ] = None,
+    unbiased: Annotated[
+        bool, typer.Option("--unbiased", help="Estimates that may be negative or fractional.")
+    ] = False,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="CSV, Parquet or JSON.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of CSV.")] = False,
+) -> None:
+    """Counts and intervals for districts of your own, from public output alone."""
+    from noisewall.tabulation import as_text
+
+    frame = noisewall.tabulate(
+        folder, areas, out, tables=table or (), column=column, unbiased=unbiased, progress=True
+    )
+    print(f"Wrote {frame.height:,} counts to {out}." if out else as_text(frame, as_json))

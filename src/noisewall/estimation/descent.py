@@ -109,4 +109,5 @@ class Step:
                 totals=totals[units - first],
                 total_precision=precision[units - first],
                 hints=self.hints[units],
+                mix=column_sums.astype(float),
             )

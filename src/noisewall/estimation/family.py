@@ -56,6 +56,7 @@ class Family:
     totals: Floats  # by row: what is known of its total
     total_precision: Floats
     hints: Floats
+    mix: Floats  # by column: what the rows are expected to resemble, as a rule the parent
 
     @cached_property
     def is_open(self) -> Mask:

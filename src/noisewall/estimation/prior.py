@@ -10,8 +10,9 @@ from noisewall.estimation.posterior import log_evidence
 
 SAMPLE = 12_000  # counts; enough for a dozen parameters
 
-_STEPS = 8
+_STEPS = 12
 _DIFFERENCE = 0.15  # on the log scale; wide enough to smooth over the posterior's strides
+_GROWTH = 0.7  # in most populations, variance grows as size to a power from 1.5 to 2
 _TYPICAL = 10.0  # the count at which the first dispersion parameter applies
 
 
@@ -21,6 +22,7 @@ class Counts:
 
     base: Floats  # a first guess
     features: Floats  # [feature, count]: the logarithms of factors that may improve it
+    apart: Floats  # 1 for a kind of count that has a dispersion of its own, else 0
     damping: Floats  # the part of the prior's excess variance that shows in this count
     measured: Floats
     precision: Floats
@@ -29,69 +31,83 @@ class Counts:
     def sample(cls, pieces: Iterable["Counts"]) -> "Counts":
         by_field = zip(*([getattr(p, f.name) for f in fields(cls)] for p in pieces), strict=True)
         whole = cls(*(np.concatenate(arrays, axis=-1) for arrays in by_field))
-        chosen = scatter(np.flatnonzero((whole.base > 0) & (whole.precision > 0)))[:SAMPLE]
+        # A count that is drowned in noise says nothing, and would only add numerical error.
+        telling = (whole.base > 0) & ((whole.base + 3) ** 2 * whole.precision > 0.2)
+        chosen = scatter(np.flatnonzero(telling))[:SAMPLE]
         return cls(*(getattr(whole, field.name)[..., chosen] for field in fields(cls)))
 
 
 @dataclass(frozen=True)
 class Prior:
-    """mean = base * exp(weights . features), and excess = exp(a) * (mean / typical)^b."""
+    """mean = base * exp(weights . features), and excess = exp(a + c * apart) * (mean / typical)^b."""
 
     weights: Floats
-    dispersion: Floats  # a and b
+    dispersion: Floats  # a, b and c
+    known_size: float = 0.0  # the size, on the scale of `_size`, that the dispersion is surest at
 
     @classmethod
-    def vague(cls, weights: Floats) -> "Prior":
-        """A spread that grows as the 3/4 power of the size, as that of most populations does."""
-        return cls(weights, np.array([1.0, 0.5]))
+    def vague(cls, features: int) -> "Prior":
+        return cls(np.zeros(features), np.array([1.0, _GROWTH, 0]))
 
-    def predict(self, base: Floats, features: Floats) -> tuple[Floats, Floats]:
-        """The prior mean and excess variance of each count."""
-        mean = base * np.exp(np.tensordot(self.weights, features, 1).clip(-20, 20))
-        return mean, self.excess(mean)
+    def handed_down(self) -> "Prior":
+        """A start for the level below, whose counts are smaller than any that this prior saw."""
+        at_typical = self.dispersion[0] + (self.dispersion[1] - _GROWTH) * self.known_size
+        return Prior(np.zeros(len(self.weights)), np.array([at_typical, _GROWTH, 0]))
 
-    def excess(self, mean: Floats) -> Floats:
-        logarithm = self.dispersion[0] + self.dispersion[1] * _size(mean)
-        return np.exp(logarithm.clip(-4, 25))
+    def mean(self, base: Floats, features: Floats) -> Floats:
+        return base * np.exp(np.tensordot(self.weights, features, 1).clip(-20, 20))
 
-    def learned_from(self, counts: Counts, heavy_tails: bool) -> "Prior":
+    def excess(self, mean: Floats, apart: Floats | float = 0.0) -> Floats:
+        """The variance beyond that of a Poisson count, as a multiple of the mean."""
+        a, b, c = self.dispersion
+        return np.exp((a + b * _size(mean) + c * apart).clip(-4, 25))
+
+    def learned_from(self, pieces: list[Counts], heavy_tails: bool) -> "Prior":
         """The prior that best explains the counts, staying near this one where they say little."""
+        if not pieces or len((counts := Counts.sample(pieces)).base) == 0:
+            return self
         start = np.concatenate((self.weights, self.dispersion))
-        stiffness = np.concatenate((np.full(len(self.weights), 8.0), [2.0, 25.0]))
+        stiffness = np.concatenate((np.full(len(self.weights), 4.0), [2.0, 25.0, 0.5]))
 
-        def prior_at(parameters: Floats) -> "Prior":
-            return Prior(parameters[:-2], parameters[-2:])
+        def moments(parameters: Floats) -> tuple[Floats, Floats]:
+            prior = Prior(parameters[:-3], parameters[-3:])
+            mean = prior.mean(counts.base, counts.features)
+            return mean, prior.excess(mean, counts.apart) * counts.damping
 
         def evidence(mean: Floats, excess: Floats) -> Floats:
-            damped = excess * counts.damping
-            return log_evidence(mean, damped, counts.measured, counts.precision, heavy_tails)
+            return log_evidence(mean, excess, counts.measured, counts.precision, heavy_tails)
 
         def score(parameters: Floats) -> float:
-            fit = evidence(*prior_at(parameters).predict(counts.base, counts.features)).sum()
-            return float(fit - stiffness @ (parameters - start) ** 2 / 2)
+            penalty = stiffness @ (parameters - start) ** 2 / 2
+            return float(evidence(*moments(parameters)).sum() - penalty)
 
         best, best_score, wider = start, score(start), np.exp(_DIFFERENCE)
         for _ in range(_STEPS):
-            mean, excess = prior_at(best).predict(counts.base, counts.features)
-            by_mean = evidence(mean * wider, excess) - evidence(mean / wider, excess)
+            mean, excess = moments(best)
+            variance = mean * (1 + excess) + 1 / counts.precision
+            nudge = np.minimum(np.sqrt(variance) / mean / 2, _DIFFERENCE)
+            by_mean = evidence(mean * (1 + nudge), excess) - evidence(mean * (1 - nudge), excess)
             by_excess = evidence(mean, excess * wider) - evidence(mean, excess / wider)
-            by_weights = counts.features * (by_mean + best[-1] * by_excess)
-            gradients = np.vstack((by_weights, by_excess, by_excess * _size(mean))) / (
-                2 * _DIFFERENCE
-            )
-            # The gradients' own scatter stands in for the curvature (Berndt et al. 1974). One
-            # outlier would dominate it, so each count's part is limited.
-            limited = gradients / np.maximum(np.linalg.norm(gradients, axis=0) / 10, 1)
-            curvature = limited @ gradients.T + np.diag(stiffness)
-            step = np.linalg.solve(curvature, gradients.sum(axis=1) - stiffness * (best - start))
-            step /= max(np.abs(step).max() / 2, 1)
+            by_mean, by_excess = by_mean / (2 * nudge), by_excess / (2 * _DIFFERENCE)
+            # How each parameter moves the logarithms of the mean and of the excess.
+            on_mean = np.vstack((counts.features, np.zeros((3, len(mean)))))
+            growth = counts.features * best[-2] * mean / (mean + 1)
+            on_excess = np.vstack((growth, np.ones(len(mean)), _size(mean), counts.apart))
+            # Fisher scoring, with the information that a normal count would have.
+            of_mean = np.maximum(mean**2 / variance, np.minimum(by_mean**2, 1))
+            of_excess = np.minimum(by_excess**2, 2)
+            curvature = (on_mean * of_mean) @ on_mean.T + (on_excess * of_excess) @ on_excess.T
+            gradient = on_mean @ by_mean + on_excess @ by_excess - stiffness * (best - start)
+            step = np.linalg.solve(curvature + np.diag(stiffness), gradient)
+            step /= max(np.abs(step @ on_mean).max() / 2, np.abs(step @ on_excess).max() / 3, 1)
             for length in (1, 0.3, 0.1):
                 if (gain := score(best + length * step) - best_score) > 0:
                     best, best_score = best + length * step, best_score + gain
                     break
             if not gain > 1:
                 break
-        return prior_at(best)
+        known_size = np.average(_size(mean), weights=of_excess + 1e-12)
+        return Prior(best[:-3], best[-3:], float(known_size))
 
 
 def _size(mean: Floats) -> Floats:

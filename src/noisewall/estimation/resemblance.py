@@ -13,6 +13,8 @@ from noisewall.compiled import kernel
 from noisewall.estimation.family import Family
 from noisewall.spec.schema import Schema
 
+OWN_FEATURES = 3  # after one for each layer of related cells
+
 _PADDING = 0.5  # records added to both sides of a ratio, so that small groups say little
 
 
@@ -25,19 +27,29 @@ def related_cells(schema: Schema) -> Array:
     return np.array(layers, np.int32).reshape(-1, len(schema))
 
 
+def independent_mix(schema: Schema, cells: Ints, counts: Floats) -> Floats:
+    """The counts as they would be if the attributes were independent."""
+    mix = np.ones(len(cells))
+    for index in range(len(schema.attributes)):
+        codes = schema.codes(index)[cells]
+        mix *= (np.bincount(codes, counts)[codes] + _PADDING) / (counts.sum() + _PADDING)
+    return mix * (counts.sum() + _PADDING) / mix.sum()
+
+
 def like_the_parent(family: Family, totals: Floats) -> Floats:
     """The parent's mix in every child, as far as the child's open cells allow."""
-    table = family.is_open * family.column_sums.astype(float)
+    table = family.is_open * family.mix
     for _ in range(0 if family.is_open.all() else 4):
         table *= (totals / np.maximum(table.sum(axis=1), 1e-12))[:, None]
-        table *= family.column_sums / np.maximum(table.sum(axis=0), 1e-12)
+        table *= family.mix / np.maximum(table.sum(axis=0), 1e-12)
     return table * (totals / np.maximum(table.sum(axis=1), 1e-12))[:, None]
 
 
 def features(family: Family, related: Array, base: Floats, estimate: Floats) -> Floats:
     """[feature, row, column]: how far a cell's relatives lie above the parent's mix.
 
-    The cell's own estimate is left out, so that its measurement does not count twice.
+    The cell's own estimate is left out, so that its measurement does not count twice. Each ratio
+    is taken against that of the whole row or column, because the fit uses their sums again.
     """
     return _features(related, family.cells, np.argsort(family.units), base, estimate)
 
@@ -45,34 +57,54 @@ def features(family: Family, related: Array, base: Floats, estimate: Floats) -> 
 @kernel
 def _features(related: Array, cells: Ints, order: Ints, base: Floats, estimate: Floats) -> Floats:
     rows, columns = base.shape
-    result = np.zeros((len(related) + 3, rows, columns))
+    result = np.zeros((len(related) + OWN_FEATURES, rows, columns))
+    found, expected = np.zeros((2, max(rows, columns))), np.zeros((2, max(rows, columns)))
+    for row in range(rows):
+        for column in range(columns):
+            found[0, row] += estimate[row, column]
+            found[1, column] += estimate[row, column]
+            expected[0, row] += base[row, column]
+            expected[1, column] += base[row, column]
+
     for layer in range(len(related)):
-        groups = np.zeros(columns, np.int64)
-        largest = 0
+        groups, largest = np.zeros(columns, np.int64), 0
         for column in range(columns):
             groups[column] = related[layer, cells[column]]
             largest = max(largest, groups[column])
-        found, expected = np.zeros(largest + 1), np.zeros(largest + 1)
+        sums = np.zeros((2, largest + 1))
         for row in range(rows):
             for column in range(columns):
-                found[groups[column]] += estimate[row, column]
-                expected[groups[column]] += base[row, column]
-            for column in range(columns):
-                above = max(found[groups[column]] - estimate[row, column], 0.0) + _PADDING
-                below = max(expected[groups[column]] - base[row, column], 0.0) + _PADDING
-                result[layer, row, column] = math.log(above / below)
+                sums[0, groups[column]] += estimate[row, column]
+                sums[1, groups[column]] += base[row, column]
+            for column, group in enumerate(groups):
+                own, due = estimate[row, column], base[row, column]
+                result[layer, row, column] = _log_ratio(
+                    sums[0, group] - own,
+                    sums[1, group] - due,
+                    found[0, row] - own,
+                    expected[0, row] - due,
+                )
             for group in groups:
-                found[group] = expected[group] = 0
+                sums[0, group] = sums[1, group] = 0
 
     # Siblings that follow each other in the geography's order are usually neighbours.
     for place, row in enumerate(order):
         for column in range(columns):
-            above = below = _PADDING
+            above = below = 0.0
             for other in range(max(place - 2, 0), min(place + 3, rows)):
                 if other != place:
                     above += estimate[order[other], column] / abs(other - place)
                     below += base[order[other], column] / abs(other - place)
-            result[-3, row, column] = math.log(above / below)
-            result[-2, row, column] = 1
-            result[-1, row, column] = 1 / (1 + base[row, column])
+            own, due = estimate[row, column], base[row, column]
+            result[-3, row, column] = _log_ratio(
+                above, below, found[1, column] - own, expected[1, column] - due
+            )
+            result[-2, row, column] = 1  # these two let the prior lean towards small or large cells
+            result[-1, row, column] = 1 / (1 + due)
     return result
+
+
+@kernel
+def _log_ratio(found: float, expected: float, all_found: float, all_expected: float) -> float:
+    scale = (max(all_found, 0.0) + _PADDING) / (max(all_expected, 0.0) + _PADDING)
+    return math.log((max(found, 0.0) + _PADDING) / (max(expected, 0.0) * scale + _PADDING))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noisewall.arrays import Floats, Histogram, Ints, Mask
+from noisewall.arrays import Floats, Histogram, Ints, Mask, add_by
 from noisewall.estimation.descent import Step
 from noisewall.estimation.limits import TOTAL, Limits
 from noisewall.estimation.pooling import Source
@@ -12,15 +12,13 @@ from noisewall.estimation.posterior import posterior
 from noisewall.estimation.prior import Counts, Prior
 from noisewall.estimation.totals import UNKNOWN, AreaTotals, Tree, round_by_area
 
+SIZE_FEATURES = 3
+
 
 @dataclass(frozen=True)
 class Sizes:
     wanted: Floats  # by unit; they add up to each parent
     variance: Floats  # of each unit taken alone
-
-
-def vague_size_prior() -> Prior:
-    return Prior.vague(np.zeros(3))
 
 
 def estimate_sizes(
@@ -39,7 +37,7 @@ def estimate_sizes(
     low, high = limits.low[:, TOTAL], limits.high[:, TOTAL]
     parents = step.facts.geography.ancestors(depth - 1, depth)
     counts = step.parents or Histogram.merge(())
-    parent_totals = np.bincount(counts.unit, counts.count, len(step.children) - 1)
+    parent_totals = add_by(counts.unit, counts.count, len(step.children) - 1)
     measured, precision = np.zeros((2, len(low)))
     for units, values, precisions in evidence:
         measured[units], precision[units] = values, precisions
@@ -47,13 +45,16 @@ def estimate_sizes(
     is_free = (low < high) & (parent_totals[parents] > 0)
     base, predictors = _predictors(step.hints * (high > 0), high > 0, parents, parent_totals)
     damping = 1.05 - base / np.maximum(parent_totals[parents], 1)
-    informative = Counts(base * is_free * (damping > 0.1), predictors, damping, measured, precision)
-    start = Prior(np.zeros(len(predictors)), inherited.dispersion)
-    prior = start.learned_from(Counts.sample([informative]), heavy_tails)
+    informative = Counts(
+        base * is_free * (damping > 0.1), predictors, predictors[-1], damping, measured, precision
+    )
+    prior = inherited.handed_down().learned_from([informative], heavy_tails)
 
-    mean = prior.predict(base, predictors)[0]
-    mean *= (parent_totals / np.maximum(np.bincount(parents, mean), 1e-12))[parents]
-    mean, variance = posterior(mean, prior.excess(mean), measured, precision, heavy_tails)
+    mean = prior.mean(base, predictors)
+    mean *= (parent_totals / np.maximum(add_by(parents, mean), 1e-12))[parents]
+    _, variance, mean = posterior(
+        mean, prior.excess(mean, predictors[-1]), measured, precision, heavy_tails
+    )
     variance = np.where(is_free, np.maximum(variance, 1e-6), 0)
     mean = np.where(is_free, mean, low)
 
@@ -72,12 +73,12 @@ def _predictors(
     hints: Floats, is_open: Mask, parents: Ints, parent_totals: Floats
 ) -> tuple[Floats, Floats]:
     """Each unit's share of its parent by hint, and features that can correct or cancel it."""
-    siblings = np.maximum(np.bincount(parents, is_open), 1)[parents]
-    usual = np.bincount(parents, hints)[parents] / siblings
+    siblings = np.maximum(add_by(parents, is_open), 1)[parents]
+    usual = add_by(parents, hints)[parents] / siblings
     unhinted = is_open & (hints == 0)  # people, but no homes: anything is possible
     relative = np.where(unhinted | ~is_open, 1, hints / np.maximum(usual, 1e-300))
     weights = relative * is_open
-    base = weights * (parent_totals / np.maximum(np.bincount(parents, weights), 1e-12))[parents]
+    base = weights * (parent_totals / np.maximum(add_by(parents, weights), 1e-12))[parents]
     return base, np.array([np.ones(len(base)), np.log(relative), unhinted])
 
 
@@ -92,7 +93,7 @@ def _within_limits(
     for _ in range(64):
         middle = (below + above) / 2
         values = (mean + variance * middle[parents]).clip(low, high)
-        short = np.bincount(parents, values) < sums
+        short = add_by(parents, values) < sums
         below, above = np.where(short, middle, below), np.where(short, above, middle)
     return values
 

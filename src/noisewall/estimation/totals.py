@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from noisewall.arrays import Floats, Ints, classify, running_starts, scatter_key
+from noisewall.arrays import Floats, Ints, add_by, classify, running_starts, scatter_key
 from noisewall.measurements.store import Measurements
 
 UNKNOWN = 1e12  # the variance of what is not measured
@@ -27,7 +27,7 @@ class Tree:
         return [self._add_up(level, self.variance[level + 1]) for level in range(len(self.parents))]
 
     def _add_up(self, level: int, values: Floats) -> Floats:
-        return np.bincount(self.parents[level], values, len(self.variance[level]))
+        return add_by(self.parents[level], values, len(self.variance[level]))
 
     def tilts(self, leaf_tilts: Floats) -> list[Floats]:
         """A pull on the leaves as pulls on every level. A pull of t moves a unit by variance * t."""
@@ -75,7 +75,7 @@ class AreaTotals:
 
     def sums(self, leaves: Floats) -> Floats:
         repeated = np.tile(leaves, len(self.area_of_leaf))
-        return np.bincount(self.area_of_leaf.ravel(), repeated, len(self.values) + 1)[:-1]
+        return add_by(self.area_of_leaf.ravel(), repeated, len(self.values) + 1)[:-1]
 
     def by_leaf(self, by_area: Floats) -> Floats:
         return np.append(by_area, 0)[self.area_of_leaf].sum(axis=0)
@@ -97,8 +97,8 @@ def round_by_area(totals: Floats, parents: Ints, areas: AreaTotals) -> Floats:
     Rounding each total to the nearest would undo the small pulls of the areas.
     """
     pieces, firsts = classify((parents, *areas.area_of_leaf), len(totals))
-    sums = np.bincount(pieces, totals)
-    whole_sums = _largest_remainders(sums, parents[firsts], np.bincount(parents, totals).round())
+    sums = add_by(pieces, totals)
+    whole_sums = _largest_remainders(sums, parents[firsts], add_by(parents, totals).round())
     return _largest_remainders(totals, pieces, whole_sums)
 
 
@@ -107,7 +107,7 @@ def _largest_remainders(values: Floats, groups: Ints, sums: Floats) -> Floats:
     order = np.lexsort((scatter_key(np.arange(len(values))), floors - values, groups))
     rank = np.empty(len(values), np.int64)
     rank[order] = np.arange(len(values)) - running_starts(np.bincount(groups))[groups[order]]
-    return floors + (rank < (sums - np.bincount(groups, floors, len(sums)))[groups])
+    return floors + (rank < (sums - add_by(groups, floors, len(sums)))[groups])
 
 
 def _ratio(numerator: Floats, denominator: Floats) -> Floats:

@@ -3,19 +3,46 @@
 import logging
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
-from noisewall.arrays import Ints
+from noisewall.arrays import Floats, Ints
 from noisewall.errors import InputError, quoted
-from noisewall.files.numbers import read_counts, unclear_mark
+from noisewall.files.numbers import read_counts, read_numbers, unclear_mark
 from noisewall.files.table import ROW, Table, read_table
+from noisewall.spec.facts import Facts
 from noisewall.spec.geography import Geography
+from noisewall.spec.loading import LoadedSpec, blaming
 from noisewall.spec.model import Spec
+from noisewall.spec.schema import Schema
 from noisewall.spec.spelling import plain, value_key
 
 _log = logging.getLogger("noisewall")
 
 _LEAF = "\0leaf"
+
+
+def read_facts(loaded: LoadedSpec) -> Facts:
+    with blaming(loaded.name):
+        schema = Schema.declared(loaded.spec)
+    geography = read_geography(loaded.spec, loaded.folder)
+    with blaming(loaded.name):
+        return Facts.of(loaded.spec, schema, geography)
+
+
+def read_coordinates(loaded: LoadedSpec, geography: Geography) -> tuple[Floats, Floats] | None:
+    """Each leaf's `lat` and `lon`, if the geography file has them in a form that can be read."""
+    section = loaded.spec.geography
+    if section is None or section.path is None:
+        return None
+    try:
+        path = loaded.folder / Path(section.path).expanduser()
+        table = read_table(path, [*geography.columns, "lat", "lon"], section)
+        coordinates = [read_numbers(table, column).to_numpy() for column in ("lat", "lon")]
+    except InputError:
+        return None
+    order = np.argsort(find_leaves(table, geography))
+    return coordinates[0][order], coordinates[1][order]
 
 
 def read_geography(spec: Spec, folder: Path) -> Geography:
@@ -32,9 +59,9 @@ def read_geography(spec: Spec, folder: Path) -> Geography:
     leaves = pl.DataFrame([place_names(table, column) for column in named])
     _check_paths(table, leaves, levels)
     for depth, level in enumerate(levels[:-1]):
-        _check_letter_case(table, leaves, levels[:depth], level)
+        check_letter_case(table, leaves, levels[:depth], level)
     for area in spec.areas:
-        _check_letter_case(table, leaves, [], area)
+        check_letter_case(table, leaves, [], area)
     numbers = [read_counts(table, column, whole=False) for column in spec.number_columns]
     return Geography.of(leaves.hstack(numbers), levels)
 
@@ -131,7 +158,7 @@ def _check_paths(table: Table, leaves: pl.DataFrame, levels: list[str]) -> None:
         )
 
 
-def _check_letter_case(table: Table, leaves: pl.DataFrame, above: list[str], column: str) -> None:
+def check_letter_case(table: Table, leaves: pl.DataFrame, above: list[str], column: str) -> None:
     """Two spellings of one place would silently split it in two."""
     folded = leaves[column].str.to_lowercase()
     if folded.n_unique() == leaves[column].n_unique():

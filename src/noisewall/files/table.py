@@ -76,7 +76,7 @@ def joined(batches: Iterable[Table]) -> Table:
     return replace(tables[0], frame=frame.cast({pl.Categorical: pl.String}).rechunk())
 
 
-def frame_table(data: Any, columns: Sequence[str], source: Source) -> Table:
+def frame_table(data: Any, columns: Sequence[str] | None, source: Source) -> Table:
     """The named columns of a Polars, pandas or Arrow table."""
     name = "the data frame"
     if isinstance(data, pl.LazyFrame):

@@ -54,6 +54,13 @@ def check_empty(release: Path) -> None:
         )
 
 
+def check_finished(release: Path) -> None:
+    if not (release / STATEMENT).exists():
+        raise InputError(
+            f"{release} is not a finished release.\nRun `noisewall estimate {release}` first."
+        )
+
+
 def _check_not_finished(release: Path) -> None:
     if release.is_file():
         raise InputError(f"{release} is a file.\nName a new folder for the release.")

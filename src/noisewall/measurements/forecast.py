@@ -38,8 +38,8 @@ class Forecast:
         units = np.array([geography.size(depth) for depth in geography.depths], float)
         ranks = np.arange(min(len(schema), _MOST_CELLS))
         means = np.outer(records / units, (ranks + 1.0) ** -2 / ((ranks + 1.0) ** -2).sum())
-        cell_priors, sizes = means + means**1.5, records / units
-        cell_priors[0] = _UNMEASURED
+        cell_priors, sizes = means + 3 * means**1.5, records / units
+        cell_priors[0] = means[0] + means[0] ** 2  # the root has no parent to resemble
         total_priors = sizes + sizes**1.5 if hinted else sizes**2
         total_priors[0] = _UNMEASURED
         rows = {min(len(schema.marginal(table)), len(ranks)) for table in spec.tables.values()}

@@ -19,8 +19,7 @@ _ROUNDS = 40
 _NUDGE = 0.01
 _LEAST_LEVEL = 0.02  # every level is measured, if only to learn how its units vary
 _LEAST_USEFUL = 0.004  # an area or a total that would get less is left out
-_TOTALS_WEIGHT = 0.4  # of a level's weight; totals are the counts that are used most
-_AREA_WEIGHT = 0.5  # against a level with as many units
+_AREA_WEIGHT = 0.25  # against a level with as many units
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Choices:
 def best_split(facts: Facts, budget: Budget, choices: Choices) -> tuple[Floats, Floats]:
     """The relative share of each level and area, and each level's part for its total."""
     levels, is_free = len(choices.on_total), np.isnan(choices.on_total)
-    on_total = np.where(is_free, 0.3, choices.on_total)
+    on_total = np.where(is_free, 0.25, choices.on_total)
     if choices.shares is not None and not is_free.any():
         return choices.shares, on_total
     if choices.shares is None and choices.caps.sum() < 1 - 1e-9:
@@ -49,8 +48,10 @@ def best_split(facts: Facts, budget: Budget, choices: Choices) -> tuple[Floats, 
         choices.caps,
         np.where(np.arange(len(choices.caps)) < levels, min(_LEAST_LEVEL, 0.5 / levels), 1e-5),
     )
-    weights = choices.priorities * (1 + np.log10(np.maximum(forecast.units, 1)))
-    weights[levels:] *= _AREA_WEIGHT
+    weights = choices.priorities * np.where(np.arange(len(floors)) < levels, 1, _AREA_WEIGHT)
+    # The more units a level has, the more of the published counts are its own.
+    magnitude = np.log10(np.maximum(forecast.units, 1))
+    total_weights, table_weights = 0.6 + np.minimum(magnitude, 3) / 6, 0.7 + magnitude**2 / 3.9
     shares = _within(weights, floors, choices.caps)
     if choices.shares is not None:
         shares = choices.shares / choices.shares.sum()
@@ -61,9 +62,9 @@ def best_split(facts: Facts, budget: Budget, choices: Choices) -> tuple[Floats, 
         )
         nudged = spending * (1 + _NUDGE * np.eye(len(spending) + 1, len(spending), -1))
         total_errors, table_errors = forecast.errors(*np.split(nudged, [levels, 2 * levels], 1))
-        loss = _TOTALS_WEIGHT * np.log(total_errors) + (1 - _TOTALS_WEIGHT) * np.log(
-            table_errors
-        ).mean(axis=0)
+        loss = total_weights * np.log(total_errors) + table_weights * np.log(table_errors).mean(
+            axis=0
+        )
         # At the optimum, each query's share is proportional to its gain from one per cent more.
         gains = np.maximum((loss[0] - loss[1:]) @ weights, 1e-15)
         of_total, of_cells, of_areas = np.split(gains, [levels, 2 * levels])

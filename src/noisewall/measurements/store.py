@@ -74,6 +74,25 @@ class Measurements:
                     raise _damaged(path.parent, f"{type(error).__name__}: {error}") from None
         return None
 
+    @staticmethod
+    def lies_in(release: Path) -> bool:
+        return any((release / FOLDER / name).exists() for name in (_COMPLETE, _PENDING))
+
+    @classmethod
+    def completed(cls, release: Path) -> "Measurements":
+        measurements = cls.find(release)
+        if measurements is None:
+            raise InputError(
+                f"{release} holds no measurements.\n"
+                "Name a folder that `noisewall measure` or `noisewall release` wrote."
+            )
+        if not measurements.complete:
+            raise InputError(
+                f"measuring {release} was interrupted.\nRun the same `measure` or `release` "
+                "command again: it resumes, with no second charge."
+            )
+        return measurements
+
     @classmethod
     def _load(cls, path: Path) -> "Measurements":
         manifest = json.loads(path.read_bytes())

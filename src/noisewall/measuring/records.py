@@ -18,7 +18,7 @@ from noisewall.files.numbers import read_counts
 from noisewall.files.places import describe_path, find_leaves
 from noisewall.files.table import ROW, Table, frame_table, joined, read_batches
 from noisewall.spec.facts import Facts
-from noisewall.spec.model import Spec
+from noisewall.spec.model import DataSection, Spec
 from noisewall.spec.schema import Attribute
 
 MOST_RECORDS = 2_000_000_000
@@ -52,6 +52,12 @@ def count_records(facts: Facts, folder: Path, data: Any = None) -> Histogram:
     histogram = Histogram.merge(pieces)
     _check_bounds(histogram, facts)
     return histogram
+
+
+def count_microdata(facts: Facts, path: Path) -> Histogram:
+    """The rows of someone's microdata, which need not keep the spec's bounds."""
+    spec = facts.spec.model_copy(update={"data": DataSection()})
+    return count_records(replace(facts, spec=spec, bounds=()), Path(), path)
 
 
 def _sources(spec: Spec, folder: Path, data: Any) -> Iterable[Iterator[Table]]:

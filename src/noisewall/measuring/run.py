@@ -23,7 +23,7 @@ from typing import Any
 
 from noisewall.arrays import Histogram
 from noisewall.errors import InputError, NoisewallError
-from noisewall.files.places import read_geography
+from noisewall.files.places import read_facts
 from noisewall.measurements.folder import check_empty
 from noisewall.measurements.plan import make_plan
 from noisewall.measurements.store import Measurements
@@ -38,7 +38,6 @@ from noisewall.progress import Workers
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import LoadedSpec, blaming
 from noisewall.spec.rules import check_confirmed
-from noisewall.spec.schema import Schema
 
 _log = logging.getLogger("noisewall")
 
@@ -124,13 +123,9 @@ class Run:
         return charge
 
     def _public_facts(self) -> Facts:
-        spec = self.loaded.spec
         with blaming(self.loaded.name):
-            check_confirmed(spec)
-            schema = Schema.declared(spec)
-        geography = read_geography(spec, self.loaded.folder)
-        with blaming(self.loaded.name):
-            return Facts.of(spec, schema, geography)
+            check_confirmed(self.loaded.spec)
+        return read_facts(self.loaded)
 
     def _prepare(
         self, run: str | None, over: Measurements | None = None

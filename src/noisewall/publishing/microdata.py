@@ -7,7 +7,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from noisewall.arrays import Histogram, running_starts
+from noisewall.arrays import Histogram, Ints, running_starts
+from noisewall.errors import InputError
 from noisewall.measurements.marking import parquet_metadata
 from noisewall.spec.facts import Facts
 from noisewall.storage import whole_file
@@ -47,3 +48,25 @@ def _coded(column: pl.Series) -> pl.Series:
     if column.dtype != pl.String:
         return column
     return column.cast(pl.Enum(column.drop_nulls().unique(maintain_order=True)))
+
+
+def read_microdata(path: Path, facts: Facts) -> Histogram:
+    """The counts of a file that `write_microdata` wrote."""
+    geography, schema = facts.geography, facts.schema
+    try:
+        rows = pl.scan_parquet(path, glob=False).group_by(pl.all()).len("count").collect()
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"cannot read {path}: {error}.\nName a finished release.") from None
+
+    def numbers(columns: list[pl.Series]) -> Ints:
+        if not columns:
+            return np.zeros(rows.height, np.int64)
+        known, names = pl.DataFrame(columns).with_row_index("low"), [c.name for c in columns]
+        found = rows.join(known, names, "left", nulls_equal=True, maintain_order="left")["low"]
+        if found.has_nulls():
+            raise InputError(f"{path} does not match its measurements.\nRestore it from a copy.")
+        return found.to_numpy().astype(np.int64)
+
+    leaves = numbers(geography.paths(geography.lowest))
+    cells = numbers(schema.labels(schema.marginal(schema.names)))
+    return Histogram.tally(leaves, cells, rows["count"].to_numpy())

@@ -1,25 +1,43 @@
-"""The public report: one page that needs no other file."""
+"""The public report."""
 
-import math
+from dataclasses import dataclass
 from typing import Any
 
-import jinja2
+import numpy as np
+import polars as pl
 
+from noisewall.publishing.pages import render
+from noisewall.publishing.tables import Place
 from noisewall.spec.facts import Facts
 
 
-def render_report(facts: Facts, statement: dict[str, Any], records: int) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("noisewall.publishing"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["sqrt"] = math.sqrt
-    geography = facts.geography
-    units = {level: geography.size(depth) for depth, level in enumerate(geography.levels)}
-    areas = {area: len(geography.area(area)[0]) for area in facts.spec.areas}
-    return environment.get_template("report.html").render(
-        privacy=statement, tables=facts.spec.tables, units=units, areas=areas, records=records
+@dataclass(frozen=True)
+class Margin:
+    """The mean half-width of a table's intervals, beside its mean count."""
+
+    half_width: float
+    count: float
+
+    @classmethod
+    def of(cls, table: pl.DataFrame) -> "Margin":
+        widths = (table["high"] - table["low"]).to_numpy()
+        return cls(float(np.mean(widths)) / 2, float(np.mean(table["count"].to_numpy())))
+
+
+def render_report(
+    facts: Facts,
+    statement: dict[str, Any],
+    places: list[Place],
+    margins: dict[str, dict[str, Margin]],
+    records: int,
+) -> str:
+    return render(
+        "noisewall.publishing",
+        "report.html",
+        privacy=statement,
+        tables=facts.spec.tables,
+        places=places,
+        margins=margins,
+        records=records,
+        lowest=facts.geography.levels[-1],
     )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from noisewall.arrays import Floats
 from noisewall.spec.bounds import Bound, check_compatible
@@ -45,14 +46,16 @@ class Facts:
 
     def is_invariant(self, marginal: Marginal, depth: int) -> bool:
         """Whether an invariant already gives this table exactly."""
-        for invariant in self.invariants:
-            exact = invariant.marginal
-            row_of_exact_row = marginal.row_of_cell[exact.first_cell]
-            if invariant.depth >= depth and np.array_equal(
-                row_of_exact_row[exact.row_of_cell], marginal.row_of_cell
-            ):
-                return True
-        return False
+        return any(i.depth >= depth and i.marginal.refines(marginal) for i in self.invariants)
+
+    def has_shape_of(self, other: "Facts") -> bool:
+        """Whether both have the same units and cells."""
+        paths = [pl.DataFrame(f.geography.paths(f.geography.lowest)) for f in (self, other)]
+        return (
+            self.schema.attributes == other.schema.attributes
+            and np.array_equal(self.schema.positions, other.schema.positions)
+            and paths[0].equals(paths[1])
+        )
 
     def size_hints(self, depth: int) -> Floats:
         """The hint of each unit, or else its number of leaves."""

@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,10 @@ class LoadedSpec:
     name: str  # for messages
     folder: Path  # that its paths are relative to
     request: Request
+
+    def with_method(self, method: str) -> "LoadedSpec":
+        estimate = self.spec.estimate.model_copy(update={"method": method})
+        return replace(self, spec=self.spec.model_copy(update={"estimate": estimate}))
 
 
 @contextmanager

@@ -101,6 +101,12 @@ class Marginal:
     def __len__(self) -> int:
         return len(self.first_cell)
 
+    def refines(self, other: "Marginal") -> bool:
+        """Whether the other table is a sum of this one's rows."""
+        return np.array_equal(
+            other.row_of_cell[self.first_cell][self.row_of_cell], other.row_of_cell
+        )
+
 
 @dataclass(frozen=True)
 class Schema:

@@ -1,0 +1,1 @@
+"""Comparing a release with the records. Everything that it writes is confidential."""

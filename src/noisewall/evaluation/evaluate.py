@@ -1,0 +1,138 @@
+"""The steward's comparison of a release, or of any microdata, with the records."""
+
+import json
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from noisewall.arrays import Histogram
+from noisewall.errors import InputError
+from noisewall.estimation.methods import METHODS, check_method
+from noisewall.evaluation.charts import HEIGHT, WIDTH, Map, Scatter
+from noisewall.evaluation.coverage import coverage
+from noisewall.evaluation.scores import Comparison
+from noisewall.files.places import read_coordinates, read_facts
+from noisewall.measurements.folder import check_finished
+from noisewall.measurements.plan import BLOCK_BY_BLOCK
+from noisewall.measurements.store import Measurements
+from noisewall.measuring.records import count_microdata, count_records
+from noisewall.measuring.run import Run
+from noisewall.privacy.ledger import Ledger
+from noisewall.progress import Workers, workers
+from noisewall.publishing.microdata import read_microdata
+from noisewall.publishing.pages import render
+from noisewall.publishing.tables import Place, places_of
+from noisewall.spec.loading import LoadedSpec, SpecSource, load_spec
+from noisewall.spec.model import BudgetSection
+from noisewall.storage import refuse_to_overwrite, write_text
+
+FORMAT_VERSION = 1
+
+_WARNING = "CONFIDENTIAL: computed from the records without noise. Do not publish."
+
+
+def evaluate(
+    spec: SpecSource,
+    release: str | Path,
+    out: str | Path | None = None,
+    *,
+    data: Any = None,
+    method: str | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Score a release folder or a microdata file against the spec's records. It costs no budget.
+
+    The scores are confidential. They are returned, and written to the folder `out` as
+    `evaluation.json` and `evaluation.html`. With `method`, a simulated release by that method
+    and at the same budget is scored beside it.
+    """
+    check_method(method, "--method")
+    loaded, release = load_spec(spec), Path(release)
+    if out is not None:
+        _check_out(Path(out))
+    facts = read_facts(loaded)
+    truth, measurements = count_records(facts, loaded.folder, data), None
+    if release.is_dir():
+        measurements = Measurements.completed(release)
+        check_finished(release)
+    own_tables = measurements is not None and measurements.facts.has_shape_of(facts)
+    if own_tables:
+        released = read_microdata(release / "microdata.parquet", facts)
+    else:
+        released = count_microdata(
+            facts, release / "microdata.parquet" if measurements else release
+        )
+    comparison, places = Comparison(facts, truth, released), places_of(facts)
+
+    def score(place: Place) -> dict[str, Any]:
+        return comparison.errors(place) | {
+            "bias_by_size": comparison.by_size(place),
+            "bias_by_share": comparison.by_share(place),
+            "coverage": coverage(release, facts, truth, place) if own_tables else None,
+        }
+
+    scores: dict[str, Any] = {"format": FORMAT_VERSION, "confidential": True, "warning": _WARNING}
+    scores |= {"name": facts.spec.name, "records": int(truth.count.sum()), "baseline": None}
+    with workers(progress) as pool:
+        by_place = pool.map("Scoring", score, places)
+        scores["levels"] = {
+            place.name: found for place, found in zip(places, by_place, strict=True)
+        }
+        if method is not None:
+            baseline = replace(
+                comparison, released=_simulate(loaded, measurements, data, method, pool)
+            )
+            scores["baseline"] = {
+                "method": method,
+                "levels": {p.name: baseline.errors(p) for p in places},
+            }
+    text = json.dumps(scores, indent=2)
+    if out is not None:
+        write_text(Path(out, "evaluation.html"), _page(scores, comparison, places, loaded))
+        write_text(Path(out, "evaluation.json"), text + "\n")
+    return json.loads(text)
+
+
+def _check_out(out: Path) -> None:
+    for folder in (out.resolve(), *out.resolve().parents):
+        if Measurements.lies_in(folder):
+            raise InputError(
+                f"{out} lies in the release folder {folder}, which is published.\n"
+                "An evaluation is confidential: write it elsewhere."
+            )
+    refuse_to_overwrite(out / "evaluation.json")
+
+
+def _simulate(
+    loaded: LoadedSpec, like: Measurements | None, data: Any, method: str, pool: Workers
+) -> Histogram:
+    """A seeded release at the budget of `like`, in a folder that is removed again."""
+    loaded = loaded.with_method(method)
+    if method == BLOCK_BY_BLOCK:  # it gets the whole budget for the lowest level
+        loaded = replace(loaded, spec=loaded.spec.model_copy(update={"budget": BudgetSection()}))
+    if like is not None:
+        loaded = replace(loaded, request=replace(loaded.request, budget=like.plan.budget))
+    with tempfile.TemporaryDirectory() as scratch:
+        run = Run(loaded, Path(scratch), data, Ledger(Path(scratch, "unused")), pool)
+        return METHODS[method](run.measure_with_seed(0), pool).leaves
+
+
+def _page(
+    scores: dict[str, Any], comparison: Comparison, places: list[Place], loaded: LoadedSpec
+) -> str:
+    geography = comparison.facts.geography
+    totals = {place.name: comparison.totals(place) for place in places}
+    areas = {place.name: totals[place.name] for place in places if place.depth is None}
+    coordinates = read_coordinates(loaded, geography)
+    return render(
+        "noisewall.evaluation",
+        "evaluation.html",
+        scores=scores,
+        lowest=geography.levels[-1],
+        level_chart=Scatter.of({level: totals[level] for level in reversed(geography.levels)}),
+        area_chart=Scatter.of(areas) if areas else None,
+        map=coordinates and Map.of(*coordinates, *totals[geography.levels[-1]]),
+        width=WIDTH,
+        height=HEIGHT,
+    )

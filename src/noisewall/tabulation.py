@@ -1,0 +1,102 @@
+"""Counts and intervals for districts that a data user draws, from a release folder alone."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from noisewall.errors import InputError, listing, suggestion
+from noisewall.estimation.shrinkage import estimate_shrinkage
+from noisewall.estimation.unbiased import Unbiased
+from noisewall.estimation.uncertainty import NORMAL_90
+from noisewall.files.areas import read_areas
+from noisewall.measurements.folder import check_finished
+from noisewall.measurements.marking import write_parquet
+from noisewall.measurements.store import Measurements
+from noisewall.progress import workers
+from noisewall.publishing.microdata import read_microdata
+from noisewall.publishing.tables import Place, Tabulator, as_csv, places_of
+from noisewall.storage import refuse_to_overwrite, write_text
+
+_MOST_COUNTS = 50_000_000
+_MARK = "NOT PRIVATE"
+
+
+def tabulate(
+    release: str | Path,
+    areas: Any,
+    out: str | Path | None = None,
+    *,
+    tables: Sequence[str] = (),
+    column: str | None = None,
+    unbiased: bool = False,
+    progress: bool = False,
+) -> pl.DataFrame:
+    """Every count of the release's tables for each of your areas, zeros too, with intervals.
+
+    `areas` is a file or a data frame with the release's level columns, from the top down to any
+    level, and a `column` of area names. The result has a row for each table, area and category;
+    an attribute that a table lacks is empty. With `unbiased`, the counts are linear estimates
+    that may be negative. `out` names a CSV, Parquet or JSON file to write.
+    """
+    if out is not None:
+        refuse_to_overwrite(Path(out))
+    measurements = Measurements.completed(Path(release))
+    check_finished(Path(release))
+    facts, known = measurements.facts, measurements.facts.spec.tables
+    tables = [tables] if isinstance(tables, str) else list(dict.fromkeys(tables or known))
+    for name in tables:
+        if name not in known:
+            raise InputError(f'the release has no table "{name}".\n{suggestion(name, known)}')
+    names, area_of_leaf = read_areas(areas, facts.geography, column)
+    if names.name in ("table", "count", "low", "high", *facts.schema.names):
+        raise InputError(f'the result has a column "{names.name}" already.\nRename your column.')
+    place = Place(names.name, [names], area_of_leaf)
+    for published in places_of(
+        facts, measurements.plan
+    ):  # the same areas get the published intervals
+        if np.array_equal(published.unit_of_leaf, area_of_leaf):
+            place = Place(names.name, [names], area_of_leaf, published.depth, published.noise)
+    marginals = {name: facts.schema.marginal(known[name]) for name in tables}
+    units = facts.geography.size(facts.geography.lowest) if unbiased else len(names)
+    if too_large := [
+        name for name, table in marginals.items() if units * len(table) > _MOST_COUNTS
+    ]:
+        raise InputError(
+            f"{listing(too_large)}: more than {_MOST_COUNTS:,} counts would be worked out.\n"
+            "Choose smaller tables with --table."
+        )
+
+    leaves = read_microdata(Path(release, "microdata.parquet"), facts)
+    with workers(progress) as pool:
+        linear = Unbiased.of(measurements) if unbiased else None
+        model = None if unbiased else estimate_shrinkage(measurements, pool)
+
+        def frame_of(name: str) -> pl.DataFrame:
+            tabulator = Tabulator(facts, marginals[name], leaves, model)
+            counts, columns = tabulator.rows(place, zeros=True)
+            frame = tabulator.frame(place, counts, columns)
+            if linear is not None:
+                estimate, variance = linear.areas(marginals[name], area_of_leaf)
+                if place.noise is not None and len(marginals[name]) == 1:
+                    variance = variance * place.noise / (variance + place.noise)
+                count, margin = estimate.ravel(), NORMAL_90 * np.sqrt(variance.ravel())
+                frame = frame.with_columns(count=count, low=count - margin, high=count + margin)
+            return frame.with_columns(table=pl.lit(name))
+
+        frame = pl.concat(pool.map("Tabulating", frame_of, tables), how="diagonal")
+    attributes = [name for name in facts.schema.names if name in frame.columns]
+    frame = frame[["table", names.name, *attributes, "count", "low", "high"]]
+    if not measurements.private:
+        frame = frame.with_columns(pl.lit(_MARK).alias(_MARK))
+    if out is not None and Path(out).suffix.lower() == ".parquet":
+        write_parquet(Path(out), frame, measurements.private)
+    elif out is not None:
+        write_text(Path(out), as_text(frame, Path(out).suffix.lower() == ".json") + "\n")
+    return frame
+
+
+def as_text(frame: pl.DataFrame, as_json: bool) -> str:
+    return frame.write_json() if as_json else as_csv(frame, private=True).rstrip("\n")

@@ -1,0 +1,86 @@
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+
+import noisewall
+from support import LEVELS, tally
+
+
+@pytest.fixture
+def districts(study):
+    return study.blocks[LEVELS].with_columns(district=pl.Series(["x", "y", "z", None] * 6))
+
+
+def test_counts_are_sums_of_the_microdata_with_zeros_and_need_no_records(study, districts):
+    release = study.release()
+    (study.folder / "records.csv").unlink()
+    result = noisewall.tabulate(release.path, districts)
+    full, keys = result.filter(table="full"), ["district", "home", "adult", "group"]
+    assert full.height == 3 * 12
+    assert tally(full, keys, "count") == tally(
+        release.microdata().join(districts.drop_nulls(), LEVELS), keys
+    )
+    assert ((result["low"] <= result["count"]) & (result["count"] <= result["high"])).all()
+    assert (result.filter(count=0)["high"] > 0).all() and result.filter(count=0).height
+
+
+def test_published_areas_and_levels_get_their_published_intervals(study):
+    release = study.release()
+    wards = noisewall.tabulate(release.path, study.blocks, column="ward", tables=["age"])
+    assert wards.drop("table").equals(release.table("ward", "age"))
+    regions = pl.DataFrame({"Region": ["north", "south"], "half": ["a", "b"]})
+    halves = noisewall.tabulate(release.path, regions, tables=["total"])
+    assert halves[:, 2:].equals(release.table("region", "total")[:, 1:])
+
+
+def test_unbiased_estimates_average_to_the_truth_and_their_intervals_cover(study, districts):
+    study.spec["tables"] = {"full": ["home", "adult", "group"]}
+    keys = ["district", "home", "adult", "group"]
+    truth = tally(study.records.join(districts, LEVELS), keys)
+    errors, held, plain = [], [], []
+    for seed in range(40):
+        release = study.release(seed=seed, rho=0.2, method="topdown", intervals=False)
+        result = noisewall.tabulate(release.path, districts, unbiased=True).filter(home="house")
+        true = np.array([truth[row] for row in result[keys].rows()])
+        errors.append(result["count"].to_numpy() - true)
+        held.append((result["low"].to_numpy() <= true) & (true <= result["high"].to_numpy()))
+        clipped = tally(release.microdata().join(districts, LEVELS), keys)
+        plain.append([clipped[row] - truth[row] for row in result[keys].rows()])
+
+    def largest_bias(errors):
+        return np.abs(np.mean(errors, axis=0) / np.std(errors, axis=0) * len(errors) ** 0.5).max()
+
+    assert largest_bias(errors) < 3.5 < largest_bias(plain)
+    assert 0.87 < np.mean(held) < 0.94
+    assert (result["count"] < 0).any()
+
+
+def test_the_command_prints_and_writes(study, districts, command):
+    areas, release = study.folder / "areas.csv", study.release(seed=1).path
+    districts.cast({"block": int}).write_csv(areas, separator=";")
+    printed = pl.read_csv(command("tabulate", release, "--areas", areas)[1].encode())
+    assert "NOT PRIVATE" in printed.columns
+    assert len(json.loads(command("tabulate", release, "--areas", areas, "--json")[1])) == len(
+        printed
+    )
+    out = study.folder / "mine.parquet"
+    assert command("tabulate", release, "--areas", areas, "--out", out)[0] == 0
+    assert pl.read_parquet(out)["count"].equals(printed["count"])
+    assert command("tabulate", release, "--areas", areas, "--out", out)[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda d: d.with_columns(town=pl.lit("09")), "is not in the release's geography"),
+        (lambda d: pl.concat([d, d[:1].with_columns(district=pl.lit("y"))]), "a second time"),
+        (lambda d: d.with_columns(other=1), "--column"),
+        (lambda d: d.drop("town"), 'no column "town"'),
+        (lambda d: d.rename({"district": "count"}), "Rename your column"),
+    ],
+)
+def test_a_bad_file_of_areas(study, districts, change, message):
+    with pytest.raises(noisewall.InputError, match=message):
+        noisewall.tabulate(study.release().path, change(districts))
