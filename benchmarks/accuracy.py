@@ -1,20 +1,28 @@
-"""Errors of Rhode Island releases, computed from the published microdata alone.
+"""Errors of Rhode Island releases, as means over seeded runs.
 
-    python -m benchmarks.accuracy SPEC [SPEC ...] --method topdown
+    python -m benchmarks.accuracy SHARED
 
 "Total" is the mean absolute error of a unit's population, and "P4" the mean over units of the
-summed absolute error in the table of that name. Both divide by all units, empty ones too.
+summed absolute error in the table of that name. Both divide by all units, empty ones too. Errors
+are computed here from the published microdata, independently of `evaluate`.
 """
 
 import argparse
 import tempfile
-import tomllib
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 import noisewall
+from benchmarks.datasets import shared_spec
+
+COLUMNS = {
+    "topdown, Bureau's split": ("rhode-island-2020-budget", "topdown"),
+    "default, Bureau's split": ("rhode-island-2020-budget", None),
+    "default": ("rhode-island", None),
+    "default, ε = 0.25": ("rhode-island-epsilon-0.25", None),
+}
 
 
 def differences(truth, released, keys):
@@ -65,33 +73,40 @@ def score(spec, blocks, records, microdata):
     return figures
 
 
-def runs(path, method, count):
-    spec = tomllib.loads(path.read_text())
-    blocks = pl.read_csv(path.parent / spec["geography"]["path"], infer_schema=False)
-    records = pl.read_parquet(path.parent / spec["data"]["path"])
+def coverage(spec, release):
+    """Among published counts that are neither zero nor invariant."""
+    figures = {}
+    for place, scores in noisewall.evaluate(spec, release.path)["levels"].items():
+        figures[f"coverage, {place}"] = scores["coverage"]["covered"]
+        for size, found in scores["coverage"]["by_count"].items():
+            figures[f"coverage, {place}, {size}"] = found["covered"]
+    return figures
+
+
+def runs(spec, method, count):
+    blocks = pl.read_csv(spec["geography"]["path"], infer_schema=False)
+    records = pl.read_parquet(spec["data"]["path"])
     for seed in range(count):
         with tempfile.TemporaryDirectory() as out:
-            release = noisewall.release(path, out, method=method, seed=seed, intervals=False)
-            yield score(spec, blocks, records, release.microdata())
+            release = noisewall.release(spec, out, method=method, seed=seed, intervals=not method)
+            figures = score(spec, blocks, records, release.microdata())
+            yield figures if method else figures | coverage(spec, release)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("specs", type=Path, nargs="+")
-    parser.add_argument("--method", action="append")
+    parser.add_argument("shared", type=Path, help="the folder with specs/ and data/")
     parser.add_argument("--runs", type=int, default=8)
+    parser.add_argument("--only", choices=COLUMNS, action="append")
     arguments = parser.parse_args()
-    columns = {
-        f"{path.stem}, {method or 'default'}": pl.DataFrame(runs(path, method, arguments.runs))
-        for path in arguments.specs
-        for method in arguments.method or [None]
-    }
-    print(f"| mean ± standard error | {' | '.join(columns)} |\n|---|{'---|' * len(columns)}")
-    for figure in next(iter(columns.values())).columns:
-        cells = (
-            f"{scores[figure].mean():.4g} ± {(scores[figure].std() or 0) / len(scores) ** 0.5:.1g}"
-            for scores in columns.values()
-        )
+    means = {}
+    for title in arguments.only or COLUMNS:
+        name, method = COLUMNS[title]
+        scores = pl.DataFrame(runs(shared_spec(arguments.shared, name), method, arguments.runs))
+        means[title] = scores.mean().row(0, named=True)
+    print(f"| | {' | '.join(means)} |\n|---|{'---|' * len(means)}")
+    for figure in max(means.values(), key=len):
+        cells = (f"{column[figure]:.4g}" if figure in column else "" for column in means.values())
         print(f"| {figure} | {' | '.join(cells)} |")
 
 

@@ -13,7 +13,7 @@ def shared_spec(shared, name):
     """One of the shared specs, with absolute paths."""
     spec = tomllib.loads((shared / "specs" / f"{name}.toml").read_text())
     for section in ("data", "geography"):
-        spec[section]["path"] = str(shared / "specs" / spec[section]["path"])
+        spec[section]["path"] = str(shared.resolve() / "specs" / spec[section]["path"])
     return spec
 
 
@@ -69,8 +69,8 @@ def chile(shared, scratch):
 
 
 def hostile(kind, scratch: Path, counties=6, rho=0.5):
-    """ "segregated" neighbours share no group, a "misleading" hint is large where units are small,
-    and "dense" cells are all large and unrelated."""
+    """Neighbours that share no group ("segregated"), a hint that is large where units are small
+    ("misleading"), or cells that are all large and unrelated ("dense")."""
     random = np.random.default_rng(1)
     blocks, groups, ages = counties * 25 * 20, 12, 4
     index = np.arange(blocks)

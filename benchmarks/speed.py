@@ -39,6 +39,7 @@ def main():
     jobs = {
         "general solvers, topdown": lambda: release("benchmarks.general_solvers", spec, *topdown),
         "noisewall, topdown": lambda: release("noisewall", spec, *topdown),
+        "noisewall, default with intervals": lambda: release("noisewall", spec),
         "noisewall --help": lambda: run("noisewall", "--help"),
     }
     release("noisewall", spec)  # fills the kernel cache

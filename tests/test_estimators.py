@@ -201,7 +201,8 @@ def test_priorities_and_caps_steer_the_default_split(study):
 
     plain = shares()
     assert shares(priorities={"region": 5})["region"] > 2 * plain["region"]
-    assert "ward" in plain and "ward" not in shares(priorities={"ward": 0})
+    assert "ward" in shares(priorities={"ward": 20})
+    assert "ward" not in shares(priorities={"ward": 0})
     capped = shares(caps={"block": 0.05, "town": 0.1})
     assert (float(capped["block"]), float(capped["town"]), sum(capped.values())) == (0.05, 0.1, 1)
     study.spec["budget"] = {"caps": dict.fromkeys(["all", *LEVELS, "ward"], 0.1)}

@@ -87,7 +87,7 @@ def in_browser(page, scratch):
         loaded: performance.getEntriesByType('resource').length,
         overflow: document.documentElement.scrollWidth - innerWidth,
         shapes: [...document.querySelectorAll('svg')].map(svg =>
-            [...svg.querySelectorAll('circle, rect')].filter(s => s.getBoundingClientRect().width).length),
+            [...svg.querySelectorAll('circle, rect')].filter(s => s.getBBox().width).length),
     })</script></body>"""
     copy = scratch / "probed.html"
     copy.write_text(page.read_text("utf-8").replace("</body>", probe), "utf-8")

@@ -8,7 +8,7 @@ import numpy as np
 from noisewall.arrays import Floats, scatter
 from noisewall.estimation.posterior import log_evidence
 
-SAMPLE = 12_000  # counts; enough for a dozen parameters
+SAMPLE = 20_000  # counts; enough for a dozen parameters
 
 _STEPS = 12
 _DIFFERENCE = 0.15  # on the log scale; wide enough to smooth over the posterior's strides
@@ -43,7 +43,7 @@ class Prior:
 
     weights: Floats
     dispersion: Floats  # a, b and c
-    known_size: float = 0.0  # the size, on the scale of `_size`, that the dispersion is surest at
+    known_size: float = 0.0  # where the dispersion is surest, on the scale of `_size`
 
     @classmethod
     def vague(cls, features: int) -> "Prior":

@@ -27,6 +27,11 @@ def related_cells(schema: Schema) -> Array:
     return np.array(layers, np.int32).reshape(-1, len(schema))
 
 
+def alike_in_rarity(root_counts: Ints) -> Array:
+    """Layers that set common cells apart from rare ones: minorities often live among others."""
+    return (root_counts > root_counts.sum() * np.array([[0.1], [0.002]])).astype(np.int32)
+
+
 def independent_mix(schema: Schema, cells: Ints, counts: Floats) -> Floats:
     """The counts as they would be if the attributes were independent."""
     mix = np.ones(len(cells))

@@ -16,7 +16,7 @@ from noisewall.estimation.family import Family, Level, solve_family
 from noisewall.estimation.limits import TOTAL, limits_by_depth
 from noisewall.estimation.pooling import pooled_sources
 from noisewall.estimation.prior import SAMPLE, Prior
-from noisewall.estimation.resemblance import independent_mix, related_cells
+from noisewall.estimation.resemblance import alike_in_rarity, independent_mix, related_cells
 from noisewall.estimation.result import Estimate, Spread
 from noisewall.estimation.sizes import SIZE_FEATURES, area_tilts, estimate_sizes
 from noisewall.estimation.topdown import solve_plainly
@@ -42,6 +42,8 @@ def estimate_shrinkage(measurements: Measurements, workers: Workers) -> Estimate
     counts, spread = _estimate_root(
         Step(Level.of(limits[0], facts.schema), sources[0], None, workers), model
     )
+    related = np.vstack((model.related, alike_in_rarity(counts.dense(1, len(facts.schema))[0])))
+    model = CellModel.vague(related, heavy_tails)
     fallbacks, spreads = {geography.levels[0]: 0}, [spread]
     for depth in geography.depths[1:]:
         source = sources[depth]
@@ -98,7 +100,7 @@ def _sample(step: Step) -> list[Family]:
         (family,) = step.families(range(parent, parent + 1), step.parents)
         if not family.is_trivial:
             sample.append(family)
-            if (counts := counts + family.is_open.size) > 5 * SAMPLE:
+            if (counts := counts + family.is_open.size) > 4 * SAMPLE:
                 break
     return sample
 

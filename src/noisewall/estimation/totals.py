@@ -30,7 +30,7 @@ class Tree:
         return add_by(self.parents[level], values, len(self.variance[level]))
 
     def tilts(self, leaf_tilts: Floats) -> list[Floats]:
-        """A pull on the leaves as pulls on every level. A pull of t moves a unit by variance * t."""
+        """Pulls on the leaves as pulls on every level. A pull t moves a unit by variance * t."""
         tilts = [leaf_tilts]
         for level in reversed(range(len(self.parents))):
             moved = self._add_up(level, self.variance[level + 1] * tilts[-1])

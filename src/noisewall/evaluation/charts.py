@@ -8,7 +8,7 @@ import numpy as np
 from noisewall.arrays import Array, Floats, Ints, scatter
 
 WIDTH, HEIGHT = 860, 340
-_LEFT, _RIGHT, _TOP, _BOTTOM = 60, 20, 15, 45
+_LEFT, _RIGHT, _TOP, _BOTTOM = 60, 40, 15, 45
 _MOST_POINTS = 1500
 _MAP_SQUARES = 70  # along the longer side
 

@@ -49,9 +49,7 @@ def best_split(facts: Facts, budget: Budget, choices: Choices) -> tuple[Floats, 
         np.where(np.arange(len(choices.caps)) < levels, min(_LEAST_LEVEL, 0.5 / levels), 1e-5),
     )
     weights = choices.priorities * np.where(np.arange(len(floors)) < levels, 1, _AREA_WEIGHT)
-    # The more units a level has, the more of the published counts are its own.
-    magnitude = np.log10(np.maximum(forecast.units, 1))
-    total_weights, table_weights = 0.6 + np.minimum(magnitude, 3) / 6, 0.7 + magnitude**2 / 3.9
+    total_weights, table_weights = _importance(forecast.units)
     shares = _within(weights, floors, choices.caps)
     if choices.shares is not None:
         shares = choices.shares / choices.shares.sum()
@@ -83,6 +81,16 @@ def best_split(facts: Facts, budget: Budget, choices: Choices) -> tuple[Floats, 
     if caps.sum() >= 1:
         shares = _within(shares, np.minimum(floors, caps), caps)
     return _tidy(shares, choices.caps), on_total.round(3)
+
+
+def _importance(units: Floats) -> tuple[Floats, Floats]:
+    """The weights of a level's totals, and of its other tables together.
+
+    Totals matter about equally at every level. Other tables matter more as a level goes from
+    tens of units to thousands, since it then holds most of the published counts.
+    """
+    magnitude = np.log10(np.maximum(units, 1))
+    return 0.9 + np.minimum(magnitude, 3) / 8, 0.7 + 7 * magnitude**4 / (magnitude**4 + 100)
 
 
 def _within(wanted: Floats, floors: Floats, caps: Floats) -> Floats:
