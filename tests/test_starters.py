@@ -23,6 +23,14 @@ def test_the_demo_is_a_private_release_of_its_inputs(tmp_path):
     assert not (tmp_path / "user-data").exists()
 
 
+def test_an_interrupted_demo_can_be_run_again(tmp_path):
+    statement = noisewall.demo(tmp_path / "out").path / "privacy.json"
+    statement.unlink()
+    assert noisewall.demo(tmp_path / "out").privacy["private"]
+    with pytest.raises(noisewall.InputError, match="never overwritten"):
+        noisewall.demo(tmp_path / "out")
+
+
 def test_a_draft_is_refused_until_it_is_confirmed(study, command):
     study.records.with_row_index("person").with_columns(
         income=pl.col("person") ** 2 * 1.5, job=pl.when(pl.col("adult") == 1).then(pl.lit('a "b"'))

@@ -5,6 +5,9 @@ import io
 import logging
 import os
 import sys
+from typing import Annotated
+
+import typer
 
 from noisewall.cli import judging, ledger, releasing, starting
 from noisewall.cli.common import new_app
@@ -15,6 +18,23 @@ app.add_typer(releasing.app)
 app.add_typer(judging.app)
 app.add_typer(starting.app)
 app.add_typer(ledger.app, name="ledger")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"noisewall {version('noisewall')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 class _Notices(logging.Handler):

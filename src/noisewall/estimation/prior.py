@@ -39,7 +39,7 @@ class Counts:
 
 @dataclass(frozen=True)
 class Prior:
-    """mean = base * exp(weights . features), and excess = exp(a + c * apart) * (mean / typical)^b."""
+    """mean = base exp(weights . features), and excess = exp(a + c apart) (mean / typical)^b."""
 
     weights: Floats
     dispersion: Floats  # a, b and c

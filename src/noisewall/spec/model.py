@@ -200,11 +200,14 @@ class Spec(Section):
         return list(dict.fromkeys(self.bound_columns + hint))
 
     def published(self) -> dict[str, Any]:
-        """The spec without what concerns only the steward's own files and account."""
+        """The spec without what concerns only the steward's own files and account.
+
+        Defaults are left out, so that a key added in a later version changes no run's digest.
+        """
         private: dict[str, Any] = {
             "data": True,
             "geography": set(Source.model_fields),
             "privacy": {"limit"},
         }
-        text = self.model_dump_json(by_alias=True, exclude_none=True, exclude=private)
+        text = self.model_dump_json(by_alias=True, exclude_defaults=True, exclude=private)
         return json.loads(text)

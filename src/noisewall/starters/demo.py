@@ -11,9 +11,11 @@ import numpy as np
 import polars as pl
 
 from noisewall.arrays import Floats, Ints
+from noisewall.measurements.store import Measurements
 from noisewall.starters.inputs import GEOGRAPHY, RECORDS, check_free, write_inputs
-from noisewall.verbs import Release, release
+from noisewall.verbs import Release, estimate, release
 
+_NAME = "demo-state"
 _SIDE = 48  # the blocks form a square grid
 _AGES = ("0-17", "18-34", "35-64", "65+")
 _RACES = ("white", "black", "asian", "native", "other", "two or more")
@@ -21,7 +23,7 @@ _RACE_SHARES = np.array([0.68, 0.14, 0.07, 0.01, 0.06, 0.04])
 _LEVELS = ["state", "county", "tract", "block"]
 
 _SPEC = f"""\
-name = "demo-state"
+name = "{_NAME}"
 
 [data]
 path = "{RECORDS}"
@@ -84,6 +86,12 @@ def demo(
     Its records, geography and spec are kept only if `inputs` names a folder for them, and its
     charge only if `ledger` names a file.
     """
+    earlier = Measurements.find(Path(out))
+    if earlier and earlier.facts.spec.name == _NAME and not (inputs or ledger):
+        # An interrupted demo cannot resume as a release does: its ledger was thrown away.
+        if earlier.complete:
+            return estimate(out, progress=progress)
+        earlier.remove()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(inputs or scratch)
         check_free(folder)

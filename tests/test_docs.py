@@ -1,0 +1,32 @@
+"""The examples in the docs run, and their links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import noisewall
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+def test_the_tutorial_and_the_example_spec(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    for line in "".join(blocks("docs/tutorial.md", "sh")).splitlines():
+        assert command(*shlex.split(line)[1:])[0] == 0, line
+    for script in blocks("docs/tutorial.md", "python"):
+        exec(script)
+    assert "spent rho = 2, limit 2, left 0" in command("ledger", "--ledger", "ledger.sqlite")[1]
+
+    Path("example.toml").write_text(blocks("docs/spec.md", "toml")[0])
+    assert noisewall.release("example.toml", "example").privacy["levels"]["block"]["share"] <= 0.2
+
+
+def test_links_lead_to_a_file_and_a_heading():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for name, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text("utf-8")):
+            text = (page.parent / name if name else page).read_text("utf-8")
+            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text.lower(), (page, anchor)

@@ -1,0 +1,50 @@
+"""What users stored in each released format still opens, whole. The samples never change."""
+
+import shutil
+from fractions import Fraction
+from pathlib import Path
+
+import pytest
+
+import noisewall
+from noisewall.privacy.ledger import Ledger
+
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.fixture
+def format_1(tmp_path):
+    """A small study: finished at rho = 1e6, and killed before its last part at rho = 0.5."""
+    return shutil.copytree(STORED / "format-1", tmp_path / "stored")
+
+
+def test_a_ledger_opens(format_1):
+    (account,) = Ledger(format_1 / "ledger" / "ledger.sqlite").accounts()
+    assert (account.name, account.spent, account.limit) == (
+        "study",
+        Fraction("1000000.5"),
+        2 * 10**6,
+    )
+    assert [charge.measured for charge in account.charges] == [True, False]
+
+
+@pytest.mark.parametrize("method", ["shrinkage", "topdown"])
+def test_measurements_give_their_release_again(format_1, tmp_path, method):
+    stored = noisewall.Release(format_1 / "finished")
+    again = noisewall.estimate(stored.path, tmp_path / "again", method=method)
+    assert again.microdata().equals(stored.microdata())
+    assert again.privacy["levels"] == stored.privacy["levels"]
+
+
+def test_a_release_can_be_tabulated(format_1):
+    stored = noisewall.Release(format_1 / "finished")
+    wards = noisewall.tabulate(stored.path, format_1 / "blocks.csv", column="ward")
+    assert wards["count"].equals(stored.table("ward", "age")["count"])
+
+
+def test_an_unfinished_run_resumes_with_its_own_noise(format_1):
+    ledger = format_1 / "ledger" / "ledger.sqlite"
+    out = noisewall.measure(format_1 / "spec.toml", format_1 / "killed", ledger=ledger)
+    drawn = (out / "measurements" / "level-3-from-0.npy").read_bytes()
+    assert drawn == (format_1 / "last-part.npy").read_bytes()
+    assert len(Ledger(ledger).accounts()[0].charges) == 2
