@@ -1,6 +1,7 @@
 """What one level's priors say about the cells of a family."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,13 @@ _SHARP = 0.7  # measurements that leave less of the prior's variance than this a
 _FAINT = 0.85
 
 
+class TotalEvidence(NamedTuple):
+    units: Ints
+    total: Floats
+    precision: Floats
+    from_cells: Floats  # the part of the precision that the cells gave
+
+
 @dataclass(frozen=True)
 class CellModel:
     """A plain prior from the parent's mix, and a rich one that builds on the plain posterior."""
@@ -37,7 +45,8 @@ class CellModel:
         start = replace(self, plain=self.plain.handed_down())
         pieces = []
         for family in sample:
-            base = like_the_parent(family, _rough_totals(family, *start.total_evidence(family)[1:]))
+            found = start.total_evidence(family)
+            base = like_the_parent(family, _rough_totals(family, found.total, found.precision))
             pieces.append(_counts(family, base, np.zeros((0, *base.shape))))
         return replace(self, plain=start.plain.learned_from(pieces, self.heavy_tails))
 
@@ -49,15 +58,15 @@ class CellModel:
         start = Prior(np.zeros(len(self.rich.weights)), self.plain.dispersion)
         return replace(self, rich=start.learned_from(pieces, self.heavy_tails))
 
-    def total_evidence(self, family: Family) -> tuple[Ints, Floats, Floats]:
-        """The units, and what all their measurements say of their totals, with its precision.
+    def total_evidence(self, family: Family) -> TotalEvidence:
+        """What all of each unit's measurements say of its total.
 
         The sum of a unit's noisy cells is far noisier than need be, as most cells are surely
         near zero. So the cells' posterior is summed, and their prior is divided out again.
         """
         total, whole = family.totals, family.total_precision
         if family.is_trivial:
-            return family.units, total, whole
+            return TotalEvidence(family.units, total, whole, np.zeros(len(total)))
         measured, precision = _cells(family, family.problem(family.low, family.high))
         for _ in range(1 if whole.min() > precision.max() / 20 else 3):
             mean = like_the_parent(family, _rough_totals(family, total, whole))
@@ -77,7 +86,7 @@ class CellModel:
             pull = gained * found + trust * (found - mean.sum(axis=1)) / before
             whole = family.total_precision + gained
             total = (family.totals * family.total_precision + pull) / np.maximum(whole, 1 / UNKNOWN)
-        return family.units, total, whole
+        return TotalEvidence(family.units, total, whole, whole - family.total_precision)
 
     def fit(self, family: Family, low: Floats, high: Floats) -> tuple[Floats, Posterior]:
         """The fitted table under fixed totals, and each cell's posterior taken alone."""
@@ -89,10 +98,10 @@ class CellModel:
         # Best guesses vary less than the truth, which would flatten differences between
         # neighbours. So where unit and measurement can bear it, the prior is widened, and the
         # guess leans further from the mean than the median does.
-        bearing = (totals / (totals + 30))[:, None] * precision / (precision + 0.1)
-        excess = self.rich.excess(mean) * (1 + 3 * bearing)
+        size = (totals / (totals + 30))[:, None]
+        excess = self.rich.excess(mean) * (1 + 3 * size * precision / (precision + 0.1))
         found = posterior(mean, excess, measured, precision, self.heavy_tails)
-        guess = found.best + (found.best - found.mean) / 2
+        guess = found.best + size * (found.best - found.mean)
         # The least absolute error moves all cells to one quantile: in proportion to their
         # deviations, not their variances.
         deviation = np.sqrt(np.maximum(found.variance, _LEAST_VARIANCE))

@@ -25,6 +25,7 @@ from noisewall.measurements.store import Measurements
 from noisewall.progress import Workers
 
 _MOST_SAMPLED_FAMILIES = 300
+_ROOT_CAUTION = 1.3
 
 _Variances = tuple[Ints, Ints, Floats]  # a family's units, its cells, and their table
 
@@ -121,7 +122,9 @@ def _estimate_root(root: Step, model: CellModel) -> tuple[Histogram, Spread]:
         model = model.with_plain_prior_from([family]).with_rich_prior_from([family], totals)
         solver = _Solver(model, totals)
         counts, _ = root.solve(lambda _: solver(family))
-        return counts, _spread(root, list(solver.variances.values()), total_variance)
+        # The prior was fitted to these very cells, and so looks surer than it is.
+        tables = [(u, c, _ROOT_CAUTION * variance) for u, c, variance in solver.variances.values()]
+        return counts, _spread(root, tables, total_variance)
     precision = family.problem(family.low, family.high).precision
     variance = np.where(precision > 0, 1 / np.maximum(precision, 1 / UNKNOWN), (plain + 1) ** 2)
     return counts, _spread(root, [(family.units, family.cells, variance)], total_variance)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from noisewall.arrays import Floats, Histogram, Ints, Mask, add_by
+from noisewall.estimation.cell_model import TotalEvidence
 from noisewall.estimation.descent import Step
 from noisewall.estimation.limits import TOTAL, Limits
 from noisewall.estimation.pooling import Source
@@ -23,7 +24,7 @@ class Sizes:
 
 def estimate_sizes(
     step: Step,
-    evidence: list[tuple[Ints, Floats, Floats]],
+    evidence: list[TotalEvidence],
     inherited: Prior,
     heavy_tails: bool,
     areas: AreaTotals | Floats,
@@ -38,9 +39,9 @@ def estimate_sizes(
     parents = step.facts.geography.ancestors(depth - 1, depth)
     counts = step.parents or Histogram.merge(())
     parent_totals = add_by(counts.unit, counts.count, len(step.children) - 1)
-    measured, precision = np.zeros((2, len(low)))
-    for units, values, precisions in evidence:
-        measured[units], precision[units] = values, precisions
+    measured, precision, from_cells = np.zeros((3, len(low)))
+    for units, *values in evidence:
+        measured[units], precision[units], from_cells[units] = values
 
     is_free = (low < high) & (parent_totals[parents] > 0)
     base, predictors = _predictors(step.hints * (high > 0), high > 0, parents, parent_totals)
@@ -59,14 +60,16 @@ def estimate_sizes(
     mean = np.where(is_free, mean, low)
 
     tree = Tree([parents], [np.zeros(len(parent_totals)), variance])
+    # What the cells say of a total rests on their prior, and errs more than its variance shows.
+    reported = variance * (1 + variance * from_cells / 2)
     if not isinstance(areas, AreaTotals):
         wanted = _within_limits(
             mean + variance * areas, variance, parents, parent_totals, low, high
         )
-        return Sizes(wanted, variance), prior
+        return Sizes(wanted, reported), prior
     tilts = areas.leaf_tilts(tree, tree.consistent([parent_totals, mean]))
     wanted = _within_limits(mean + variance * tilts, variance, parents, parent_totals, low, high)
-    return Sizes(round_by_area(wanted, parents, areas), variance), prior
+    return Sizes(round_by_area(wanted, parents, areas), reported), prior
 
 
 def _predictors(

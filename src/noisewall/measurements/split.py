@@ -43,29 +43,16 @@ def best_split(facts: Facts, budget: Budget, choices: Choices) -> tuple[Floats, 
             f"[budget.caps]: together they allow only {choices.caps.sum():g} of the budget.\n"
             "Raise a cap, or lower the budget."
         )
-    forecast = Forecast.of(facts, budget)
-    floors = np.minimum(
-        choices.caps,
-        np.where(np.arange(len(choices.caps)) < levels, min(_LEAST_LEVEL, 0.5 / levels), 1e-5),
-    )
-    weights = choices.priorities * np.where(np.arange(len(floors)) < levels, 1, _AREA_WEIGHT)
-    total_weights, table_weights = _importance(forecast.units)
+    forecast, is_level = Forecast.of(facts, budget), np.arange(len(choices.caps)) < levels
+    floors = np.minimum(choices.caps, np.where(is_level, min(_LEAST_LEVEL, 0.5 / levels), 1e-5))
+    weights = choices.priorities * np.where(is_level, 1, _AREA_WEIGHT)
     shares = _within(weights, floors, choices.caps)
     if choices.shares is not None:
         shares = choices.shares / choices.shares.sum()
 
+    # At the optimum, each query's share is proportional to its gain from one per cent more.
     for _ in range(_ROUNDS):
-        spending = np.concatenate(
-            (shares[:levels] * on_total, shares[:levels] * (1 - on_total), shares[levels:])
-        )
-        nudged = spending * (1 + _NUDGE * np.eye(len(spending) + 1, len(spending), -1))
-        total_errors, table_errors = forecast.errors(*np.split(nudged, [levels, 2 * levels], 1))
-        loss = total_weights * np.log(total_errors) + table_weights * np.log(table_errors).mean(
-            axis=0
-        )
-        # At the optimum, each query's share is proportional to its gain from one per cent more.
-        gains = np.maximum((loss[0] - loss[1:]) @ weights, 1e-15)
-        of_total, of_cells, of_areas = np.split(gains, [levels, 2 * levels])
+        of_total, of_cells, of_areas = _gains(forecast, weights, shares, on_total)
         on_total = np.where(is_free, (of_total / (of_total + of_cells)).clip(1e-4, 0.9), on_total)
         if choices.shares is None:
             shares = _within(np.concatenate((of_total + of_cells, of_areas)), floors, choices.caps)
@@ -73,14 +60,22 @@ def best_split(facts: Facts, budget: Budget, choices: Choices) -> tuple[Floats, 
     on_total[is_free & (on_total * shares[:levels] < _LEAST_USEFUL) & (on_total < 0.1)] = 0
     if choices.shares is not None:
         return choices.shares, on_total.round(3)
-    caps = np.where(
-        (floors < _LEAST_USEFUL) & (shares < _LEAST_USEFUL) & (np.arange(len(shares)) >= levels),
-        0,
-        choices.caps,
-    )
+    caps = choices.caps * (is_level | (shares >= _LEAST_USEFUL))
     if caps.sum() >= 1:
         shares = _within(shares, np.minimum(floors, caps), caps)
     return _tidy(shares, choices.caps), on_total.round(3)
+
+
+def _gains(forecast: Forecast, weights: Floats, shares: Floats, on_total: Floats) -> list[Floats]:
+    """What a nudge to each share gains: of the levels' totals, their cells, and the areas."""
+    of_levels, of_areas = np.split(shares, [len(on_total)])
+    spending = np.concatenate((of_levels * on_total, of_levels * (1 - on_total), of_areas))
+    nudged = spending * (1 + _NUDGE * np.eye(len(spending) + 1, len(spending), -1))
+    kinds = [len(on_total), 2 * len(on_total)]
+    totals, tables = map(np.log, forecast.errors(*np.split(nudged, kinds, axis=1)))
+    total_weights, table_weights = _importance(forecast.units)
+    loss = (total_weights * totals + table_weights * tables.mean(axis=0)) @ weights
+    return np.split(np.maximum(loss[0] - loss[1:], 1e-15), kinds)
 
 
 def _importance(units: Floats) -> tuple[Floats, Floats]:
@@ -90,7 +85,7 @@ def _importance(units: Floats) -> tuple[Floats, Floats]:
     tens of units to thousands, since it then holds most of the published counts.
     """
     magnitude = np.log10(np.maximum(units, 1))
-    return 0.9 + np.minimum(magnitude, 3) / 8, 0.7 + 7 * magnitude**4 / (magnitude**4 + 100)
+    return 1.08 + np.minimum(magnitude, 3) / 12, 0.7 + 8 * magnitude**4 / (magnitude**4 + 120)
 
 
 def _within(wanted: Floats, floors: Floats, caps: Floats) -> Floats:
