@@ -96,7 +96,7 @@ def dense_least_squares(measurements):
     ), covariance
 
 
-@pytest.mark.parametrize(("even", "ward"), itertools.product([True, False], [0, 2]))
+@pytest.mark.parametrize(("even", "ward"), [*itertools.product([True, False], [0, 2])])
 def test_two_passes_give_the_best_linear_unbiased_estimate(study, even, ward):
     if not even:
         study.blocks = study.blocks.filter(pl.col("homes") > 2)
@@ -150,6 +150,27 @@ def test_intervals_cover_at_about_their_rate(hostile_scores):
     for place in ("tract", "block", "district"):
         assert 0.86 < hostile_scores["shrinkage"]["levels"][place]["coverage"]["covered"] < 0.96
         assert hostile_scores["topdown"]["levels"][place]["coverage"]["covered"] > 0.86
+
+
+def test_intervals_cover_sums_of_many_nearly_empty_cells(tmp_path):
+    random = np.random.default_rng(0)
+    hidden = random.normal(size=20_000)
+    sizes = {"a": 60, "b": 16, "c": 8, "d": 5}
+    records = pl.DataFrame(
+        {
+            name: (np.exp((hidden + random.normal(size=20_000)) / 2) * size / 6).astype(int) % size
+            for name, size in sizes.items()
+        }
+    )
+    spec = {
+        "name": "sparse",
+        "attributes": {name: list(range(size)) for name, size in sizes.items()},
+        "tables": {"a": ["a"], "bc": ["b", "c"]},
+        "privacy": {"rho": 0.2},
+    }
+    release = noisewall.release(spec, tmp_path / "out", data=records, seed=0)
+    scores = noisewall.evaluate(spec, release.path, data=records)
+    assert scores["levels"]["all"]["coverage"]["covered"] > 0.85
 
 
 def test_the_coverage_check_rejects_intervals_that_are_too_narrow(tmp_path, monkeypatch):

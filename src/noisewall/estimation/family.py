@@ -22,6 +22,8 @@ from noisewall.estimation.limits import TOTAL, Limits
 from noisewall.estimation.rounding import round_table
 from noisewall.spec.schema import Schema
 
+_UNLIKELY = 0.01  # records
+
 
 @dataclass(frozen=True)
 class Level:
@@ -131,8 +133,9 @@ def _fit_and_round(
         first = level.limits.first_atom
         low[:, first:] = high[:, first:] = atoms if nearest is None else nearest
     nested = restrict(level.rounded, family.cells)
-    # The cells that the fit uses nearly always suffice, and make a far smaller network.
-    for usable in (fitted > 0, family.is_open):
+    # The cells that the fit favours nearly always suffice, and make a far smaller network.
+    likely = fitted > np.minimum(_UNLIKELY, fitted.max(axis=0) / 4)
+    for usable in (likely, fitted > 0, family.is_open):
         table = round_table(fitted, usable, family.column_sums, nested, low, high)
         if table is not None:
             return table if family.allows(table) else None

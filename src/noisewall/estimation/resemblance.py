@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from noisewall.arrays import Array, Floats, Ints, classify
+from noisewall.arrays import Array, Floats, Ints, add_by, classify
 from noisewall.compiled import kernel
 from noisewall.estimation.family import Family
 from noisewall.spec.schema import Schema
@@ -32,13 +32,17 @@ def alike_in_rarity(root_counts: Ints) -> Array:
     return (root_counts > root_counts.sum() * np.array([[0.1], [0.002]])).astype(np.int32)
 
 
-def independent_mix(schema: Schema, cells: Ints, counts: Floats) -> Floats:
-    """The counts as they would be if the attributes were independent."""
+def independent_mix(schema: Schema, cells: Ints, measured: Floats, noise: Floats) -> Floats:
+    """The cells' shares if the attributes were independent.
+
+    A category that is lost in its noise keeps a part of that noise as its size.
+    """
     mix = np.ones(len(cells))
     for index in range(len(schema.attributes)):
         codes = schema.codes(index)[cells]
-        mix *= (np.bincount(codes, counts)[codes] + _PADDING) / (counts.sum() + _PADDING)
-    return mix * (counts.sum() + _PADDING) / mix.sum()
+        sizes = np.maximum(add_by(codes, measured), np.sqrt(add_by(codes, noise)) / 4) + _PADDING
+        mix *= sizes[codes] / sizes.sum()
+    return mix / mix.sum()
 
 
 def like_the_parent(family: Family, totals: Floats) -> Floats:

@@ -22,6 +22,8 @@ class Spread:
     total_variance: Floats  # by unit
     # Measured or invariant tables, besides the cells and the total, with their variance by unit.
     marginals: tuple[tuple[Marginal, Floats], ...]
+    # For the root, by entry: the measurement less the estimate, and the measurement's variance.
+    residuals: tuple[Floats, Floats] | None = None
 
     @cached_property
     def explained(self) -> list[tuple[Marginal, Array, Array]]:

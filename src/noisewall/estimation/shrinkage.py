@@ -25,7 +25,6 @@ from noisewall.measurements.store import Measurements
 from noisewall.progress import Workers
 
 _MOST_SAMPLED_FAMILIES = 300
-_ROOT_CAUTION = 1.3
 
 _Variances = tuple[Ints, Ints, Floats]  # a family's units, its cells, and their table
 
@@ -114,20 +113,22 @@ def _estimate_root(root: Step, model: CellModel) -> tuple[Histogram, Spread]:
     if family.is_trivial:
         return counts, _spread(root, [], np.zeros(1))
     plain = counts.dense(1, len(schema))[:, family.cells].astype(float)
+    problem = family.problem(family.low, family.high)
+    noise = np.where(problem.precision > 0, 1 / (problem.precision + 1 / UNKNOWN), (plain + 1) ** 2)
+    # Unlike the plain estimate, the measurements are not clipped, so their sums are unbiased.
+    measured = np.where(problem.precision > 0, problem.mean, plain)[0]
     exact = family.low[:, TOTAL] == family.high[:, TOTAL]
     total_variance = np.where(exact, 0, 1 / np.maximum(family.total_precision, 1 / UNKNOWN))
     if len(family.cells) > 3 * sum(map(len, schema.attributes)):
-        family = replace(family, mix=independent_mix(schema, family.cells, plain[0]))
-        totals = plain.sum(axis=1)
+        mix = independent_mix(schema, family.cells, measured, noise[0]) * (plain.sum() + 1)
+        family, totals = replace(family, mix=mix), plain.sum(axis=1)
         model = model.with_plain_prior_from([family]).with_rich_prior_from([family], totals)
         solver = _Solver(model, totals)
         counts, _ = root.solve(lambda _: solver(family))
-        # The prior was fitted to these very cells, and so looks surer than it is.
-        tables = [(u, c, _ROOT_CAUTION * variance) for u, c, variance in solver.variances.values()]
-        return counts, _spread(root, tables, total_variance)
-    precision = family.problem(family.low, family.high).precision
-    variance = np.where(precision > 0, 1 / np.maximum(precision, 1 / UNKNOWN), (plain + 1) ** 2)
-    return counts, _spread(root, [(family.units, family.cells, variance)], total_variance)
+        spread = _spread(root, [solver.variances[0]], total_variance)
+        residual = measured - counts.dense(1, len(schema))[0, family.cells]
+        return counts, replace(spread, residuals=(residual, noise[0]))
+    return counts, _spread(root, [(family.units, family.cells, noise)], total_variance)
 
 
 def _spread(step: Step, tables: list[_Variances], total_variance: Floats) -> Spread:

@@ -10,14 +10,14 @@ from functools import cached_property
 
 import numpy as np
 
-from noisewall.arrays import Array, Floats, Histogram, Ints
+from noisewall.arrays import Array, Floats, Histogram, Ints, add_by
 from noisewall.estimation.result import Spread
 from noisewall.spec.geography import Geography
 from noisewall.spec.schema import Marginal
 
 NORMAL_90 = 1.645
 
-# Nearby units share their priors' mistakes, which adds to the variance of an area.
+# Counts share the mistakes of a learned prior, which adds to the variance of areas and the root.
 SHARED_ERRORS = 1.3
 
 
@@ -115,7 +115,30 @@ def _alone(spread: Spread, table: Marginal) -> Sparse:
     total = spread.total_variance + np.minimum(spread.total_variance, 1 / 12)
     if len(table) == 1:
         return Sparse(rows.keys, total[units])
-    return Sparse(rows.keys, rows.values * (1 - share) + share**2 * total[units])
+    variance = rows.values * (1 - share) + share**2 * total[units]
+    if spread.residuals is not None:
+        by_entry = (*spread.residuals, np.ones(len(spread.cell)))
+        by_row = (add_by(table.row_of_cell[spread.cell], x)[rows.keys] for x in by_entry)
+        variance = _with_bias(variance, *by_row)
+    return Sparse(rows.keys, variance)
+
+
+def _with_bias(variance: Floats, residual: Floats, noise: Floats, cells: Floats) -> Floats:
+    """The small biases of many cells add up in a row. The plain sums of the measurements have
+    none, so residuals beyond their noise show how much larger the errors are."""
+    telling = variance > 0
+    if not telling.any():
+        return variance
+    weights = variance[telling] / noise[telling] ** 2
+    factor = weights @ (residual**2 - noise)[telling] / (weights @ variance[telling])
+    clear = np.maximum(residual**2 - 4 * noise, 0) * telling
+    # Even where none shows, the prior's own sums were learned from those noisy ones.
+    unseen = (
+        np.minimum((0.15 * variance) ** 2 + noise / 8, 2 * noise) * cells / (cells + 30) * telling
+    )
+    prior = np.maximum.reduce([max(factor, 0) * variance, clear, unseen])
+    part = prior / (prior + noise)
+    return SHARED_ERRORS * variance + (part * residual) ** 2 + part * noise
 
 
 def given_measured_totals(

@@ -74,6 +74,8 @@ def _gains(forecast: Forecast, weights: Floats, shares: Floats, on_total: Floats
     kinds = [len(on_total), 2 * len(on_total)]
     totals, tables = map(np.log, forecast.errors(*np.split(nudged, kinds, axis=1)))
     total_weights, table_weights = _importance(forecast.units)
+    lowest = len(on_total) - 1  # however few its units, it holds most of the published counts
+    table_weights[lowest] = max(table_weights[lowest], 4)
     loss = (total_weights * totals + table_weights * tables.mean(axis=0)) @ weights
     return np.split(np.maximum(loss[0] - loss[1:], 1e-15), kinds)
 
