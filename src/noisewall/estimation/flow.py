@@ -134,16 +134,37 @@ def _raise_potentials(residual: _Residual, surplus: Ints, potential: Ints) -> No
 
 
 @kernel
+def _hops(residual: _Residual, surplus: Ints, potential: Ints) -> Ints:
+    """One more than the fewest free steps from a surplus to each node, or 0 if there is no way."""
+    starts, to, room, cost, _, _ = residual
+    hops, queue = np.zeros(len(surplus), np.int64), np.zeros(len(surplus), np.int64)
+    front = end = 0
+    for node in range(len(surplus)):
+        if surplus[node] > 0:
+            hops[node], queue[end], end = 1, node, end + 1
+    while front < end:
+        node, front = queue[front], front + 1
+        for step in range(starts[node], starts[node + 1]):
+            other = to[step]
+            if (
+                room[step] > 0
+                and not hops[other]
+                and cost[step] + potential[node] == potential[other]
+            ):
+                hops[other], queue[end], end = hops[node] + 1, other, end + 1
+    return hops
+
+
+@kernel
 def _send(residual: _Residual, surplus: Ints, potential: Ints) -> int:
-    """Move surpluses to deficits by depth-first search over steps that cost nothing."""
+    """Move surpluses to deficits over free steps that lead ever further out, as Dinic does."""
     starts, to, room, cost, growth, back = residual
-    nodes = len(surplus)
-    next_step, path, on_path = starts.copy(), np.zeros(nodes, np.int64), np.zeros(nodes, np.int64)
+    hops = _hops(residual, surplus, potential)
+    next_step, path = starts.copy(), np.zeros(len(surplus), np.int64)
     sent = 0
-    for source in range(nodes):
+    for source in range(len(surplus)):
         node, length = source, 0
         while surplus[source] > 0:
-            on_path[node] = 1
             step = next_step[node]
             if surplus[node] < 0:
                 amount = min(surplus[source], -surplus[node])
@@ -154,13 +175,11 @@ def _send(residual: _Residual, surplus: Ints, potential: Ints) -> int:
                     room[back[step]] += amount
                     cost[step] += growth[step]
                     cost[back[step]] -= growth[step]
-                    on_path[to[step]] = 0
                 surplus[source] -= amount
                 surplus[node] += amount
                 sent += amount
                 node, length = source, 0
             elif step == starts[node + 1]:
-                on_path[node] = 0
                 if length == 0:
                     break
                 length -= 1
@@ -168,12 +187,11 @@ def _send(residual: _Residual, surplus: Ints, potential: Ints) -> int:
                 next_step[node] += 1
             elif (
                 room[step] > 0
+                and hops[to[step]] == hops[node] + 1
                 and cost[step] + potential[node] == potential[to[step]]
-                and not on_path[to[step]]
             ):
                 path[length] = step
                 node, length = to[step], length + 1
             else:
                 next_step[node] += 1
-        on_path[source] = 0
     return sent
