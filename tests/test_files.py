@@ -132,10 +132,11 @@ def test_one_value_never_decides_how_another_is_read():
     assert numbers(["1,5", "1.234"], ",") == [1.5, 1234]
 
 
-def test_a_spreadsheet_s_thousands_separators_leave_unit_names(study):
+@pytest.mark.parametrize("form", ["1,$1", "1.${1}E+03"])
+def test_a_spreadsheet_s_number_formats_leave_unit_names(study, form):
     numbered = pl.col("block").cast(int) + 1000
     study.records, study.blocks = (t.with_columns(numbered) for t in (study.records, study.blocks))
     expected = exact_release(study)
-    study.blocks = study.blocks.with_columns(pl.col("block").cast(str).str.replace("1", "1,"))
+    study.blocks = study.blocks.with_columns(pl.col("block").cast(str).str.replace("1(.*)", form))
     assert exact_release(study) == expected
     assert expected[0][0][len(LEVELS) - 1] == "1001"

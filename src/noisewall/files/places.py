@@ -15,7 +15,7 @@ from noisewall.spec.geography import Geography
 from noisewall.spec.loading import LoadedSpec, blaming
 from noisewall.spec.model import Spec
 from noisewall.spec.schema import Schema
-from noisewall.spec.spelling import plain, value_key
+from noisewall.spec.spelling import EXPONENT, plain, value_key
 
 _log = logging.getLogger("noisewall")
 
@@ -79,6 +79,8 @@ def place_names(table: Table, column: str) -> pl.Series:
     marks = r", \u00a0\u202f" + ("." if table.decimal != "." else "")
     if distinct.str.contains(r"^(\d+|[1-9]\d*\.0|0\.0)$").all():
         restored = names.str.strip_suffix(".0")
+    elif distinct.str.contains(rf"^(\d+|{EXPONENT})$").all():
+        restored = names.replace({name: value_key(name) for name in distinct if "+" in name})
     elif distinct.str.contains(rf"^(\d{{1,3}}|0\d+|[1-9]\d{{0,2}}([{marks}]\d{{3}})+)$").all():
         if table.decimal is None and (pointed := names.str.contains(".", literal=True)).any():
             raise unclear_mark(table, column, pointed)
@@ -160,7 +162,7 @@ def _check_paths(table: Table, leaves: pl.DataFrame, levels: list[str]) -> None:
 
 def check_letter_case(table: Table, leaves: pl.DataFrame, above: list[str], column: str) -> None:
     """Two spellings of one place would silently split it in two."""
-    folded = leaves[column].str.to_lowercase()
+    folded = leaves[column].str.to_lowercase().str.strip_suffix(".")
     if folded.n_unique() == leaves[column].n_unique():
         return
     spelt = leaves[[*above, column]].with_columns(folded.alias(_LEAF))
@@ -170,5 +172,5 @@ def check_letter_case(table: Table, leaves: pl.DataFrame, above: list[str], colu
         raise InputError(
             f'{table.name}, column "{column}": {quoted(first[column])} on '
             f"{table.place(first[ROW])} differs from {quoted(usual.filter(differs)[0])} only by "
-            "letter case.\nSpell one place in one way, or give two places different names."
+            "letter case or a full stop.\nSpell one place in one way, or name two places apart."
         )

@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
+from decimal import Decimal
 
 _WHOLE = re.compile(r"\+?([0-9]+)(?:[.,]0{1,2})?")
+EXPONENT = r"[1-9](?:\.[0-9]+)?[eE]\+[0-9]{1,2}"
 _GROUPED = re.compile(r"([1-9][0-9]{0,2}(?:[.,' ][0-9]{3})+)")
 
 
@@ -18,8 +20,10 @@ def column_key(name: str) -> str:
 
 
 def value_key(value: str) -> str:
-    """Equal across letter case, and for "1000", "01000", "1000.0" and "1,000"."""
+    """Equal across letter case, and for "1000", "01000", "1000.0", "1E+03" and "1,000"."""
     text = plain(value).casefold()
+    if re.fullmatch(EXPONENT, text):
+        text = re.sub(r"\.0*$", "", f"{Decimal(text):f}")
     if number := _WHOLE.fullmatch(text) or _GROUPED.fullmatch(text):
         return re.sub(r"\D", "", number[1]).lstrip("0") or "0"
     return text
