@@ -136,7 +136,7 @@ def _with_bias(variance: Floats, residual: Floats, noise: Floats, cells: Floats)
     unseen = (
         np.minimum((0.15 * variance) ** 2 + noise / 8, 2 * noise) * cells / (cells + 30) * telling
     )
-    prior = np.maximum.reduce([max(factor, 0) * variance, clear, unseen])
+    prior = np.maximum.reduce([max(float(factor), 0) * variance, clear, unseen])
     part = prior / (prior + noise)
     return SHARED_ERRORS * variance + (part * residual) ** 2 + part * noise
 
