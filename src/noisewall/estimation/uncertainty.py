@@ -32,9 +32,9 @@ class Sparse:
     def summed(cls, keys: Array, values: Array) -> "Sparse":
         if len(keys) and keys.max() < 4 * len(keys):  # then sorting is the slower way
             present = np.flatnonzero(np.bincount(keys))
-            return cls(present, np.bincount(keys, values)[present].astype(float))
+            return cls(present, add_by(keys, values)[present])
         distinct, index = np.unique(keys, return_inverse=True)
-        return cls(distinct, np.bincount(index, values, len(distinct)).astype(float))
+        return cls(distinct, add_by(index, values, len(distinct)))
 
     def at(self, keys: Ints) -> Floats:
         places = np.searchsorted(self.keys, keys)
@@ -111,7 +111,7 @@ def _alone(spread: Spread, table: Marginal) -> Sparse:
         variance *= 1 - (explained if known.refines(table) else explained * own / 2)
     rows = Sparse.summed(units * len(table) + table.row_of_cell[spread.cell], variance)
     units = rows.keys // len(table)
-    share = rows.values / np.maximum(np.bincount(units, rows.values)[units], 1e-300)
+    share = rows.values / np.maximum(add_by(units, rows.values)[units], 1e-300)
     total = spread.total_variance + np.minimum(spread.total_variance, 1 / 12)
     if len(table) == 1:
         return Sparse(rows.keys, total[units])
@@ -145,7 +145,7 @@ def given_measured_totals(
     variance: Floats, counts: Histogram, total_variance: Floats, noise: float
 ) -> Floats:
     """What is left of the counts' variances once their area's total has been measured too."""
-    share = counts.count / np.maximum(np.bincount(counts.unit, counts.count)[counts.unit], 1)
+    share = counts.count / np.maximum(add_by(counts.unit, counts.count)[counts.unit], 1)
     from_total = np.minimum(share**2 * total_variance, variance)
     return variance - from_total * total_variance / (total_variance + noise)
 
