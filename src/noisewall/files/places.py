@@ -101,7 +101,7 @@ def find_leaves(table: Table, geography: Geography) -> Ints:
     if not levels:
         return pl.zeros(table.frame.height, pl.Int64, eager=True).to_numpy()
     paths = pl.DataFrame([_as_text(table.frame[level]) for level in levels])
-    known = geography.leaves[levels].with_row_index(_LEAF)
+    known = pl.DataFrame(geography.paths(geography.lowest)).with_row_index(_LEAF)
     leaves = _look_up(paths, known)
     lost_zeros = any(table.frame[level].dtype.is_numeric() for level in levels)
     if leaves.has_nulls() or lost_zeros:

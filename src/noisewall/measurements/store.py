@@ -187,7 +187,9 @@ class Measurements:
     def begin(self) -> None:
         """Store the public facts and the plan. No value is stored without them."""
         if self.facts.spec.geography:
-            write_parquet(self.folder / _GEOGRAPHY, self.facts.geography.leaves, self.private)
+            write_parquet(
+                self.folder / _GEOGRAPHY, self.facts.geography.plain_leaves(), self.private
+            )
         write_text(self.folder / _PENDING, json.dumps(self.manifest(), indent=1) + "\n")
 
     def finish(self) -> None:

@@ -184,7 +184,7 @@ class Run:
         parts = [json.dumps([stored["format"], stored["budget"], plan, areas]).encode()]
         for described in (measurements.facts, facts):
             parts.append(json.dumps(described.spec.published()).encode())
-            parts.append(described.geography.leaves.write_csv().encode())
+            parts.append(described.geography.plain_leaves().write_csv().encode())
         parts += [
             column.astype("<i8").tobytes() for column in (records.unit, records.cell, records.count)
         ]

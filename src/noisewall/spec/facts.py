@@ -61,6 +61,6 @@ class Facts:
         """The hint of each unit, or else its number of leaves."""
         geography, column = self.geography, self.spec.estimate.size_hint
         if column is None:
-            return np.diff(geography.leaf_starts[depth]).astype(float)
+            return np.diff(geography.starts(depth, geography.lowest)).astype(float)
         hints = geography.leaves[column].to_numpy().astype(float)
         return geography.add_up(hints, depth, geography.lowest)

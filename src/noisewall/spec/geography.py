@@ -1,5 +1,6 @@
-"""The tree of units."""
+"""The tree of units. It is the one thing that stays in memory whole, so it is kept small."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,34 +9,40 @@ import polars as pl
 from noisewall.arrays import Array, Ints
 from noisewall.spec.rules import ROOT
 
+_LEAVES_AT_ONCE = 1 << 17
+
 
 @dataclass(frozen=True)
 class Geography:
     """Levels go by depth, from the root at 0 down to the leaves: the smallest units.
 
-    Leaves are sorted by path, so every unit covers a run of leaves and a run of children.
+    Leaves are sorted by path, so every unit covers a run of leaves and a run of children. Where a
+    method takes `units`, it works on that run alone, and by default on the whole level.
     """
 
-    leaves: pl.DataFrame
+    leaves: pl.DataFrame  # as `compact` leaves them
     columns: tuple[str, ...]  # that name the levels
     levels: tuple[str, ...]  # the columns, after a root if they need one
-    leaf_starts: tuple[Ints, ...]  # by depth: each unit's first leaf, and then the leaf count
+    first_leaves: tuple[Ints, ...]  # by depth above the leaves: each unit's, then the leaf count
 
     @classmethod
     def of(cls, leaves: pl.DataFrame, columns: list[str]) -> "Geography":
         """The tree of leaves with distinct paths. With no columns, a single unit."""
         if not columns:
-            return cls(pl.DataFrame(), (), (ROOT,), (np.array([0, 1]),))
-        leaves = leaves.sort(columns)
-        begins = np.zeros(leaves.height, bool)
-        starts = []
-        for column in columns:
-            begins |= (leaves[column] != leaves[column].shift()).fill_null(True).to_numpy()
-            starts.append(np.append(np.flatnonzero(begins), leaves.height))
-        if len(starts[0]) == 2:
-            return cls(leaves, tuple(columns), tuple(columns), tuple(starts))
-        root = np.array([0, leaves.height])
-        return cls(leaves, tuple(columns), (ROOT, *columns), (root, *starts))
+            return cls(pl.DataFrame(), (), (ROOT,), ())
+        leaves = pl.DataFrame([compact(column) for column in leaves])
+        if not _is_sorted([codes(leaves[column]) for column in columns]):
+            leaves = leaves[np.lexsort([codes(leaves[column]) for column in columns[::-1]])]
+        begins = np.zeros(leaves.height + 1, bool)
+        begins[[0, -1]] = True
+        starts = [np.flatnonzero(begins)]
+        for column in columns[:-1]:
+            names = codes(leaves[column])
+            begins[1:-1] |= names[1:] != names[:-1]
+            starts.append(np.flatnonzero(begins))
+        if leaves[columns[0]].n_unique() == 1:
+            return cls(leaves, tuple(columns), tuple(columns), tuple(starts[1:]))
+        return cls(leaves, tuple(columns), (ROOT, *columns), tuple(starts))
 
     @property
     def depths(self) -> range:
@@ -49,35 +56,98 @@ class Geography:
         return 0 if level == ROOT else self.levels.index(level)
 
     def size(self, depth: int) -> int:
-        return len(self.leaf_starts[depth]) - 1
+        if depth == self.lowest:
+            return max(self.leaves.height, 1)
+        return len(self.first_leaves[depth]) - 1
 
-    def starts(self, depth: int, below: int) -> Ints:
-        """Each unit's first descendant at the depth `below`, and then the count of those."""
-        return np.searchsorted(self.leaf_starts[below], self.leaf_starts[depth])
+    def starts(self, depth: int, below: int, units: range | None = None) -> Ints:
+        """Each unit's first descendant at the depth `below`, and then the end of the last's."""
+        units = range(self.size(depth)) if units is None else units
+        if depth == below:
+            return np.arange(units.start, units.stop + 1)
+        leaves = self.first_leaves[depth][units.start : units.stop + 1]
+        return leaves if below == self.lowest else np.searchsorted(self.first_leaves[below], leaves)
 
-    def ancestors(self, depth: int, below: int) -> Ints:
-        """For each unit at the depth `below`, its ancestor at `depth`."""
-        return np.repeat(np.arange(self.size(depth)), np.diff(self.starts(depth, below)))
+    def descendants(self, depth: int, below: int, units: range) -> range:
+        first, stop = (
+            self.starts(depth, below, range(edge, edge))[0] for edge in (units.start, units.stop)
+        )
+        return range(first, stop)
 
-    def add_up(self, values: Array, depth: int, below: int) -> Array:
-        """Sums at `depth` of one row of `values` for each unit at the depth `below`."""
-        return np.add.reduceat(values, self.starts(depth, below)[:-1], axis=0)
+    def ancestors(self, depth: int, below: int, units: range | None = None) -> Ints:
+        """For each of the `units` at the depth `below`, its ancestor at `depth`."""
+        own = self.starts(below, self.lowest, units)[:-1]
+        if depth == self.lowest:
+            return own
+        return np.searchsorted(self.first_leaves[depth], own, "right") - 1
 
-    def paths(self, depth: int) -> list[pl.Series]:
+    def add_up(self, values: Array, depth: int, below: int, units: range | None = None) -> Array:
+        """Sums at `depth` of one row of `values` for each descendant at the depth `below`."""
+        starts = self.starts(depth, below, units)
+        return np.add.reduceat(values, starts[:-1] - starts[0], axis=0)
+
+    def runs_of_leaves(self) -> Iterator[range]:
+        """All leaves, in runs whose arrays stay small."""
+        count = self.size(self.lowest)
+        for first in range(0, count, _LEAVES_AT_ONCE):
+            yield range(first, min(first + _LEAVES_AT_ONCE, count))
+
+    def column(self, name: str, leaves: range | None = None) -> pl.Series:
+        whole = self.leaves[name]
+        return whole if leaves is None else whole.slice(leaves.start, len(leaves))
+
+    def plain_leaves(self, leaves: range | None = None) -> pl.DataFrame:
+        """The columns as text and floats."""
+        return pl.DataFrame(
+            self.column(name, leaves).cast(pl.Float64 if kind.is_numeric() else pl.String)
+            for name, kind in self.leaves.schema.items()
+        )
+
+    def coded_paths(self, depth: int, units: range | None = None) -> list[pl.Series]:
         """The columns that name the units of a level."""
         named = self.columns[: len(self.columns) - (self.lowest - depth)]
-        return [self.leaves[column].gather(self.leaf_starts[depth][:-1]) for column in named]
+        leaves = self.starts(depth, self.lowest, units)[:-1]
+        return [self.leaves[column].gather(leaves) for column in named]
 
-    def area(self, column: str) -> tuple[pl.Series, Ints]:
+    def paths(self, depth: int, units: range | None = None) -> list[pl.Series]:
+        """The same as text."""
+        return [column.cast(pl.String) for column in self.coded_paths(depth, units)]
+
+    def area(self, column: str, leaves: range | None = None) -> tuple[pl.Series, Ints]:
         """An area column's names, and each leaf's place among them, or -1."""
-        return number_areas(self.leaves[column])
+        return number_areas(self.column(column, leaves))
 
     def describe(self, leaf: int) -> str:
         named = (f'{column} "{self.leaves[column][int(leaf)]}"' for column in self.columns)
         return ", ".join(named) or "the data set"
 
 
+def compact(column: pl.Series) -> pl.Series:
+    """Names as an Enum of those that occur, in order, and whole numbers in the narrowest type."""
+    if column.dtype.is_numeric():
+        if column.dtype.is_float() and not (column == column.floor()).all():
+            return column.cast(pl.Float64).rechunk()
+        return column.cast(pl.UInt64).shrink_dtype().rechunk()
+    names = column.unique().drop_nulls().cast(pl.String).sort()
+    return column.cast(pl.Enum(names)).rechunk()
+
+
+def codes(names: pl.Series) -> Array:
+    return names.to_physical().to_numpy()
+
+
 def number_areas(by_leaf: pl.Series) -> tuple[pl.Series, Ints]:
-    names = by_leaf.drop_nulls().unique().sort()
-    places = by_leaf.cast(pl.Enum(names)).to_physical().cast(pl.Int64).fill_null(-1)
-    return names, places.to_numpy()
+    kind = by_leaf.dtype
+    if not isinstance(kind, pl.Enum):
+        return number_areas(compact(by_leaf))
+    places = by_leaf.to_physical().cast(pl.Int64).fill_null(-1)
+    return kind.categories.alias(by_leaf.name), places.to_numpy()
+
+
+def _is_sorted(columns: list[Array]) -> bool:
+    tied = np.ones(len(columns[0]) - 1, bool)
+    for column in columns:
+        if (tied & (column[1:] < column[:-1])).any():
+            return False
+        tied &= column[1:] == column[:-1]
+    return True
