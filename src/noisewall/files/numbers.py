@@ -1,5 +1,8 @@
 """Numbers as they are written in different countries."""
 
+from dataclasses import replace
+
+import numpy as np
 import polars as pl
 
 from noisewall.errors import InputError, quoted
@@ -17,15 +20,23 @@ def read_numbers(table: Table, column: str) -> pl.Series:
         values = values.cast(pl.String)
     elif values.dtype.is_numeric() or values.dtype == pl.Boolean:
         return values.cast(pl.Float64).fill_nan(None)
-    text = values.cast(pl.String).str.normalize("NFKC").str.strip_chars()
+    # Bare digits mean the same in every country, and are read far faster than the rest.
+    text = values.cast(pl.String)
+    numbers = text.cast(pl.UInt32, strict=False).cast(pl.Float64)
+    if numbers.null_count() > text.null_count() and table.decimal == ".":
+        numbers = text.cast(pl.Float64, strict=False).fill_nan(None)
+    if numbers.null_count() == text.null_count():
+        return numbers
+    rest = (numbers.is_null() & text.is_not_null()).arg_true()
+    text = text.gather(rest).str.normalize("NFKC").str.strip_chars()
     text = text.str.replace("\u2212", "-", literal=True)
     if table.decimal:
-        return _parse(text, table.decimal)
+        return numbers.scatter(rest, _parse(text, table.decimal))
 
     by_point, by_comma = _parse(text, "."), _parse(text, ",")
     if (differ := (by_point != by_comma).fill_null(False)).any():
-        raise unclear_mark(table, column, differ)
-    return by_point.fill_null(by_comma)
+        raise unclear_mark(replace(table, frame=table.frame[rest]), column, differ)
+    return numbers.scatter(rest, by_point.fill_null(by_comma))
 
 
 def unclear_mark(table: Table, column: str, rows: pl.Series) -> InputError:
@@ -40,11 +51,12 @@ def unclear_mark(table: Table, column: str, rows: pl.Series) -> InputError:
 def read_counts(table: Table, column: str, whole: bool) -> pl.Series:
     """A column in which every value is a number from zero up."""
     numbers = read_numbers(table, column)
-    good = (numbers >= 0) & (numbers <= 2**40)
+    values = numbers.to_numpy()
+    good = (values >= 0) & (values <= 2**40)
     if whole:
-        good &= numbers == numbers.floor()
-    if (bad := ~good.fill_null(False)).any():
-        first = table.first(bad)
+        good &= values == np.floor(values)
+    if not good.all():
+        first = table.first(pl.Series(~good))
         found = "the empty value" if first[column] is None else quoted(first[column])
         kind = "a whole number" if whole else "a number"
         raise InputError(
