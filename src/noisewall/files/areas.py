@@ -8,7 +8,8 @@ import polars as pl
 
 from noisewall.arrays import Ints
 from noisewall.errors import InputError, listing
-from noisewall.files.places import check_letter_case, describe_path, find_leaves, place_names
+from noisewall.files.leaves import find_leaves
+from noisewall.files.names import check_letter_case, describe_path, place_names
 from noisewall.files.table import ROW, Table, frame_table, read_table
 from noisewall.spec.geography import Geography, number_areas
 from noisewall.spec.model import Source
@@ -46,7 +47,7 @@ def read_areas(source: Any, geography: Geography, column: str | None) -> tuple[p
     table = read(list(dict.fromkeys([*levels, column])))
 
     level = geography.levels.index(levels[-1])
-    units = find_leaves(table, Geography.of(pl.DataFrame(geography.paths(level)), levels))
+    units = find_leaves(table, Geography.of(pl.DataFrame(geography.coded_paths(level)), levels))
     assigned = place_names(table, column)
     check_letter_case(table, assigned.to_frame(), [], column)
     names, areas = number_areas(assigned)

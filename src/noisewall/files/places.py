@@ -1,25 +1,27 @@
-"""Reading the geography file, and finding each record's unit in it."""
+"""Reading the geography file."""
 
-import logging
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Floats, Ints
-from noisewall.errors import InputError, quoted
-from noisewall.files.numbers import read_counts, read_numbers, unclear_mark
-from noisewall.files.table import ROW, Table, read_table
+from noisewall.arrays import Array, Floats
+from noisewall.errors import InputError
+from noisewall.files.leaves import LeafFinder
+from noisewall.files.leaves import find_leaves as find_leaves
+from noisewall.files.names import CodedTable, NameCoder, as_text, check_letter_case, place_names
+from noisewall.files.names import describe_path as describe_path
+from noisewall.files.numbers import read_counts, read_numbers
+from noisewall.files.table import ROW, Table, read_batches
 from noisewall.spec.facts import Facts
-from noisewall.spec.geography import Geography
+from noisewall.spec.geography import Geography, codes
 from noisewall.spec.loading import LoadedSpec, blaming
 from noisewall.spec.model import Spec
 from noisewall.spec.schema import Schema
-from noisewall.spec.spelling import EXPONENT, plain, value_key
 
-_log = logging.getLogger("noisewall")
-
-_LEAF = "\0leaf"
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def read_facts(loaded: LoadedSpec) -> Facts:
@@ -35,14 +37,17 @@ def read_coordinates(loaded: LoadedSpec, geography: Geography) -> tuple[Floats, 
     section = loaded.spec.geography
     if section is None or section.path is None:
         return None
+    path = loaded.folder / Path(section.path).expanduser()
+    finder = LeafFinder(geography)
+    coordinates = np.full((2, geography.size(geography.lowest)), np.nan)
     try:
-        path = loaded.folder / Path(section.path).expanduser()
-        table = read_table(path, [*geography.columns, "lat", "lon"], section)
-        coordinates = [read_numbers(table, column).to_numpy() for column in ("lat", "lon")]
+        for batch in read_batches(path, [*geography.columns, "lat", "lon"], section):
+            leaves = finder.find(batch)
+            for values, column in zip(coordinates, ("lat", "lon"), strict=True):
+                values[leaves[leaves >= 0]] = read_numbers(batch, column).to_numpy()[leaves >= 0]
     except InputError:
         return None
-    order = np.argsort(find_leaves(table, geography))
-    return coordinates[0][order], coordinates[1][order]
+    return coordinates[0], coordinates[1]
 
 
 def read_geography(spec: Spec, folder: Path) -> Geography:
@@ -51,97 +56,77 @@ def read_geography(spec: Spec, folder: Path) -> Geography:
         return Geography.of(pl.DataFrame(), [])
     if spec.geography.path is None:
         raise InputError('[geography] has no path.\nAdd path = "..." for the list of units.')
-    levels, named = spec.level_columns, spec.level_columns + spec.areas
     path = folder / Path(spec.geography.path).expanduser()
-    table = read_table(path, named + spec.number_columns, spec.geography)
+    columns = spec.level_columns + spec.areas + spec.number_columns
+    leaves = _checked_leaves(read_batches(path, columns, spec.geography), spec)
+    return Geography.of(leaves, spec.level_columns)
+
+
+def _checked_leaves(batches: Iterator[Table], spec: Spec) -> pl.DataFrame:
+    levels, named = spec.level_columns, spec.level_columns + spec.areas
+    table, numbers = _gather(batches, named, spec.number_columns)
     if table.frame.is_empty():
-        raise InputError(f"{path} has no rows.\nList every smallest unit, empty ones too.")
+        raise InputError(f"{table.name} has no rows.\nList every smallest unit, empty ones too.")
     leaves = pl.DataFrame([place_names(table, column) for column in named])
     _check_paths(table, leaves, levels)
     for depth, level in enumerate(levels[:-1]):
         check_letter_case(table, leaves, levels[:depth], level)
     for area in spec.areas:
         check_letter_case(table, leaves, [], area)
-    numbers = [read_counts(table, column, whole=False) for column in spec.number_columns]
-    return Geography.of(leaves.hstack(numbers), levels)
+    if isinstance(numbers, InputError):
+        raise numbers
+    return leaves.hstack(numbers)
 
 
-def place_names(table: Table, column: str) -> pl.Series:
-    """Names as they are in the file, less what a spreadsheet does to whole numbers."""
-    names = _as_text(table.frame[column])
-    distinct = names.drop_nulls().unique(maintain_order=True)
-    if distinct.str.contains(r"[^!-~]").any():
-        spellings = names.drop_nulls().value_counts(sort=True, name=_LEAF)[column]
-        usual = {plain(name): name for name in reversed(spellings.to_list())}
-        names = names.replace({name: usual[plain(name)] for name in distinct})
-    if distinct.str.contains(r"^\d+$").all():
-        return names
-    marks = r", \u00a0\u202f" + ("." if table.decimal != "." else "")
-    if distinct.str.contains(r"^(\d+|[1-9]\d*\.0|0\.0)$").all():
-        restored = names.str.strip_suffix(".0")
-    elif distinct.str.contains(rf"^(\d+|{EXPONENT})$").all():
-        restored = names.replace({name: value_key(name) for name in distinct if "+" in name})
-    elif distinct.str.contains(rf"^(\d{{1,3}}|0\d+|[1-9]\d{{0,2}}([{marks}]\d{{3}})+)$").all():
-        if table.decimal is None and (pointed := names.str.contains(".", literal=True)).any():
-            raise unclear_mark(table, column, pointed)
-        restored = names.str.replace_all(r"\D", "")
-    else:
-        return names
-    if restored.n_unique() < names.n_unique():
-        return names
-    changed = (names != restored).arg_true()[0]
-    example = f"{quoted(names[changed])} as {quoted(restored[changed])}"
-    _log.warning('%s, column "%s": read as whole numbers, %s.', table.name, column, example)
-    return restored
+def _gather(
+    batches: Iterator[Table], named: list[str], counted: list[str]
+) -> tuple[CodedTable, list[pl.Series] | InputError]:
+    """The names as codes, and the numbers in narrow types or else what is wrong with them.
+
+    That error waits, since the names tell better what is wrong with a row of totals or notes.
+    """
+    coders = {column: NameCoder() for column in named}
+    columns = {column: _GrowingColumn() for column in [*named, ROW]}
+    numbers = {column: _GrowingColumn() for column in counted}
+    errors: dict[str, InputError] = {}
+    for batch in batches:
+        columns[ROW].extend(batch.frame[ROW].to_numpy())
+        is_trimmed_text = batch.row_word == "line"
+        for column, coder in coders.items():
+            names = batch.frame[column]
+            columns[column].extend(coder.codes(names if is_trimmed_text else as_text(names)))
+        for column in counted:
+            try:
+                numbers[column].extend(_narrow(read_counts(batch, column, whole=False).to_numpy()))
+            except InputError as error:
+                errors.setdefault(column, error)
+    frame = pl.DataFrame([pl.Series(name, grown.values()) for name, grown in columns.items()])
+    names_by_column = {column: coder.names.rechunk() for column, coder in coders.items()}
+    table = CodedTable(batch.name, frame, batch.row_word, batch.decimal, names_by_column)
+    if errors:
+        return table, errors[min(errors, key=counted.index)]
+    return table, [pl.Series(name, grown.values()) for name, grown in numbers.items()]
 
 
-def find_leaves(table: Table, geography: Geography) -> Ints:
-    """Each row's leaf, or -1. Paths that match no leaf exactly may match one loosely."""
-    levels = list(geography.columns)
-    if not levels:
-        return pl.zeros(table.frame.height, pl.Int64, eager=True).to_numpy()
-    paths = pl.DataFrame([_as_text(table.frame[level]) for level in levels])
-    known = pl.DataFrame(geography.paths(geography.lowest)).with_row_index(_LEAF)
-    leaves = _look_up(paths, known)
-    lost_zeros = any(table.frame[level].dtype.is_numeric() for level in levels)
-    if leaves.has_nulls() or lost_zeros:
-        loose = _loosely(known[levels])
-        shared = loose.is_duplicated()
-        loose_paths = _loosely(paths)
-        loose_leaves = _look_up(loose_paths, loose.with_row_index(_LEAF).unique(levels))
-        respelt = lost_zeros or (leaves.is_null() & loose_leaves.is_not_null()).any()
-        if respelt and (unclear := shared.gather(loose_leaves).fill_null(False)).any():
-            first = table.first(unclear)
-            raise InputError(
-                f"{table.name}: {describe_path(first, levels)} on {table.place(first[ROW])} could "
-                "be several units, whose names differ only by leading zeros or letter case.\n"
-                "Store the names as text, spelt exactly as in the geography file."
-            )
-        leaves = leaves.fill_null(loose_leaves)
-    return leaves.cast(pl.Int64).fill_null(-1).to_numpy()
+class _GrowingColumn:
+    """Numbers in the widest type so far. It grows in place: joining pieces takes twice the room."""
+
+    def __init__(self) -> None:
+        self._bytes = bytearray()
+        self._type: np.dtype[Any] = np.dtype(np.uint8)
+
+    def extend(self, values: Array) -> None:
+        if (wider := np.promote_types(self._type, values.dtype)) != self._type:
+            self._bytes, self._type = bytearray(self.values().astype(wider).data), wider
+        self._bytes += values.astype(self._type).data
+
+    def values(self) -> Array:
+        return np.frombuffer(self._bytes, self._type)
 
 
-def describe_path(row: dict[str, object], levels: list[str]) -> str:
-    return ", ".join(
-        f"{level} {quoted('' if row[level] is None else row[level])}" for level in levels
-    )
-
-
-def _as_text(values: pl.Series) -> pl.Series:
-    if values.dtype.is_float():
-        return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    return values.cast(pl.String).str.strip_chars().replace("", None)
-
-
-def _loosely(paths: pl.DataFrame) -> pl.DataFrame:
-    return pl.DataFrame(
-        names.replace({name: value_key(name) for name in names.drop_nulls().unique()})
-        for names in paths
-    )
-
-
-def _look_up(paths: pl.DataFrame, known: pl.DataFrame) -> pl.Series:
-    return paths.join(known, on=paths.columns, how="left", maintain_order="left")[_LEAF]
+def _narrow(counts: Floats) -> Array:
+    whole = counts.astype(np.min_scalar_type(int(counts.max(initial=0))))
+    return whole if (whole == counts).all() else counts
 
 
 def _check_paths(table: Table, leaves: pl.DataFrame, levels: list[str]) -> None:
@@ -151,6 +136,8 @@ def _check_paths(table: Table, leaves: pl.DataFrame, levels: list[str]) -> None:
                 f'{table.name}, column "{level}": {table.place(table.first(empty)[ROW])} has no '
                 "value.\nName the unit at every level, and remove any row of totals or notes."
             )
+    if not _may_repeat(leaves, levels):
+        return
     if (repeated := ~leaves.select(pl.struct(levels).is_first_distinct()).to_series()).any():
         first = table.first(repeated)
         raise InputError(
@@ -160,17 +147,11 @@ def _check_paths(table: Table, leaves: pl.DataFrame, levels: list[str]) -> None:
         )
 
 
-def check_letter_case(table: Table, leaves: pl.DataFrame, above: list[str], column: str) -> None:
-    """Two spellings of one place would silently split it in two."""
-    folded = leaves[column].str.to_lowercase().str.strip_suffix(".")
-    if folded.n_unique() == leaves[column].n_unique():
-        return
-    spelt = leaves[[*above, column]].with_columns(folded.alias(_LEAF))
-    usual = spelt.select(pl.col(column).first().over(*above, _LEAF)).to_series()
-    if (differs := usual.ne_missing(leaves[column])).any():
-        first = table.first(differs)
-        raise InputError(
-            f'{table.name}, column "{column}": {quoted(first[column])} on '
-            f"{table.place(first[ROW])} differs from {quoted(usual.filter(differs)[0])} only by "
-            "letter case or a full stop.\nSpell one place in one way, or name two places apart."
-        )
+def _may_repeat(leaves: pl.DataFrame, levels: list[str]) -> bool:
+    """Whether two paths have one hash. This takes far less memory than comparing them."""
+    hashes = np.zeros(leaves.height, np.uint64)
+    for level in levels:
+        hashes *= _HASH_MULTIPLIER
+        hashes += codes(leaves[level])
+    hashes.sort()
+    return bool((hashes[1:] == hashes[:-1]).any())

@@ -11,8 +11,8 @@ import tomlkit
 
 from noisewall.errors import InputError, suggestion
 from noisewall.files.categories import MISSING_MARKS
+from noisewall.files.names import place_names
 from noisewall.files.numbers import read_numbers
-from noisewall.files.places import place_names
 from noisewall.files.table import ROW, Table, read_table
 from noisewall.spec.model import Source
 from noisewall.spec.spelling import column_key, plain
