@@ -135,11 +135,12 @@ def _classes(numbers: pl.Series) -> tuple[Array, Array]:
 
 
 def _usual_spellings(names: pl.Series, codes: Array) -> pl.Series:
-    """Of names that look the same, the commonest stands for all."""
+    """Of names that look the same, the commonest stands for all, or else the first in order."""
     if not names.str.contains(r"[^!-~]").any():
         return names
     uses = pl.DataFrame({"name": names, "rows": np.bincount(codes, minlength=len(names))})
-    spellings = uses.drop_nulls().group_by("name").sum().sort("rows", "name")["name"].to_list()
+    uses = uses.drop_nulls().group_by("name").sum()
+    spellings = uses.sort("rows", "name", descending=[False, True])["name"].to_list()
     keys = list(map(plain, spellings))
     usual = dict(zip(keys, spellings, strict=True))
     return names.replace(spellings, [usual[key] for key in keys])
