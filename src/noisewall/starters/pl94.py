@@ -1,13 +1,13 @@
 """Records, a geography and a spec from a state's public redistricting file."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 
 from noisewall.arrays import Ints
 from noisewall.files.pl94 import AREAS, LEVELS, BlockTables, read_pl94
-from noisewall.starters.inputs import GEOGRAPHY, RECORDS, check_free, write_inputs
+from noisewall.starters.census_spec import census_spec
+from noisewall.starters.inputs import RECORDS, check_free, write_inputs
 
 _TYPES = 7  # of group quarters; hhgq 0 is a household
 _JUVENILE, _OTHER = 2, 7
@@ -21,56 +21,12 @@ _RULES = {
 # were filled with children first and the other types with adults first, in proportion to the
 # block's groups. Anyone left in a block with no housing unit was given hhgq 7.""",
 }
-_SPEC = """\
+_PREFACE = """\
 # State {state}, expanded from the block tables of its public {year} P.L. 94-171 file
 # (US Census Bureau). Age, ethnicity and race are exactly as published.
 {rule}
 # A gq_facilities column stands in for the public list of facilities: it is 1 where that type has
 # residents.
-name = "pl94-{state}-{year}"
-
-[data]
-path = "{records}"
-
-[geography]
-path = "{geography}"
-levels = {levels}
-areas = {areas}
-
-[attributes]
-hhgq = {{ from = 0, to = 7 }}
-voting_age = [0, 1]
-hispanic = [0, 1]
-race = {{ from = 1, to = 63 }}
-
-[tables]
-total = []
-P1 = ["race"]
-P2 = ["hispanic", "race"]
-P3 = ["voting_age", "race"]
-P4 = ["voting_age", "hispanic", "race"]
-P5 = ["hhgq"]
-
-[privacy]
-rho = 2.56
-neighbors = "replace"
-
-[estimate]
-size_hint = "housing_units"
-
-[[invariants]]
-table = []
-level = "state"
-
-[[bounds]]
-where = {{ hhgq = 0 }}
-zero_unless = "housing_units"
-"""
-_FACILITY_BOUND = """
-[[bounds]]
-where = {{ hhgq = {0} }}
-at_least = "gq_facilities_{0}"
-zero_unless = "gq_facilities_{0}"
 """
 
 
@@ -93,16 +49,10 @@ def import_pl94(archive: str | Path, out: str | Path) -> Path:
     has_type = np.zeros((_TYPES + 1, tables.blocks.height), np.int64)
     has_type[hhgq, block] = 1
     blocks = tables.blocks.with_columns(**{f"gq_facilities_{t}": has_type[t] for t in types})
-    spec = _SPEC.format(
-        state=blocks["state"][0],
-        year=tables.year,
-        rule=_RULES[tables.year],
-        records=RECORDS,
-        geography=GEOGRAPHY,
-        levels=json.dumps(LEVELS),
-        areas=json.dumps([area for area in AREAS if blocks[area].count()]),
-    )
-    spec += "".join(map(_FACILITY_BOUND.format, types))
+    state = blocks["state"][0]
+    spec = _PREFACE.format(state=state, year=tables.year, rule=_RULES[tables.year])
+    areas = [area for area in AREAS if blocks[area].count()]
+    spec += census_spec(f"pl94-{state}-{tables.year}", RECORDS, areas, types)
     if tables.group_quarters is None:
         spec += "\n[[impossible]]\nhhgq = [1, 2, 3, 4, 5, 6]\n"
     return write_inputs(Path(out), records, blocks, spec)
