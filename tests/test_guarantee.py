@@ -231,4 +231,5 @@ def test_no_module_outside_privacy_makes_random_numbers():
         for path in source.rglob("*.py")
         if re.search(r"\b(np|numpy)\.random\b|urandom", path.read_text("utf-8"))
     }
-    assert users == {"starters/demo.py"}  # which invents records, not noise
+    # These invent records, not noise.
+    assert users == {"starters/demo.py", "starters/country/chance.py"}

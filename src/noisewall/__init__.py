@@ -10,6 +10,7 @@ from noisewall.errors import BudgetError, InputError, NoisewallError, StorageErr
 
 if TYPE_CHECKING:
     from noisewall.evaluation.evaluate import evaluate
+    from noisewall.starters.country.writing import generate
     from noisewall.starters.demo import demo
     from noisewall.starters.draft import init
     from noisewall.starters.pl94 import import_pl94
@@ -25,6 +26,7 @@ __all__ = [
     "demo",
     "estimate",
     "evaluate",
+    "generate",
     "import_pl94",
     "init",
     "measure",
@@ -35,6 +37,7 @@ __all__ = [
 # Loaded on first use, so that `noisewall --help` does not wait for the numerical libraries.
 _HOMES = {
     "demo": "starters.demo",
+    "generate": "starters.country.writing",
     "init": "starters.draft",
     "import_pl94": "starters.pl94",
     "evaluate": "evaluation.evaluate",

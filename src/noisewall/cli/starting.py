@@ -1,4 +1,4 @@
-"""demo, init and import: three ways to a first spec."""
+"""demo, generate, init and import: four ways to a first spec."""
 
 from pathlib import Path
 from typing import Annotated
@@ -26,6 +26,20 @@ def demo(
 ) -> None:
     """Make up a small state and release it."""
     announce(noisewall.demo(out, inputs=inputs, ledger=ledger, seed=seed, progress=True))
+
+
+@app.command()
+def generate(
+    people: Annotated[int, typer.Option(metavar="N", help="From 1 to 2000000000.")],
+    out: OutFolder,
+    seed: Annotated[int, typer.Option(metavar="N", help="Each seed gives another country.")] = 0,
+    schema: Annotated[
+        str, typer.Option(metavar="NAME", help="redistricting, age-sex or detailed.")
+    ] = "redistricting",
+) -> None:
+    """Make up a country of any size: records, a geography and a spec."""
+    spec = noisewall.generate(people, out, seed=seed, schema=schema, progress=True)
+    print(f"Generated {out}. Next: noisewall release {spec} --out DIR")
 
 
 @app.command()
