@@ -1,4 +1,4 @@
-"""Reading the Census Bureau's P.L. 94-171 redistricting files, in the 2010 and 2020 layouts."""
+"""The Census Bureau's P.L. 94-171 redistricting files: their layouts, and reading them."""
 
 import re
 import zipfile
@@ -17,7 +17,7 @@ from noisewall.errors import InputError
 LEVELS = ["state", "county", "tract", "block_group", "block"]
 AREAS = ["town", "place", "senate_district", "house_district"]
 
-_BLOCK = "750"  # the summary level
+SUMMARY_LEVELS = dict(zip(LEVELS, ["040", "050", "140", "150", "750"], strict=True))
 # Each column's field in 2020, from 0, and its first and last character in 2010, from 1.
 _GEOGRAPHY = {
     "summary_level": (2, 9, 11),
@@ -34,10 +34,16 @@ _GEOGRAPHY = {
     "lat": (92, 337, 347),
     "lon": (93, 348, 359),
 }
-_IN_NO_AREA = ["", "99999", "ZZZ"]
+FIELDS = {name: field for name, (field, _, _) in _GEOGRAPHY.items()}
+WIDTHS = {name: last - first + 1 for name, (_, first, last) in _GEOGRAPHY.items()}
+IN_NO_AREA = {"town": "", "place": "99999", "senate_district": "ZZZ", "house_district": "ZZZ"}
+
+# In P1 and P3: everyone, one race, two or more races, and then exactly two to exactly six.
+RACE_SUBTOTALS = [0, 1, 8, 9, 25, 46, 62, 69]
+RACE_FIELDS = np.setdiff1d(np.arange(71), RACE_SUBTOTALS)
+
 _LEADING_FIELDS = 5  # of a segment; the last of them is the record number
-_RACES = np.setdiff1d(np.arange(71), [0, 1, 8, 9, 25, 46, 62, 69])  # the rest are subtotals
-_NOT_HISPANIC = 71 + 2 + _RACES
+_NOT_HISPANIC = 71 + 2 + RACE_FIELDS
 _HOMES, _OCCUPIED = 144, 145
 _GROUP_QUARTERS = [2, 3, 4, 5, 7, 8, 9]
 _AGAIN = "Download the state's P.L. 94-171 file again, and import it unchanged."
@@ -70,7 +76,7 @@ def read_pl94(archive: Path) -> BlockTables:
 
     by_age = np.stack((everyone - adults[:, :144], adults[:, :144]), axis=1)
     not_hispanic = by_age[:, :, _NOT_HISPANIC]
-    people = np.stack((not_hispanic, by_age[:, :, _RACES] - not_hispanic), axis=2)
+    people = np.stack((not_hispanic, by_age[:, :, RACE_FIELDS] - not_hispanic), axis=2)
     totals = people.sum(axis=(1, 2, 3))
     wrong = (people < 0).any(axis=(1, 2, 3)) | (totals != everyone[:, 0])
     if group_quarters is not None:
@@ -117,22 +123,19 @@ def _lines(member: _Member) -> pl.Series:
 def _blocks(lines: pl.Series, year: int) -> pl.DataFrame:
     if year == 2020:
         fields = lines.str.split("|")
-        columns = {
-            name: fields.list.get(field, null_on_oob=True)
-            for name, (field, _, _) in _GEOGRAPHY.items()
-        }
+        columns = {name: fields.list.get(field, null_on_oob=True) for name, field in FIELDS.items()}
     else:
         columns = {
-            name: lines.str.slice(first - 1, last - first + 1)
-            for name, (_, first, last) in _GEOGRAPHY.items()
+            name: lines.str.slice(first - 1, WIDTHS[name])
+            for name, (_, first, _) in _GEOGRAPHY.items()
         }
     return (
         pl.DataFrame(columns)
         .select(pl.all().str.strip_chars())
-        .filter(pl.col("summary_level") == _BLOCK)
+        .filter(pl.col("summary_level") == SUMMARY_LEVELS["block"])
         .drop("summary_level")
         .with_columns(
-            pl.col(AREAS).replace(_IN_NO_AREA, None),
+            pl.col(AREAS).replace(list(set(IN_NO_AREA.values())), None),
             pl.col("record").cast(pl.Int64, strict=False),
             pl.col("lat", "lon").cast(pl.Float64, strict=False),
         )
