@@ -10,6 +10,8 @@ from noisewall.errors import BudgetError, InputError, NoisewallError, StorageErr
 
 if TYPE_CHECKING:
     from noisewall.evaluation.evaluate import evaluate
+    from noisewall.exporting.pl94 import export_pl94
+    from noisewall.exporting.ppmf import export_ppmf
     from noisewall.starters.country.writing import generate
     from noisewall.starters.demo import demo
     from noisewall.starters.draft import init
@@ -26,6 +28,8 @@ __all__ = [
     "demo",
     "estimate",
     "evaluate",
+    "export_pl94",
+    "export_ppmf",
     "generate",
     "import_pl94",
     "init",
@@ -41,6 +45,8 @@ _HOMES = {
     "init": "starters.draft",
     "import_pl94": "starters.pl94",
     "evaluate": "evaluation.evaluate",
+    "export_pl94": "exporting.pl94",
+    "export_ppmf": "exporting.ppmf",
     "tabulate": "tabulation",
 }
 

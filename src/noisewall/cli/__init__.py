@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from noisewall.cli import judging, ledger, releasing, starting
+from noisewall.cli import exporting, judging, ledger, releasing, starting
 from noisewall.cli.common import new_app
 from noisewall.errors import NoisewallError
 
@@ -17,6 +17,7 @@ app = new_app("Differentially private tables and microdata that add up across a 
 app.add_typer(releasing.app)
 app.add_typer(judging.app)
 app.add_typer(starting.app)
+app.add_typer(exporting.app, name="export")
 app.add_typer(ledger.app, name="ledger")
 
 

@@ -1,0 +1,28 @@
+"""export ppmf and export pl94."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import noisewall
+from noisewall.cli.common import OutFolder, new_app
+
+app = new_app("Write a release in one of the Census Bureau's layouts.")
+
+Finished = Annotated[Path, typer.Argument(metavar="DIR", help="A finished release.")]
+
+
+@app.command()
+def ppmf(
+    release: Finished,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file to write.")],
+) -> None:
+    """Write the person file of the Privacy-Protected Microdata File."""
+    print(f"Wrote {noisewall.export_ppmf(release, out, progress=True)}.")
+
+
+@app.command()
+def pl94(release: Finished, out: OutFolder) -> None:
+    """Write each state's P.L. 94-171 files, in the 2020 layout."""
+    print(f"Wrote {len(noisewall.export_pl94(release, out, progress=True))} files to {out}.")

@@ -1,0 +1,1 @@
+"""A finished release in the Census Bureau's layouts, from its public files alone."""
