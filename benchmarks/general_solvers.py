@@ -22,7 +22,7 @@ TOLERANCE = 1e-8  # Clarabel's default
 
 def fit_cells(family, low, high):
     """The family's weighted least-squares fit, posed from its raw measurements."""
-    evidence, units = family.evidence, family.units - family.first_unit
+    evidence, units = family.evidence, family.units
     rows, sums = _group_sums(evidence.rows[:, family.cells], len(units))
     queries = evidence.query_of_row[rows]
     places = evidence.place[evidence.pattern[units]][:, rows]

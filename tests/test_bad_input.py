@@ -84,6 +84,7 @@ def test_a_family_too_large_to_estimate(study):
     study.spec |= {"geography": {"path": "blocks.csv", "levels": ["block"]}, "bounds": []}
     study.spec["attributes"]["group"]["to"] = 20_000
     study.spec["data"]["path"] = "never read.csv"
+    study.spec["budget"] = {"sparse_from": False}
     assert "too large to measure" in study.refusal()
 
 

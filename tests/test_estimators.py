@@ -15,6 +15,9 @@ from noisewall.estimation.posterior import log_evidence, posterior
 from noisewall.estimation.prior import Counts, Prior
 from noisewall.estimation.unbiased import Unbiased
 from noisewall.measurements.store import Measurements
+from noisewall.work.job import Job
+from noisewall.work.shelf import Shelf
+from noisewall.work.workers import Resources, Workers
 from support import LEVELS, check_release
 
 
@@ -82,9 +85,9 @@ def dense_least_squares(measurements):
 
     for depth, queries in enumerate(plan.queries):
         size = geography.size(depth)
-        ends = measurements.layouts[depth].offsets(0, size)[1:, 0]
+        ends = measurements.layouts[depth].offsets(range(size))[1:, 0]
         for query, noisy in zip(
-            queries, np.split(measurements.read(depth, 0, size), ends), strict=True
+            queries, np.split(measurements.read(depth, range(size)), ends), strict=True
         ):
             add(geography.ancestors(depth, geography.lowest), query, noisy)
     for area, query in plan.areas.items():
@@ -110,7 +113,10 @@ def test_two_passes_give_the_best_linear_unbiased_estimate(study, even, ward):
     measurements = Measurements.find(study.measure(seed=0))
     best, covariance = dense_least_squares(measurements)
     schema, leaves = measurements.facts.schema, np.arange(len(best))
-    linear, detailed = Unbiased.of(measurements), schema.marginal(schema.names)
+    linear, detailed = (
+        Unbiased.of(measurements, Job(Workers(Resources()), Shelf())),
+        schema.marginal(schema.names),
+    )
     ours, variance = linear.areas(detailed, leaves)
     # Pooling query by query is exact in an even tree, and off by a sliver of the error otherwise.
     assert np.abs(ours - best).max() < (1e-3 if even else 0.15 * np.sqrt(variance.mean()))

@@ -135,8 +135,8 @@ def test_every_stored_query_has_the_variance_of_its_share(study):
     }
     noisy, exact = (Measurements.find(study.measure(rho=rho, seed=1)) for rho in (0.1, 1e12))
     for depth, units, variances in ((2, 6, [40]), (3, 24, [40, 20])):
-        noise = noisy.read(depth, 0, units) - exact.read(depth, 0, units)
-        queries = np.split(noise, noisy.layouts[depth].offsets(0, units)[1:, 0])
+        noise = noisy.read(depth, range(units)) - exact.read(depth, range(units))
+        queries = np.split(noise, noisy.layouts[depth].offsets(range(units))[1:, 0])
         assert [query.var() for query in queries] == pytest.approx(variances, rel=0.03)
 
 

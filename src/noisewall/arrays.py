@@ -1,6 +1,6 @@
 """Array types and the few array operations that every stage shares."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +12,14 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Array = NDArray[Any]
 
+MERGED_AT_ONCE = 1 << 20
+
 
 def running_starts(sizes: Array) -> Ints:
     """Where each of several consecutive runs starts, and at last where they all end."""
-    return np.concatenate(([0], np.cumsum(sizes, dtype=np.int64)))
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    starts[1:] = sizes
+    return np.cumsum(starts, out=starts)
 
 
 def sum_by(labels: Array, counts: Array, size: int) -> Ints:
@@ -30,17 +34,34 @@ def add_by(labels: Array, values: Array, size: int = 0) -> Floats:
     return np.bincount(labels, values, size).astype(float, copy=False)
 
 
+def narrow(values: Array) -> Array:
+    """Whole numbers in the narrowest signed type that holds them."""
+    largest = max(int(values.max(initial=0)), -int(values.min(initial=0)))
+    return values.astype(np.min_scalar_type(-largest - 1))
+
+
 def classify(labellings: Iterable[Array], size: int) -> tuple[Ints, Ints]:
     """Put items in one class when every labelling agrees on them.
 
     Returns each item's class, and the first item of each class.
     """
-    classes, firsts = np.zeros(size, np.int64), np.zeros(min(size, 1), np.int64)
+    classes, count = np.zeros(size, np.int64), min(size, 1)
     for labels in labellings:
         shifted = labels.astype(np.int64) - labels.min()
-        pairs = classes * (shifted.max() + 1) + shifted
-        _, firsts, classes = np.unique(pairs, return_index=True, return_inverse=True)
+        classes, distinct = rank(classes * (shifted.max() + 1) + shifted)
+        count = len(distinct)
+    firsts = np.zeros(count, np.int64)
+    firsts[classes[::-1]] = np.arange(size)[::-1]
     return classes, firsts
+
+
+def rank(keys: Array) -> tuple[Ints, Ints]:
+    """Each key's place among the distinct keys, which are from zero up, and those in order."""
+    if len(keys) == 0 or keys.max() > 8 * len(keys):
+        return np.unique(keys, return_inverse=True)[::-1]
+    present = np.zeros(int(keys.max()) + 1, bool)  # quicker than sorting
+    present[keys] = True
+    return (np.cumsum(present) - 1)[keys], np.flatnonzero(present)
 
 
 def split_runs(sizes: Array, most: int) -> list[int]:
@@ -84,10 +105,18 @@ class Histogram:
         return cls(units, cells, sums[sums != 0])
 
     @classmethod
-    def merge(cls, pieces: Iterable[tuple[Array, Array, Array]]) -> "Histogram":
-        """Tally several pieces of (unit, cell, count)."""
-        nothing = (np.zeros(0, np.int64),) * 3
-        return cls.tally(*map(np.concatenate, zip(nothing, *pieces, strict=True)))
+    def merge(cls, pieces: Iterable[Iterable[Array]]) -> "Histogram":
+        """Tally histograms, or pieces of (unit, cell, count), with few unmerged at a time."""
+        merged, waiting, size = cls(*[np.zeros(0, np.int64)] * 3), [], 0
+        for piece in pieces:
+            waiting.append(tuple(piece))
+            if (size := size + len(waiting[-1][0])) > len(merged.unit) + MERGED_AT_ONCE:
+                merged = cls.tally(*map(np.concatenate, zip(merged, *waiting, strict=True)))
+                waiting, size = [], 0
+        return cls.tally(*map(np.concatenate, zip(merged, *waiting, strict=True)))
+
+    def __iter__(self) -> Iterator[Ints]:
+        return iter((self.unit, self.cell, self.count))
 
     def regroup(self, new_unit: Array | None = None, new_cell: Array | None = None) -> "Histogram":
         """Merge units and cells by the given maps. A unit that maps to -1 is left out."""
@@ -95,6 +124,9 @@ class Histogram:
         cell = self.cell if new_cell is None else new_cell[self.cell]
         kept = unit >= 0
         return Histogram.tally(unit[kept], cell[kept], self.count[kept])
+
+    def shifted(self, units: int) -> "Histogram":
+        return Histogram(self.unit + units, self.cell, self.count)
 
     def between(self, first: int, stop: int) -> "Histogram":
         """The units from `first` up to `stop`, numbered from zero."""

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from noisewall.errors import InputError, StorageError
+from noisewall.locations import Location, Remote
 
 UNFINISHED_SUFFIX = ".unfinished"
 
 
 @contextmanager
-def writing_to(path: Path) -> Iterator[None]:
+def writing_to(path: Location) -> Iterator[None]:
     """Turn the system's refusal to write into advice."""
     try:
         yield
@@ -26,30 +27,48 @@ def writing_to(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def whole_file(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """Open a file that takes its name only once all of it is on the disk."""
-    draft = path.with_name(path.name + UNFINISHED_SUFFIX)
+def whole_file(path: Location, mode: int = 0o666, durable: bool = True) -> Iterator[BinaryIO]:
+    """Open a file that takes its name only once all of it is written.
+
+    A durable one survives a power cut too.
+    """
+    draft = path.parent / (path.name + UNFINISHED_SUFFIX)
     with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            with _create(draft, mode) as file:
                 yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+                if durable and isinstance(path, Path):
+                    file.flush()
+                    os.fsync(file.fileno())
+            rename(draft, path)
         finally:
             draft.unlink(missing_ok=True)
-        sync_folder(path.parent)
+        if durable:
+            sync_folder(path.parent)
 
 
-def write_text(path: Path, text: str) -> None:
+def _create(path: Location, mode: int) -> BinaryIO:
+    if isinstance(path, Remote):
+        return path.open("wb")
+    return open(path, "wb", opener=lambda name, flags: os.open(name, flags, mode))
+
+
+def rename(old: Location, new: Location) -> None:
+    if isinstance(old, Remote):
+        old.replace(new)
+    else:
+        old.replace(str(new))
+
+
+def write_text(path: Location, text: str) -> None:
     with whole_file(path) as file:
         file.write(text.encode())
 
 
-def sync_folder(folder: Path) -> None:
+def sync_folder(folder: Location) -> None:
     """Make a rename survive a power cut, where the system can."""
-    if os.name == "posix":
+    if os.name == "posix" and isinstance(folder, Path):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)

@@ -1,24 +1,32 @@
 """Counts and intervals for districts that a data user draws, from a release folder alone."""
 
+import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from noisewall.arrays import Ints, narrow
 from noisewall.errors import InputError, listing, suggestion
-from noisewall.estimation.shrinkage import estimate_shrinkage
+from noisewall.estimation.methods import error_model
 from noisewall.estimation.unbiased import Unbiased
 from noisewall.estimation.uncertainty import NORMAL_90
 from noisewall.files.areas import read_areas
 from noisewall.measurements.folder import check_finished
 from noisewall.measurements.marking import write_parquet
+from noisewall.measurements.needs import prepare_workers
+from noisewall.measurements.progress import resumable_job
 from noisewall.measurements.store import Measurements
-from noisewall.progress import workers
-from noisewall.publishing.microdata import read_microdata
-from noisewall.publishing.tables import Place, Tabulator, as_csv, places_of
+from noisewall.publishing.microdata import stored_microdata
+from noisewall.publishing.sums import Areas, Sums
+from noisewall.publishing.tables import as_csv, table_frame
+from noisewall.publishing.writer import published_areas
 from noisewall.storage import refuse_to_overwrite, write_text
+from noisewall.work.workers import workers
 
 _MOST_COUNTS = 50_000_000
 _MARK = "NOT PRIVATE"
@@ -51,14 +59,9 @@ def tabulate(
         if name not in known:
             raise InputError(f'the release has no table "{name}".\n{suggestion(name, known)}')
     names, area_of_leaf = read_areas(areas, facts.geography, column)
-    if names.name in ("table", "count", "low", "high", *facts.schema.names):
+    if names.name in ("table", "count", "low", "high", *facts.spec.dimensions):
         raise InputError(f'the result has a column "{names.name}" already.\nRename your column.')
-    place = Place(names.name, [names], area_of_leaf)
-    for published in places_of(
-        facts, measurements.plan
-    ):  # the same areas get the published intervals
-        if np.array_equal(published.unit_of_leaf, area_of_leaf):
-            place = Place(names.name, [names], area_of_leaf, published.depth, published.noise)
+    own = _areas(measurements, names, area_of_leaf)
     marginals = {name: facts.schema.marginal(known[name]) for name in tables}
     units = facts.geography.size(facts.geography.lowest) if unbiased else len(names)
     if too_large := [
@@ -69,25 +72,27 @@ def tabulate(
             "Choose smaller tables with --table."
         )
 
-    leaves = read_microdata(Path(release, "microdata.parquet"), facts)
-    with workers(progress) as pool:
-        linear = Unbiased.of(measurements) if unbiased else None
-        model = None if unbiased else estimate_shrinkage(measurements, pool)
+    with tempfile.TemporaryDirectory() as scratch, workers(progress) as pool:
+        prepare_workers(pool, measurements)
+        job = resumable_job(Path(scratch), pool)
+        linear = Unbiased.of(measurements, job) if unbiased else None
+        model = None if unbiased else error_model(measurements, job)
+        leaves = stored_microdata(Path(release, "microdata.parquet"), facts, job)
+        sums = Sums.of(job, facts, [*marginals.values()], [own], leaves, model)
 
-        def frame_of(name: str) -> pl.DataFrame:
-            tabulator = Tabulator(facts, marginals[name], leaves, model)
-            counts, columns = tabulator.rows(place, zeros=True)
-            frame = tabulator.frame(place, counts, columns)
+        def frame_of(table: int, name: str) -> pl.DataFrame:
+            labels = facts.schema.labels(marginals[name])
+            frame = table_frame([names], labels, *sums.area_rows(table, 0, zeros=True))
             if linear is not None:
                 estimate, variance = linear.areas(marginals[name], area_of_leaf)
-                if place.noise is not None and len(marginals[name]) == 1:
-                    variance = variance * place.noise / (variance + place.noise)
+                if own.noise is not None and len(marginals[name]) == 1:
+                    variance = variance * own.noise / (variance + own.noise)
                 count, margin = estimate.ravel(), NORMAL_90 * np.sqrt(variance.ravel())
                 frame = frame.with_columns(count=count, low=count - margin, high=count + margin)
             return frame.with_columns(table=pl.lit(name))
 
-        frame = pl.concat(pool.map("Tabulating", frame_of, tables), how="diagonal")
-    attributes = [name for name in facts.schema.names if name in frame.columns]
+        frame = pl.concat(starmap(frame_of, enumerate(tables)), how="diagonal")
+    attributes = [name for name in facts.spec.dimensions if name in frame.columns]
     frame = frame[["table", names.name, *attributes, "count", "low", "high"]]
     if not measurements.private:
         frame = frame.with_columns(pl.lit(_MARK).alias(_MARK))
@@ -96,6 +101,21 @@ def tabulate(
     elif out is not None:
         write_text(Path(out), as_text(frame, Path(out).suffix.lower() == ".json") + "\n")
     return frame
+
+
+def _areas(measurements: Measurements, names: pl.Series, area_of_leaf: Ints) -> Areas:
+    """The areas of a published level or column get the published intervals."""
+    geography, own = (
+        measurements.facts.geography,
+        Areas(names.name, len(names), None, narrow(area_of_leaf)),
+    )
+    for published in reversed(published_areas(measurements)):
+        if np.array_equal(geography.area(published.name)[1], area_of_leaf):
+            return replace(own, noise=published.noise)
+    for depth in reversed(geography.depths):
+        if np.array_equal(geography.ancestors(depth, geography.lowest), area_of_leaf):
+            return replace(own, depth=depth)
+    return own
 
 
 def as_text(frame: pl.DataFrame, as_json: bool) -> str:

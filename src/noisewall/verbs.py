@@ -7,34 +7,48 @@ from typing import Any
 
 import polars as pl
 
-from noisewall.estimation.methods import DEFAULT_METHOD, METHODS, check_method
+from noisewall.estimation.methods import (
+    DEFAULT_METHOD,
+    check_method,
+    error_model,
+    estimate_levels,
+    method_for,
+)
+from noisewall.locations import Location, locate
 from noisewall.measurements.folder import STATEMENT, check_empty, claimed
+from noisewall.measurements.needs import prepare_workers
 from noisewall.measurements.plan import BLOCK_BY_BLOCK
+from noisewall.measurements.progress import resumable_job
 from noisewall.measurements.store import Measurements
 from noisewall.measuring.run import Run, before_the_charge
 from noisewall.privacy.ledger import Ledger
-from noisewall.progress import Workers, workers
 from noisewall.publishing.writer import Publication
 from noisewall.spec.loading import LoadedSpec, SpecSource, load_spec
+from noisewall.work.workers import Resources, Workers
+from noisewall.work.workers import workers as start_workers
 
 
 @dataclass(frozen=True)
 class Release:
     """A finished release folder."""
 
-    path: Path
+    path: Location
 
     @property
     def privacy(self) -> dict[str, Any]:
         """The content of `privacy.json`."""
-        return json.loads(Path(self.path, STATEMENT).read_bytes())
+        return json.loads((locate(self.path) / STATEMENT).read_bytes())
 
     def table(self, level: str, name: str) -> pl.DataFrame:
         """One table at a level or an area. A missing row is a zero."""
-        return pl.read_parquet(Path(self.path, "tables", level, f"{name}.parquet"), glob=False)
+        return _read(locate(self.path) / "tables" / level / f"{name}.parquet")
 
     def microdata(self) -> pl.DataFrame:
-        return pl.read_parquet(Path(self.path, "microdata.parquet"), glob=False)
+        return _read(locate(self.path) / "microdata.parquet")
+
+
+def _read(path: Location) -> pl.DataFrame:
+    return pl.read_parquet(path if isinstance(path, Path) else path.read_bytes(), glob=False)
 
 
 def release(
@@ -49,6 +63,11 @@ def release(
     csv: bool = False,
     ledger: str | Path | None = None,
     seed: int | None = None,
+    engine: str = "local",
+    master: str | None = None,
+    workers: int | None = None,
+    memory: float | None = None,
+    spill: str | Path | None = None,
     progress: bool = False,
 ) -> Release:
     """Turn records into private tables and microdata in the folder `out`.
@@ -56,10 +75,12 @@ def release(
     This is `measure` and then `estimate`, and takes the arguments of both. Called again after
     an interruption, it goes on with the same noise and makes no second charge.
     """
-    loaded, out = _load(spec, rho, epsilon, method), Path(out)
-    with claimed(out), workers(progress) as pool:
-        measurements = _measure(Run(loaded, out, data, Ledger.at(ledger), pool), seed)
-        return _estimate(measurements, out, method, intervals, csv, pool)
+    with before_the_charge():
+        loaded, folder = _load(spec, rho, epsilon, method), locate(out)
+        resources, spilled = Resources(engine, master, workers, memory), spill and locate(spill)
+    with claimed(folder), start_workers(progress, resources) as pool:
+        run = Run(loaded, folder, data, Ledger.at(ledger), pool, method, spilled or None)
+        return _estimate(run.measure(seed), folder, method, intervals, csv, pool)
 
 
 def measure(
@@ -71,18 +92,29 @@ def measure(
     epsilon: float | None = None,
     ledger: str | Path | None = None,
     seed: int | None = None,
+    engine: str = "local",
+    master: str | None = None,
+    workers: int | None = None,
+    memory: float | None = None,
+    spill: str | Path | None = None,
     progress: bool = False,
-) -> Path:
+) -> Location:
     """Charge the ledger, and store noisy measurements of the records in the folder `out`.
 
     `spec` is a TOML file, or a mapping of the same shape. `data` is a pandas, Polars or Arrow
     table, or a path, to use in place of the spec's. `rho` or `epsilon` overrides the spec's
     budget. A `seed` makes the run repeatable and free, and therefore NOT PRIVATE.
+
+    `engine` is "local" or "spark", on the given `master`. The local one uses at most `workers`
+    cores and about `memory` gigabytes. A large run keeps exact counts in the folder `spill` while
+    it measures, by default beside the ledger. Folders may be URIs that Arrow can open.
     """
-    loaded, out = _load(spec, rho, epsilon, None), Path(out)
-    with claimed(out), workers(progress) as pool:
-        _measure(Run(loaded, out, data, Ledger.at(ledger), pool), seed)
-    return out
+    with before_the_charge():
+        loaded, folder = _load(spec, rho, epsilon, None), locate(out)
+        resources, spilled = Resources(engine, master, workers, memory), spill and locate(spill)
+    with claimed(folder), start_workers(progress, resources) as pool:
+        Run(loaded, folder, data, Ledger.at(ledger), pool, spill=spilled or None).measure(seed)
+    return folder
 
 
 def estimate(
@@ -92,6 +124,10 @@ def estimate(
     method: str | None = None,
     intervals: bool = True,
     csv: bool = False,
+    engine: str = "local",
+    master: str | None = None,
+    workers: int | None = None,
+    memory: float | None = None,
     progress: bool = False,
 ) -> Release:
     """Make a release from the measurements in `folder`. It reads no record and costs nothing.
@@ -99,10 +135,11 @@ def estimate(
     The release is written to `folder` itself, or to `out` with a copy of the measurements.
     """
     check_method(method, "--method")
-    measurements = Measurements.completed(Path(folder))
-    target = Path(folder if out is None else out)
-    with claimed(target), workers(progress) as pool:
-        if target.resolve() != Path(folder).resolve():
+    resources, source = Resources(engine, master, workers, memory), locate(folder)
+    measurements, target = Measurements.completed(source), source if out is None else locate(out)
+    with claimed(target), start_workers(progress, resources) as pool:
+        prepare_workers(pool, measurements)
+        if target.resolve() != source.resolve():
             if not measurements.is_same_run(Measurements.find(target)):
                 check_empty(target)
             measurements.copy_to(target)
@@ -112,29 +149,25 @@ def estimate(
 def _load(
     spec: SpecSource, rho: float | None, epsilon: float | None, method: str | None
 ) -> LoadedSpec:
-    with before_the_charge():
-        loaded = load_spec(spec, rho, epsilon)
-        check_method(method, "--method")
-        check_method(loaded.spec.estimate.method, f"{loaded.name}, [estimate] method")
+    loaded = load_spec(spec, rho, epsilon)
+    check_method(method, "--method")
+    check_method(loaded.spec.estimate.method, f"{loaded.name}, [estimate] method")
     # This method alone changes what is worth measuring.
     return loaded.with_method(method) if method == BLOCK_BY_BLOCK else loaded
 
 
-def _measure(run: Run, seed: int | None) -> Measurements:
-    return run.measure() if seed is None else run.measure_with_seed(seed)
-
-
 def _estimate(
     measurements: Measurements,
-    out: Path,
+    out: Location,
     method: str | None,
     intervals: bool,
     csv: bool,
     pool: Workers,
 ) -> Release:
-    method = method or measurements.facts.spec.estimate.method or DEFAULT_METHOD
-    result, error_model = METHODS[method](measurements, pool), None
+    method, job = method_for(measurements, method), resumable_job(out, pool)
+    result, model = [*estimate_levels(measurements, method, job)], None
     if intervals:
-        error_model = result if result.spreads else METHODS[DEFAULT_METHOD](measurements, pool)
-    Publication(measurements, method, result, error_model, csv).write(out, pool)
+        is_own = method == DEFAULT_METHOD and measurements.facts.earlier is None
+        model = result if is_own else error_model(measurements, job)
+    Publication(measurements, out, method, result, model, csv).write(job)
     return Release(out)

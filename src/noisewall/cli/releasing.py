@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import noisewall
-from noisewall.cli.common import LedgerFile, OutFolder, Seed, announce, new_app
+from noisewall.cli.common import LedgerFile, Seed, announce, new_app
 
 app = new_app()
 
@@ -18,12 +18,22 @@ Method = Annotated[
 ]
 Intervals = Annotated[bool, typer.Option(help="Publish a 90% interval with each count.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Also write each table as CSV.")]
+Out = Annotated[str, typer.Option("--out", metavar="DIR", help="The folder or URI to write.")]
+Engine = Annotated[str, typer.Option(metavar="NAME", help="local or spark.")]
+Master = Annotated[str | None, typer.Option(metavar="URL", help="The Spark master.")]
+Cores = Annotated[
+    int | None, typer.Option("--workers", metavar="N", help="Default: one for each core.")
+]
+Memory = Annotated[float | None, typer.Option(metavar="GB", help="Default: 80% of the machine's.")]
+Spill = Annotated[
+    str | None, typer.Option(metavar="DIR", help="For exact counts. Default: beside the ledger.")
+]
 
 
 @app.command()
 def release(
     spec: Spec,
-    out: OutFolder,
+    out: Out,
     method: Method = None,
     rho: Rho = None,
     epsilon: Epsilon = None,
@@ -31,6 +41,11 @@ def release(
     csv: Csv = False,
     ledger: LedgerFile = None,
     seed: Seed = None,
+    engine: Engine = "local",
+    master: Master = None,
+    workers: Cores = None,
+    memory: Memory = None,
+    spill: Spill = None,
 ) -> None:
     """Turn records into private tables and microdata."""
     announce(
@@ -44,6 +59,11 @@ def release(
             csv=csv,
             ledger=ledger,
             seed=seed,
+            engine=engine,
+            master=master,
+            workers=workers,
+            memory=memory,
+            spill=spill,
             progress=True,
         )
     )
@@ -52,29 +72,62 @@ def release(
 @app.command()
 def measure(
     spec: Spec,
-    out: OutFolder,
+    out: Out,
     rho: Rho = None,
     epsilon: Epsilon = None,
     ledger: LedgerFile = None,
     seed: Seed = None,
+    engine: Engine = "local",
+    master: Master = None,
+    workers: Cores = None,
+    memory: Memory = None,
+    spill: Spill = None,
 ) -> None:
     """Charge the ledger and store noisy measurements."""
-    noisewall.measure(spec, out, rho=rho, epsilon=epsilon, ledger=ledger, seed=seed, progress=True)
+    folder = noisewall.measure(
+        spec,
+        out,
+        rho=rho,
+        epsilon=epsilon,
+        ledger=ledger,
+        seed=seed,
+        engine=engine,
+        master=master,
+        workers=workers,
+        memory=memory,
+        spill=spill,
+        progress=True,
+    )
     warning = "" if seed is None else " They are NOT PRIVATE."
-    print(f"The measurements are in {out}.{warning} Next: noisewall estimate {out}")
+    print(f"The measurements are in {folder}.{warning} Next: noisewall estimate {folder}")
 
 
 @app.command()
 def estimate(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="What `measure` wrote.")],
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: the same.")] = None,
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="What `measure` wrote.")],
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="Default: the same.")] = None,
     method: Method = None,
     intervals: Intervals = True,
     csv: Csv = False,
+    engine: Engine = "local",
+    master: Master = None,
+    workers: Cores = None,
+    memory: Memory = None,
 ) -> None:
     """Make a release from measurements, without the records."""
     announce(
-        noisewall.estimate(folder, out, method=method, intervals=intervals, csv=csv, progress=True)
+        noisewall.estimate(
+            folder,
+            out,
+            method=method,
+            intervals=intervals,
+            csv=csv,
+            engine=engine,
+            master=master,
+            workers=workers,
+            memory=memory,
+            progress=True,
+        )
     )
 
 

@@ -41,22 +41,24 @@ class CellModel:
     def vague(cls, related: Array, heavy_tails: bool) -> "CellModel":
         return cls(related, heavy_tails, Prior.vague(0), Prior.vague(len(related) + OWN_FEATURES))
 
-    def with_plain_prior_from(self, sample: list[Family]) -> "CellModel":
-        start = replace(self, plain=self.plain.handed_down())
-        pieces = []
-        for family in sample:
-            found = start.total_evidence(family)
-            base = like_the_parent(family, _rough_totals(family, found.total, found.precision))
-            pieces.append(_counts(family, base, np.zeros((0, *base.shape))))
-        return replace(self, plain=start.plain.learned_from(pieces, self.heavy_tails))
+    def handed_down(self) -> "CellModel":
+        return replace(self, plain=self.plain.handed_down())
 
-    def with_rich_prior_from(self, sample: list[Family], totals: Floats) -> "CellModel":
-        pieces = []
-        for family in sample:
-            cells = _cells(family, family.problem(family.low, family.high))
-            pieces.append(_counts(family, *self._predictors(family, totals[family.units], *cells)))
+    def plain_counts(self, family: Family) -> Counts:
+        found = self.total_evidence(family)
+        base = like_the_parent(family, _rough_totals(family, found.total, found.precision))
+        return _counts(family, base, np.zeros((0, *base.shape)))
+
+    def with_plain_prior_from(self, sample: list[Counts]) -> "CellModel":
+        return replace(self, plain=self.plain.learned_from(sample, self.heavy_tails))
+
+    def rich_counts(self, family: Family, totals: Floats) -> Counts:
+        cells = _cells(family, family.problem(family.low, family.high))
+        return _counts(family, *self._predictors(family, totals[family.units], *cells))
+
+    def with_rich_prior_from(self, sample: list[Counts]) -> "CellModel":
         start = Prior(np.zeros(len(self.rich.weights)), self.plain.dispersion)
-        return replace(self, rich=start.learned_from(pieces, self.heavy_tails))
+        return replace(self, rich=start.learned_from(sample, self.heavy_tails))
 
     def total_evidence(self, family: Family) -> TotalEvidence:
         """What all of each unit's measurements say of its total.

@@ -1,65 +1,94 @@
 """The downward pass that all estimators share: from one level's counts to the next level's."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
-from typing import TypeVar
+from functools import cached_property, partial
 
 import numpy as np
 
-from noisewall.arrays import Floats, Histogram, Ints, Mask, scatter, split_runs
+from noisewall.arrays import Array, Floats, Histogram, Ints, Mask, add_by, scatter_key
 from noisewall.errors import InputError
+from noisewall.estimation.ascent import Floor
+from noisewall.estimation.evidence import Evidence
 from noisewall.estimation.family import Family, Level
 from noisewall.estimation.limits import TOTAL
-from noisewall.estimation.pooling import Source
 from noisewall.estimation.repair import repair
-from noisewall.progress import Workers
-from noisewall.spec.facts import Facts
+from noisewall.measurements.chosen import ChosenFamily
+from noisewall.work.job import Job
+from noisewall.work.pieces import Pieces, StoredCounts, stored_counts
+from noisewall.work.shelf import Bundle
+from noisewall.work.tiles import Tile
 
-_VALUES_IN_A_BATCH = 250_000
-_LEAST_BATCHES = 16  # so that threads finish together
+STUCK = "stuck"  # the key of a tile whose parents cannot be repaired among themselves
 
-_Result = TypeVar("_Result")
 _Piece = tuple[Ints, Ints, Ints]  # units, cells and counts
 
 
 @dataclass(frozen=True)
 class Step:
-    """The families whose children lie at one level. The root is the one child of no parent."""
+    """The families whose children lie at one level."""
 
     level: Level
-    source: Source
-    parents: Histogram | None
-    workers: Workers
-    queries_for_totals: Mask | None = None  # all, unless given
+    floor: Floor
+    parents: StoredCounts | None
+    queries_for_totals: Mask | None
+
+    @classmethod
+    def of(
+        cls, floor: Floor, parents: StoredCounts | None, for_totals: Mask | None = None
+    ) -> "Step":
+        level = Level.of(floor.limits.limits, floor.measurements.facts.schema)
+        return cls(level, floor, parents, for_totals)
+
+    def title(self, verb: str) -> str:
+        return f"{verb} {self.floor.measurements.facts.geography.levels[self.floor.source.depth]}"
+
+    def stage(
+        self, job: Job, verb: str, work: Callable[["Batch"], Bundle], tiles: Iterable[Tile] = ()
+    ) -> Pieces:
+        name, tiles = verb.split()[0].lower(), tuple(tiles) or self.floor.tiles
+        return job.stage(name, self.title(verb), partial(self._on_tile, work), tiles)
+
+    def _on_tile(self, work: Callable[["Batch"], Bundle], tile: Tile) -> Bundle:
+        return work(Batch(self, tile))
+
+    def solve(self, job: Job, work: Callable[["Batch"], Bundle]) -> Pieces:
+        """The stage that gives the level's counts. A tile that is stuck takes in its neighbours."""
+        geography, tiles = self.floor.measurements.facts.geography, list(self.floor.tiles)
+        while True:
+            pieces = self.stage(job, "Estimating", work, tiles)
+            stuck = next((index for index, bundle in enumerate(pieces) if STUCK in bundle), None)
+            if stuck is None:
+                return pieces
+            if len(tiles) == 1:
+                raise InputError(
+                    "the invariants in the measurements contradict the bounds or each other.\n"
+                    "Restore the measurements from a copy."
+                )
+            around = slice(max(stuck - 1, 0), stuck + 2)
+            parents = range(tiles[around][0].parents.start, tiles[around][-1].parents.stop)
+            tiles[around] = [Tile.under(geography, tiles[0].depth, parents)]
+
+
+class Batch:
+    """The families of one tile. Units and parents count from the tile's first."""
+
+    def __init__(self, step: Step, tile: Tile) -> None:
+        self.step, self.tile, self.facts = step, tile, step.floor.measurements.facts
+        self.ranges = step.floor.limits.ranges(tile.units)
+        self.parents = step.parents.read(tile.parents) if step.parents else Histogram.merge(())
+        self.parent_totals = add_by(self.parents.unit, self.parents.count, len(tile.parents))
+        self.parent_of_unit = tile.parent_of_unit(self.facts.geography)
+        self.hints = self.facts.size_hints(tile.depth, tile.units)
+        self._evidence: Evidence | None = None
 
     @property
-    def facts(self) -> Facts:
-        return self.source.measurements.facts
+    def evidence(self) -> Evidence:
+        if self._evidence is None:
+            self._evidence = self.step.floor.source.read(self.tile.units)
+        return self._evidence
 
-    @cached_property
-    def children(self) -> Ints:
-        """Each parent's first child, and then the count of children."""
-        depth = self.source.depth
-        return self.facts.geography.starts(depth - 1, depth) if depth else np.arange(2)
-
-    @cached_property
-    def hints(self) -> Floats:
-        return self.facts.size_hints(self.source.depth)
-
-    def map(self, verb: str, work: Callable[[Family], _Result]) -> list[_Result]:
-        """One result for each family, worked out on all cores."""
-        sizes = np.add.reduceat(self.source.layout.unit_sizes() + 1, self.children[:-1])
-        edges = split_runs(sizes, min(_VALUES_IN_A_BATCH, sizes.sum() // _LEAST_BATCHES))
-        batches = self.workers.map(
-            f"{verb} {self.facts.geography.levels[self.source.depth]}",
-            lambda run: list(map(work, self.families(run, self.parents))),
-            [range(*edge) for edge in pairwise(edges)],
-        )
-        return [result for batch in batches for result in batch]
-
-    def solve(self, solver: Callable[[Family], Ints | None]) -> tuple[Histogram, int]:
+    def solve(self, solver: Callable[[Family], Ints | None]) -> dict[str, Array]:
         """The children's counts, and how many families needed the fallback."""
 
         def solved(family: Family) -> _Piece | None:
@@ -68,46 +97,70 @@ class Step:
             rows, columns = np.nonzero(table)
             return family.units[rows], family.cells[columns], table[rows, columns]
 
-        pieces, parents = self.map("Estimating", solved), self.parents
+        pieces = [*map(solved, self.families())]
         failed = [parent for parent, piece in enumerate(pieces) if piece is None]
         for parent in failed:
-            if pieces[parent] is None and parents is not None:
-                run, parents = repair(
-                    self.facts, self.level.limits, self.source.depth, parents, parent
-                )
-                pieces[run.start : run.stop] = map(solved, self.families(run, parents))
+            limits = self.step.level.limits
+            if pieces[parent] is None and (
+                repaired := repair(self.facts, limits, self.tile, self.ranges, self.parents, parent)
+            ):
+                run, self.parents = repaired
+                pieces[run.start : run.stop] = map(solved, self.families(run))
             if pieces[parent] is None:
-                raise InputError(
-                    "the invariants in the measurements contradict the bounds or each other.\n"
-                    "Restore the measurements from a copy."
-                )
-        return Histogram.merge(filter(None, pieces)), len(failed)
+                return {STUCK: np.array(parent)}
+        counts = Histogram.merge(filter(None, pieces))
+        return stored_counts(counts, len(self.tile.units)) | {"fallbacks": np.array(len(failed))}
 
-    def families(self, run: range, parents: Histogram | None) -> Iterator[Family]:
-        first, limits = int(self.children[run.start]), self.level.limits
-        evidence = self.source.read(first, self.children[run.stop])
-        totals, precision = evidence.totals(self.queries_for_totals)
-        for parent in run:
-            # Ties in rounding go by order, and must not favour one district.
-            units = scatter(np.arange(self.children[parent], self.children[parent + 1]))
-            units = units[limits.high[units, TOTAL] > 0]
-            if parents is None:
-                cells = np.flatnonzero(limits.high[0, limits.layers[-1]] > 0)
-                column_sums = np.zeros(0, np.int64)
-            else:
-                own = parents.between(parent, parent + 1)
-                cells, column_sums = own.cell, own.count
+    def families(self, parents: Iterable[int] | None = None) -> Iterator[Family]:
+        tile, (low, high), level = self.tile, self.ranges, self.step.level
+        totals, precision = self.evidence.totals(self.step.queries_for_totals)
+        # Ties in rounding go by order, and must not favour one district.
+        order = np.flatnonzero(high[:, TOTAL] > 0)
+        order = order[
+            np.lexsort((scatter_key(order + tile.units.start), self.parent_of_unit[order]))
+        ]
+        edges = np.arange(len(tile.parents) + 1)
+        rows = np.searchsorted(self.parent_of_unit[order], edges).tolist()
+        columns = np.searchsorted(self.parents.unit, edges).tolist()
+        for parent in range(len(tile.parents)) if parents is None else parents:
+            units, own = (
+                order[rows[parent] : rows[parent + 1]],
+                slice(*columns[parent : parent + 2]),
+            )
+            cells, column_sums = self.parents.cell[own], self.parents.count[own]
+            if tile.depth == 0:
+                cells = np.flatnonzero(high[0, level.limits.layers[-1]] > 0)
             yield Family(
-                level=self.level,
+                level=level,
                 cells=cells,
                 column_sums=column_sums,
-                low=limits.low[units],
-                high=limits.high[units],
-                evidence=evidence,
+                low=low[units],
+                high=high[units],
+                evidence=self.evidence,
                 units=units,
-                first_unit=first,
-                totals=totals[units - first],
-                total_precision=precision[units - first],
+                totals=totals[units],
+                total_precision=precision[units],
                 hints=self.hints[units],
                 mix=column_sums.astype(float),
+                chosen=self._on_chosen_cells(parent, units, cells),
             )
+
+    @cached_property
+    def _chosen(self) -> list[ChosenFamily]:
+        level = self.step.floor.measurements.sparse_levels[self.tile.depth]
+        return [*level.families(self.tile.parents)]
+
+    def _on_chosen_cells(
+        self, parent: int, units: Ints, cells: Ints
+    ) -> tuple[Floats, Floats] | None:
+        """A parent that another method estimated, or that was repaired, may have other cells."""
+        plan = self.step.floor.measurements.plan
+        if (query := plan.sparse_query(self.tile.depth)) is None:
+            return None
+        chosen, values = self._chosen[parent], np.zeros((len(units), len(cells)))
+        _, columns, places = np.intersect1d(cells, chosen.cells, True, return_indices=True)
+        first_child = np.searchsorted(self.parent_of_unit, parent)
+        values[:, columns] = chosen.values[np.ix_(units - first_child, places)]
+        precision = np.zeros(len(cells))
+        precision[columns] = 1 / plan.budget_of(query).noise.nominal_variance
+        return values, precision

@@ -18,7 +18,7 @@ class Evidence(NamedTuple):
     offsets: Ints
     pattern: Ints
     rows: Array
-    query_of_row: Ints
+    query_of_row: Array
     place: Array
 
     def totals(self, used: Mask | None = None) -> tuple[Floats, Floats]:

@@ -9,16 +9,11 @@ import numpy as np
 from noisewall.arrays import Array, Floats, Ints, Mask, sum_by
 from noisewall.estimation import least_squares
 from noisewall.estimation.evidence import Evidence, pose
-from noisewall.estimation.groups import (
-    Groups,
-    nested_limits,
-    nested_marginals,
-    restrict,
-    satisfies,
-)
+from noisewall.estimation.groups import Groups, restrict, satisfies
 from noisewall.estimation.integer import nearest_atoms
 from noisewall.estimation.least_squares import Problem, Terms
 from noisewall.estimation.limits import TOTAL, Limits
+from noisewall.estimation.nesting import nested_limits, nested_marginals
 from noisewall.estimation.rounding import round_table
 from noisewall.spec.schema import Schema
 
@@ -39,8 +34,7 @@ class Level:
     def of(cls, limits: Limits, schema: Schema) -> "Level":
         nested = nested_limits(limits)
         rounded = np.vstack((nested, nested_marginals(limits, schema)))
-        cell_of_atom = np.unique(limits.atom_of_cell, return_index=True)[1]
-        return cls(limits, nested, rounded, limits.atom_of_cell, cell_of_atom)
+        return cls(limits, nested, rounded, limits.atom_of_cell, limits.cell_of_atom)
 
 
 @dataclass(frozen=True)
@@ -53,12 +47,12 @@ class Family:
     low: Floats  # [row, group]
     high: Floats
     evidence: Evidence
-    units: Ints  # each row's unit in the level
-    first_unit: int  # of the evidence
+    units: Ints  # each row's unit in the evidence
     totals: Floats  # by row: what is known of its total
     total_precision: Floats
     hints: Floats
     mix: Floats  # by column: what the rows are expected to resemble, as a rule the parent
+    chosen: tuple[Floats, Floats] | None = None  # at a sparse level: values, and their precisions
 
     @cached_property
     def is_open(self) -> Mask:
@@ -83,11 +77,23 @@ class Family:
 
     def problem(self, low: Floats, high: Floats) -> Problem:
         """The least-squares problem that the measurements pose under the given limits."""
-        measured, rows = restrict(self.evidence.rows, self.cells), self.units - self.first_unit
+        measured = restrict(self.evidence.rows, self.cells)
         posed = pose(
-            self.evidence, rows, self.is_open, measured, self.limited, low, high, self.column_sums
+            self.evidence,
+            self.units,
+            self.is_open,
+            measured,
+            self.limited,
+            low,
+            high,
+            self.column_sums,
         )
-        return Problem(*posed[:2], Terms(*posed[2:]), self.column_sums.astype(float))
+        mean, precision = posed[:2]
+        if self.chosen is not None:
+            values, weights = self.chosen
+            precision += weights
+            mean += (values - mean) * self.is_open * weights / np.maximum(precision, 1e-300)
+        return Problem(mean, precision, Terms(*posed[2:]), self.column_sums.astype(float))
 
     def allows(self, table: Ints) -> bool:
         return satisfies(table, self.limited, self.low, self.high)

@@ -1,4 +1,4 @@
-"""The upward pass: what a unit's own measurements and all those below it say together.
+"""Pooling: what a unit's own measurements and all those below it say together.
 
 For each query, a unit's value is the inverse-variance mean of its own measurement and the sum of
 its children's pooled values. This loses nothing where the children are alike in how their
@@ -6,118 +6,105 @@ precision is spread over the queries, and very little otherwise.
 """
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
-from noisewall.arrays import Array, Floats, Ints, split_runs
+from noisewall.arrays import Array, Floats, Ints
 from noisewall.compiled import kernel
 from noisewall.estimation.evidence import Evidence
 from noisewall.measurements.layout import Layout
 from noisewall.measurements.plan import Query
 from noisewall.measurements.store import Measurements
-
-_VALUES_AT_ONCE = 500_000
+from noisewall.work.pieces import Pieces
+from noisewall.work.tiles import Tile
 
 
 @dataclass(frozen=True)
 class Source:
-    """The evidence on one level: its stored measurements, unless it holds values of its own."""
+    """The dense evidence on one level: its stored measurements, or pooled values."""
 
     measurements: Measurements
     depth: int
     queries: tuple[Query, ...]
     layout: Layout
-    variance: Floats  # [query, unit]
-    values: Floats | None = None
+    pooled: Pieces | None = None
     clipped: bool = False  # whether negative values are read as zero
 
     @classmethod
     def stored(cls, measurements: Measurements, depth: int, clipped: bool = False) -> "Source":
-        plan, layout = measurements.plan, measurements.layouts[depth]
-        queries = plan.queries[depth]
-        by_query = np.array([plan.budget_of(query).noise.nominal_variance for query in queries])
-        variance = np.broadcast_to(by_query[:, None], (len(queries), len(layout.pattern)))
-        return cls(measurements, depth, queries, layout, variance, clipped=clipped)
+        queries = measurements.plan.dense_queries(depth)
+        return cls(measurements, depth, queries, measurements.layouts[depth], clipped=clipped)
 
-    def runs(self) -> list[tuple[int, int]]:
-        """The level's units in runs that fit into memory."""
-        return list(pairwise(split_runs(self.layout.unit_sizes(), _VALUES_AT_ONCE)))
-
-    def read(self, first: int, stop: int) -> Evidence:
-        layout, values = self.layout, np.zeros(0)
-        if self.queries and self.values is None:
-            values = self.measurements.read(self.depth, first, stop)
-        elif self.queries and self.values is not None:
-            spans = layout.all_offsets[:, [first, stop]]
-            values = np.concatenate([self.values[begin:end] for begin, end in spans])
+    def read(self, units: range) -> Evidence:
+        layout, plan = self.layout, self.measurements.plan
+        if self.pooled is not None:
+            stored = ((run, bundle["values"]) for run, bundle in self.pooled.overlapping(units))
+            values, variance = layout.gather(units, stored), self.pooled.rows("variance", units).T
+        else:
+            values = self.measurements.read(self.depth, units) if self.queries else np.zeros(0)
+            by_query = [plan.budget_of(query).noise.nominal_variance for query in self.queries]
+            variance = np.repeat(np.array(by_query, float)[:, None], len(units), axis=1)
         return Evidence(
             np.maximum(values, 0) if self.clipped else values,
-            np.array(self.variance[:, first:stop], order="C"),
-            layout.offsets(first, stop),
-            layout.pattern[first:stop],
+            np.array(variance, order="C"),
+            layout.offsets(units),
+            layout.patterns(units),
             layout.rows,
             layout.query_of_row,
             layout.place,
         )
 
 
-def pooled_sources(measurements: Measurements) -> list[Source]:
-    """The evidence on every level, by depth."""
-    geography = measurements.facts.geography
-    sources = [Source.stored(measurements, geography.lowest)]
-    for depth in reversed(geography.depths[:-1]):
-        sources.append(pool(sources[-1], Source.stored(measurements, depth)))
-    return sources[::-1]
-
-
-def pool(below: Source, own: Source | None = None) -> Source:
+@dataclass(frozen=True)
+class Pooling:
     """The level above `below`: the sums of its children, joined with its own measurements."""
-    measurements, depth = below.measurements, below.depth - 1
-    geography = measurements.facts.geography
-    if not below.queries:
-        return own or Source(measurements, depth, (), *_blank(measurements, depth, ())[:2])
-    sources = [below, own] if own and own.queries else [below]
-    queries = tuple({_key(q): q for source in sources[::-1] for q in source.queries}.values())
-    layout, precision, weighted = _blank(measurements, depth, queries)
-    for source in sources:
-        target = np.array([list(map(_key, queries)).index(_key(q)) for q in source.queries])
-        is_open = source.layout.unit_sizes() > 0
-        variance = geography.add_up((source.variance * is_open).T, depth, source.depth).T
-        weight = 1 / np.where(variance > 0, variance, source.variance.max())
-        np.add.at(precision, target, weight)
-        # The same table may list its attributes, and so its rows, in another order.
-        row_above = np.zeros(len(source.layout.query_of_row), np.int64)
-        row_above[source.layout.rows] = layout.rows[target]
-        ancestors = geography.ancestors(depth, source.depth)
-        for first, stop in source.runs():
-            above = ancestors[first:stop]
-            starts, pattern = layout.all_offsets[target[:, None], above], layout.pattern[above]
-            weights = np.ascontiguousarray(weight[:, above])
-            _add(
-                source.read(first, stop),
-                weights,
-                starts,
-                pattern,
-                row_above,
-                layout.place,
-                weighted,
-            )
-    widths = np.diff(layout.all_offsets)
-    values = weighted / np.repeat(precision.ravel(), widths.ravel())
-    return Source(measurements, depth, queries, layout, 1 / precision, values)
+
+    below: Source
+    own: Source | None
+    queries: tuple[Query, ...]
+    layout: Layout
+
+    @classmethod
+    def of(cls, below: Source, own: Source | None = None) -> "Pooling":
+        own = own if own and own.queries else None
+        sources = [own, below] if own else [below]
+        queries = tuple({_key(q): q for source in sources for q in source.queries}.values())
+        if own and [q.attributes for q in queries] == [q.attributes for q in own.queries]:
+            return cls(below, own, queries, own.layout)
+        return cls(
+            below, own, queries, Layout.of(below.measurements.facts, below.depth - 1, queries)
+        )
+
+    def source(self, pooled: Pieces) -> Source:
+        below = self.below
+        return Source(below.measurements, below.depth - 1, self.queries, self.layout, pooled)
+
+    def of_parents(self, tile: Tile, children: Evidence) -> dict[str, Floats]:
+        offsets, parents = self.layout.offsets(tile.parents), np.arange(len(tile.parents))
+        patterns = self.layout.patterns(tile.parents)
+        weighted, precision = np.zeros(offsets[-1, -1]), np.zeros((len(self.queries), len(parents)))
+        parts = [
+            (self.below, children, tile.parent_of_unit(self.below.measurements.facts.geography))
+        ]
+        if self.own:
+            parts.append((self.own, self.own.read(tile.parents), parents))
+        for source, evidence, above in parts:
+            target = np.array([[*map(_key, self.queries)].index(_key(q)) for q in source.queries])
+            is_open, firsts = np.diff(evidence.offsets).any(axis=0), np.searchsorted(above, parents)
+            variance = np.add.reduceat(evidence.variance * is_open, firsts, axis=1)
+            weight = 1 / np.where(variance > 0, variance, evidence.variance[:, firsts])
+            np.add.at(precision, target, weight)
+            # The same table may list its attributes, and so its rows, in another order.
+            row_above = np.zeros(len(evidence.query_of_row), np.int64)
+            row_above[evidence.rows] = self.layout.rows[target]
+            weights, starts = weight.take(above, axis=1), offsets[target[:, None], above]
+            _add(evidence, weights, starts, patterns[above], row_above, self.layout.place, weighted)
+        values = weighted / np.repeat(precision.ravel(), np.diff(offsets).ravel())
+        return {"values": values, "variance": 1 / precision.T}
 
 
 def _key(query: Query) -> frozenset[str]:
     return frozenset(query.attributes)
-
-
-def _blank(
-    measurements: Measurements, depth: int, queries: tuple[Query, ...]
-) -> tuple[Layout, Floats, Floats]:
-    layout = Layout.of(measurements.facts, depth, queries)
-    by_unit = np.zeros((len(queries), len(layout.pattern)))
-    return layout, by_unit, np.zeros(layout.unit_sizes().sum())
 
 
 @kernel
@@ -131,10 +118,22 @@ def _add(
     sums: Floats,
 ) -> None:
     """Add each weighted value to its place in the unit above."""
-    for unit in range(len(pattern)):
-        for row, query in enumerate(evidence.query_of_row):
-            own = evidence.place[evidence.pattern[unit], row]
-            if own >= 0:
-                value = evidence.values[evidence.offsets[query, unit] + own]
-                position = starts[query, unit] + place[pattern[unit], row_above[row]]
-                sums[position] += weights[query, unit] * value
+    targets = np.zeros(len(row_above), np.int64)  # by value; they hold while the patterns do
+    stop = 0
+    for query in range(len(weights)):
+        first, own_pattern, pattern_above = stop, -1, -1
+        while stop < len(row_above) and evidence.query_of_row[stop] == query:
+            stop += 1
+        for unit in range(len(pattern)):
+            begin, end = evidence.offsets[query, unit], evidence.offsets[query, unit + 1]
+            if begin < end and (
+                own_pattern != evidence.pattern[unit] or pattern_above != pattern[unit]
+            ):
+                own_pattern, pattern_above = evidence.pattern[unit], pattern[unit]
+                for row in range(first, stop):
+                    own = evidence.place[own_pattern, row]
+                    if own >= 0:
+                        targets[own] = place[pattern_above, row_above[row]]
+            start, weight = starts[query, unit], weights[query, unit]
+            for index in range(end - begin):
+                sums[start + targets[index]] += weight * evidence.values[begin + index]

@@ -5,8 +5,9 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from noisewall.arrays import Floats, scatter
+from noisewall.arrays import Array, Floats, scatter
 from noisewall.estimation.posterior import log_evidence
+from noisewall.work.shelf import Bundle
 
 SAMPLE = 20_000  # counts; enough for a dozen parameters
 
@@ -29,12 +30,18 @@ class Counts:
 
     @classmethod
     def sample(cls, pieces: Iterable["Counts"]) -> "Counts":
-        by_field = zip(*([getattr(p, f.name) for f in fields(cls)] for p in pieces), strict=True)
+        by_field = zip(*(vars(piece).values() for piece in pieces), strict=True)
         whole = cls(*(np.concatenate(arrays, axis=-1) for arrays in by_field))
         # A count that is drowned in noise says nothing, and would only add numerical error.
         telling = (whole.base > 0) & ((whole.base + 3) ** 2 * whole.precision > 0.2)
-        chosen = scatter(np.flatnonzero(telling))[:SAMPLE]
-        return cls(*(getattr(whole, field.name)[..., chosen] for field in fields(cls)))
+        return whole.at(scatter(np.flatnonzero(telling))[:SAMPLE])
+
+    @classmethod
+    def stored(cls, bundle: Bundle) -> "Counts":
+        return cls(*(np.array(bundle[field.name]) for field in fields(cls)))
+
+    def at(self, chosen: Array) -> "Counts":
+        return Counts(*(values[..., chosen] for values in vars(self).values()))
 
 
 @dataclass(frozen=True)

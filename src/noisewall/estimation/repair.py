@@ -8,46 +8,48 @@ Invariants are never touched, and a bound is broken only where they leave no oth
 import numpy as np
 
 from noisewall.arrays import Array, Histogram, Ints, classify, sum_by
-from noisewall.errors import InputError
 from noisewall.estimation.integer import Program
-from noisewall.estimation.limits import Limits
+from noisewall.estimation.limits import Limits, Ranges
 from noisewall.spec.facts import Facts
 from noisewall.spec.schema import Schema
+from noisewall.work.pieces import within
+from noisewall.work.tiles import Tile
 
 _BOUND_PENALTY = 1000.0  # for each record, against 1 for each record moved in a parent
 
 
 def repair(
-    facts: Facts, limits: Limits, depth: int, parents: Histogram, failed: int
-) -> tuple[range, Histogram]:
+    facts: Facts, limits: Limits, tile: Tile, ranges: Ranges, parents: Histogram, failed: int
+) -> tuple[range, Histogram] | None:
     """The run of parents that were revised so that their families are feasible, and all parents.
 
-    `limits`, of the children at `depth`, is widened in place where a bound must give way. The
-    search starts with the failed parent alone. Where invariants of higher levels forbid that,
-    it takes in the parent's siblings, then its cousins. It ends at the root at the latest,
-    because the true counts are a solution there.
+    Parents count from the tile's first. The children's `ranges` are widened in place where a
+    bound must give way. The search starts with the failed parent alone. Where invariants of higher
+    levels forbid that, it takes in the parent's siblings, then its cousins, as far as the tile
+    reaches. None if that is not enough; a whole level is, as the true counts are a solution.
     """
-    geography = facts.geography
-    for scope in reversed(range(depth)):
-        ancestor = geography.ancestors(scope, depth - 1)[failed]
-        first, stop = map(int, geography.starts(scope, depth - 1)[ancestor : ancestor + 2])
-        revised = _repair_run(
-            facts, limits, depth, first, parents.between(first, stop), stop - first
-        )
+    geography, tried = facts.geography, range(0)
+    for scope in reversed(range(tile.depth)):
+        ancestor = geography.ancestors(scope, tile.depth - 1, tile.parents)[failed]
+        kin = geography.descendants(scope, tile.depth - 1, range(ancestor, ancestor + 1))
+        run = range(*within(kin, tile.parents))
+        if run == tried:
+            continue
+        part, tried = Tile.under(geography, tile.depth, tile.parents[run.start : run.stop]), run
+        own = Ranges(*(side[slice(*within(part.units, tile.units))] for side in ranges))
+        revised = _repair_run(facts, limits, part, own, parents.between(run.start, run.stop))
         if revised is not None:
-            kept = (parents.unit < first) | (parents.unit >= stop)
+            kept = (parents.unit < run.start) | (parents.unit >= run.stop)
             others = parents.unit[kept], parents.cell[kept], parents.count[kept]
-            changed = revised.unit + first, revised.cell, revised.count
-            return range(first, stop), Histogram.merge((others, changed))
-    raise InputError("the invariants in the measurements contradict each other.\nRestore them.")
+            return run, Histogram.merge((others, revised.shifted(run.start)))
+    return None
 
 
 def _repair_run(
-    facts: Facts, limits: Limits, depth: int, first: int, parents: Histogram, count: int
+    facts: Facts, limits: Limits, tile: Tile, ranges: Ranges, parents: Histogram
 ) -> Histogram | None:
-    geography = facts.geography
-    begin, end = geography.starts(depth - 1, depth)[[first, first + count]]
-    parent_of_child = geography.ancestors(depth - 1, depth)[begin:end] - first
+    geography, depth, count = facts.geography, tile.depth, len(tile.parents)
+    parent_of_child = tile.parent_of_unit(geography)
     higher = [invariant for invariant in facts.invariants if invariant.depth < depth]
     # The children's atoms are too coarse to see the invariants above them.
     piece_of_cell, cell_of_piece = classify(
@@ -57,16 +59,12 @@ def _repair_run(
     pieces = len(cell_of_piece)
     current = parents.regroup(new_cell=piece_of_cell).dense(count, pieces)
 
-    program = Program(end - begin, pieces)
-    layers, low, high = (
-        limits.layers[:, cell_of_piece],
-        limits.low[begin:end],
-        limits.high[begin:end],
-    )
+    program = Program(len(tile.units), pieces)
+    layers, (low, high) = limits.layers[:, cell_of_piece], ranges
     program.limit_groups(layers, limits.invariant, low, high, _BOUND_PENALTY)
     program.limit(parent_of_child[:, None] * pieces + np.arange(pieces), current, current, 1.0)
     for invariant in higher:
-        holders = geography.ancestors(invariant.depth, depth - 1)[first : first + count]
+        holders = geography.ancestors(invariant.depth, depth - 1, tile.parents)
         rows = invariant.marginal.row_of_cell[cell_of_piece]
         labels = (holders - holders[0])[:, None] * len(invariant.marginal) + rows
         kept = sum_by(labels, current, labels.max() + 1)

@@ -5,65 +5,78 @@ into a best guess and a variance, which take the measurement's place in the cons
 the output keeps every guarantee of the plain estimator.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
-from noisewall.arrays import Floats, Histogram, Ints, scatter
+from noisewall.arrays import Array, Floats, Ints, narrow
+from noisewall.estimation.ascent import Floor, pooled_floors
 from noisewall.estimation.cell_model import CellModel
-from noisewall.estimation.descent import Step
-from noisewall.estimation.family import Family, Level, solve_family
-from noisewall.estimation.limits import TOTAL, limits_by_depth
-from noisewall.estimation.pooling import pooled_sources
-from noisewall.estimation.prior import SAMPLE, Prior
+from noisewall.estimation.descent import STUCK, Batch, Step
+from noisewall.estimation.family import Family, solve_family
+from noisewall.estimation.limits import TOTAL
+from noisewall.estimation.linear import area_tilts
+from noisewall.estimation.prior import Counts, Prior
 from noisewall.estimation.resemblance import alike_in_rarity, independent_mix, related_cells
-from noisewall.estimation.result import Estimate, Spread
-from noisewall.estimation.sizes import SIZE_FEATURES, area_tilts, estimate_sizes
+from noisewall.estimation.result import LevelEstimate
+from noisewall.estimation.sampling import Sample
+from noisewall.estimation.sizes import SIZE_FEATURES, Sizing
 from noisewall.estimation.topdown import solve_plainly
 from noisewall.estimation.totals import UNKNOWN, AreaTotals
 from noisewall.measurements.store import Measurements
-from noisewall.progress import Workers
-
-_MOST_SAMPLED_FAMILIES = 300
+from noisewall.spec.schema import Marginal
+from noisewall.work.job import Job
+from noisewall.work.shelf import Bundle
 
 _Variances = tuple[Ints, Ints, Floats]  # a family's units, its cells, and their table
 
 
-def estimate_shrinkage(measurements: Measurements, workers: Workers) -> Estimate:
+def estimate_shrinkage(
+    measurements: Measurements, job: Job, keep_earlier: bool = True
+) -> Iterator[LevelEstimate]:
     facts = measurements.facts
-    geography = facts.geography
-    sources, limits = pooled_sources(measurements), limits_by_depth(measurements)
-    areas = AreaTotals.stored(measurements)
-    tilts = area_tilts(sources, limits, areas)
+    floors, areas = pooled_floors(measurements, job, keep_earlier), AreaTotals.stored(measurements)
+    tilts = area_tilts(job, floors, areas)
     heavy_tails = measurements.plan.budget.unit == "epsilon"
     model = CellModel.vague(related_cells(facts.schema), heavy_tails)
     size_prior = Prior.vague(SIZE_FEATURES)
 
-    counts, spread = _estimate_root(
-        Step(Level.of(limits[0], facts.schema), sources[0], None, workers), model
-    )
-    related = np.vstack((model.related, alike_in_rarity(counts.dense(1, len(facts.schema))[0])))
-    model = CellModel.vague(related, heavy_tails)
-    fallbacks, spreads = {geography.levels[0]: 0}, [spread]
-    for depth in geography.depths[1:]:
-        source = sources[depth]
-        coarse = np.array([set(q.attributes) < set(facts.spec.attributes) for q in source.queries])
-        step = Step(Level.of(limits[depth], facts.schema), source, counts, workers, coarse)
-        sample = _sample(step)
-        model = model.with_plain_prior_from(sample)
-        sizes, size_prior = estimate_sizes(
-            step,
-            step.map("Sizing", model.total_evidence),
-            size_prior,
-            heavy_tails,
-            areas if depth == geography.lowest else tilts[depth],
-        )
-        model = model.with_rich_prior_from(sample, sizes.wanted)
-        solver = _Solver(model, sizes.wanted)
-        counts, fallbacks[geography.levels[depth]] = step.solve(solver)
-        tables = [solver.variances[first] for first in sorted(solver.variances)]
-        spreads.append(_spread(step, tables, sizes.variance))
-    return Estimate(counts, fallbacks, tuple(spreads))
+    root = Step.of(floors[0], None).solve(job, partial(_solve_root, model))
+    yield (level := LevelEstimate(root, tuple(_known(floors[0])[0])))
+    rarity = alike_in_rarity(level.counts.read().dense(1, len(facts.schema))[0])
+    model = CellModel.vague(np.vstack((model.related, rarity)), heavy_tails)
+    job.workers.share(model.related)
+    for depth, floor in enumerate(floors[1:], 1):
+        detailed = set(facts.spec.attributes)
+        coarse = np.array([not detailed <= set(q.attributes) for q in floor.source.queries], bool)
+        step = Step.of(floor, level.counts, coarse)
+        sample, model = Sample.of(step, level.counts), model.handed_down()
+        model = model.with_plain_prior_from(sample.counts(job, partial(_plain_counts, model)))
+        pulls = areas if floor is floors[-1] else tilts[depth]
+        sizing = Sizing.learned(job, step, model, size_prior, pulls)
+        size_prior = sizing.prior
+        model = model.with_rich_prior_from(sample.counts(job, partial(_rich_counts, model, sizing)))
+        pieces = step.solve(job, partial(_solve, model, sizing))
+        yield (level := LevelEstimate(pieces, tuple(_known(floor)[0])))
+
+
+def _plain_counts(model: CellModel, _: Batch, families: Iterator[Family]) -> Iterator[Counts]:
+    return map(model.plain_counts, families)
+
+
+def _rich_counts(
+    model: CellModel, sizing: Sizing, batch: Batch, families: Iterator[Family]
+) -> Iterator[Counts]:
+    return map(partial(model.rich_counts, totals=sizing.of(batch).wanted), families)
+
+
+def _solve(model: CellModel, sizing: Sizing, batch: Batch) -> Bundle:
+    sizes = sizing.of(batch)
+    solver = _Solver(model, sizes.wanted)
+    counts = batch.solve(solver)
+    return counts | _spread(batch, [*solver.variances.values()], sizes.variance)
 
 
 @dataclass(frozen=True)
@@ -93,61 +106,65 @@ class _Solver:
         return table
 
 
-def _sample(step: Step) -> list[Family]:
-    """Families from all over the level, enough to draw a varied sample of counts from."""
-    sample, counts = [], 0
-    for parent in scatter(np.arange(len(step.children) - 1))[:_MOST_SAMPLED_FAMILIES]:
-        (family,) = step.families(range(parent, parent + 1), step.parents)
-        if not family.is_trivial:
-            sample.append(family)
-            if (counts := counts + family.is_open.size) > 4 * SAMPLE:
-                break
-    return sample
-
-
-def _estimate_root(root: Step, model: CellModel) -> tuple[Histogram, Spread]:
+def _solve_root(model: CellModel, root: Batch) -> Bundle:
     """The root has no parent. With enough cells, it is taken to resemble its own marginals."""
-    schema = root.facts.schema
-    counts, _ = root.solve(lambda family: solve_plainly(family, totals_first=True))
-    (family,) = root.families(range(1), None)
-    if family.is_trivial:
-        return counts, _spread(root, [], np.zeros(1))
-    plain = counts.dense(1, len(schema))[:, family.cells].astype(float)
+    schema, (family,) = root.facts.schema, root.families()
+
+    def counts_of(bundle: Bundle) -> Floats:
+        counts = np.zeros(len(schema))
+        counts[bundle["counts.cell"]] = bundle["counts.count"]
+        return counts[family.cells]
+
+    counts = root.solve(partial(solve_plainly, totals_first=True))
+    if family.is_trivial or STUCK in counts:
+        return counts | _spread(root, [], np.zeros(1))
+    plain = counts_of(counts)[None]
     problem = family.problem(family.low, family.high)
     noise = np.where(problem.precision > 0, 1 / (problem.precision + 1 / UNKNOWN), (plain + 1) ** 2)
     # Unlike the plain estimate, the measurements are not clipped, so their sums are unbiased.
     measured = np.where(problem.precision > 0, problem.mean, plain)[0]
     exact = family.low[:, TOTAL] == family.high[:, TOTAL]
     total_variance = np.where(exact, 0, 1 / np.maximum(family.total_precision, 1 / UNKNOWN))
-    if len(family.cells) > 3 * sum(map(len, schema.attributes)):
-        mix = independent_mix(schema, family.cells, measured, noise[0]) * (plain.sum() + 1)
-        family, totals = replace(family, mix=mix), plain.sum(axis=1)
-        model = model.with_plain_prior_from([family]).with_rich_prior_from([family], totals)
-        solver = _Solver(model, totals)
-        counts, _ = root.solve(lambda _: solver(family))
-        spread = _spread(root, [solver.variances[0]], total_variance)
-        residual = measured - counts.dense(1, len(schema))[0, family.cells]
-        return counts, replace(spread, residuals=(residual, noise[0]))
-    return counts, _spread(root, [(family.units, family.cells, noise)], total_variance)
+    if len(family.cells) <= 3 * sum(map(len, schema.attributes)):
+        return counts | _spread(root, [(family.units, family.cells, noise)], total_variance)
+
+    mix = independent_mix(schema, family.cells, measured, noise[0]) * (plain.sum() + 1)
+    family, totals, model = replace(family, mix=mix), plain.sum(axis=1), model.handed_down()
+    model = model.with_plain_prior_from([model.plain_counts(family)])
+    solver = _Solver(model.with_rich_prior_from([model.rich_counts(family, totals)]), totals)
+    counts = root.solve(lambda _: solver(family))
+    residuals = {"spread.residuals": np.array([measured - counts_of(counts), noise[0]])}
+    return counts | _spread(root, [solver.variances[0]], total_variance) | residuals
 
 
-def _spread(step: Step, tables: list[_Variances], total_variance: Floats) -> Spread:
-    facts, source = step.facts, step.source
-    marginals = [
-        (facts.schema.marginal(query.attributes), variance)
-        for query, variance in zip(source.queries, source.variance, strict=True)
-        if 0 < len(set(query.attributes)) < len(facts.spec.attributes)
+def _known(floor: Floor) -> tuple[list[Marginal], list[int]]:
+    """The measured and then the invariant tables besides the cells and the total; and the
+    queries of the measured ones."""
+    facts, source = floor.measurements.facts, floor.source
+    queries = [
+        index
+        for index, query in enumerate(source.queries)
+        if query.attributes and not set(facts.spec.attributes) <= set(query.attributes)
     ]
-    marginals += [
-        (invariant.marginal, np.zeros(len(total_variance)))
-        for invariant in facts.invariants
-        if invariant.depth >= source.depth and invariant.attributes
-    ]
-    nothing = np.zeros(0, np.int32)
-    return Spread(
-        np.concatenate([nothing, *(np.repeat(u, len(c)) for u, c, _ in tables)], dtype=np.int32),
-        np.concatenate([nothing, *(np.tile(c, len(u)) for u, c, _ in tables)], dtype=np.int32),
-        np.concatenate([nothing, *(table.ravel() for _, _, table in tables)], dtype=np.float32),
-        total_variance,
-        tuple(marginals),
+    measured = [facts.schema.marginal(source.queries[index].attributes) for index in queries]
+    exact = [i.marginal for i in facts.invariants if i.depth >= source.depth and i.attributes]
+    return measured + exact, queries
+
+
+def _spread(batch: Batch, tables: list[_Variances], total_variance: Floats) -> dict[str, Array]:
+    """The arrays that `LevelEstimate.spread` reads."""
+    marginals, queries = _known(batch.step.floor)
+    noise, nothing = np.zeros((len(marginals), len(total_variance))), np.zeros(0, np.int8)
+    noise[: len(queries)] = batch.evidence.variance[queries]
+    units = np.concatenate([nothing, *(np.repeat(u, len(c)) for u, c, _ in tables)])
+    cells = np.concatenate([nothing, *(np.tile(c, len(u)) for u, c, _ in tables)])
+    variance = np.concatenate(
+        [nothing, *(table.ravel() for _, _, table in tables)], dtype=np.float32
     )
+    return {
+        "spread.unit": narrow(units),
+        "spread.cell": narrow(cells),
+        "spread.variance": variance,
+        "spread.total": total_variance,
+        "spread.noise": noise,
+    }

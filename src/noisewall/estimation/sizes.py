@@ -1,17 +1,20 @@
 """The totals of one level's units: from their measurements, their size hints and the areas."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from noisewall.arrays import Floats, Histogram, Ints, Mask, add_by
-from noisewall.estimation.cell_model import TotalEvidence
-from noisewall.estimation.descent import Step
-from noisewall.estimation.limits import TOTAL, Limits
-from noisewall.estimation.pooling import Source
+from noisewall.arrays import Floats, Ints, Mask, add_by, scatter_key
+from noisewall.estimation.cell_model import CellModel
+from noisewall.estimation.descent import Batch, Step
+from noisewall.estimation.limits import TOTAL
 from noisewall.estimation.posterior import posterior
-from noisewall.estimation.prior import Counts, Prior
-from noisewall.estimation.totals import UNKNOWN, AreaTotals, Tree, round_by_area
+from noisewall.estimation.prior import SAMPLE, Counts, Prior
+from noisewall.estimation.totals import AreaTotals, Tree, round_by_area
+from noisewall.work.job import Job
+from noisewall.work.pieces import Pieces
+from noisewall.work.shelf import Bundle
 
 SIZE_FEATURES = 3
 
@@ -22,54 +25,94 @@ class Sizes:
     variance: Floats  # of each unit taken alone
 
 
-def estimate_sizes(
-    step: Step,
-    evidence: list[TotalEvidence],
-    inherited: Prior,
-    heavy_tails: bool,
-    areas: AreaTotals | Floats,
-) -> tuple[Sizes, Prior]:
-    """The level's totals, and the prior that was learned for them.
+@dataclass(frozen=True)
+class Sizing:
+    """Above the lowest level the areas act through a pull on each unit. At the lowest level, with
+    all parents fixed, they are fitted directly, and the pulls are by area."""
 
-    Above the lowest level the areas act through a pull on each unit. At the lowest level, with
-    all parents fixed, they are fitted directly.
-    """
-    limits, depth = step.level.limits, step.source.depth
-    low, high = limits.low[:, TOTAL], limits.high[:, TOTAL]
-    parents = step.facts.geography.ancestors(depth - 1, depth)
-    counts = step.parents or Histogram.merge(())
-    parent_totals = add_by(counts.unit, counts.count, len(step.children) - 1)
-    measured, precision, from_cells = np.zeros((3, len(low)))
-    for units, *values in evidence:
-        measured[units], precision[units], from_cells[units] = values
+    evidence: Pieces
+    prior: Prior
+    heavy_tails: bool
+    pulls: Floats
+    areas: AreaTotals | None = None
 
-    is_free = (low < high) & (parent_totals[parents] > 0)
-    base, predictors = _predictors(step.hints * (high > 0), high > 0, parents, parent_totals)
-    damping = 1.05 - base / np.maximum(parent_totals[parents], 1)
-    informative = Counts(
+    @classmethod
+    def learned(
+        cls, job: Job, step: Step, model: CellModel, inherited: Prior, areas: AreaTotals | Floats
+    ) -> "Sizing":
+        evidence = step.stage(job, "Sizing", partial(_weigh, model))
+        samples = [*map(Counts.stored, evidence)]
+        prior = inherited.handed_down().learned_from(samples, model.heavy_tails)
+        if not isinstance(areas, AreaTotals):
+            return cls(evidence, prior, model.heavy_tails, areas)
+        sizing = cls(evidence, prior, model.heavy_tails, np.zeros(0), areas)
+        if len(areas.values) == 0:
+            return sizing
+        merged = step.stage(job, "Fitting areas to", partial(sizing._merged, areas))
+        areas, parents, mean, variance = areas.over_merged(merged)
+        parent_totals = merged.by_parent.rows("parent_total")
+        tree = Tree([parents], [np.zeros(len(parent_totals)), variance])
+        return replace(sizing, pulls=areas.pulls(tree, tree.consistent([parent_totals, mean])))
+
+    def of(self, batch: Batch) -> Sizes:
+        units, (mean, variance) = batch.tile.units, self._alone(batch)
+        # What the cells say of a total rests on their prior, and errs more than its variance shows.
+        reported = variance * (1 + variance * self.evidence.rows("from_cells", units) / 2)
+        low, high = (side[:, TOTAL] for side in batch.ranges)
+
+        def pulled(tilts: Floats) -> Floats:
+            moved = mean + variance * tilts
+            return _within_limits(
+                moved, variance, batch.parent_of_unit, batch.parent_totals, low, high
+            )
+
+        if self.areas is None:
+            return Sizes(pulled(self.pulls[units.start : units.stop]), reported)
+        areas = self.areas.over(batch.facts.geography, units)
+        wanted = pulled(areas.by_leaf(self.pulls))
+        return Sizes(round_by_area(wanted, batch.parent_of_unit, areas, units.start), reported)
+
+    def _alone(self, batch: Batch) -> tuple[Floats, Floats]:
+        """Each total's posterior mean and variance."""
+        measured, precision = (
+            self.evidence.rows(key, batch.tile.units) for key in ("total", "weight")
+        )
+        parents, (is_free, base, predictors) = batch.parent_of_unit, _first_guess(batch)
+        mean = self.prior.mean(base, predictors)
+        mean *= (batch.parent_totals / np.maximum(add_by(parents, mean), 1e-12))[parents]
+        excess = self.prior.excess(mean, predictors[-1])
+        _, variance, mean = posterior(mean, excess, measured, precision, self.heavy_tails)
+        mean = np.where(is_free, mean, batch.ranges.low[:, TOTAL])
+        return mean, np.where(is_free, np.maximum(variance, 1e-6), 0)
+
+    def _merged(self, areas: AreaTotals, batch: Batch) -> Bundle:
+        areas = areas.over(batch.facts.geography, batch.tile.units)
+        merged = areas.merged(batch.parent_of_unit + batch.tile.parents.start, *self._alone(batch))
+        return merged | {"parent_total": batch.parent_totals}
+
+
+def _weigh(model: CellModel, batch: Batch) -> Bundle:
+    """What the measurements say of each total, and the tile's part of a sample to learn from."""
+    units = batch.tile.units
+    measured, precision, from_cells = np.zeros((3, len(units)))
+    for rows, *values in map(model.total_evidence, batch.families()):
+        measured[rows], precision[rows], from_cells[rows] = values
+    is_free, base, predictors = _first_guess(batch)
+    damping = 1.05 - base / np.maximum(batch.parent_totals[batch.parent_of_unit], 1)
+    counts = Counts(
         base * is_free * (damping > 0.1), predictors, predictors[-1], damping, measured, precision
     )
-    prior = inherited.handed_down().learned_from([informative], heavy_tails)
+    part = 2 * SAMPLE / batch.facts.geography.size(batch.tile.depth)
+    sample = counts.at(scatter_key(np.arange(units.start, units.stop)) / 2.0**64 <= part)
+    return {"total": measured, "weight": precision, "from_cells": from_cells} | vars(sample)
 
-    mean = prior.mean(base, predictors)
-    mean *= (parent_totals / np.maximum(add_by(parents, mean), 1e-12))[parents]
-    _, variance, mean = posterior(
-        mean, prior.excess(mean, predictors[-1]), measured, precision, heavy_tails
-    )
-    variance = np.where(is_free, np.maximum(variance, 1e-6), 0)
-    mean = np.where(is_free, mean, low)
 
-    tree = Tree([parents], [np.zeros(len(parent_totals)), variance])
-    # What the cells say of a total rests on their prior, and errs more than its variance shows.
-    reported = variance * (1 + variance * from_cells / 2)
-    if not isinstance(areas, AreaTotals):
-        wanted = _within_limits(
-            mean + variance * areas, variance, parents, parent_totals, low, high
-        )
-        return Sizes(wanted, reported), prior
-    tilts = areas.leaf_tilts(tree, tree.consistent([parent_totals, mean]))
-    wanted = _within_limits(mean + variance * tilts, variance, parents, parent_totals, low, high)
-    return Sizes(round_by_area(wanted, parents, areas), reported), prior
+def _first_guess(batch: Batch) -> tuple[Mask, Floats, Floats]:
+    """Whether each total is free, and what predicts it."""
+    low, high = (side[:, TOTAL] for side in batch.ranges)
+    parents, totals = batch.parent_of_unit, batch.parent_totals
+    is_free = (low < high) & (totals[parents] > 0)
+    return is_free, *_predictors(batch.hints * (high > 0), high > 0, parents, totals)
 
 
 def _predictors(
@@ -99,25 +142,3 @@ def _within_limits(
         short = add_by(parents, values) < sums
         below, above = np.where(short, middle, below), np.where(short, above, middle)
     return values
-
-
-def linear_totals(sources: list[Source], limits: list[Limits]) -> tuple[Tree, list[Floats]]:
-    """The pooled totals of every level, without priors, and their tree."""
-    geography = sources[0].measurements.facts.geography
-    parents = [geography.ancestors(depth - 1, depth) for depth in geography.depths[1:]]
-    means, variances = [], []
-    for source, limit in zip(sources, limits, strict=True):
-        pieces = (source.read(*run).totals() for run in source.runs())
-        mean, precision = map(np.concatenate, zip(*pieces, strict=True))
-        exact = limit.low[:, TOTAL] == limit.high[:, TOTAL]
-        means.append(np.where(exact, limit.low[:, TOTAL], mean))
-        variances.append(np.where(exact, 0, 1 / np.maximum(precision, 1 / UNKNOWN)))
-    return Tree(parents, variances), means
-
-
-def area_tilts(sources: list[Source], limits: list[Limits], areas: AreaTotals) -> list[Floats]:
-    """By depth: the pull of the measured areas on each unit's total."""
-    if len(areas.values) == 0:
-        return [np.zeros(len(limit.low)) for limit in limits]
-    tree, means = linear_totals(sources, limits)
-    return tree.tilts(areas.leaf_tilts(tree, tree.consistent(means)))

@@ -1,49 +1,67 @@
 """The two plain estimators, which fit each family by least squares and then round it."""
 
+from collections.abc import Iterator
 from functools import partial
 
-from noisewall.arrays import Histogram, Ints
-from noisewall.estimation.descent import Step
-from noisewall.estimation.family import Family, Level, fit_cells, fit_totals, solve_family
-from noisewall.estimation.limits import limits_by_depth
-from noisewall.estimation.pooling import Source, pool
-from noisewall.estimation.result import Estimate
+from noisewall.arrays import Ints
+from noisewall.errors import InputError
+from noisewall.estimation.ascent import Floor, ascend
+from noisewall.estimation.descent import Batch, Step
+from noisewall.estimation.family import Family, fit_cells, fit_totals, solve_family
+from noisewall.estimation.pooling import Pooling, Source
+from noisewall.estimation.result import LevelEstimate
 from noisewall.measurements.store import Measurements
-from noisewall.progress import Workers
+from noisewall.work.job import Job
+from noisewall.work.shelf import Bundle
 
 
-def estimate_topdown(measurements: Measurements, workers: Workers) -> Estimate:
+def estimate_topdown(measurements: Measurements, job: Job) -> Iterator[LevelEstimate]:
     """The Census Bureau's method (Abowd et al. 2022): each level from its own measurements.
 
     A level that was not measured takes the sums of the level below.
     """
-    sources: list[Source] = []
-    for depth in reversed(measurements.facts.geography.depths):
-        own = Source.stored(measurements, depth)
-        sources.append(own if own.queries or not sources else pool(sources[-1]))
-    return _descend(measurements, sources[::-1], workers)
+
+    def above(below: Source) -> Source | Pooling:
+        if measurements.plan.queries[below.depth - 1] or not below.queries:
+            return Source.stored(measurements, below.depth - 1)
+        return Pooling.of(below)
+
+    lowest = Source.stored(measurements, measurements.facts.geography.lowest)
+    return _descend(ascend(lowest, above, job), job)
 
 
-def estimate_bottomup(measurements: Measurements, workers: Workers) -> Estimate:
+def estimate_bottomup(measurements: Measurements, job: Job) -> Iterator[LevelEstimate]:
     """The block-by-block baseline: the lowest measured level alone, with negatives set to zero.
 
     Its sums stand in for the measurements above, so that the invariants can still be kept.
     """
-    sources: list[Source] = []
-    for depth in reversed(measurements.facts.geography.depths):
-        below = sources[-1] if sources and sources[-1].queries else None
-        sources.append(pool(below) if below else Source.stored(measurements, depth, clipped=True))
-    return _descend(measurements, sources[::-1], workers)
+    if measurements.sparse_edges:
+        raise InputError(
+            "the method bottomup needs every cell of the lowest level, and these measurements "
+            "are sparse.\nChoose another method."
+        )
+
+    def above(below: Source) -> Source | Pooling:
+        if below.queries:
+            return Pooling.of(below)
+        return Source.stored(measurements, below.depth - 1, clipped=True)
+
+    lowest = Source.stored(measurements, measurements.facts.geography.lowest, clipped=True)
+    return _descend(ascend(lowest, above, job), job)
 
 
-def _descend(measurements: Measurements, sources: list[Source], workers: Workers) -> Estimate:
-    facts = measurements.facts
-    counts, fallbacks = None, {}
-    for depth, limits in enumerate(limits_by_depth(measurements)):
-        step = Step(Level.of(limits, facts.schema), sources[depth], counts, workers)
-        solver = partial(solve_plainly, totals_first=depth < max(facts.geography.lowest, 1))
-        counts, fallbacks[facts.geography.levels[depth]] = step.solve(solver)
-    return Estimate(counts or Histogram.merge(()), fallbacks)
+def _descend(floors: list[Floor], job: Job) -> Iterator[LevelEstimate]:
+    counts = None
+    for depth, floor in enumerate(floors):
+        only_chosen_cells = not floor.source.queries and depth in floor.measurements.sparse_edges
+        totals_first = depth < max(len(floors) - 1, 1) and not only_chosen_cells
+        level = LevelEstimate(Step.of(floor, counts).solve(job, partial(_solve, totals_first)))
+        counts = level.counts
+        yield level
+
+
+def _solve(totals_first: bool, batch: Batch) -> Bundle:
+    return batch.solve(partial(solve_plainly, totals_first=totals_first))
 
 
 def solve_plainly(family: Family, totals_first: bool) -> Ints | None:

@@ -1,13 +1,15 @@
 """The totals of all units as one Gaussian model on the tree, and area totals across it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from noisewall.arrays import Floats, Ints, add_by, classify, running_starts, scatter_key
+from noisewall.arrays import Array, Floats, Ints, add_by, classify, running_starts, scatter_key
 from noisewall.measurements.store import Measurements
+from noisewall.spec.geography import Geography
+from noisewall.work.shelf import Bundle
 
 UNKNOWN = 1e12  # the variance of what is not measured
 
@@ -53,25 +55,50 @@ class Tree:
 
 @dataclass(frozen=True)
 class AreaTotals:
-    """The measured totals of all area columns, numbered through."""
+    """The measured totals of all area columns, numbered through, over some leaves."""
 
-    area_of_leaf: Ints  # [column, leaf]; the number after the last area stands for none
+    starts: dict[str, int]  # each column's first area
     values: Floats
     variance: Floats
+    area_of_leaf: Ints  # [column, leaf]; the number after the last area stands for none
 
     @classmethod
     def stored(cls, measurements: Measurements) -> "AreaTotals":
-        plan, geography = measurements.plan, measurements.facts.geography
+        """Over no leaves yet."""
+        plan = measurements.plan
         values = [measurements.read_area(area) for area in plan.areas]
         starts = running_starts(np.array([len(column) for column in values], int))
-        area_of_leaf = np.zeros((len(values), geography.size(geography.lowest)), np.int64)
-        for row, area in enumerate(plan.areas):
-            own = geography.area(area)[1]
-            area_of_leaf[row] = np.where(own < 0, starts[-1], starts[row] + own)
         variances = [plan.budget_of(query).noise.nominal_variance for query in plan.areas.values()]
         return cls(
-            area_of_leaf, np.concatenate([[], *values]), np.repeat(variances, np.diff(starts))
+            dict(zip(plan.areas, starts.tolist(), strict=False)),
+            np.concatenate([[], *values]),
+            np.repeat(variances, np.diff(starts)),
+            np.zeros((len(values), 0), np.int64),
         )
+
+    def over(self, geography: Geography, leaves: range) -> "AreaTotals":
+        area_of_leaf = np.zeros((len(self.starts), len(leaves)), np.int64)
+        for row, (area, start) in enumerate(self.starts.items()):
+            own = geography.area(area, leaves)[1]
+            area_of_leaf[row] = np.where(own < 0, len(self.values), start + own)
+        return replace(self, area_of_leaf=area_of_leaf)
+
+    def merged(self, parents: Ints, mean: Floats, variance: Floats) -> dict[str, Array]:
+        """Siblings in the same areas as one leaf. The model stays exact, and is far smaller."""
+        pieces, firsts = classify((parents, *self.area_of_leaf), len(parents))
+        return {
+            "parent": parents[firsts],
+            "areas": self.area_of_leaf[:, firsts],
+            "mean": add_by(pieces, mean),
+            "variance": add_by(pieces, variance),
+        }
+
+    def over_merged(self, bundles: Iterable[Bundle]) -> tuple["AreaTotals", Ints, Floats, Floats]:
+        """Over what `merged` gave for all tiles, with their parents, means and variances."""
+        keys = ("areas", "parent", "mean", "variance")
+        by_key = zip(*([np.array(bundle[key]) for key in keys] for bundle in bundles), strict=True)
+        areas, parents, mean, variance = (np.concatenate(arrays, axis=-1) for arrays in by_key)
+        return replace(self, area_of_leaf=areas), parents, mean, variance
 
     def sums(self, leaves: Floats) -> Floats:
         repeated = np.tile(leaves, len(self.area_of_leaf))
@@ -80,31 +107,33 @@ class AreaTotals:
     def by_leaf(self, by_area: Floats) -> Floats:
         return np.append(by_area, 0)[self.area_of_leaf].sum(axis=0)
 
-    def leaf_tilts(self, tree: Tree, leaves: Floats) -> Floats:
-        """The pull that turns the tree's own estimate of the leaves into the joint one."""
+    def pulls(self, tree: Tree, leaves: Floats) -> Floats:
+        """By area: the pull that turns the tree's own estimate of the leaves into the joint one."""
 
         def covariance_times(pulls: Floats) -> Floats:
             return self.sums(tree.covariance_times(self.by_leaf(pulls))) + self.variance * pulls
 
         scale = self.sums(tree.variance[-1]) + self.variance
         gaps = self.values - self.sums(leaves)
-        return self.by_leaf(_conjugate_gradients(covariance_times, gaps, scale))
+        return _conjugate_gradients(covariance_times, gaps, scale)
 
 
-def round_by_area(totals: Floats, parents: Ints, areas: AreaTotals) -> Floats:
+def round_by_area(totals: Floats, parents: Ints, areas: AreaTotals, first: int) -> Floats:
     """Whole totals, such that siblings in the same areas keep their sum to within one.
 
-    Rounding each total to the nearest would undo the small pulls of the areas.
+    Rounding each total to the nearest would undo the small pulls of the areas. `first` is the
+    number of the first leaf.
     """
     pieces, firsts = classify((parents, *areas.area_of_leaf), len(totals))
-    sums = add_by(pieces, totals)
-    whole_sums = _largest_remainders(sums, parents[firsts], add_by(parents, totals).round())
-    return _largest_remainders(totals, pieces, whole_sums)
+    sums, ties = add_by(pieces, totals), scatter_key(first + np.arange(len(totals)))
+    of_parents = add_by(parents, totals).round()
+    whole_sums = _largest_remainders(sums, parents[firsts], of_parents, ties[firsts])
+    return _largest_remainders(totals, pieces, whole_sums, ties)
 
 
-def _largest_remainders(values: Floats, groups: Ints, sums: Floats) -> Floats:
+def _largest_remainders(values: Floats, groups: Ints, sums: Floats, ties: Array) -> Floats:
     floors = np.floor(values)
-    order = np.lexsort((scatter_key(np.arange(len(values))), floors - values, groups))
+    order = np.lexsort((ties, floors - values, groups))
     rank = np.empty(len(values), np.int64)
     rank[order] = np.arange(len(values)) - running_starts(np.bincount(groups))[groups[order]]
     return floors + (rank < (sums - add_by(groups, floors, len(sums)))[groups])

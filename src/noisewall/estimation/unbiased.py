@@ -11,31 +11,35 @@ import numpy as np
 
 from noisewall.arrays import Floats, Ints
 from noisewall.errors import InputError
-from noisewall.estimation.limits import limits_by_depth
-from noisewall.estimation.pooling import Source, pooled_sources
-from noisewall.estimation.sizes import linear_totals
+from noisewall.estimation.ascent import Floor, pooled_floors
+from noisewall.estimation.linear import linear_tree
 from noisewall.estimation.totals import UNKNOWN, AreaTotals, Tree
-from noisewall.estimation.uncertainty import Sparse, TableVariances
+from noisewall.estimation.uncertainty import Sparse, Variances
 from noisewall.measurements.store import Measurements
 from noisewall.spec.schema import Marginal
+from noisewall.work.job import Job
 
 
 @dataclass(frozen=True)
 class Unbiased:
     measurements: Measurements
-    sources: list[Source]
+    floors: list[Floor]
     tree: Tree
     totals: list[Floats]  # by depth: each unit's from itself and below, with the areas' pull
 
     @classmethod
-    def of(cls, measurements: Measurements) -> "Unbiased":
-        sources, areas = pooled_sources(measurements), AreaTotals.stored(measurements)
-        tree, totals = linear_totals(sources, limits_by_depth(measurements))
-        tilts = tree.tilts(areas.leaf_tilts(tree, tree.consistent(totals)))
+    def of(cls, measurements: Measurements, job: Job) -> "Unbiased":
+        geography = measurements.facts.geography
+        floors = pooled_floors(measurements, job.within("unbiased"), keep_earlier=False)
+        areas = AreaTotals.stored(measurements).over(
+            geography, range(geography.size(geography.lowest))
+        )
+        tree, totals = linear_tree(floors)
+        tilts = tree.tilts(areas.by_leaf(areas.pulls(tree, tree.consistent(totals))))
         moved = [
             total + v * tilt for total, v, tilt in zip(totals, tree.variance, tilts, strict=True)
         ]
-        return cls(measurements, sources, tree, moved)
+        return cls(measurements, floors, tree, moved)
 
     def areas(self, table: Marginal, area_of_leaf: Ints) -> tuple[Floats, Floats]:
         """[area, row]: the estimates and their variances."""
@@ -53,16 +57,21 @@ class Unbiased:
             estimate = rows + share * gaps[:, None]
             variance = variance * (1 - share) + share**2 * self.tree.variance[depth][:, None]
             keys = np.flatnonzero(variance)
-            alone.append(Sparse(keys, variance.ravel()[keys]))
+            parents = self.tree.parents[depth - 1] if depth else None
+            alone.append(Variances(len(table), Sparse(keys, variance.ravel()[keys]), parents))
 
         sums = np.zeros((int(area_of_leaf.max()) + 2, len(table)))
         np.add.at(sums, area_of_leaf, estimate)  # leaves in no area go to the last row
-        variances = TableVariances(geography, len(table), alone).areas(area_of_leaf)
-        return sums[:-1], variances.at(np.arange(sums[:-1].size)).reshape(-1, len(table))
+        added, shares = alone[-1].leaves_in(area_of_leaf)
+        for level in alone[-2::-1]:
+            more, shares = level.lift(shares)
+            added = Sparse.joined((added, more))
+        variances = np.maximum(added.at(np.arange(sums[:-1].size)), 0)
+        return sums[:-1], variances.reshape(-1, len(table))
 
     def _rows(self, table: Marginal, depth: int) -> tuple[Floats, Floats]:
         """[unit, row]: from the unit and those below it, and the variance."""
-        facts, source = self.measurements.facts, self.sources[depth]
+        facts, source = self.measurements.facts, self.floors[depth].source
         if len(table) == 1:
             if self.tree.variance[depth].max() >= UNKNOWN and not source.queries:
                 raise self._unmeasured(depth)
@@ -81,8 +90,9 @@ class Unbiased:
         useful = [index for index, marginal in enumerate(marginals) if marginal.refines(table)]
         if not useful:
             raise self._unmeasured(depth)
-        for first, stop in source.runs():
-            evidence, size = source.read(first, stop), (stop - first) * len(table)
+        for tile in self.floors[depth].tiles:
+            first, stop = tile.units.start, tile.units.stop
+            evidence, size = source.read(tile.units), len(tile.units) * len(table)
             for query in useful:
                 places = evidence.place[:, evidence.query_of_row == query][evidence.pattern]
                 units, own_rows = np.nonzero(places >= 0)

@@ -5,14 +5,15 @@ s (1 - g) of its own and takes g² of its parent's, where g is its share of the 
 recursion gives the variance of any set of leaves, so it serves areas that are drawn later too.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from noisewall.arrays import Array, Floats, Histogram, Ints, add_by
+from noisewall.arrays import MERGED_AT_ONCE, Array, Floats, Histogram, Ints, add_by, rank
 from noisewall.estimation.result import Spread
-from noisewall.spec.geography import Geography
 from noisewall.spec.schema import Marginal
 
 NORMAL_90 = 1.645
@@ -30,11 +31,25 @@ class Sparse:
 
     @classmethod
     def summed(cls, keys: Array, values: Array) -> "Sparse":
-        if len(keys) and keys.max() < 4 * len(keys):  # then sorting is the slower way
-            present = np.flatnonzero(np.bincount(keys))
-            return cls(present, add_by(keys, values)[present])
-        distinct, index = np.unique(keys, return_inverse=True)
-        return cls(distinct, add_by(index, values, len(distinct)))
+        least = keys.min(initial=1 << 62)
+        index, distinct = rank(keys - least)
+        return cls(distinct + least, add_by(index, values, len(distinct)))
+
+    @classmethod
+    def joined(cls, pieces: Iterable["Sparse"]) -> "Sparse":
+        """The sum of all pieces."""
+        whole = [cls(np.zeros(0, np.int64), np.zeros(0))]
+
+        def summed() -> "Sparse":
+            keys, values = [piece.keys for piece in whole], [piece.values for piece in whole]
+            return cls.summed(np.concatenate(keys), np.concatenate(values))
+
+        waiting = 0
+        for piece in pieces:
+            whole.append(piece)
+            if (waiting := waiting + len(piece.keys)) > len(whole[0].keys) + MERGED_AT_ONCE:
+                whole, waiting = [summed()], 0
+        return summed()
 
     def at(self, keys: Ints) -> Floats:
         places = np.searchsorted(self.keys, keys)
@@ -43,72 +58,87 @@ class Sparse:
         )
 
 
+class Shares(NamedTuple):
+    """How much of the error of a unit's row falls inside an area."""
+
+    keys: Ints
+    areas: Ints
+    weights: Floats
+
+
 @dataclass(frozen=True)
-class TableVariances:
-    """The variances of one table's counts."""
+class Variances:
+    """The variances of one table's counts, in a run of whole families."""
 
-    geography: Geography
     rows: int
-    alone: list[Sparse]  # by depth
-
-    @classmethod
-    def of(
-        cls, geography: Geography, spreads: tuple[Spread, ...], table: Marginal
-    ) -> "TableVariances":
-        return cls(geography, len(table), [_alone(spread, table) for spread in spreads])
+    alone: Sparse
+    parent_of_unit: Ints | None  # None for the root
 
     @cached_property
-    def _families(self) -> list[Sparse]:
-        """By the parents' depth: the summed variances of the children."""
-        return [
-            Sparse.summed(self._parent_keys(depth, alone.keys), alone.values)
-            for depth, alone in enumerate(self.alone[1:], 1)
-        ]
+    def _families(self) -> tuple[Ints, Sparse]:
+        """Each entry's place among the parents' rows, and those rows' summed variances."""
+        places, keys = rank(self._parent_keys(self.alone.keys))
+        return places, Sparse(keys, add_by(places, self.alone.values, len(keys)))
 
-    def _parent_keys(self, depth: int, keys: Ints) -> Ints:
+    def _parent_keys(self, keys: Ints) -> Ints:
         units, rows = np.divmod(keys, self.rows)
-        return self.geography.ancestors(depth - 1, depth)[units] * self.rows + rows
+        return (
+            rows if self.parent_of_unit is None else self.parent_of_unit[units] * self.rows + rows
+        )
 
-    @cached_property
-    def levels(self) -> list[Sparse]:
-        levels = [self.alone[0]]
-        for depth, alone in enumerate(self.alone[1:], 1):
-            parents = self._parent_keys(depth, alone.keys)
-            share = alone.values / np.maximum(self._families[depth - 1].at(parents), 1e-300)
-            variance = alone.values * (1 - share) + share**2 * levels[-1].at(parents)
-            levels.append(Sparse(alone.keys, variance))
-        return levels
+    def given(self, parents: Sparse) -> Sparse:
+        """The variances once the units sum to parents with these variances."""
+        if self.parent_of_unit is None:
+            return self.alone
+        places, families = self._families
+        share = self.alone.values / np.maximum(families.values, 1e-300)[places]
+        inherited = share**2 * parents.at(families.keys)[places]
+        return Sparse(self.alone.keys, self.alone.values * (1 - share) + inherited)
 
-    def areas(self, area_of_leaf: Ints) -> Sparse:
-        """Going up, a unit's weight is the share of its error that falls inside the area."""
-        count, keys = int(area_of_leaf.max(initial=0)) + 1, self.alone[-1].keys
-        areas = area_of_leaf[keys // self.rows]
-        keys, own = keys[areas >= 0], self.alone[-1].values[areas >= 0]
-        areas, weights = areas[areas >= 0], np.ones(len(keys))
-        places, parts = [], []
-        for depth in reversed(self.geography.depths):
-            places.append(areas * self.rows + keys % self.rows)
-            parts.append(own * weights**2)
-            if depth:
-                inside = Sparse.summed(
-                    self._parent_keys(depth, keys) * count + areas, own * weights
-                )
-                keys, areas = np.divmod(inside.keys, count)
-                weights = inside.values / np.maximum(self._families[depth - 1].at(keys), 1e-300)
-                places.append(areas * self.rows + keys % self.rows)
-                parts.append(-inside.values * weights)
-                own = self.alone[depth - 1].at(keys)
-        summed = Sparse.summed(np.concatenate(places), np.concatenate(parts))
-        return Sparse(summed.keys, np.maximum(summed.values, 0))
+    def leaves_in(self, area_of_leaf: Ints) -> tuple[Sparse, Shares]:
+        """`lift` for leaves. A family within one area adds nothing, and passes on all."""
+        parents, leaves = self.parent_of_unit, self.alone.keys // self.rows
+        inside = area_of_leaf[leaves] >= 0
+        if parents is not None:
+            area_of_first = area_of_leaf[np.flatnonzero(np.diff(parents, prepend=-1))]
+            is_split = add_by(parents, area_of_leaf != area_of_first[parents]) > 0
+            inside &= is_split[parents][leaves]
+        own = Shares(self.alone.keys[inside], area_of_leaf[leaves[inside]], np.ones(inside.sum()))
+        added, shares = self._lift(own, self.alone.values[inside])
+        if parents is None:
+            return added, shares
+        families = self._families[1]
+        areas = np.where(is_split, -1, area_of_first)[families.keys // self.rows]
+        kept = (areas >= 0) & (families.values > 0)
+        whole = Shares(families.keys[kept], areas[kept], np.ones(kept.sum()))
+        both: list[Array] = [np.concatenate(pair) for pair in zip(shares, whole, strict=True)]
+        return added, Shares(*both)
+
+    def lift(self, shares: Shares) -> tuple[Sparse, Shares]:
+        """What these units add to the variances of the areas' rows, and their parents' shares."""
+        return self._lift(shares, self.alone.at(shares.keys))
+
+    def _lift(self, shares: Shares, own: Floats) -> tuple[Sparse, Shares]:
+        keys, areas, weights = shares
+        places, added = areas * self.rows + keys % self.rows, own * weights**2
+        if self.parent_of_unit is None:
+            return Sparse.summed(places, added), shares
+        numbers, names = rank(areas)
+        count = max(len(names), 1)
+        inside = Sparse.summed(self._parent_keys(keys) * count + numbers, own * weights)
+        keys, areas = inside.keys // count, names[inside.keys % count]
+        weights = inside.values / np.maximum(self._families[1].at(keys), 1e-300)
+        places = np.concatenate((places, areas * self.rows + keys % self.rows))
+        added = np.concatenate((added, -inside.values * weights))
+        return Sparse.summed(places, added), Shares(keys, areas, weights)
 
 
-def _alone(spread: Spread, table: Marginal) -> Sparse:
+def alone(spread: Spread, table: Marginal) -> Sparse:
     """Each unit's rows, given what is known of its total and of the tables that refine this one."""
-    units = spread.unit.astype(np.int64)
-    variance = spread.variance.astype(float)
+    units, variance = spread.unit, spread.variance
     for known, explained, own in spread.explained:
         # A table that does not refine this one tells only of the cells that dominate its rows.
-        variance *= 1 - (explained if known.refines(table) else explained * own / 2)
+        variance = variance * (1 - (explained if known.refines(table) else explained * own / 2))
     rows = Sparse.summed(units * len(table) + table.row_of_cell[spread.cell], variance)
     units = rows.keys // len(table)
     share = rows.values / np.maximum(add_by(units, rows.values)[units], 1e-300)

@@ -10,7 +10,7 @@ import polars as pl
 from noisewall.arrays import Histogram
 from noisewall.errors import InputError
 from noisewall.evaluation.scores import size_label
-from noisewall.publishing.tables import Place, Tabulator
+from noisewall.publishing.tables import Place, table_frame
 from noisewall.spec.facts import Facts
 
 _COUNTS = (1, 10, 100, np.inf)
@@ -28,8 +28,8 @@ def coverage(release: Path, facts: Facts, truth: Histogram, place: Place) -> dic
         )
         if facts.is_invariant(table, depth) or not path.exists():
             continue
-        tabulator = Tabulator(facts, table, truth, None)
-        true = tabulator.frame(place, *tabulator.rows(place)).rename({"count": _TRUE})
+        counts = truth.regroup(place.unit_of_leaf, table.row_of_cell)
+        true = table_frame(place.columns, facts.schema.labels(table), counts, {_TRUE: counts.count})
         try:
             published, keys = pl.read_parquet(path.read_bytes()), true.columns[:-1]
             if "low" not in published.columns:
@@ -45,14 +45,14 @@ def coverage(release: Path, facts: Facts, truth: Histogram, place: Place) -> dic
             ) from None
         held = pl.col(_TRUE).fill_null(0).is_between(pl.col("low"), pl.col("high"))
         found.append(both.select("count", held=held, width=pl.col("high") - pl.col("low")))
-    if not found or (counts := pl.concat(found)).is_empty():
+    if not found or (scored := pl.concat(found)).is_empty():
         return None
     by_count = {
         size_label(low, high): _summary(chosen)
         for low, high in pairwise(_COUNTS)
-        if (chosen := counts.filter(pl.col("count").is_between(low, high, "left"))).height
+        if (chosen := scored.filter(pl.col("count").is_between(low, high, "left"))).height
     }
-    return _summary(counts) | {"by_count": by_count}
+    return _summary(scored) | {"by_count": by_count}
 
 
 def _summary(counts: pl.DataFrame) -> dict[str, Any]:

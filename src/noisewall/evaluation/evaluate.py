@@ -8,24 +8,25 @@ from typing import Any
 
 from noisewall.arrays import Histogram
 from noisewall.errors import InputError
-from noisewall.estimation.methods import METHODS, check_method
+from noisewall.estimation.methods import check_method, estimate_levels
 from noisewall.evaluation.charts import HEIGHT, WIDTH, Map, Scatter
 from noisewall.evaluation.coverage import coverage
 from noisewall.evaluation.scores import Comparison
 from noisewall.files.places import read_coordinates, read_facts
 from noisewall.measurements.folder import check_finished
 from noisewall.measurements.plan import BLOCK_BY_BLOCK
+from noisewall.measurements.progress import resumable_job
 from noisewall.measurements.store import Measurements
-from noisewall.measuring.records import count_microdata, count_records
+from noisewall.measuring.records import count_in_memory, count_microdata
 from noisewall.measuring.run import Run
 from noisewall.privacy.ledger import Ledger
-from noisewall.progress import Workers, workers
 from noisewall.publishing.microdata import read_microdata
 from noisewall.publishing.pages import render
 from noisewall.publishing.tables import Place, places_of
 from noisewall.spec.loading import LoadedSpec, SpecSource, load_spec
 from noisewall.spec.model import BudgetSection
 from noisewall.storage import refuse_to_overwrite, write_text
+from noisewall.work.workers import Resources, Workers, workers
 
 FORMAT_VERSION = 1
 
@@ -52,7 +53,8 @@ def evaluate(
     if out is not None:
         _check_out(Path(out))
     facts = read_facts(loaded)
-    truth, measurements = count_records(facts, loaded.folder, data), None
+    threads = Workers(Resources())
+    truth, measurements = count_in_memory(facts, loaded.folder, data, threads), None
     if release.is_dir():
         measurements = Measurements.completed(release)
         check_finished(release)
@@ -61,7 +63,7 @@ def evaluate(
         released = read_microdata(release / "microdata.parquet", facts)
     else:
         released = count_microdata(
-            facts, release / "microdata.parquet" if measurements else release
+            facts, release / "microdata.parquet" if measurements else release, threads
         )
     comparison, places = Comparison(facts, truth, released), places_of(facts)
 
@@ -114,8 +116,10 @@ def _simulate(
     if like is not None:
         loaded = replace(loaded, request=replace(loaded.request, budget=like.plan.budget))
     with tempfile.TemporaryDirectory() as scratch:
-        run = Run(loaded, Path(scratch), data, Ledger(Path(scratch, "unused")), pool)
-        return METHODS[method](run.measure_with_seed(0), pool).leaves
+        (out := Path(scratch, "out")).mkdir()
+        run = Run(loaded, out, data, Ledger(Path(scratch, "unused")), pool, method)
+        *_, leaves = estimate_levels(run.measure(0), method, resumable_job(run.release, pool))
+        return leaves.counts.read()
 
 
 def _page(

@@ -26,13 +26,15 @@ class Recoding:
 def recoding(schema: Schema, name: str) -> Recoding:
     allowed = VALUES[name]
     declaration = f"{name} = {{ from = {allowed[0]}, to = {allowed[-1]} }}"
-    advice = f"Export a release whose spec has {declaration} under [attributes]."
-    if name not in schema.names:
+    advice = (
+        f"Export a release whose spec has {declaration} under [attributes], or such a grouping."
+    )
+    if name not in (names := [dimension.name for dimension in schema.dimensions]):
         raise InputError(
             f'the release has no attribute "{name}", which the Census Bureau\'s layouts need. '
-            f"It has: {listing(schema.names)}.\n{advice}"
+            f"It has: {listing(names)}.\n{advice}"
         )
-    attribute = schema.attributes[schema.names.index(name)]
+    attribute = schema.dimensions[index := schema.index(name)]
     spellings = {f"{value:0{width}}": value for value in allowed for width in (1, 2)}
     spellings |= _YES_OR_NO if len(allowed) == 2 else {}
     texts = ["empty" if value is None else as_text(value) for value in attribute.categories]
@@ -41,4 +43,8 @@ def recoding(schema: Schema, name: str) -> Recoding:
             f'attribute "{name}" has categories with no code in the Census Bureau\'s layouts: '
             f"{listing(strange)}.\n{advice}"
         )
-    return Recoding(attribute.column(), np.array([spellings[text] for text in texts]))
+    values = np.array([spellings[text] for text in texts])
+    if index < len(schema.attributes):
+        return Recoding(attribute.column(), values)
+    grouping = schema.groupings[index - len(schema.attributes)]
+    return Recoding(schema.attributes[grouping.source].column(), values[grouping.group_of_category])

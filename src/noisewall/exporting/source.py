@@ -15,8 +15,8 @@ from noisewall.exporting.attributes import SHAPE, VALUES, Recoding, recoding
 from noisewall.exporting.units import Units, names_of
 from noisewall.measurements.folder import check_finished
 from noisewall.measurements.store import Measurements
-from noisewall.progress import workers
 from noisewall.spec.geography import Geography, codes
+from noisewall.work.workers import workers
 
 _ROWS_AT_ONCE = 1 << 18
 

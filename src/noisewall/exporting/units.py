@@ -68,7 +68,7 @@ def geocode_parts(level: str) -> list[str]:
 
 def names_of(geography: Geography, column: str) -> pl.Series:
     """A column's distinct names, in the order of their codes."""
-    return geography.area(column, range(0))[0]
+    return geography.area_names(column)
 
 
 def pad(names: pl.Series, width: int) -> pl.Series:

@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 
 from noisewall.errors import InputError, counted
-from noisewall.files.text import UNICODE as UNICODE
 from noisewall.spec.spelling import column_key
 
 _SEPARATORS = ",;\t|"

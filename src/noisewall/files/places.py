@@ -10,9 +10,14 @@ import polars as pl
 from noisewall.arrays import Array, Floats
 from noisewall.errors import InputError
 from noisewall.files.leaves import LeafFinder
-from noisewall.files.leaves import find_leaves as find_leaves
-from noisewall.files.names import CodedTable, NameCoder, as_text, check_letter_case, place_names
-from noisewall.files.names import describe_path as describe_path
+from noisewall.files.names import (
+    CodedTable,
+    NameCoder,
+    as_text,
+    check_letter_case,
+    describe_path,
+    place_names,
+)
 from noisewall.files.numbers import read_counts, read_numbers
 from noisewall.files.table import ROW, Table, read_batches
 from noisewall.spec.facts import Facts

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import filelock
 
 from noisewall.errors import InputError
+from noisewall.locations import Location, Remote
 from noisewall.measurements.store import FOLDER, WRITTEN_FIRST
 from noisewall.storage import writing_to
 
@@ -17,8 +17,13 @@ _LEFT_BY_SYSTEMS = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
 
 
 @contextmanager
-def claimed(release: Path) -> Iterator[None]:
+def claimed(release: Location) -> Iterator[None]:
     """Be the only writer of an unfinished release. If nothing gets written, leave no trace."""
+    if isinstance(release, Remote):  # such file systems have no locks
+        with writing_to(release):
+            _check_not_finished(release)
+        yield
+        return
     with writing_to(release):
         _check_not_finished(release)
         created = [folder for folder in (release, *release.parents) if not folder.exists()]
@@ -42,26 +47,28 @@ def claimed(release: Path) -> Iterator[None]:
                 folder.rmdir()
 
 
-def check_empty(release: Path) -> None:
+def check_empty(release: Location) -> None:
     """A release folder is published whole, so it must not start with anything else in it."""
     harmless = {_LOCK, FOLDER, *_LEFT_BY_SYSTEMS}
-    others = [path for path in release.iterdir() if path.name not in harmless]
-    others += [path for path in (release / FOLDER).glob("*") if path.name not in WRITTEN_FIRST]
+    others = [path.name for path in release.glob("*") if path.name not in harmless]
+    others += [
+        f"{FOLDER}/{p.name}" for p in (release / FOLDER).glob("*") if p.name not in WRITTEN_FIRST
+    ]
     if others:
         raise InputError(
-            f'{release} is not empty: it holds "{min(others).relative_to(release)}".\n'
+            f'{release} is not empty: it holds "{min(others)}".\n'
             "A release folder holds only what may be published, so choose a new folder."
         )
 
 
-def check_finished(release: Path) -> None:
+def check_finished(release: Location) -> None:
     if not (release / STATEMENT).exists():
         raise InputError(
             f"{release} is not a finished release.\nRun `noisewall estimate {release}` first."
         )
 
 
-def _check_not_finished(release: Path) -> None:
+def _check_not_finished(release: Location) -> None:
     if release.is_file():
         raise InputError(f"{release} is a file.\nName a new folder for the release.")
     if (release / STATEMENT).exists():

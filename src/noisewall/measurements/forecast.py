@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noisewall.arrays import Floats, Mask
+from noisewall.arrays import Floats, Ints, Mask, add_by, rank
 from noisewall.privacy.budget import Budget
 from noisewall.spec.facts import Facts
 
@@ -112,17 +112,35 @@ def _mean_error(variance: Floats) -> Floats:
 def _cuts(facts: Facts, area: str) -> tuple[int, Floats]:
     """The number of areas, and by level the variance of one, if each unit alone has variance 1."""
     geography = facts.geography
-    names, areas = geography.area(area)
-    units = np.flatnonzero(areas >= 0)
-    areas, inside = areas[units], np.ones(len(units))
+    count = max(len(geography.area_names(area)), 1)
     cuts = np.zeros(len(geography.levels))
+
+    def to_parents(depth: int, run: range, keys: Ints, inside: Floats) -> tuple[Ints, Floats]:
+        """Keys are unit * count + area."""
+        cuts[depth] += inside @ inside
+        units, areas = np.divmod(keys, count)
+        return geography.ancestors(depth - 1, depth, run)[units] * count + areas, inside
+
+    def summed(keys: Ints, inside: Floats) -> tuple[Ints, Floats]:
+        merged, distinct = rank(keys)
+        return distinct, add_by(merged, inside)
+
+    def of_leaves(run: range) -> tuple[Ints, Floats]:
+        areas = geography.area(area, run)[1]
+        keys = (np.arange(len(run)) * count + areas)[areas >= 0]
+        return summed(*to_parents(geography.lowest, run, keys, np.ones(len(keys))))
+
+    if geography.lowest == 0:
+        return count, cuts + 1
+    keys, inside = map(
+        np.concatenate, zip(*map(of_leaves, geography.runs_of_leaves()), strict=True)
+    )
     for depth in reversed(geography.depths[1:]):
-        cuts[depth] = inside @ inside
-        keys = geography.ancestors(depth - 1, depth)[units] * len(names) + areas
-        keys, merged = np.unique(keys, return_inverse=True)
-        units, areas = np.divmod(keys, max(len(names), 1))
-        children = np.diff(geography.starts(depth - 1, depth))[units]
-        inside = np.bincount(merged, inside) / children
+        if depth < geography.lowest:
+            keys, inside = to_parents(depth, range(geography.size(depth)), keys, inside)
+        keys, inside = summed(keys, inside)
+        children = np.diff(geography.starts(depth - 1, depth))[keys // count]
+        inside = inside / children
         cuts[depth] -= children @ inside**2
     cuts[0] = inside @ inside
-    return len(names), np.maximum(cuts, 0) / max(len(names), 1)
+    return count, np.maximum(cuts, 0) / count

@@ -11,8 +11,13 @@ from noisewall.measurements.split import Choices, best_split
 from noisewall.privacy.budget import Budget, exact
 from noisewall.spec.facts import Facts
 from noisewall.spec.rules import DETAILED, ROOT, TOTAL, query_attributes
+from noisewall.work.tiles import family_costs
 
 BLOCK_BY_BLOCK = "bottomup"  # the method that uses the lowest level alone
+
+# Dense noise is too large for a family beyond the first, or for a level beyond both of the others.
+_MOST_IN_A_FAMILY = 50_000_000
+_MOST_IN_A_LEVEL, _MOST_IN_A_UNIT = 250_000_000, 4096
 
 _Key = TypeVar("_Key")
 _Entry = TypeVar("_Entry")
@@ -32,6 +37,15 @@ class Plan:
     budget: Budget
     queries: tuple[tuple[Query, ...], ...]  # by depth; none where a level is not measured
     areas: dict[str, Query]  # the total of each area column that is measured
+    sparse_from: int | None = None  # the first depth that is measured only on its parents' cells
+
+    def sparse_query(self, depth: int) -> Query | None:
+        if self.sparse_from is None or depth < self.sparse_from:
+            return None
+        return next((query for query in self.queries[depth] if query.name == DETAILED), None)
+
+    def dense_queries(self, depth: int) -> tuple[Query, ...]:
+        return tuple(q for q in self.queries[depth] if q is not self.sparse_query(depth))
 
     def budget_of(self, query: Query) -> Budget:
         return self.budget.share(query.share)
@@ -45,6 +59,11 @@ def make_plan(facts: Facts, budget: Budget) -> Plan:
         raise InputError(
             "[[invariants]]: they publish every record exactly, and leave nothing to protect.\n"
             "Set them at a higher level, or on fewer attributes."
+        )
+    if facts.is_fixed(detailed, geography.lowest):
+        raise InputError(
+            "[consistent_with]: the earlier release has every attribute of this one, so nothing "
+            "is left to measure.\nAdd an attribute, or tabulate the earlier release."
         )
     places = range(len(geography.levels) + len(spec.areas))
     given = _by_place(facts, spec.budget.queries, "queries")
@@ -91,7 +110,33 @@ def make_plan(facts: Facts, budget: Budget) -> Plan:
         for place, area in enumerate(spec.areas, len(geography.levels))
         if place in shares
     }
-    return Plan(budget, tuple(map(queries_at, geography.depths)), areas)
+    queries = tuple(map(queries_at, geography.depths))
+    return Plan(budget, queries, areas, _sparse_from(facts, queries))
+
+
+def _sparse_from(facts: Facts, queries: tuple[tuple[Query, ...], ...]) -> int | None:
+    geography, wish = facts.geography, facts.spec.budget.sparse_from
+    first_measured = next((depth for depth in geography.depths if queries[depth]), geography.lowest)
+    if facts.spec.estimate.method == BLOCK_BY_BLOCK:  # it starts from the lowest level
+        return None
+    if isinstance(wish, str):
+        if geography.depth_of(wish) <= first_measured:
+            raise InputError(
+                f'[budget] sparse_from: no level above "{wish}" is measured, so nothing could '
+                "choose its cells.\nName a lower level."
+            )
+        return geography.depth_of(wish)
+    if wish is False or len(facts.schema) * geography.size(geography.lowest) <= _MOST_IN_A_FAMILY:
+        return None
+    for depth in geography.depths[first_measured + 1 :]:
+        if any(query.name == DETAILED for query in queries[depth]):
+            by_pattern = np.array([cells.sum() for cells in facts.open_cells(depth)], np.int32)
+            by_unit = by_pattern[facts.closures[depth][0]]
+            families = family_costs(geography, depth, 0, by_unit)
+            most = max(_MOST_IN_A_LEVEL, _MOST_IN_A_UNIT * len(by_unit))
+            if families.max() > _MOST_IN_A_FAMILY or families.sum() > most:
+                return depth
+    return None
 
 
 def _by_place(facts: Facts, by_name: dict[str, _Entry], section: str) -> dict[int, _Entry]:

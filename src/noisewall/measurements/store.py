@@ -1,39 +1,54 @@
 """The `measurements` folder. docs/output.md describes its format."""
 
-import io
 import json
 import re
 from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 from polars.exceptions import PolarsError
 
-from noisewall.arrays import Array, Floats, Ints, split_runs
+from noisewall.arrays import Array, Floats, Histogram, Ints, split_runs
 from noisewall.errors import InputError
+from noisewall.locations import Location, remove_folder
+from noisewall.measurements.chosen import SparseLevel
 from noisewall.measurements.layout import Layout
-from noisewall.measurements.marking import NOT_PRIVATE, write_parquet
+from noisewall.measurements.marking import NOT_PRIVATE, write_row_groups
 from noisewall.measurements.plan import Plan, Query
+from noisewall.measurements.values import damaged, read_values, write_values
 from noisewall.privacy.budget import Budget
-from noisewall.spec.facts import Facts
-from noisewall.spec.geography import Geography
+from noisewall.spec.facts import Earlier, Facts
+from noisewall.spec.geography import Geography, compact
 from noisewall.spec.loading import parse_spec
 from noisewall.spec.rules import TOTAL
 from noisewall.spec.schema import Schema
-from noisewall.storage import UNFINISHED_SUFFIX, sync_folder, whole_file, write_text, writing_to
+from noisewall.storage import (
+    UNFINISHED_SUFFIX,
+    rename,
+    sync_folder,
+    whole_file,
+    write_text,
+    writing_to,
+)
+from noisewall.work.pieces import within
+from noisewall.work.tiles import cut_into_tiles, family_costs
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FOLDER = "measurements"
 
 _COMPLETE, _PENDING, _GEOGRAPHY = "manifest.json", "pending.json", "geography.parquet"
 WRITTEN_FIRST = {_GEOGRAPHY, _GEOGRAPHY + UNFINISHED_SUFFIX, _PENDING + UNFINISHED_SUFFIX}
 _VALUES_IN_A_PART = 1_000_000
+_LEAVES_IN_AN_EARLIER_PART = 1 << 15
+CHOSEN_CELLS = 2048  # what a unit of a sparse level is assumed to have, at most
 
 
 @dataclass(frozen=True)
@@ -41,45 +56,59 @@ class Part:
     """A run of units of one level, whose values are drawn and stored together."""
 
     depth: int
-    first: int
-    stop: int
+    units: range
 
 
 @dataclass(frozen=True)
 class Measurements:
-    folder: Path
+    folder: Location
     facts: Facts
     plan: Plan
-    layouts: tuple[Layout, ...]  # by depth
+    layouts: tuple[Layout, ...]  # by depth, of the dense queries
     edges: tuple[list[int], ...]  # by depth: where its parts start, and where the last one ends
+    sparse_edges: dict[int, list[int]]  # the same for the sparse levels, by parent
     run: str | None  # the charge in the ledger; None under a seed
 
     @classmethod
-    def planned(cls, release: Path, facts: Facts, plan: Plan, run: str | None) -> "Measurements":
-        layouts = _layouts(facts, plan)
+    def planned(
+        cls, release: Location, facts: Facts, plan: Plan, run: str | None
+    ) -> "Measurements":
+        geography, layouts = facts.geography, _layouts(facts, plan)
         edges = tuple(
-            split_runs(layout.unit_sizes(), _VALUES_IN_A_PART) if queries else [0]
-            for layout, queries in zip(layouts, plan.queries, strict=True)
+            split_runs(layout.unit_sizes(), _VALUES_IN_A_PART) if len(layout.rows) else [0]
+            for layout in layouts
         )
-        return cls(release / FOLDER, facts, plan, layouts, edges, run)
+        sparse_edges = {}
+        for depth in filter(plan.sparse_query, geography.depths):
+            costs = family_costs(geography, depth, min(len(facts.schema), CHOSEN_CELLS))
+            tiles = cut_into_tiles(geography, depth, costs)
+            sparse_edges[depth] = [0, *(tile.parents.stop for tile in tiles)]
+        return cls(release / FOLDER, facts, plan, layouts, edges, sparse_edges, run)
 
     @classmethod
-    def find(cls, release: Path) -> "Measurements | None":
+    def find(cls, release: Location) -> "Measurements | None":
         """The measurements of a release folder, complete or not."""
         for path in (release / FOLDER / _COMPLETE, release / FOLDER / _PENDING):
             if path.exists():
                 try:
                     return cls._load(path)
-                except (OSError, ValueError, LookupError, TypeError, PolarsError) as error:
-                    raise _damaged(path.parent, f"{type(error).__name__}: {error}") from None
+                except (
+                    OSError,
+                    ValueError,
+                    LookupError,
+                    TypeError,
+                    PolarsError,
+                    pa.ArrowException,
+                ) as error:
+                    raise damaged(path.parent, f"{type(error).__name__}: {error}") from None
         return None
 
     @staticmethod
-    def lies_in(release: Path) -> bool:
+    def lies_in(release: Location) -> bool:
         return any((release / FOLDER / name).exists() for name in (_COMPLETE, _PENDING))
 
     @classmethod
-    def completed(cls, release: Path) -> "Measurements":
+    def completed(cls, release: Location) -> "Measurements":
         measurements = cls.find(release)
         if measurements is None:
             raise InputError(
@@ -94,7 +123,7 @@ class Measurements:
         return measurements
 
     @classmethod
-    def _load(cls, path: Path) -> "Measurements":
+    def _load(cls, path: Location) -> "Measurements":
         manifest = json.loads(path.read_bytes())
         if manifest["format"] > FORMAT_VERSION:
             raise InputError(
@@ -102,11 +131,16 @@ class Measurements:
                 "Upgrade noisewall to open it."
             )
         spec = parse_spec(manifest["spec"])
-        leaves = pl.DataFrame()
-        if spec.geography:
-            leaves = pl.read_parquet(path.with_name(_GEOGRAPHY).read_bytes())
+        leaves = _read_leaves(path.parent / _GEOGRAPHY) if spec.geography else pl.DataFrame()
         facts = Facts.of(spec, Schema.declared(spec), Geography.of(leaves, spec.level_columns))
+        if earlier := manifest.get("earlier"):
+            facts = replace(
+                facts, earlier=Earlier(tuple(earlier["attributes"]), earlier["statement"])
+            )
         budget, levels = manifest["budget"], manifest["levels"]
+        sparse_edges = {
+            d: level["sparse_parts"] for d, level in enumerate(levels) if "sparse_parts" in level
+        }
         plan = Plan(
             Budget(budget["unit"], Fraction(budget["amount"]), budget["neighbors"]),
             tuple(
@@ -117,11 +151,14 @@ class Measurements:
                 for level in levels
             ),
             {area["name"]: Query(TOTAL, (), Fraction(area["share"])) for area in manifest["areas"]},
+            min(sparse_edges, default=None),
         )
         if manifest["run"] is not None and not re.fullmatch("[0-9a-f]+", manifest["run"]):
             raise ValueError("the run's name is not hexadecimal")
         edges = tuple(level["parts"] for level in levels)
-        return cls(path.parent, facts, plan, _layouts(facts, plan), edges, manifest["run"])
+        return cls(
+            path.parent, facts, plan, _layouts(facts, plan), edges, sparse_edges, manifest["run"]
+        )
 
     @property
     def private(self) -> bool:
@@ -134,10 +171,17 @@ class Measurements:
     @cached_property
     def parts(self) -> list[Part]:
         return [
-            Part(depth, first, stop)
+            Part(depth, range(first, stop))
             for depth, edges in enumerate(self.edges)
             for first, stop in pairwise(edges)
         ]
+
+    @property
+    def sparse_levels(self) -> dict[int, SparseLevel]:
+        return {
+            depth: SparseLevel(self.folder, self.facts.geography, depth, edges)
+            for depth, edges in self.sparse_edges.items()
+        }
 
     @property
     def has_values(self) -> bool:
@@ -152,10 +196,21 @@ class Measurements:
     def missing_parts(self) -> list[Part]:
         return [part for part in self.parts if not self._path(part).exists()]
 
+    def lacks_values(self) -> bool:
+        sparse = self.sparse_levels.values()
+        return bool(self.missing_parts()) or any(level.missing_parts() for level in sparse)
+
+    @property
+    def format(self) -> int:
+        """The oldest format that can hold this run."""
+        spec = self.facts.spec
+        is_plain = not (self.sparse_edges or self.facts.earlier or spec.groupings)
+        return 1 if is_plain and spec.budget.sparse_from is None else FORMAT_VERSION
+
     def manifest(self) -> dict[str, Any]:
-        budget = self.plan.budget
-        return {
-            "format": FORMAT_VERSION,
+        budget, earlier = self.plan.budget, self.facts.earlier
+        manifest: dict[str, Any] = {
+            "format": self.format,
             "private": self.private,
             **({} if self.private else {"warning": NOT_PRIVATE}),
             "run": self.run,
@@ -173,6 +228,14 @@ class Measurements:
             ],
             "areas": [self._describe(q) | {"name": name} for name, q in self.plan.areas.items()],
         }
+        for depth, edges in self.sparse_edges.items():
+            manifest["levels"][depth]["sparse_parts"] = edges
+        if earlier:
+            manifest["earlier"] = {
+                "attributes": list(earlier.attributes),
+                "statement": earlier.statement,
+            }
+        return manifest
 
     def _describe(self, query: Query) -> dict[str, Any]:
         noise = self.plan.budget_of(query).noise
@@ -187,28 +250,29 @@ class Measurements:
     def begin(self) -> None:
         """Store the public facts and the plan. No value is stored without them."""
         if self.facts.spec.geography:
-            write_parquet(
-                self.folder / _GEOGRAPHY, self.facts.geography.plain_leaves(), self.private
-            )
+            geography = self.facts.geography
+            groups = map(geography.stored_leaves, geography.runs_of_leaves())
+            write_row_groups(self.folder / _GEOGRAPHY, groups, self.private)
         write_text(self.folder / _PENDING, json.dumps(self.manifest(), indent=1) + "\n")
 
     def finish(self) -> None:
         with writing_to(self.folder):
-            (self.folder / _PENDING).replace(self.folder / _COMPLETE)
+            rename(self.folder / _PENDING, self.folder / _COMPLETE)
             sync_folder(self.folder)
 
     def remove(self) -> None:
         """The manifest goes after the values, so that a kill leaves none unexplained."""
         with writing_to(self.folder):
-            for path in sorted(self.folder.glob("*"), key=lambda path: ".npy" not in path.name):
+            for path in [*self.folder.glob("*.npy*")]:
                 path.unlink()
-            if self.folder.exists():
-                self.folder.rmdir()
+            for name in (_COMPLETE, _PENDING):
+                (self.folder / name).unlink(missing_ok=True)
+            remove_folder(self.folder)
 
     def is_same_run(self, other: "Measurements | None") -> bool:
         return other is not None and other.manifest() == self.manifest()
 
-    def copy_to(self, release: Path) -> None:
+    def copy_to(self, release: Location) -> None:
         copy = replace(self, folder=release / FOLDER)
         copy.begin()
         for path in self.folder.glob("*.npy"):
@@ -217,71 +281,84 @@ class Measurements:
         copy.finish()
 
     def write_part(self, part: Part, values: Ints) -> None:
-        _write_narrow(self._path(part), values)
+        write_values(self._path(part), values)
 
     def write_invariant(self, index: int, counts: Ints) -> None:
-        _write_narrow(self._invariant_path(index), counts)
+        write_values(self._invariant_path(index), counts)
 
     def write_area(self, area: str, totals: Ints) -> None:
-        _write_narrow(self._area_path(area), totals)
+        write_values(self._area_path(area), totals)
 
     def read_area(self, area: str) -> Ints:
         """The noisy total of each of the column's areas, in the order of their names."""
-        names, _ = self.facts.geography.area(area)
-        return np.array(_read(self._area_path(area), (len(names),)), np.int64)
+        names = self.facts.geography.area_names(area)
+        return np.array(read_values(self._area_path(area), (len(names),)), np.int64)
 
-    def read(self, depth: int, first: int, stop: int) -> Floats:
+    def read(self, depth: int, units: range) -> Floats:
         """The noisy values of a run of units, in the order of their layout."""
         layout, edges = self.layouts[depth], self.edges[depth]
-        pieces: list[list[Array]] = [[] for _ in layout.rows]
-        for begin, end in pairwise(edges[bisect_right(edges, first) - 1 :]):
-            if begin >= stop:
-                break
-            offsets = layout.offsets(begin, end)
-            values = _read(self._path(Part(depth, begin, end)), (offsets[-1, -1],))
-            wanted = offsets[:, [max(first, begin) - begin, min(stop, end) - begin]]
-            for piece, (low, high) in zip(pieces, wanted, strict=True):
-                piece.append(values[low:high])
-        return np.concatenate([values for piece in pieces for values in piece], dtype=float)
 
-    def read_invariant(self, index: int) -> Ints:
+        def parts() -> Iterator[tuple[range, Array]]:
+            for index in range(bisect_right(edges, units.start) - 1, len(edges) - 1):
+                if (run := range(edges[index], edges[index + 1])).start >= units.stop:
+                    break
+                size = int(layout.unit_sizes(run).sum())
+                yield run, read_values(self._path(Part(depth, run)), (size,))
+
+        return layout.gather(units, parts())
+
+    def read_invariant(self, index: int, units: range | None = None) -> Ints:
         """[unit, row] at the invariant's level."""
         invariant = self.facts.invariants[index]
         shape = (self.facts.geography.size(invariant.depth), len(invariant.marginal))
-        return np.array(_read(self._invariant_path(index), shape), np.int64)
+        counts = read_values(self._invariant_path(index), shape)
+        return np.array(counts if units is None else counts[units.start : units.stop], np.int64)
 
-    def _path(self, part: Part) -> Path:
-        return self.folder / f"level-{part.depth}-from-{part.first}.npy"
+    def earlier_parts(self, leaves: range) -> list[range]:
+        """The runs that hold any of the leaves."""
+        step, count = (
+            _LEAVES_IN_AN_EARLIER_PART,
+            self.facts.geography.size(self.facts.geography.lowest),
+        )
+        firsts = range(leaves.start // step * step, leaves.stop, step)
+        return [range(first, min(first + step, count)) for first in firsts]
 
-    def _area_path(self, area: str) -> Path:
+    def write_earlier(self, part: range, counts: Histogram) -> None:
+        write_values(self._earlier_path(part), np.array([*counts]))
+
+    def read_earlier(self, leaves: range) -> Histogram:
+        """The earlier release's counts, by leaf from zero and by row of its table."""
+        pieces = []
+        for part in self.earlier_parts(leaves):
+            stored = Histogram(*read_values(self._earlier_path(part), (3, None)).astype(np.int64))
+            pieces.append(
+                stored.between(*within(leaves, part)).shifted(max(part.start - leaves.start, 0))
+            )
+        return Histogram.merge(pieces)
+
+    def _path(self, part: Part) -> Location:
+        return self.folder / f"level-{part.depth}-from-{part.units.start}.npy"
+
+    def _area_path(self, area: str) -> Location:
         return self.folder / f"area-{self.facts.spec.areas.index(area)}.npy"
 
-    def _invariant_path(self, index: int) -> Path:
+    def _invariant_path(self, index: int) -> Location:
         return self.folder / f"invariant-{index}.npy"
+
+    def _earlier_path(self, part: range) -> Location:
+        return self.folder / f"earlier-from-{part.start}.npy"
 
 
 def _layouts(facts: Facts, plan: Plan) -> tuple[Layout, ...]:
-    return tuple(Layout.of(facts, depth, queries) for depth, queries in enumerate(plan.queries))
+    return tuple(Layout.of(facts, d, plan.dense_queries(d)) for d in facts.geography.depths)
 
 
-def _write_narrow(path: Path, values: Ints) -> None:
-    largest = max(int(values.max(initial=0)), -int(values.min(initial=0)))
-    narrow = values.astype(np.min_scalar_type(-largest - 1))
-    buffer = io.BytesIO()  # NumPy's own writing hides why a write failed
-    np.save(buffer, narrow)
-    with whole_file(path) as file:
-        file.write(buffer.getbuffer())
-
-
-def _read(path: Path, shape: tuple[int, ...]) -> Array:
-    try:
-        values: Array = np.load(path, mmap_mode="r")
-    except (OSError, ValueError, EOFError):
-        raise _damaged(path, "it is missing or cut short") from None
-    if values.shape != shape or values.dtype.kind != "i":
-        raise _damaged(path, "it does not match the manifest")
-    return np.asarray(values)
-
-
-def _damaged(path: Path, reason: str) -> InputError:
-    return InputError(f"{path} is damaged: {reason}.\nRestore it from a copy.")
+def _read_leaves(path: Location) -> pl.DataFrame:
+    """Column by column, and text as codes, so that only one column at a time is wide."""
+    with path.open("rb") as opened:
+        names = pq.read_schema(opened).names
+        file = pq.ParquetFile(opened, read_dictionary=names)
+        return pl.DataFrame(
+            compact(pl.DataFrame(file.read([name], use_threads=False)).to_series())
+            for name in names
+        )

@@ -1,20 +1,25 @@
 """Refusing, before the charge, a release that could not be finished."""
 
+import logging
 import math
-import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 
 from noisewall.errors import InputError, StorageError
+from noisewall.measurements.needs import Needs
 from noisewall.measurements.store import Measurements
+from noisewall.work.pieces import StoredCounts
+from noisewall.work.workers import GIGABYTE, Workers
 
-MOST_VALUES = 20_000_000_000
+MOST_VALUES = 200_000_000_000
 MOST_IN_A_FAMILY = 100_000_000
 WIDEST_DEVIATION = 1e7
 
-_BYTES_A_FAMILY_VALUE = 60
 _BYTES_A_FILE = 4096
+
+_log = logging.getLogger("noisewall")
 
 
 def check_size(measurements: Measurements) -> None:
@@ -24,8 +29,8 @@ def check_size(measurements: Measurements) -> None:
     values = sum(int(layout.unit_sizes().sum()) for layout in measurements.layouts)
     if values > MOST_VALUES:
         raise _too_large(f"It needs {values:,} noisy values, and the limit is {MOST_VALUES:,}")
-    most = min(MOST_IN_A_FAMILY, _memory() // _BYTES_A_FAMILY_VALUE)
-    for depth in geography.depths[1:]:
+    most = MOST_IN_A_FAMILY
+    for depth in geography.depths[1 : plan.sparse_from]:
         children = int(np.diff(geography.starts(depth - 1, depth)).max())
         if children * len(facts.schema) > most:
             raise _too_large(
@@ -44,27 +49,28 @@ def check_size(measurements: Measurements) -> None:
                 )
 
 
-def check_disk(measurements: Measurements, occupied_cells: int) -> None:
-    """Compare the free space with a generous estimate of the whole release."""
-    spec, plan = measurements.facts.spec, measurements.plan
+def check_disk(measurements: Measurements, records: StoredCounts, workers: Workers) -> None:
+    """Compare the free space with a generous estimate of the whole release, and say what a large
+    one will take. Only the steward hears of it, since it depends on the records."""
+    spec, plan, needs = measurements.facts.spec, measurements.plan, Needs.of(measurements)
+    occupied_cells = sum(len(bundle["counts.cell"]) for bundle in records.pieces)
     needed = 100_000 + 40 * measurements.facts.geography.leaves.height
-    for layout, queries in zip(measurements.layouts, plan.queries, strict=True):
-        widest = max((plan.budget_of(q).noise.nominal_variance for q in queries), default=0)
-        needed += int(layout.unit_sizes().sum()) * (2 if math.sqrt(widest) < 2000 else 4)
+    widest = max(plan.budget_of(q).noise.nominal_variance for level in plan.queries for q in level)
+    needed += needs.values * (2 if math.sqrt(widest) < 2000 else 4)
     needed += 4 * occupied_cells * (len(spec.tables) + 4)
     needed += _BYTES_A_FILE * len(spec.tables) * (len(plan.queries) + len(spec.areas))
+    if not workers.shares_memory:
+        needed += needs.working_bytes
+        _log.info(
+            "This takes about %.0f core-minutes, %.1f GB of memory a worker and %.1f GB of disk.",
+            *(math.ceil(needs.core_seconds / 60), needs.memory / GIGABYTE, needed / GIGABYTE),
+        )
     release = measurements.folder.parent
-    if (free := shutil.disk_usage(release).free) < needed:
+    if isinstance(release, Path) and (free := shutil.disk_usage(release).free) < needed:
         raise StorageError(
             f"the disk of {release} is too full: the release needs about {needed / 1e6:,.1f} MB, "
             f"and {free / 1e6:,.1f} MB are free.\nFree some space, or choose another --out."
         )
-
-
-def _memory() -> int:
-    if not hasattr(os, "sysconf"):
-        return MOST_IN_A_FAMILY * _BYTES_A_FAMILY_VALUE
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def _too_large(reason: str) -> InputError:

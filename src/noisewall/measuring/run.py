@@ -5,7 +5,7 @@ What reaches the disk, in order, so that a kill at any point is safe:
 1. the run's secret, beside the ledger;
 2. the public facts and the plan, as a pending manifest that names the run;
 3. the charge, with a digest of the records, the facts and the plan;
-4. the noisy values, part by part;
+4. the noisy values, part by part, and at a sparse level each part's cells before its values;
 5. the secret's erasure;
 6. the manifest's final name.
 
@@ -13,31 +13,42 @@ Before step 3 nothing is spent and nothing is drawn. After it, a rerun finds the
 manifest, and goes on only if the digest is the same.
 """
 
-import json
+import hashlib
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from noisewall.arrays import Histogram
 from noisewall.errors import InputError, NoisewallError
+from noisewall.estimation.methods import estimate_levels, method_for
 from noisewall.files.places import read_facts
+from noisewall.locations import Location, lies_within
 from noisewall.measurements.folder import check_empty
+from noisewall.measurements.needs import prepare_workers
 from noisewall.measurements.plan import make_plan
+from noisewall.measurements.progress import forget_progress, resumable_job
 from noisewall.measurements.store import Measurements
 from noisewall.measuring.capacity import check_disk, check_size
-from noisewall.measuring.mechanism import take_measurements
+from noisewall.measuring.earlier import EarlierRelease
+from noisewall.measuring.inputs import Inputs
+from noisewall.measuring.mechanism import LentSecret, Mechanism
 from noisewall.measuring.records import count_records
+from noisewall.measuring.sources import find_sections
 from noisewall.privacy.accounts import Charge
 from noisewall.privacy.keys import Keys, new_run_id
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.noise import NoiseSource
-from noisewall.progress import Workers
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import LoadedSpec, blaming
 from noisewall.spec.rules import check_confirmed
+from noisewall.storage import writing_to
+from noisewall.work.job import Job
+from noisewall.work.shelf import Shelf
+from noisewall.work.sums import sum_upwards
+from noisewall.work.workers import Workers
+
+_MOST_ROWS_OF_A_SMALL_JOB = 10_000_000
 
 _log = logging.getLogger("noisewall")
 
@@ -53,30 +64,37 @@ def before_the_charge() -> Iterator[None]:
 @dataclass(frozen=True)
 class Run:
     loaded: LoadedSpec
-    release: Path
+    release: Location
     data: Any
     ledger: Ledger
     workers: Workers
+    method: str | None = None  # that chooses the cells of sparse levels
+    spill: Location | None = None  # by default beside the ledger
 
-    def measure(self) -> Measurements:
-        """Start a private run, or go on with the one that the folder holds."""
+    def measure(self, seed: int | None = None) -> Measurements:
+        """Start a run, or go on with the one that the folder holds."""
+        with ExitStack() as cleanup:
+            return self._privately(cleanup) if seed is None else self._with_seed(seed, cleanup)
+
+    def _privately(self, cleanup: ExitStack) -> Measurements:
         with before_the_charge():
-            earlier = Measurements.find(self.release)
-            charge = self._charge_of(earlier)
-        if earlier and charge:
-            return self._resume(earlier, charge)
+            begun = Measurements.find(self.release)
+            charge = self._charge_of(begun)
+        if begun and charge:
+            return self._resume(begun, charge, cleanup)
         with before_the_charge():
-            if self.ledger.path.is_relative_to(self.release.resolve()):
+            if lies_within(self.ledger.path, self.release):
                 raise InputError(
                     f"the ledger {self.ledger.path} lies in the release folder, which is "
                     "published.\nKeep the ledger elsewhere."
                 )
             self.ledger.check(self.loaded.request)
-            if earlier and earlier.run:  # killed before its charge
-                self._abandon(earlier, earlier.run)
+            if begun and begun.run:  # killed before its charge
+                self._abandon(begun, begun.run)
+            check_empty(self.release)
             run = new_run_id()
-            measurements, records = self._prepare(run)
-            digest = self._digest(measurements, measurements.facts, records)
+            measurements, inputs = self._prepare(run, cleanup)
+            digest = self._keys.digest(inputs.digested(measurements))
             try:
                 source = NoiseSource(self._keys.create_secret(run))
                 measurements.begin()
@@ -86,22 +104,25 @@ class Run:
                     if self.ledger.find_charge(run) is None:
                         self._abandon(measurements, run)
                 raise
-        take_measurements(records, measurements, source, self.workers)
+        self._draw(measurements, inputs, source)
         return self._finish(measurements, run)
 
-    def measure_with_seed(self, seed: int) -> Measurements:
+    def _with_seed(self, seed: int, cleanup: ExitStack) -> Measurements:
         """Measure without privacy and without the ledger. A rerun starts afresh."""
         with before_the_charge():
-            earlier = Measurements.find(self.release)
-            if earlier and earlier.private:
+            begun = Measurements.find(self.release)
+            if begun and begun.private:
                 raise InputError(
                     f"{self.release} holds private measurements.\nUse another folder with --seed."
                 )
-            measurements, records = self._prepare(None, over=earlier)
-        if earlier:
-            earlier.remove()
+            if begun is None:
+                check_empty(self.release)
+            measurements, inputs = self._prepare(None, cleanup)
+        if begun:
+            forget_progress(self.release)
+            begun.remove()
         measurements.begin()
-        take_measurements(records, measurements, NoiseSource.from_seed(seed), self.workers)
+        self._draw(measurements, inputs, NoiseSource.from_seed(seed))
         measurements.finish()
         return measurements
 
@@ -109,59 +130,113 @@ class Run:
     def _keys(self) -> Keys:
         return Keys.beside(self.ledger.path)
 
-    def _charge_of(self, earlier: Measurements | None) -> Charge | None:
-        if earlier is None:
+    def _charge_of(self, begun: Measurements | None) -> Charge | None:
+        if begun is None:
             return None
-        if earlier.run is None:
+        if begun.run is None:
             raise InputError(f"{self.release} holds a run with a seed.\nChoose a new folder.")
-        charge = self.ledger.find_charge(earlier.run)
-        if charge is None and earlier.has_values:
+        charge = self.ledger.find_charge(begun.run)
+        if charge is None and begun.has_values:
             raise InputError(
                 f"{self.release} was measured under another ledger than {self.ledger.path}.\n"
                 "Name that one with --ledger, or choose a new folder."
             )
         return charge
 
-    def _public_facts(self) -> Facts:
+    def _public_facts(self, private: bool) -> tuple[Facts, EarlierRelease | None]:
         with blaming(self.loaded.name):
             check_confirmed(self.loaded.spec)
-        return read_facts(self.loaded)
+        facts = read_facts(self.loaded)
+        earlier = EarlierRelease.named_in(self.loaded, facts, private)
+        return earlier.facts if earlier else facts, earlier
 
-    def _prepare(
-        self, run: str | None, over: Measurements | None = None
-    ) -> tuple[Measurements, Histogram]:
-        if over is None:
-            check_empty(self.release)
-        facts = self._public_facts()
+    def _prepare(self, run: str | None, cleanup: ExitStack) -> tuple[Measurements, Inputs]:
+        facts, earlier = self._public_facts(private=run is not None)
         with blaming(self.loaded.name):
             plan = make_plan(facts, self.loaded.request.budget)
             measurements = Measurements.planned(self.release, facts, plan, run)
             check_size(measurements)
-        records = count_records(facts, self.loaded.folder, self.data)
-        check_disk(measurements, len(records.count))
-        return measurements, records
+        inputs = self._count(measurements, facts, earlier, cleanup)
+        check_disk(measurements, inputs.records[-1], self.workers)
+        return measurements, inputs
 
-    def _resume(self, earlier: Measurements, charge: Charge) -> Measurements:
+    def _count(
+        self,
+        measurements: Measurements,
+        facts: Facts,
+        earlier: EarlierRelease | None,
+        cleanup: ExitStack,
+    ) -> Inputs:
+        sections = find_sections(facts, self.loaded.folder, self.data)
+        rows = sum(section.rows for section in sections)
+        prepare_workers(self.workers, measurements, large=rows > _MOST_ROWS_OF_A_SMALL_JOB)
+        job = Job(self.workers, cleanup.enter_context(self._spill_shelf()))
+        leaves = count_records(facts, sections, job)
+        records = sum_upwards(job, facts.geography, len(facts.schema), leaves)
+        kept = earlier.count(job.within("earlier"), records) if earlier else None
+        return Inputs(facts, records, kept, job)
+
+    @contextmanager
+    def _spill_shelf(self) -> Iterator[Shelf]:
+        """For exact counts. What a killed run left there goes when it is run again."""
+        above = self.spill or self._keys.folder
+        if self.spill and lies_within(self.spill, self.release):
+            raise InputError(
+                f"--spill {self.spill} lies in the release folder, which is published.\n"
+                "Keep exact counts elsewhere."
+            )
+        name = hashlib.sha256(str(self.release.resolve()).encode(errors="replace")).hexdigest()
+        stored = Shelf(folder := above / f"spill-{name[:16]}", durable=False)
+        if self.workers.shares_memory:
+            yield Shelf()
+            return
+        stored.clear()
+        try:
+            with writing_to(folder):
+                for own in (above, folder):
+                    own.mkdir(mode=0o700, parents=True, exist_ok=True)
+            yield stored
+        finally:
+            stored.clear()
+
+    def _resume(self, begun: Measurements, charge: Charge, cleanup: ExitStack) -> Measurements:
         with before_the_charge():
-            facts = self._public_facts()
-            records = count_records(facts, self.loaded.folder, self.data)
-            if self._digest(earlier, facts, records) != charge.digest:
+            facts, earlier = self._public_facts(private=True)
+            if facts.geography.equals(begun.facts.geography):
+                facts = facts.on(begun.facts.geography)  # one copy of a nation is enough
+            inputs = self._count(begun, facts, earlier, cleanup)
+            if self._keys.digest(inputs.digested(begun)) != charge.digest:
                 raise InputError(
                     f"the records, the geography or the spec have changed since {self.release} "
                     "was begun, and the same noise on other records would reveal the change.\n"
                     "Undo the change, or choose a new folder, which makes a new charge."
                 )
         _log.info("Resuming %s under its earlier charge.", self.release)
-        if earlier.complete:
-            return earlier
-        if earlier.missing_parts():
+        if begun.complete:
+            return begun
+        if begun.lacks_values():
             if (secret := self._keys.secret(charge.run)) is None:
                 raise InputError(
                     f"the secret of {self.release} is gone from {self._keys.folder}, so its noise "
                     "cannot be drawn again.\nChoose a new folder, which makes a new charge."
                 )
-            take_measurements(records, earlier, NoiseSource(secret), self.workers)
-        return self._finish(earlier, charge.run)
+            self._draw(begun, inputs, NoiseSource(secret))
+        return self._finish(begun, charge.run)
+
+    def _draw(self, measurements: Measurements, inputs: Inputs, source: NoiseSource) -> None:
+        if inputs.earlier:
+            for part in measurements.earlier_parts(inputs.earlier.pieces.all_units):
+                measurements.write_earlier(part, inputs.earlier.read(part))
+        mechanism = Mechanism(inputs.records, measurements, LentSecret.of(source, inputs.job.shelf))
+        mechanism.measure_dense(self.workers)
+        if not (sparse := measurements.sparse_levels):
+            return
+        # The estimator sees only stored measurements, and is not asked for a level before its own.
+        job = resumable_job(self.release, self.workers)
+        levels = estimate_levels(measurements, method_for(measurements, self.method), job)
+        for depth, parents in zip(range(1, max(sparse) + 1), levels, strict=False):
+            if query := measurements.plan.sparse_query(depth):
+                mechanism.measure_sparse(sparse[depth], query, parents.counts, self.workers)
 
     def _finish(self, measurements: Measurements, run: str) -> Measurements:
         self._keys.erase_secret(run)
@@ -172,20 +247,3 @@ class Run:
     def _abandon(self, uncharged: Measurements, run: str) -> None:
         self._keys.erase_secret(run)
         uncharged.remove()
-
-    def _digest(self, measurements: Measurements, facts: Facts, records: Histogram) -> str:
-        """Covers the stored facts and plan, which the noise is drawn for, and today's inputs."""
-        stored = measurements.manifest()
-        plan = [
-            (level["parts"], [(query["attributes"], query["share"]) for query in level["queries"]])
-            for level in stored["levels"]
-        ]
-        areas = [(area["name"], area["share"]) for area in stored["areas"]]
-        parts = [json.dumps([stored["format"], stored["budget"], plan, areas]).encode()]
-        for described in (measurements.facts, facts):
-            parts.append(json.dumps(described.spec.published()).encode())
-            parts.append(described.geography.plain_leaves().write_csv().encode())
-        parts += [
-            column.astype("<i8").tobytes() for column in (records.unit, records.cell, records.count)
-        ]
-        return self._keys.digest(parts)

@@ -3,7 +3,7 @@
 import hmac
 import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,16 @@ _KEY_BYTES = 32
 
 def new_run_id() -> str:
     return secrets.token_hex(16)
+
+
+def split_secret(secret: bytes) -> tuple[bytes, bytes]:
+    """Two shares, of which either alone is pure noise."""
+    pad = secrets.token_bytes(len(secret))
+    return pad, join_shares(pad, secret)
+
+
+def join_shares(one: bytes, other: bytes) -> bytes:
+    return bytes(a ^ b for a, b in zip(one, other, strict=True))
 
 
 @dataclass(frozen=True)
@@ -46,8 +56,11 @@ class Keys:
                 path.unlink()
                 sync_folder(self.folder)
 
-    def digest(self, parts: Iterable[bytes]) -> str:
-        """A fingerprint that is keyed, so that the ledger alone cannot confirm a guess."""
+    def digest(self, parts: Iterable[bytes | Callable[[], Iterable[bytes]]]) -> str:
+        """A fingerprint that is keyed, so that the ledger alone cannot confirm a guess.
+
+        A part that is too large for memory is a function that gives it in slices.
+        """
         path = self.folder / "digest.key"
         with writing_to(path):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -55,8 +68,9 @@ class Keys:
                 key = _read(path) or self._create(path)
         digest = hmac.new(key, digestmod="sha256")
         for part in parts:
-            digest.update(len(part).to_bytes(8))
-            digest.update(part)
+            digest.update(sum(map(len, part() if callable(part) else [part])).to_bytes(8))
+            for piece in part() if callable(part) else [part]:
+                digest.update(piece)
         return digest.hexdigest()
 
     def _secret_path(self, run: str) -> Path:

@@ -1,57 +1,52 @@
 """One row for each record of the estimate."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from noisewall.arrays import Histogram, Ints, running_starts
 from noisewall.errors import InputError
-from noisewall.measurements.marking import parquet_metadata
+from noisewall.publishing.tables import ROWS_AT_ONCE, coded
 from noisewall.spec.facts import Facts
-from noisewall.storage import whole_file
-
-_ROWS_AT_ONCE = 1 << 18
-
-
-def write_microdata(path: Path, facts: Facts, leaves: Histogram, private: bool) -> None:
-    """Rows are sorted by all columns, and only a slice of them is in memory at a time."""
-    paths = facts.geography.paths(facts.geography.lowest)
-    labels = facts.schema.labels(facts.schema.marginal(facts.schema.names))
-    if labels:
-        order = pl.DataFrame(labels).to_struct().arg_sort().to_numpy()
-        labels = [label.gather(order) for label in labels]
-        leaves = leaves.regroup(new_cell=np.argsort(order))
-    columns = [(_coded(column), leaves.unit) for column in paths]
-    columns += [(_coded(column), leaves.cell) for column in labels]
-    starts = running_starts(leaves.count)
-
-    def rows_from(first: int) -> pa.Table:
-        repeats = np.diff(starts.clip(first, first + _ROWS_AT_ONCE)).astype(np.int64)
-        entries = np.repeat(np.arange(len(repeats), dtype=np.uint32), repeats)
-        return pl.DataFrame(
-            [c.gather(of_entry).gather(entries) for c, of_entry in columns]
-        ).to_arrow()
-
-    # Without a stored Arrow schema, readers see plain text in place of dictionaries.
-    options = {"compression": "zstd", "store_schema": False, "write_statistics": False}
-    schema = rows_from(starts[-1]).schema
-    with whole_file(path) as file, pq.ParquetWriter(file, schema, **options) as writer:
-        writer.add_key_value_metadata(parquet_metadata(private))
-        for first in range(0, starts[-1], _ROWS_AT_ONCE):
-            writer.write_table(rows_from(first))
+from noisewall.work.job import Job
+from noisewall.work.pieces import Pieces, StoredCounts, stored_counts
+from noisewall.work.sums import tiles_for_sums
 
 
-def _coded(column: pl.Series) -> pl.Series:
-    if column.dtype != pl.String:
-        return column
-    return column.cast(pl.Enum(column.drop_nulls().unique(maintain_order=True)))
+def microdata_frames(facts: Facts, leaves: StoredCounts) -> Iterator[pl.DataFrame]:
+    """The rows in slices, sorted by all columns."""
+    geography, labels = (
+        facts.geography,
+        facts.schema.labels(facts.schema.marginal(facts.schema.names)),
+    )
+    order = pl.DataFrame(labels).to_struct().arg_sort().to_numpy() if labels else np.zeros(1, int)
+    labels, place_in_order = [coded(label).gather(order) for label in labels], np.argsort(order)
+    for tile in leaves.pieces.tiles:
+        counts = leaves.read(tile.units).regroup(new_cell=place_in_order)
+        columns = [
+            path.gather(counts.unit) for path in geography.coded_paths(tile.depth, tile.units)
+        ]
+        entries = pl.DataFrame(columns + [label.gather(counts.cell) for label in labels])
+        starts = running_starts(counts.count)
+        for first in range(0, max(starts[-1], 1), ROWS_AT_ONCE):
+            repeats = np.diff(starts.clip(first, first + ROWS_AT_ONCE))
+            yield entries[np.repeat(np.arange(len(repeats), dtype=np.uint32), repeats)]
+
+
+def stored_microdata(path: Path, facts: Facts, job: Job) -> StoredCounts:
+    geography, counts = facts.geography, read_microdata(path, facts)
+    tiles = tiles_for_sums(geography, geography.lowest, len(facts.schema))
+    pieces = Pieces(job.shelf, f"{job.group}/microdata", tiles)
+    for tile in tiles:
+        own = counts.between(tile.units.start, tile.units.stop)
+        job.shelf.put(pieces.name(tile), stored_counts(own, len(tile.units)))
+    return StoredCounts(pieces)
 
 
 def read_microdata(path: Path, facts: Facts) -> Histogram:
-    """The counts of a file that `write_microdata` wrote."""
+    """The counts of a release's microdata."""
     geography, schema = facts.geography, facts.schema
     try:
         rows = pl.scan_parquet(path, glob=False).group_by(pl.all()).len("count").collect()

@@ -3,11 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import polars as pl
-
 from noisewall.publishing.pages import render
-from noisewall.publishing.tables import Place
 from noisewall.spec.facts import Facts
 
 
@@ -19,16 +15,15 @@ class Margin:
     count: float
 
     @classmethod
-    def of(cls, table: pl.DataFrame) -> "Margin":
-        widths = (table["high"] - table["low"]).to_numpy()
-        return cls(float(np.mean(widths)) / 2, float(np.mean(table["count"].to_numpy())))
+    def of(cls, rows: float, counts: float, widths: float) -> "Margin":
+        return cls(float(widths / rows / 2), float(counts / rows))
 
 
 def render_report(
     facts: Facts,
     statement: dict[str, Any],
-    places: list[Place],
-    margins: dict[str, dict[str, Margin]],
+    units: dict[str, int],
+    margins: dict[tuple[str, str], Margin],
     records: int,
 ) -> str:
     return render(
@@ -36,7 +31,7 @@ def render_report(
         "report.html",
         privacy=statement,
         tables=facts.spec.tables,
-        places=places,
+        units=units,
         margins=margins,
         records=records,
         lowest=facts.geography.levels[-1],

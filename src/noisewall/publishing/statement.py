@@ -3,7 +3,6 @@
 from fractions import Fraction
 from typing import Any
 
-from noisewall.estimation.result import Estimate
 from noisewall.measurements.marking import NOT_PRIVATE
 from noisewall.measurements.plan import Plan, Query
 from noisewall.measurements.store import Measurements
@@ -14,12 +13,10 @@ FORMAT_VERSION = 1
 _QUOTED_DELTA = Fraction(1, 10**10)
 
 
-def privacy_statement(
-    measurements: Measurements, estimate: Estimate, method: str
-) -> dict[str, Any]:
+def privacy_statement(measurements: Measurements) -> dict[str, Any]:
     facts, plan = measurements.facts, measurements.plan
     spec, levels = facts.spec, facts.geography.levels
-    return {
+    statement: dict[str, Any] = {
         "format": FORMAT_VERSION,
         "name": spec.name,
         "private": measurements.private,
@@ -40,12 +37,12 @@ def privacy_statement(
             place: _spending(plan, queries)
             for place, queries in measurements.queries_by_place().items()
         },
-        "estimate": {
-            "method": method,
-            "fallback_families": estimate.fallbacks,
-            "units_outside_bounds": [int(b.broken(estimate.leaves).sum()) for b in facts.bounds],
-        },
     }
+    if measurements.sparse_edges:
+        statement["sparse_from"] = levels[min(measurements.sparse_edges)]
+    if earlier := facts.earlier:
+        statement["consistent_with"] = earlier.statement | {"attributes": list(earlier.attributes)}
+    return statement
 
 
 def _spending(plan: Plan, queries: tuple[Query, ...]) -> dict[str, Any]:

@@ -2,70 +2,142 @@
 
 import json
 import logging
-import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
 
 from noisewall.errors import counted
 from noisewall.estimation.result import Estimate
+from noisewall.locations import Location, remove_folder
 from noisewall.measurements.folder import STATEMENT
-from noisewall.measurements.marking import NOT_PRIVATE, write_parquet
+from noisewall.measurements.marking import NOT_PRIVATE, write_row_groups
+from noisewall.measurements.progress import forget_progress
 from noisewall.measurements.store import Measurements
-from noisewall.progress import Workers
-from noisewall.publishing.microdata import write_microdata
+from noisewall.publishing.microdata import microdata_frames
 from noisewall.publishing.report import Margin, render_report
 from noisewall.publishing.statement import privacy_statement
-from noisewall.publishing.tables import Place, Tabulator, as_csv, places_of
-from noisewall.storage import write_text, writing_to
+from noisewall.publishing.sums import Areas, Sums
+from noisewall.publishing.tables import as_csv, coded, in_row_groups, table_frame
+from noisewall.storage import whole_file, write_text, writing_to
+from noisewall.work.job import Job
+from noisewall.work.shelf import Bundle
 
 _log = logging.getLogger("noisewall")
+
+
+class _TableFile(NamedTuple):
+    place: str
+    table: str
+
+
+def published_areas(measurements: Measurements) -> list[Areas]:
+    plan, facts = measurements.plan, measurements.facts
+    noise = {
+        name: plan.budget_of(query).noise.nominal_variance for name, query in plan.areas.items()
+    }
+    return [
+        Areas(name, len(facts.geography.area_names(name)), noise.get(name))
+        for name in facts.spec.areas
+    ]
 
 
 @dataclass(frozen=True)
 class Publication:
     measurements: Measurements
+    release: Location
     method: str
     estimate: Estimate
     error_model: Estimate | None  # None for a release without intervals
     csv: bool
 
-    def write(self, release: Path, workers: Workers) -> None:
-        facts, private = self.measurements.facts, self.measurements.private
-        leaves, tables = self.estimate.leaves, release / "tables"
-        if tables.exists():  # from a run that was killed, perhaps with other options
-            with writing_to(tables):
-                shutil.rmtree(tables)
-        if not private:
-            write_text(release / "NOT-PRIVATE.txt", NOT_PRIVATE + "\n")
-        places = places_of(facts, self.measurements.plan)
-        write_microdata(release / "microdata.parquet", facts, leaves, private)
-        write_table = partial(self._write_table, tables, places=places)
-        margins = workers.map("Writing tables", write_table, list(facts.spec.tables))
-
-        statement = privacy_statement(self.measurements, self.estimate, self.method)
-        statement["estimate"]["intervals"] = self.error_model is not None
-        by_table = dict(zip(facts.spec.tables, margins, strict=True))
-        report = render_report(facts, statement, places, by_table, int(leaves.count.sum()))
-        write_text(release / "report.html", report)
-        write_text(release / STATEMENT, json.dumps(statement, indent=2) + "\n")
-        if fallbacks := sum(self.estimate.fallbacks.values()):
+    def write(self, job: Job) -> None:
+        facts, levels = self.measurements.facts, self.measurements.facts.geography.levels
+        job, areas = self._begin(job.within("publishing")), published_areas(self.measurements)
+        tables = [*map(facts.schema.marginal, facts.spec.tables.values())]
+        sums = Sums.of(job, facts, tables, areas, self.estimate[-1].counts, self.error_model)
+        # The largest files come first, so that the workers finish together.
+        places = [*levels[::-1], *facts.spec.areas]
+        files = [_TableFile(place, table) for place in places for table in facts.spec.tables]
+        _, *written = job.each("files", "Writing", partial(self._write_file, sums), [None, *files])
+        margins = {
+            (file.place, file.table): Margin.of(*bundle["sums"])
+            for file, bundle in zip(files, written, strict=True)
+            if self.error_model is not None and bundle["sums"][0]
+        }
+        fallbacks = {
+            name: level.fallbacks for name, level in zip(levels, self.estimate, strict=True)
+        }
+        broken = sums.units_outside_bounds
+        outcome = {
+            "method": self.method,
+            "fallback_families": fallbacks,
+            "units_outside_bounds": broken,
+            "intervals": self.error_model is not None,
+        }
+        statement = privacy_statement(self.measurements) | {"estimate": outcome}
+        units = {level: facts.geography.size(depth) for depth, level in enumerate(levels)}
+        units |= {area.name: area.count for area in areas}
+        report = render_report(facts, statement, units, margins, sums.records)
+        write_text(self.release / "report.html", report)
+        forget_progress(self.release)
+        write_text(self.release / STATEMENT, json.dumps(statement, indent=2) + "\n")
+        if any(fallbacks.values()):
             _log.warning(
                 "%s could not be divided within the limits, and took the nearest solution. "
                 "Invariants and sums hold; bounds are broken in %s.",
-                counted(fallbacks, "unit"),
-                counted(sum(statement["estimate"]["units_outside_bounds"]), "unit"),
+                counted(sum(fallbacks.values()), "unit"),
+                counted(sum(broken), "unit"),
             )
 
-    def _write_table(self, folder: Path, name: str, places: list[Place]) -> dict[str, Margin]:
-        facts, private = self.measurements.facts, self.measurements.private
-        table = facts.schema.marginal(facts.spec.tables[name])
-        tabulator, margins = Tabulator(facts, table, self.estimate.leaves, self.error_model), {}
-        for place in places:
-            frame = tabulator.frame(place, *tabulator.rows(place))
-            write_parquet(folder / place.name / f"{name}.parquet", frame, private)
-            if self.csv:
-                write_text(folder / place.name / f"{name}.csv", as_csv(frame, private))
-            if self.error_model is not None and frame.height:
-                margins[place.name] = Margin.of(frame)
-        return margins
+    def _begin(self, job: Job) -> Job:
+        """Keep the files of a run that was killed only if it had the same options."""
+        options = f"{job.group}/{self.method}-{self.error_model is not None}-{self.csv}"
+        if not job.shelf.has(options):
+            job.shelf.clear(job.group)
+            with writing_to(self.release):
+                remove_folder(self.release / "tables")
+            job.shelf.put(options, {"begun": np.ones(1)})
+        if not self.measurements.private:
+            write_text(self.release / "NOT-PRIVATE.txt", NOT_PRIVATE + "\n")
+        return job
+
+    def _write_file(self, sums: Sums, file: _TableFile | None) -> Bundle:
+        """A table, or else the microdata. Returns its number of rows, and the sums of its counts
+        and of the widths of its intervals."""
+        private, totals = self.measurements.private, np.zeros(3)
+        if file is None:
+            frames = microdata_frames(sums.facts, sums.published)
+            write_row_groups(self.release / "microdata.parquet", in_row_groups(frames), private)
+            return {"sums": totals}
+
+        def tallied(frame: pl.DataFrame) -> pl.DataFrame:
+            if self.error_model is not None:
+                widths = frame["high"] - frame["low"]
+                totals[:] += np.array([frame.height, frame["count"].sum(), widths.sum()])
+            return frame
+
+        folder = self.release / "tables" / file.place
+        groups = map(tallied, in_row_groups(_frames(sums, file)))
+        write_row_groups(folder / f"{file.table}.parquet", groups, private)
+        if self.csv:
+            with whole_file(folder / f"{file.table}.csv") as text:
+                for index, frame in enumerate(in_row_groups(_frames(sums, file))):
+                    text.write(as_csv(frame, private, header=index == 0).encode())
+        return {"sums": totals}
+
+
+def _frames(sums: Sums, file: _TableFile) -> Iterator[pl.DataFrame]:
+    spec, geography = sums.facts.spec, sums.facts.geography
+    table = [*spec.tables].index(file.table)
+    labels = [*map(coded, sums.facts.schema.labels(sums.tables[table]))]
+    if file.place in spec.areas:
+        names = geography.area_names(file.place)
+        yield table_frame([names], labels, *sums.area_rows(table, spec.areas.index(file.place)))
+        return
+    depth = geography.levels.index(file.place)
+    for units, rows in sums.level_rows(table, depth):
+        yield table_frame(geography.coded_paths(depth, units), labels, *rows)

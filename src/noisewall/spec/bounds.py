@@ -19,30 +19,37 @@ UNBOUNDED = float(2**40)
 class Bound:
     place: str  # in the spec
     cells: Mask
-    low: Floats  # by leaf
-    high: Floats
+    section: BoundSection
+    geography: Geography
 
     @classmethod
     def declared(
         cls, number: int, section: BoundSection, schema: Schema, geography: Geography
     ) -> "Bound":
-        def by_leaf(source: str | int | None, default: float) -> Floats:
-            if isinstance(source, str):
-                return geography.leaves[source].to_numpy().astype(float)
-            return np.full(geography.size(geography.lowest), default if source is None else source)
-
         place = f"[[bounds]] number {number}"
-        high = np.where(by_leaf(section.zero_unless, 1) > 0, by_leaf(section.at_most, UNBOUNDED), 0)
-        low = by_leaf(section.at_least, 0).astype(float)
-        cells = schema.matching(section.where, place)
-        return cls(place, cells, np.ceil(low), np.floor(np.minimum(high, UNBOUNDED), dtype=float))
+        return cls(place, schema.matching(section.where, place), section, geography)
 
-    def counts(self, leaves: Histogram) -> Ints:
-        return sum_by(leaves.unit, leaves.count * self.cells[leaves.cell], len(self.low))
+    def low(self, leaves: range) -> Floats:
+        return np.ceil(self._by_leaf(self.section.at_least, 0, leaves))
 
-    def broken(self, leaves: Histogram) -> Mask:
-        counts = self.counts(leaves)
-        return (counts < self.low) | (counts > self.high)
+    def high(self, leaves: range) -> Floats:
+        most = np.floor(self._by_leaf(self.section.at_most, UNBOUNDED, leaves))
+        return np.minimum(most, UNBOUNDED) * (
+            self._by_leaf(self.section.zero_unless, 1, leaves) > 0
+        )
+
+    def _by_leaf(self, source: str | int | None, default: float, leaves: range) -> Floats:
+        if isinstance(source, str):
+            return self.geography.column(source, leaves).to_numpy().astype(float)
+        return np.full(len(leaves), float(default if source is None else source))
+
+    def counts(self, records: Histogram, leaves: range) -> Ints:
+        """`records` are those of the leaves, numbered from zero."""
+        return sum_by(records.unit, records.count * self.cells[records.cell], len(leaves))
+
+    def broken(self, records: Histogram, leaves: range) -> Mask:
+        counts = self.counts(records, leaves)
+        return (counts < self.low(leaves)) | (counts > self.high(leaves))
 
 
 def check_compatible(bounds: tuple[Bound, ...], geography: Geography) -> None:
@@ -50,15 +57,19 @@ def check_compatible(bounds: tuple[Bound, ...], geography: Geography) -> None:
     for inner, outer in product(bounds, repeat=2):
         if (inner.cells & ~outer.cells).any():
             continue
-        allowed = outer.high * inner.cells.any()
-        if len(leaves := np.flatnonzero(inner.low > allowed)) == 0:
+        found = [
+            run.start + np.flatnonzero(inner.low(run) > outer.high(run) * inner.cells.any())
+            for run in geography.runs_of_leaves()
+        ]
+        if len(leaves := np.concatenate(found)) == 0:
             continue
-        other = "it" if outer is inner else outer.place
+        first = range(leaves[0], leaves[0] + 1)
+        other, allowed = "it" if outer is inner else outer.place, outer.high(first)[0]
         if not inner.cells.any():
-            other = "[[impossible]]"
+            other, allowed = "[[impossible]]", 0
         raise InputError(
             f"{inner.place}: the bounds contradict each other in {counted(len(leaves), 'unit')}. "
-            f"In {geography.describe(leaves[0])} it asks for at least {inner.low[leaves[0]]:,.0f}, "
-            f"but {other} allows at most {allowed[leaves[0]]:,.0f}.\n"
+            f"In {geography.describe(leaves[0])} it asks for at least {inner.low(first)[0]:,.0f}, "
+            f"but {other} allows at most {allowed:,.0f}.\n"
             "Correct the bound, or the geography column that it names."
         )

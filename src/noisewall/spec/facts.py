@@ -1,16 +1,21 @@
 """Everything that is public before a record is read."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
+from typing import Any
 
 import numpy as np
-import polars as pl
 
-from noisewall.arrays import Floats
+from noisewall.arrays import Array, Floats, Mask, classify, narrow
 from noisewall.spec.bounds import Bound, check_compatible
 from noisewall.spec.geography import Geography
 from noisewall.spec.model import Spec
 from noisewall.spec.rules import invariant_attributes
 from noisewall.spec.schema import Marginal, Schema
+
+_ROWS_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -23,12 +28,21 @@ class Invariant:
 
 
 @dataclass(frozen=True)
+class Earlier:
+    """An earlier release, whose table of these attributes is kept in every unit."""
+
+    attributes: tuple[str, ...]
+    statement: dict[str, Any]  # what its own privacy statement says of its loss
+
+
+@dataclass(frozen=True)
 class Facts:
     spec: Spec
     schema: Schema
     geography: Geography
     bounds: tuple[Bound, ...]
     invariants: tuple[Invariant, ...]
+    earlier: Earlier | None = None
 
     @classmethod
     def of(cls, spec: Spec, schema: Schema, geography: Geography) -> "Facts":
@@ -44,23 +58,70 @@ class Facts:
             invariants.append(Invariant(names, depth, schema.marginal(names)))
         return cls(spec, schema, geography, bounds, tuple(invariants))
 
+    def on(self, geography: Geography) -> "Facts":
+        """The same facts on an equal geography."""
+        bounds = tuple(replace(bound, geography=geography) for bound in self.bounds)
+        return replace(self, geography=geography, bounds=bounds)
+
     def is_invariant(self, marginal: Marginal, depth: int) -> bool:
         """Whether an invariant already gives this table exactly."""
         return any(i.depth >= depth and i.marginal.refines(marginal) for i in self.invariants)
 
+    def is_fixed(self, marginal: Marginal, depth: int) -> bool:
+        """Whether no measurement can change this table."""
+        kept = self.earlier and self.schema.marginal(self.earlier.attributes).refines(marginal)
+        return bool(kept) or self.is_invariant(marginal, depth)
+
+    @cached_property
+    def closures(self) -> list[tuple[Array, Mask]]:
+        """By depth: each unit's pattern, and [pattern, bound]: whether the bound allows none."""
+        geography = self.geography
+
+        def open_bits(leaves: range) -> Array:
+            is_open = np.array([bound.high(leaves) > 0 for bound in self.bounds], bool)
+            return np.packbits(is_open.reshape(-1, len(leaves)).T, axis=1)
+
+        bits = np.concatenate([*map(open_bits, geography.runs_of_leaves())])
+        by_depth: list[tuple[Array, Mask]] = []
+        for depth in reversed(geography.depths):
+            if by_depth:
+                bits = np.bitwise_or.reduceat(bits, geography.starts(depth, depth + 1)[:-1])
+            pattern, distinct = _distinct_rows(bits)
+            by_depth.append((pattern, np.unpackbits(distinct, 1, len(self.bounds)) == 0))
+        return by_depth[::-1]
+
+    def open_cells(self, depth: int) -> Iterator[Mask]:
+        """For each of the level's patterns, the cells that no bound forces to zero."""
+        for closed in self.closures[depth][1]:
+            is_open = np.ones(len(self.schema), bool)
+            for bound in compress(self.bounds, closed):
+                is_open &= ~bound.cells
+            yield is_open
+
     def has_shape_of(self, other: "Facts") -> bool:
         """Whether both have the same units and cells."""
-        paths = [pl.DataFrame(f.geography.paths(f.geography.lowest)) for f in (self, other)]
         return (
             self.schema.attributes == other.schema.attributes
             and np.array_equal(self.schema.positions, other.schema.positions)
-            and paths[0].equals(paths[1])
+            and self.geography.has_units_of(other.geography)
         )
 
-    def size_hints(self, depth: int) -> Floats:
+    def size_hints(self, depth: int, units: range | None = None) -> Floats:
         """The hint of each unit, or else its number of leaves."""
         geography, column = self.geography, self.spec.estimate.size_hint
+        starts = geography.starts(depth, geography.lowest, units)
         if column is None:
-            return np.diff(geography.starts(depth, geography.lowest)).astype(float)
-        hints = geography.leaves[column].to_numpy().astype(float)
-        return geography.add_up(hints, depth, geography.lowest)
+            return np.diff(starts).astype(float)
+        hints = geography.column(column, range(starts[0], starts[-1])).to_numpy()
+        return np.add.reduceat(hints, starts[:-1] - starts[0], dtype=float)
+
+
+def _distinct_rows(table: Array) -> tuple[Array, Array]:
+    """Each row's number among the distinct rows, and those, with no wide array of every row."""
+    numbers: dict[bytes, int] = {}
+    pieces = []
+    for rows in np.split(table, range(_ROWS_AT_ONCE, len(table), _ROWS_AT_ONCE)):
+        classes, firsts = classify(rows.T, len(rows))
+        found = [numbers.setdefault(row.tobytes(), len(numbers)) for row in rows[firsts]]
+        pieces.append(narrow(np.array(found))[classes])
+    return np.concatenate(pieces), np.array([list(row) for row in numbers], np.uint8)

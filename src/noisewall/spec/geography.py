@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ from noisewall.arrays import Array, Ints
 from noisewall.spec.rules import ROOT
 
 _LEAVES_AT_ONCE = 1 << 17
+_MOST_CODED_NAMES = 20_000
 
 
 @dataclass(frozen=True)
@@ -96,18 +98,29 @@ class Geography:
         whole = self.leaves[name]
         return whole if leaves is None else whole.slice(leaves.start, len(leaves))
 
-    def plain_leaves(self, leaves: range | None = None) -> pl.DataFrame:
-        """The columns as text and floats."""
-        return pl.DataFrame(
-            self.column(name, leaves).cast(pl.Float64 if kind.is_numeric() else pl.String)
-            for name, kind in self.leaves.schema.items()
-        )
+    @cached_property
+    def _names(self) -> dict[str, pl.Series]:
+        """Polars takes long to hand over a large Enum's categories."""
+        kinds = self.leaves.schema.items()
+        return {
+            name: kind.categories.alias(name) for name, kind in kinds if isinstance(kind, pl.Enum)
+        }
+
+    def _for_writing(self, column: pl.Series) -> pl.Series:
+        """Every batch that is written repeats its Enums' categories, so many are a burden."""
+        if (names := self._names.get(column.name)) is None:
+            return column.cast(pl.Float64)
+        return column if len(names) <= _MOST_CODED_NAMES else names.gather(column.to_physical())
+
+    def stored_leaves(self, leaves: range) -> pl.DataFrame:
+        """The columns as they are stored, with every number as a float."""
+        return pl.DataFrame([*map(self._for_writing, self.leaves.slice(leaves.start, len(leaves)))])
 
     def coded_paths(self, depth: int, units: range | None = None) -> list[pl.Series]:
         """The columns that name the units of a level."""
         named = self.columns[: len(self.columns) - (self.lowest - depth)]
         leaves = self.starts(depth, self.lowest, units)[:-1]
-        return [self.leaves[column].gather(leaves) for column in named]
+        return [self._for_writing(self.leaves[column].gather(leaves)) for column in named]
 
     def paths(self, depth: int, units: range | None = None) -> list[pl.Series]:
         """The same as text."""
@@ -115,7 +128,19 @@ class Geography:
 
     def area(self, column: str, leaves: range | None = None) -> tuple[pl.Series, Ints]:
         """An area column's names, and each leaf's place among them, or -1."""
-        return number_areas(self.column(column, leaves))
+        return self.area_names(column), _places(self.column(column, leaves))
+
+    def area_names(self, column: str) -> pl.Series:
+        return self._names[column]
+
+    def has_units_of(self, other: "Geography") -> bool:
+        return self.columns == other.columns and all(
+            self.leaves[name].equals(other.leaves[name], check_dtypes=True) for name in self.columns
+        )
+
+    def equals(self, other: "Geography") -> bool:
+        alike = self.columns == other.columns and self.leaves.schema == other.leaves.schema
+        return alike and self.leaves.equals(other.leaves)
 
     def describe(self, leaf: int) -> str:
         named = (f'{column} "{self.leaves[column][int(leaf)]}"' for column in self.columns)
@@ -124,6 +149,8 @@ class Geography:
 
 def compact(column: pl.Series) -> pl.Series:
     """Names as an Enum of those that occur, in order, and whole numbers in the narrowest type."""
+    if column.dtype.is_unsigned_integer():
+        return column.shrink_dtype().rechunk()
     if column.dtype.is_numeric():
         if column.dtype.is_float() and not (column == column.floor()).all():
             return column.cast(pl.Float64).rechunk()
@@ -140,8 +167,11 @@ def number_areas(by_leaf: pl.Series) -> tuple[pl.Series, Ints]:
     kind = by_leaf.dtype
     if not isinstance(kind, pl.Enum):
         return number_areas(compact(by_leaf))
-    places = by_leaf.to_physical().cast(pl.Int64).fill_null(-1)
-    return kind.categories.alias(by_leaf.name), places.to_numpy()
+    return kind.categories.alias(by_leaf.name), _places(by_leaf)
+
+
+def _places(names: pl.Series) -> Ints:
+    return names.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
 
 
 def _is_sorted(columns: list[Array]) -> bool:

@@ -21,6 +21,8 @@ _SECTIONS: dict[str, type[model.Section]] = {
     "data": model.DataSection,
     "geography": model.GeographySection,
     "attributes": model.Domain,
+    "groupings": model.GroupingSection,
+    "consistent_with": model.EarlierSection,
     "privacy": model.PrivacySection,
     "invariants": model.InvariantSection,
     "bounds": model.BoundSection,
@@ -110,6 +112,8 @@ def _explain(problem: Mapping[str, Any]) -> str:
     path = problem["loc"]
     if problem["type"] == "extra_forbidden":
         section = _SECTIONS[path[0]] if len(path) > 1 else Spec
+        if section is model.GroupingSection and len(path) > 3:
+            section = model.Group
         keys = [field.alias or name for name, field in section.model_fields.items()]
         return f'{_place(path[:-1])}: there is no key "{path[-1]}".\n{suggestion(path[-1], keys)}'
     if problem["type"] == "missing":

@@ -35,6 +35,12 @@ def _column_or_count(value: Any) -> str | int:
     raise ValueError("this must be the name of a geography column, or a whole number from 0 up")
 
 
+def _level_or_false(value: Any) -> str | bool:
+    if isinstance(value, str) or value is False:
+        return value
+    raise ValueError("this must be the name of a level, or false")
+
+
 def _as_list(value: Any) -> Any:
     return list(value) if isinstance(value, list | tuple) else [value]
 
@@ -107,6 +113,40 @@ class Domain(Section):
         return self
 
 
+class Group(Section):
+    values: Annotated[list[_Value], Field(min_length=1)] | None = None
+    first: _Value | None = Field(None, alias="from")
+    last: _Value | None = Field(None, alias="to")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _list_means_values(cls, given: Any) -> Any:
+        return given if isinstance(given, dict) else {"values": _as_list(given)}
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if {self.first is None, self.last is None} != {self.values is not None}:
+            raise ValueError("give a list of values, or both from and to")
+        return self
+
+
+class GroupingSection(Section):
+    of: _Name
+    groups: Annotated[dict[str, Group], Field(min_length=1)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _labels_are_text(cls, given: Any) -> Any:
+        """As keys are in TOML."""
+        if isinstance(given, dict) and isinstance(given.get("groups"), dict):
+            return given | {"groups": {str(key): group for key, group in given["groups"].items()}}
+        return given
+
+
+class EarlierSection(Section):
+    release: _Name
+
+
 class PrivacySection(Section):
     rho: _Amount | None = None
     epsilon: _Amount | None = None
@@ -162,6 +202,7 @@ class BudgetSection(Section):
     queries: dict[str, dict[str, _Share]] = {}
     priorities: dict[str, _Share] = {}
     caps: dict[str, Annotated[float, Field(strict=True, gt=0, le=1)]] = {}
+    sparse_from: Annotated[Any, PlainValidator(_level_or_false)] = None
 
 
 class EstimateSection(Section):
@@ -174,6 +215,7 @@ class Spec(Section):
     data: DataSection = Field(default_factory=DataSection)
     geography: GeographySection | None = None
     attributes: dict[str, Domain] = {}
+    groupings: dict[str, GroupingSection] = {}
     tables: Annotated[dict[str, _Names], Field(min_length=1)]
     privacy: PrivacySection = Field(default_factory=PrivacySection)
     invariants: list[InvariantSection] = []
@@ -181,6 +223,12 @@ class Spec(Section):
     impossible: list[Annotated[Where, Field(min_length=1)]] = []
     budget: BudgetSection = Field(default_factory=BudgetSection)
     estimate: EstimateSection = Field(default_factory=EstimateSection)
+    consistent_with: EarlierSection | None = None
+
+    @property
+    def dimensions(self) -> list[str]:
+        """What a table can count by."""
+        return [*self.attributes, *self.groupings]
 
     @property
     def level_columns(self) -> list[str]:
@@ -206,6 +254,7 @@ class Spec(Section):
         """
         private: dict[str, Any] = {
             "data": True,
+            "consistent_with": True,
             "geography": set(Source.model_fields),
             "privacy": {"limit"},
         }

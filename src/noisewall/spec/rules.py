@@ -16,6 +16,12 @@ _UNSAFE_FILE_NAME = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$|^$|.{81}')
 
 def check_rules(spec: Spec) -> None:
     _check_columns(spec)
+    for name, grouping in spec.groupings.items():
+        if grouping.of not in spec.attributes:
+            raise InputError(
+                f'[groupings] {name}: "{grouping.of}" is not in [attributes].\n'
+                f"{suggestion(grouping.of, spec.attributes)}"
+            )
     _check_file_names("[tables]", spec.tables)
     _check_file_names("[geography]", spec.level_columns + spec.areas)
     for name, attributes in spec.tables.items():
@@ -48,9 +54,9 @@ def check_confirmed(spec: Spec) -> None:
 
 def check_attributes(spec: Spec, place: str, names: Iterable[str]) -> None:
     for name in names:
-        if name not in spec.attributes:
+        if name not in spec.dimensions:
             raise InputError(
-                f'{place}: "{name}" is not in [attributes].\n{suggestion(name, spec.attributes)}'
+                f'{place}: "{name}" is not in [attributes].\n{suggestion(name, spec.dimensions)}'
             )
 
 
@@ -62,7 +68,7 @@ def query_attributes(spec: Spec, query: str) -> list[str]:
 
 def invariant_attributes(spec: Spec, table: list[str]) -> list[str]:
     """An invariant lists attributes, or names one of the published tables."""
-    if len(table) == 1 and table[0] not in spec.attributes and table[0] in spec.tables:
+    if len(table) == 1 and table[0] not in spec.dimensions and table[0] in spec.tables:
         return spec.tables[table[0]]
     return table
 
@@ -72,10 +78,11 @@ def _check_columns(spec: Spec) -> None:
     for place, name in published:
         if name.casefold() == ROOT:
             raise InputError(f'{place}: "{ROOT}" is the name of the root.\nRename the column.')
-    for name in spec.attributes:
-        if name in (TOTAL, DETAILED) or "*" in name or not name.strip():
-            raise InputError(f'[attributes]: "{name}" would read as a query.\nRename the column.')
-        published.append(("[attributes]", name))
+    for place, names in (("[attributes]", spec.attributes), ("[groupings]", spec.groupings)):
+        for name in names:
+            if name in (TOTAL, DETAILED) or "*" in name or not name.strip():
+                raise InputError(f'{place}: "{name}" would read as a query.\nRename the column.')
+            published.append((place, name))
     for place, name in published:
         if name.casefold() in _OUTPUT_COLUMNS:
             raise InputError(f'{place}: tables have a column "{name}" already.\nRename yours.')
@@ -138,6 +145,8 @@ def _check_budget(spec: Spec) -> None:
         for name in getattr(budget, section) or ():
             if name not in spec.areas:
                 _check_level(spec, f"[budget.{section}]", name, spec.areas)
+    if isinstance(budget.sparse_from, str):
+        _check_level(spec, "[budget] sparse_from", budget.sparse_from)
     if budget.levels is not None:
         if not any(share for name, share in budget.levels.items() if name not in spec.areas):
             raise InputError("[budget.levels]: no level has a share.\nGive one a share above 0.")

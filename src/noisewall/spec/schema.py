@@ -1,16 +1,18 @@
 """Attributes, and the cells of the histogram that they span."""
 
 import math
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Ints, Mask
+from noisewall.arrays import Ints, Mask, classify
 from noisewall.errors import InputError, listing, quoted
-from noisewall.spec.model import Domain, Spec, Value, Where
+from noisewall.spec.model import Domain, GroupingSection, Spec, Value, Where
 from noisewall.spec.spelling import plain
 
 MOST_CELLS = 4_000_000
@@ -77,7 +79,7 @@ class Attribute:
                 return f"{first}..{last}"
         return "{" + listing(map(as_text, values), most=8) + "}"
 
-    def code_in_spec(self, value: Value, place: str) -> int:
+    def code_in_spec(self, value: Any, place: str) -> int:
         """The category that a spec means. A bin goes by its label or its lower edge."""
         for names in (self.categories, self.edges[:-1]):
             for code, name in enumerate(names):
@@ -91,21 +93,63 @@ class Attribute:
 
 
 @dataclass(frozen=True)
+class Grouping:
+    """Coarser categories of an attribute."""
+
+    coarse: Attribute
+    source: int  # the attribute's place
+    group_of_category: Ints
+
+    @classmethod
+    def declared(
+        cls, name: str, section: GroupingSection, fine: Attribute, source: int
+    ) -> "Grouping":
+        place, group_of = f"[groupings] {name}", np.full(len(fine), -1)
+        for number, (label, group) in enumerate(section.groups.items()):
+            if group.values is None:
+                first, last = (fine.code_in_spec(end, place) for end in (group.first, group.last))
+                codes = list(range(first, last + 1))
+            else:
+                codes = [fine.code_in_spec(value, place) for value in group.values]
+            if not codes or (group_of[codes] >= 0).any():
+                raise InputError(
+                    f"{place}: the group {quoted(label)} is empty, or overlaps another.\n"
+                    f'Put each category of "{fine.name}" in one group.'
+                )
+            group_of[codes] = number
+        labels: list[Value | None] = list(section.groups)
+        if all(re.fullmatch(r"0|-?[1-9]\d{0,14}", label) for label in section.groups):
+            labels = [int(label) for label in section.groups]
+        missing = None
+        if fine.missing is not None and group_of[fine.missing] < 0:
+            group_of[fine.missing] = missing = len(labels)
+            labels.append(None)
+        if len(left := np.flatnonzero(group_of < 0)):
+            raise InputError(
+                f"{place}: no group holds {listing(fine.categories[code] for code in left)}.\n"
+                f'Put each category of "{fine.name}" in one group.'
+            )
+        return cls(Attribute(name, tuple(labels), missing=missing), source, group_of)
+
+
+@dataclass(frozen=True)
 class Marginal:
     """A table of some attributes. Its rows are the combinations that can occur, in order."""
 
-    attributes: tuple[int, ...]
+    attributes: tuple[int, ...]  # places among the schema's dimensions
     row_of_cell: Ints
     first_cell: Ints  # of each row
+    _refined: dict[tuple[int, ...], bool] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.first_cell)
 
     def refines(self, other: "Marginal") -> bool:
-        """Whether the other table is a sum of this one's rows."""
-        return np.array_equal(
-            other.row_of_cell[self.first_cell][self.row_of_cell], other.row_of_cell
-        )
+        """Whether the other table, of the same schema, is a sum of this one's rows."""
+        if other.attributes not in self._refined:
+            by_own_row = other.row_of_cell[self.first_cell][self.row_of_cell]
+            self._refined[other.attributes] = np.array_equal(by_own_row, other.row_of_cell)
+        return self._refined[other.attributes]
 
 
 @dataclass(frozen=True)
@@ -114,18 +158,25 @@ class Schema:
 
     attributes: tuple[Attribute, ...]
     positions: Ints  # of each cell among all combinations
+    groupings: tuple[Grouping, ...] = ()
+    _marginals: dict[tuple[int, ...], Marginal] = field(default_factory=dict, init=False)
 
     @classmethod
     def declared(cls, spec: Spec) -> "Schema":
         _check_size(spec)
         attributes = tuple(Attribute.declared(*entry) for entry in spec.attributes.items())
-        full = cls(attributes, np.arange(math.prod(map(len, attributes))))
+        sources = [list(spec.attributes).index(section.of) for section in spec.groupings.values()]
+        groupings = tuple(
+            Grouping.declared(name, section, attributes[source], source)
+            for (name, section), source in zip(spec.groupings.items(), sources, strict=True)
+        )
+        full = cls(attributes, np.arange(math.prod(map(len, attributes))), groupings)
         possible = np.ones(len(full), bool)
         for number, where in enumerate(spec.impossible, 1):
             possible &= ~full.matching(where, f"[[impossible]] number {number}")
         if not possible.any():
             raise InputError("[[impossible]]: every combination is ruled out.\nRemove a rule.")
-        return cls(attributes, full.positions[possible])
+        return cls(attributes, full.positions[possible], groupings)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -134,33 +185,44 @@ class Schema:
     def names(self) -> list[str]:
         return [attribute.name for attribute in self.attributes]
 
+    @property
+    def dimensions(self) -> tuple[Attribute, ...]:
+        """What a table can count by: the attributes, and then their groupings."""
+        return (*self.attributes, *(grouping.coarse for grouping in self.groupings))
+
+    def index(self, name: str) -> int:
+        return [dimension.name for dimension in self.dimensions].index(name)
+
     def stride(self, index: int) -> int:
         return math.prod(map(len, self.attributes[index + 1 :]))
 
-    def codes(self, index: int) -> Ints:
-        """Each cell's category of one attribute."""
-        return self.positions // self.stride(index) % len(self.attributes[index])
+    def codes(self, index: int, cells: Ints | None = None) -> Ints:
+        """Each cell's category of one dimension."""
+        if index >= len(self.attributes):
+            grouping = self.groupings[index - len(self.attributes)]
+            return grouping.group_of_category[self.codes(grouping.source, cells)]
+        positions = self.positions if cells is None else self.positions[cells]
+        return positions // self.stride(index) % len(self.attributes[index])
 
     def matching(self, where: Where, place: str) -> Mask:
         mask = np.ones(len(self), bool)
         for name, values in where.items():
-            index = self.names.index(name)
-            wanted = [self.attributes[index].code_in_spec(value, place) for value in values]
+            index = self.index(name)
+            wanted = [self.dimensions[index].code_in_spec(value, place) for value in values]
             mask &= np.isin(self.codes(index), wanted)
         return mask
 
     def marginal(self, names: Iterable[str]) -> Marginal:
-        indices = tuple(self.names.index(name) for name in dict.fromkeys(names))
-        keys = np.zeros(len(self), np.int64)
-        for index in indices:
-            keys = keys * len(self.attributes[index]) + self.codes(index)
-        _, first_cell, row_of_cell = np.unique(keys, return_index=True, return_inverse=True)
-        return Marginal(indices, row_of_cell, first_cell)
+        indices = tuple(map(self.index, dict.fromkeys(names)))
+        if indices not in self._marginals:
+            rows = classify(map(self.codes, indices), len(self))
+            self._marginals[indices] = Marginal(indices, *rows)
+        return self._marginals[indices]
 
     def labels(self, marginal: Marginal) -> list[pl.Series]:
         """The categories of each row of a marginal."""
         return [
-            self.attributes[index].column().gather(self.codes(index)[marginal.first_cell])
+            self.dimensions[index].column().gather(self.codes(index, marginal.first_cell))
             for index in marginal.attributes
         ]
 

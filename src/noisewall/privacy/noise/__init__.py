@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from noisewall.arrays import Ints
 from noisewall.privacy.budget import Budget
 from noisewall.privacy.distributions import Distribution
@@ -30,6 +32,18 @@ class NoiseSource:
         noisy = self.draw(budget.noise, len(counts), label)
         noisy += counts
         return noisy
+
+    def noisy_counts_at(self, counts: Ints, places: Ints, budget: Budget, label: str) -> Ints:
+        """The same for some counts of a table that is too large to draw whole.
+
+        The noise of a count is fixed by its place in the table. So whichever places are chosen,
+        and however often, no more is revealed than by noise on all of them.
+        """
+        noise = budget.noise
+        if noise.nominal_variance <= inversion.WIDEST_VARIANCE:
+            return counts + inversion.draw_at(noise, places, Stream(self.secret, label))
+        streams = (Stream(self.secret, f"{label}/{place}") for place in places)
+        return counts + np.array([rejection.draw(noise, 1, s)[0] for s in streams], np.int64)
 
     def draw(self, noise: Distribution, size: int, label: str) -> Ints:
         fits_a_table = noise.nominal_variance <= inversion.WIDEST_VARIANCE

@@ -63,6 +63,16 @@ def draw(noise: Distribution, size: int, stream: Stream) -> Ints:
     return draws
 
 
+def draw_at(noise: Distribution, positions: Ints, stream: Stream) -> Ints:
+    """One draw for each position, which depends on no other. The stream serves no `draw`."""
+    table, guide = _tables(noise)
+    words = (stream.words_at(0, positions) >> 48).astype("<u2")
+    draws = guide[words].astype(np.int64)
+    unsettled = np.flatnonzero(draws == _UNSETTLED)
+    draws[unsettled] = _settle(noise, table, words[unsettled], positions[unsettled], stream)
+    return draws
+
+
 @kernel
 def _look_up(guide: Array, words: Array, draws: Ints, unsettled: Ints) -> int:
     found = 0

@@ -23,7 +23,7 @@ class Stream:
         return self._counter.update(bytes(size))
 
     def words_at(self, lane: int, positions: Ints) -> Array:
-        """Sixty-four bits for each position of a lane above 0."""
+        """Sixty-four bits for each position of a lane that is not read in order."""
         blocks = np.empty((len(positions), 2), ">u8")
         blocks[:, 0], blocks[:, 1] = lane, positions
         encrypted = Cipher(self._aes, modes.ECB()).encryptor().update(blocks.tobytes())

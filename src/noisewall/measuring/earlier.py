@@ -1,0 +1,137 @@
+"""Holding a release consistent with an earlier one, which is public and costs nothing to read."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from noisewall.arrays import add_by
+from noisewall.errors import InputError, listing
+from noisewall.locations import Location, is_uri, locate
+from noisewall.measurements.folder import STATEMENT, check_finished
+from noisewall.measurements.store import Measurements
+from noisewall.measurements.values import damaged
+from noisewall.measuring.records import count_records
+from noisewall.measuring.sources import find_sections
+from noisewall.spec.bounds import Bound
+from noisewall.spec.facts import Earlier, Facts
+from noisewall.spec.loading import LoadedSpec, blaming
+from noisewall.spec.model import DataSection
+from noisewall.spec.schema import Marginal, Schema, as_text
+from noisewall.work.job import Job
+from noisewall.work.pieces import StoredCounts
+from noisewall.work.sums import sum_upwards
+
+_PLACE = "[consistent_with]"
+_QUOTED = (
+    "name",
+    "private",
+    "rho",
+    "epsilon",
+    "delta",
+    "neighbors",
+    "invariants",
+    "consistent_with",
+)
+
+
+@dataclass(frozen=True)
+class EarlierRelease:
+    folder: Location
+    facts: Facts  # of the later release, with `earlier` set
+    table: Marginal  # of the attributes that both have
+
+    @classmethod
+    def named_in(cls, loaded: LoadedSpec, facts: Facts, private: bool) -> "EarlierRelease | None":
+        if (section := loaded.spec.consistent_with) is None:
+            return None
+        folder = locate(section.release)
+        if not is_uri(section.release):
+            folder = (loaded.folder / section.release).resolve()
+        with blaming(f"{loaded.name}, {_PLACE}"):
+            earlier = Measurements.completed(folder)
+            check_finished(folder)
+            if private and not earlier.private:
+                raise InputError(
+                    f"{folder} was made with a seed, so its counts are not protected.\n"
+                    "Name a private release."
+                )
+            if not earlier.facts.geography.has_units_of(facts.geography):
+                raise InputError(f"{folder} has other levels or units.\nUse its geography.")
+            shared = _shared_attributes(earlier.facts.schema, facts.schema)
+            table = facts.schema.marginal(shared)
+            if not all(table.refines(invariant.marginal) for invariant in facts.invariants):
+                raise InputError(
+                    f"an invariant counts by more than {folder} does, and could contradict it.\n"
+                    "Keep only the invariants of the earlier release."
+                )
+        try:
+            statement = json.loads((folder / STATEMENT).read_bytes())
+        except (OSError, ValueError) as error:
+            raise damaged(folder / STATEMENT, str(error)) from None
+        quoted = {key: statement[key] for key in _QUOTED if key in statement}
+        return cls(folder, replace(facts, earlier=Earlier(shared, quoted)), table)
+
+    def count(self, job: Job, records: list[StoredCounts]) -> StoredCounts:
+        """Its counts by leaf and row, once they are known to keep the later release's limits."""
+        coarse, geography = self._coarse_facts(), self.facts.geography
+        sections = find_sections(coarse, Path(), self.folder / "microdata.parquet")
+        with blaming(_PLACE):
+            leaves = count_records(coarse, sections, job)
+        by_depth = sum_upwards(job, geography, len(self.table), leaves)
+        for number, invariant in enumerate(self.facts.invariants, 1):
+            rows, own = invariant.marginal.row_of_cell, records[invariant.depth]
+            for run in own.runs:
+                kept = (
+                    by_depth[invariant.depth]
+                    .read(run)
+                    .regroup(new_cell=rows[self.table.first_cell])
+                )
+                if not all(map(np.array_equal, kept, own.read(run).regroup(new_cell=rows))):
+                    raise InputError(
+                        f"{_PLACE}: {self.folder} does not have the counts of [[invariants]] "
+                        f"number {number}.\nUse the same records, and keep only the invariants of "
+                        "the earlier release."
+                    )
+        return leaves
+
+    def _coarse_facts(self) -> Facts:
+        """Facts whose cells are the rows of the table, with what the bounds imply for them."""
+        schema, table = self.facts.schema, self.table
+        attributes = tuple(schema.dimensions[index] for index in table.attributes)
+        positions = np.zeros(len(table), np.int64)
+        for index, attribute in zip(table.attributes, attributes, strict=True):
+            positions = positions * len(attribute) + schema.codes(index, table.first_cell)
+        bounds: list[Bound] = []
+        for bound in self.facts.bounds:
+            at_least = bound.section.model_copy(update={"at_most": None, "zero_unless": None})
+            at_most = bound.section.model_copy(update={"at_least": None})
+            touched, within = (
+                add_by(table.row_of_cell, bound.cells) > 0,
+                add_by(table.row_of_cell, ~bound.cells) == 0,
+            )
+            bounds += (
+                replace(bound, cells=touched, section=at_least),
+                replace(bound, cells=within, section=at_most),
+            )
+        spec = self.facts.spec.model_copy(update={"data": DataSection()})
+        return Facts(spec, Schema(attributes, positions), self.facts.geography, tuple(bounds), ())
+
+
+def _shared_attributes(earlier: Schema, later: Schema) -> tuple[str, ...]:
+    """Every attribute of the earlier release that the later one has, by itself or as a grouping."""
+    own = {dimension.name: dimension for dimension in later.dimensions}
+    shared = [attribute for attribute in earlier.attributes if attribute.name in own]
+    for attribute in shared:
+        theirs, ours = (
+            {"" if value is None else as_text(value) for value in side.categories}
+            for side in (attribute, own[attribute.name])
+        )
+        if theirs != ours:
+            raise InputError(
+                f'"{attribute.name}" has other categories in the earlier release: '
+                f"{listing(sorted(theirs ^ ours))} are in only one of them.\nGive the finer "
+                "attribute another name, and declare the earlier one under [groupings]."
+            )
+    return tuple(attribute.name for attribute in shared)
