@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisewall.arrays import Ints
+from noisewall.arrays import Array, Ints
 from noisewall.compiled import kernel
 
 GRID = 64  # targets are in units of 1 / GRID
 FREE = -1  # the target of an arc that costs nothing
 
 _FAR = 1 << 60
+_HORIZON = 8 * GRID
 
 
 class Network(NamedTuple):
@@ -52,14 +53,15 @@ def cheapest_flow(network: Network) -> Ints | None:
 
 @kernel
 def _start(network: Network) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints, Ints, Ints]:
+    """An arc whose flow is fixed has no steps, and its `forward` is the spare one at the end."""
     tail, head, low, high, target, supply = network
     starts = np.zeros(len(supply) + 2, np.int64)
     for arc in range(len(tail)):
-        starts[tail[arc] + 2] += 1
-        starts[head[arc] + 2] += 1
+        starts[tail[arc] + 2] += low[arc] < high[arc]
+        starts[head[arc] + 2] += low[arc] < high[arc]
     for node in range(len(supply)):
         starts[node + 2] += starts[node + 1]
-    steps = 2 * len(tail)
+    steps = starts[-1] + 1
     to, room, cost = np.zeros(steps, np.int64), np.zeros(steps, np.int64), np.zeros(steps, np.int64)
     growth, back = np.zeros(steps, np.int64), np.zeros(steps, np.int64)
     forward, surplus = np.zeros(len(tail), np.int64), supply.copy()
@@ -67,6 +69,9 @@ def _start(network: Network) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints, Ints, 
         flow = min(max((target[arc] + GRID // 2) // GRID, low[arc]), high[arc])
         surplus[tail[arc]] -= flow
         surplus[head[arc]] += flow
+        if low[arc] == high[arc]:
+            forward[arc] = steps - 1
+            continue
         up, down = starts[tail[arc] + 1], starts[head[arc] + 1]
         starts[tail[arc] + 1] += 1
         starts[head[arc] + 1] += 1
@@ -83,54 +88,61 @@ def _start(network: Network) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints, Ints, 
 @kernel
 def _balance(residual: _Residual, surplus: Ints) -> bool:
     nodes = len(surplus)
-    potential = np.zeros(nodes, np.int64)
+    potential, entries = (
+        np.zeros(nodes, np.int64),
+        np.empty((len(residual.to) + nodes, 2), np.int32),
+    )
     left = 0
     for node in range(nodes):
         left += max(surplus[node], 0)
     while left:
-        _raise_potentials(residual, surplus, potential)
-        sent = _send(residual, surplus, potential)
-        if sent == 0:
+        if not _raise_potentials(residual, surplus, potential, entries):
             return False
-        left -= sent
+        left -= _send(residual, surplus, potential)
     return True
 
 
 @kernel
-def _raise_potentials(residual: _Residual, surplus: Ints, potential: Ints) -> None:
-    """Add the distance from the nearest surplus, so that shortest paths then cost nothing."""
+def _raise_potentials(residual: _Residual, surplus: Ints, potential: Ints, entries: Array) -> bool:
+    """Add the distance from the nearest surplus, so that shortest paths then cost nothing.
+
+    This is Dial's method: a list of nodes for each distance below the horizon, in `entries` of a
+    node and the next entry. False if no deficit can be reached.
+    """
     starts, to, room, cost, _, _ = residual
-    nodes = len(surplus)
-    distance, queue = np.zeros(nodes, np.int64), np.zeros(nodes, np.int64)
-    queued = np.zeros(nodes, np.int64)
-    front = waiting = 0
-    for node in range(nodes):
+    distance, first = np.empty(len(surplus), np.int64), np.zeros(_HORIZON, np.int64)
+    used, deficits = 1, 0
+    for node in range(len(surplus)):
+        deficits += surplus[node] < 0
+        distance[node] = 0 if surplus[node] > 0 else _FAR
         if surplus[node] > 0:
-            queue[waiting], queued[node] = node, 1
-            waiting += 1
-        else:
-            distance[node] = _FAR
-    end = waiting % nodes
-    while waiting:
-        node = queue[front]
-        front = front + 1 if front + 1 < nodes else 0
-        waiting -= 1
-        queued[node] = 0
-        here = distance[node] + potential[node]
-        for step in range(starts[node], starts[node + 1]):
-            other = to[step]
-            if room[step] > 0 and here + cost[step] - potential[other] < distance[other]:
-                distance[other] = here + cost[step] - potential[other]
-                if not queued[other]:
-                    queue[end], queued[other] = other, 1
-                    end = end + 1 if end + 1 < nodes else 0
-                    waiting += 1
-    farthest = 0
-    for node in range(nodes):
-        if surplus[node] < 0 and distance[node] < _FAR:
-            farthest = max(farthest, distance[node])
-    for node in range(nodes):
+            entries[used, 0], entries[used, 1], first[0] = node, first[0], used
+            used += 1
+    farthest = -1
+    for reach in range(_HORIZON):
+        while first[reach] and deficits:
+            node, first[reach] = entries[first[reach], 0], entries[first[reach], 1]
+            if distance[node] < reach:
+                continue
+            if surplus[node] < 0:
+                farthest, deficits = reach, deficits - 1
+            here = reach + potential[node]
+            for step in range(starts[node], starts[node + 1]):
+                other = to[step]
+                there = here + cost[step] - potential[other]
+                if there < distance[other] and room[step] > 0:
+                    distance[other] = there
+                    if there < _HORIZON:
+                        entries[used, 0], entries[used, 1], first[there] = other, first[there], used
+                        used += 1
+    if farthest < 0:  # go on to the nearest node beyond the horizon
+        farthest = _FAR
+        for node in range(len(surplus)):
+            if _HORIZON <= distance[node] < farthest:
+                farthest = distance[node]
+    for node in range(len(surplus)):
         potential[node] += min(distance[node], farthest)
+    return farthest < _FAR
 
 
 @kernel

@@ -61,11 +61,15 @@ def _posteriors(
         beta = excess[k] / 2 * (alpha - 1)
         shape, noise = (r, beta, r + alpha + beta), max(1 / precision[k], _SHARPEST)
         start = _start(mean[k], mean[k] * (1 + excess[k]), shape, measured[k], noise, heavy)
-        used, peak = _walk(start, shape, measured[k], noise, heavy, points)
+        if start[0] == 0 and not heavy and _is_small(measured[k], noise):
+            used, peak = _count_up(shape, measured[k], noise, points)
+        else:
+            used, peak = _walk(start, shape, measured[k], noise, heavy, points)
+            for point in range(used):
+                weights[point] = math.exp(weights[point] - peak) * widths[point]
 
         mass = moment = square = 0.0
         for point in range(used):
-            weights[point] = math.exp(weights[point] - peak) * widths[point]
             mass += weights[point]
             moment += weights[point] * (counts[point] - counts[0])
             square += weights[point] * (counts[point] - counts[0]) ** 2
@@ -97,6 +101,30 @@ def _start(
         spread = math.sqrt(1 / (max(bend, 0.0) + 1 / noise))
         mode = max(mode + (_slope(mode, shape) + (measured - mode) / noise) * spread**2, mode / 2)
     return max(np.floor(mode - (8 if heavy else 6) * spread - 1), 0.0), mode, spread
+
+
+@kernel
+def _is_small(measured: float, noise: float) -> bool:
+    """Whether few counts matter, and their densities differ by less than a float can hold."""
+    return noise < 100 and measured < 30 and measured * measured < 400 * noise
+
+
+@kernel
+def _count_up(shape: _Shape, measured: float, noise: float, points: Floats) -> tuple[int, float]:
+    """`_walk` from zero in steps of one, under Gaussian noise. That takes no logarithm.
+
+    It notes the densities themselves, and returns the logarithm of the first.
+    """
+    r, beta, rest = shape
+    density, peak, floor = 1.0, 1.0, math.exp(-_NEGLIGIBLE)
+    rise, bend = math.exp((measured - 0.5) / noise), math.exp(-1 / noise)
+    for count in range(_MOST_POINTS):
+        points[0, count], points[1, count], points[2, count] = count, 1.0, density
+        if density < floor * peak and count >= measured:
+            break
+        density *= rise * (count + r) * (count + beta) / ((count + 1) * (count + rest))
+        rise, peak = rise * bend, max(peak, density)
+    return count + 1, -measured * measured / (2 * noise)
 
 
 @kernel
@@ -145,14 +173,8 @@ def _slope(count: float, shape: _Shape) -> float:
 
 @kernel
 def _log_prior(count: float, r: float, alpha: float, beta: float) -> float:
-    return (
-        math.lgamma(count + r)
-        - math.lgamma(count + 1)
-        - math.lgamma(r)
-        + math.lgamma(count + beta)
-        - math.lgamma(beta)
-        + math.lgamma(alpha + r)
-        - math.lgamma(alpha)
-        + math.lgamma(alpha + beta)
-        - math.lgamma(count + r + alpha + beta)
-    )
+    shared = math.lgamma(alpha + r) - math.lgamma(alpha) + math.lgamma(alpha + beta)
+    if count > 0:
+        shared += math.lgamma(count + r) - math.lgamma(count + 1) - math.lgamma(r)
+        shared += math.lgamma(count + beta) - math.lgamma(beta)
+    return shared - math.lgamma(count + r + alpha + beta)

@@ -62,7 +62,8 @@ class Prior:
         return Prior(np.zeros(len(self.weights)), np.array([at_typical, _GROWTH, 0]))
 
     def mean(self, base: Floats, features: Floats) -> Floats:
-        return base * np.exp(np.tensordot(self.weights, features, 1).clip(-20, 20))
+        exponent = self.weights @ features.reshape(len(features), base.size)
+        return base * np.exp(exponent.reshape(base.shape).clip(-20, 20))
 
     def excess(self, mean: Floats, apart: Floats | float = 0.0) -> Floats:
         """The variance beyond that of a Poisson count, as a multiple of the mean."""

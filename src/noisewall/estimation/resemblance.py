@@ -4,8 +4,6 @@ A child resembles its parent. Beyond that, a cell is likely to be large where re
 same unit are (children of a group live with its adults), and where it is large next door.
 """
 
-import math
-
 import numpy as np
 
 from noisewall.arrays import Array, Floats, Ints, add_by, classify
@@ -60,7 +58,9 @@ def features(family: Family, related: Array, base: Floats, estimate: Floats) -> 
     The cell's own estimate is left out, so that its measurement does not count twice. Each ratio
     is taken against that of the whole row or column, because the fit uses their sums again.
     """
-    return _features(related, family.cells, np.argsort(family.units), base, estimate)
+    found = _features(related, family.cells, np.argsort(family.units), base, estimate)
+    np.log(found[:-2], out=found[:-2])  # NumPy's logarithm is the faster one
+    return found
 
 
 @kernel
@@ -87,7 +87,7 @@ def _features(related: Array, cells: Ints, order: Ints, base: Floats, estimate: 
                 sums[1, groups[column]] += base[row, column]
             for column, group in enumerate(groups):
                 own, due = estimate[row, column], base[row, column]
-                result[layer, row, column] = _log_ratio(
+                result[layer, row, column] = _ratio(
                     sums[0, group] - own,
                     sums[1, group] - due,
                     found[0, row] - own,
@@ -105,7 +105,7 @@ def _features(related: Array, cells: Ints, order: Ints, base: Floats, estimate: 
                     above += estimate[order[other], column] / abs(other - place)
                     below += base[order[other], column] / abs(other - place)
             own, due = estimate[row, column], base[row, column]
-            result[-3, row, column] = _log_ratio(
+            result[-3, row, column] = _ratio(
                 above, below, found[1, column] - own, expected[1, column] - due
             )
             result[-2, row, column] = 1  # these two let the prior lean towards small or large cells
@@ -114,6 +114,6 @@ def _features(related: Array, cells: Ints, order: Ints, base: Floats, estimate: 
 
 
 @kernel
-def _log_ratio(found: float, expected: float, all_found: float, all_expected: float) -> float:
+def _ratio(found: float, expected: float, all_found: float, all_expected: float) -> float:
     scale = (max(all_found, 0.0) + _PADDING) / (max(all_expected, 0.0) + _PADDING)
-    return math.log((max(found, 0.0) + _PADDING) / (max(expected, 0.0) * scale + _PADDING))
+    return (max(found, 0.0) + _PADDING) / (max(expected, 0.0) * scale + _PADDING)

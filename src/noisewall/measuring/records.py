@@ -158,11 +158,12 @@ def _check_bounds(facts: Facts, counts: Pieces) -> None:
         if leaves.any():
             leaf = range(first := firsts[leaves > 0][0], first + 1)
             count = int(bound.counts(StoredCounts(counts).read(leaf), leaf)[0])
+            units = counted(int(leaves.sum()), "unit")
             limit = f"at most {bound.high(leaf)[0]:,.0f}"
             if count < bound.low(leaf)[0]:
                 limit = f"at least {bound.low(leaf)[0]:,.0f}"
             raise InputError(
-                f"{bound.place}: the records break this bound in {counted(int(leaves.sum()), 'unit')}. "
+                f"{bound.place}: the records break this bound in {units}. "
                 f"In {facts.geography.describe(first)} it asks for {limit}, and there are "
                 f"{count:,}.\nCorrect the records, the bound, or its geography column."
             )

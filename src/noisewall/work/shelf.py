@@ -1,10 +1,10 @@
 """Where tasks leave arrays for later tasks: in memory, or in Arrow files that outlast a kill."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -32,18 +32,17 @@ class Shelf:
         if self.folder is None:
             self._held[name] = bundle
             return
-        arrays = {key: np.asarray(array) for key, array in bundle.items()}
-        columns = [
-            pa.LargeListArray.from_arrays([0, array.size], pa.array(array.ravel()))
-            for array in arrays.values()
-        ]
-        shapes = {"shapes": json.dumps([array.shape for array in arrays.values()])}
-        batch = pa.record_batch(columns, list(arrays), metadata=shapes)
+        arrays = {key: np.asarray(array, order="C") for key, array in bundle.items()}
+        index = {key: (n, a.dtype.str, a.shape) for n, (key, a) in enumerate(arrays.items())}
+        schema = pa.schema([("bytes", pa.uint8())], {"arrays": json.dumps(index)})
         with (
             whole_file(self._path(self.folder, name), durable=self.durable) as file,
-            pa.ipc.new_file(file, batch.schema) as writer,
+            pa.ipc.new_file(file, schema) as writer,
         ):
-            writer.write_batch(batch)
+            for array in arrays.values():
+                buffers = [None, pa.py_buffer(array.ravel().view(np.uint8))]
+                column = pa.Array.from_buffers(pa.uint8(), array.nbytes, buffers)
+                writer.write_batch(pa.record_batch([column], schema=schema))
 
     def get(self, name: str) -> Bundle:
         """The arrays must not be changed."""
@@ -64,35 +63,26 @@ class Shelf:
 
 
 class _StoredBundle(Bundle):
-    """A batch of one row, with a list for each array. Only the arrays asked for are read."""
+    """A record batch for each array, so that only those asked for are read."""
 
     def __init__(self, path: Location, shelf: Location) -> None:
         try:
-            self._file: Any = pa.memory_map(str(path)) if isinstance(path, Path) else path.open()
-            reader = pa.ipc.open_file(self._file, options=_options())
-            self._mapped = reader.get_batch(0) if isinstance(path, Path) else None
+            file = pa.memory_map(str(path)) if isinstance(path, Path) else path.open()
+            self._reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
         except (OSError, pa.ArrowException) as error:
             raise InputError(
                 f"cannot read the working file {path}: {error}.\nRemove {shelf}, and run the same "
                 "command again. On Spark, every executor must reach that folder."
             ) from None
-        self._places = {key: place for place, key in enumerate(reader.schema.names)}
-        self._shapes = json.loads(reader.schema.metadata[b"shapes"])
+        self._index = json.loads(self._reader.schema.metadata[b"arrays"])
 
     def __getitem__(self, key: str) -> Array:
-        place = self._places[key]
-        if self._mapped is not None:
-            column = self._mapped.column(place)
-        else:
-            column = pa.ipc.open_file(self._file, options=_options([place])).get_batch(0).column(0)
-        return column.values.to_numpy(zero_copy_only=False).reshape(self._shapes[place])
+        number, kind, shape = self._index[key]
+        content = self._reader.get_batch(number).column(0).buffers()[1] or b""
+        return np.frombuffer(content, kind, math.prod(shape)).reshape(shape)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._places)
+        return iter(self._index)
 
     def __len__(self) -> int:
-        return len(self._places)
-
-
-def _options(columns: list[int] | None = None) -> Any:
-    return pa.ipc.IpcReadOptions(included_fields=columns, use_threads=False)
+        return len(self._index)
