@@ -18,6 +18,7 @@ from noisewall.privacy.noise import NoiseSource
 from support import LEVELS, Study, files
 
 REAL_NOISY_COUNTS = NoiseSource.noisy_counts
+REAL_NOISY_COUNTS_AT = NoiseSource.noisy_counts_at
 
 
 def record_and_replay(study, neighbour, monkeypatch):
@@ -34,11 +35,25 @@ def record_and_replay(study, neighbour, monkeypatch):
         replayed[label] = (counts.copy(), budget)
         return recorded[label][2].copy()
 
+    def record_at(source, counts, places, budget, label):
+        noisy = REAL_NOISY_COUNTS_AT(source, counts, places, budget, label)
+        for place, count, value in zip(places, counts, noisy, strict=True):
+            assert (label, place) not in recorded
+            recorded[label, place] = (count, budget, value)
+        return noisy
+
+    def replay_at(source, counts, places, budget, label):
+        for place, count in zip(places, counts, strict=True):
+            replayed[label, place] = (count, budget)
+        return np.array([recorded[label, place][2] for place in places], np.int64)
+
     other = Study(study.folder / "neighbour")
     other.spec, other.blocks, other.records = study.spec, study.blocks, neighbour
     monkeypatch.setattr(NoiseSource, "noisy_counts", record)
+    monkeypatch.setattr(NoiseSource, "noisy_counts_at", record_at)
     first = study.release()
     monkeypatch.setattr(NoiseSource, "noisy_counts", replay)
+    monkeypatch.setattr(NoiseSource, "noisy_counts_at", replay_at)
     assert files(other.release().path) == files(first.path)
     assert replayed.keys() == recorded.keys()
 
@@ -84,6 +99,29 @@ def test_record_and_replay(study, monkeypatch, privacy, neighbors):
         neighbour = pl.concat([study.records, neighbour.filter(group=5)])
     loss, charged = record_and_replay(study, neighbour, monkeypatch)
     assert loss == charged  # these neighbours are a worst case, so no budget is wasted either
+
+
+@pytest.mark.parametrize("privacy", [{"rho": 0.7}, {"epsilon": 3}])
+def test_record_and_replay_on_sparse_levels(study, monkeypatch, privacy):
+    """The outlier's cell is chosen in both runs or in neither, so the loss may be less."""
+    monkeypatch.setattr("noisewall.work.tiles.LARGEST_TILE", 1)
+    study.spec["attributes"]["group"]["to"] = 5
+    study.spec["privacy"] = privacy
+    study.spec["budget"] = {"sparse_from": "region"}
+    loss, charged = record_and_replay(study, with_one_moved(study.records), monkeypatch)
+    assert charged / 3 < loss <= charged
+
+
+def test_record_and_replay_with_an_earlier_release(study, monkeypatch):
+    study.spec["attributes"]["group"]["to"] = 5
+    coarse = Study(study.folder / "coarse")
+    coarse.spec |= {
+        "attributes": {"home": ["house", "hostel"], "adult": [0, 1]},
+        "tables": {"age": ["adult"]},
+    }
+    study.spec["consistent_with"] = {"release": str(coarse.release().path)}
+    loss, charged = record_and_replay(study, with_one_moved(study.records), monkeypatch)
+    assert charged / 2 < loss <= charged
 
 
 def test_record_and_replay_catches_a_wrong_sensitivity(study, monkeypatch):

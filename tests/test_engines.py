@@ -1,0 +1,246 @@
+"""Tiles, processes, Spark and remote folders all give the same release, and resume it."""
+
+import logging
+import os
+import shutil
+import stat
+import subprocess
+import sys
+import time
+from collections import Counter
+
+import numpy as np
+import polars as pl
+import pytest
+
+import noisewall
+from benchmarks.verify import verify
+from noisewall.estimation.descent import Batch
+from noisewall.measuring.mechanism import Mechanism
+from noisewall.privacy.keys import Keys
+from noisewall.work.shelf import Shelf
+from noisewall.work.workers import Resources
+from support import check_release, files
+
+
+@pytest.fixture
+def large(monkeypatch):
+    """Any job counts as large, and has a tile for each family."""
+    monkeypatch.setattr("noisewall.measurements.needs._MOST_LEAVES_OF_A_SMALL_JOB", 0)
+    small_tiles(monkeypatch)
+
+
+def small_tiles(monkeypatch):
+    monkeypatch.setattr("noisewall.work.tiles.LARGEST_TILE", 1)
+
+
+@pytest.fixture(scope="module")
+def country(tmp_path_factory):
+    return noisewall.generate(40_000, tmp_path_factory.mktemp("country"))
+
+
+@pytest.mark.parametrize("method", ["shrinkage", "topdown", "bottomup"])
+def test_tiles_do_not_change_the_tables(study, monkeypatch, method):
+    study.spec["budget"] = {"priorities": {"ward": 20}}
+    whole = study.release(seed=1, method=method)
+    small_tiles(monkeypatch)
+    monkeypatch.setattr("noisewall.spec.geography._LEAVES_AT_ONCE", 5)
+    monkeypatch.setattr("noisewall.publishing.tables.ROWS_AT_ONCE", 7)
+    tiled = study.release(seed=1, method=method, csv=True)
+    assert tiled.privacy == whole.privacy
+    assert tiled.microdata().equals(whole.microdata())
+    for place in ("all", "town", "block", "ward"):
+        assert tiled.table(place, "full").equals(whole.table(place, "full"))
+    written = pl.read_csv(tiled.path / "tables" / "block" / "full.csv")
+    assert written["count"].equals(whole.table("block", "full")["count"])
+
+
+def test_processes_give_the_release_of_threads(country, tmp_path, monkeypatch):
+    options = {"seed": 1, "ledger": tmp_path / "ledger", "workers": 2}
+    by_threads = noisewall.release(country, tmp_path / "threads", **options)
+    monkeypatch.setattr("noisewall.measurements.needs._MOST_LEAVES_OF_A_SMALL_JOB", 0)
+    assert files(noisewall.release(country, tmp_path / "two", **options).path) == files(
+        by_threads.path
+    )
+    assert not list(tmp_path.rglob("spill-*"))
+    error, coverage = verify(country, by_threads.path)
+    assert error < 1.5 and coverage > 0.85
+
+    table = by_threads.path / "tables" / "tract" / "P4.parquet"
+    pl.read_parquet(table).with_columns(pl.col("race").reverse()).write_parquet(table)
+    with pytest.raises(SystemExit, match="tract/P4 is a tabulation"):
+        verify(country, by_threads.path)
+
+
+def test_records_in_any_order_and_any_files_are_counted_alike(study, monkeypatch):
+    study.records = study.records.with_row_index("person")
+    study.spec["data"]["id"] = "person"
+    expected = files(study.measure(seed=1))
+    small_tiles(monkeypatch)
+    for name in (
+        "records._ROWS_AT_ONCE",
+        "records.PEOPLE_IN_A_BUCKET",
+        "sources._ROWS_IN_A_SECTION",
+    ):
+        monkeypatch.setattr(f"noisewall.measuring.{name}", 50)
+    monkeypatch.setattr("noisewall.arrays.MERGED_AT_ONCE", 3)
+    shuffled = study.records.sample(fraction=1, shuffle=True, seed=0)
+    shuffled[:200].write_csv(study.folder / "part-1.csv")
+    shuffled[200:].write_parquet(study.folder / "part-2.parquet", row_group_size=40)
+    assert files(study.measure(seed=1, data=shuffled)) == expected
+    study.spec["data"]["path"] = "part-*"
+    assert files(study.measure(seed=1)) == expected
+    shuffled[[3, 500]].write_csv(study.folder / "part-3.csv")
+    assert f'part-3.csv, line 2: person "{shuffled["person"][3]}" has' in study.refusal()
+
+
+def test_a_worker_hands_back_errors_and_notes(study, large, caplog):
+    for number in range(40):
+        study.records.with_columns(group=5).head(1).write_csv(
+            study.folder / f"records-{number:02}.csv"
+        )
+    study.spec["data"]["path"] = "records*.csv"
+    assert "records-00.csv" in study.refusal(workers=2)
+    assert not list(study.folder.rglob("spill-*"))
+    study.spec["data"]["unknown"], study.spec["invariants"] = "drop", []
+    with caplog.at_level(logging.WARNING):
+        study.measure(workers=2)
+    assert sum("will be dropped" in message for message in caplog.messages) == 40
+
+
+def test_exact_counts_are_spilled_beside_the_ledger_for_their_owner_alone(
+    study, large, monkeypatch
+):
+    seen, real = [], Mechanism.measure_dense
+
+    def spy(mechanism, workers):
+        (spill,) = study.folder.rglob("spill-*")
+        (secret,) = study.folder.rglob("*.secret")
+        leaked = any(secret.read_bytes() in content for content in files(spill).values())
+        seen.append(
+            (spill.parent, stat.S_IMODE(spill.stat().st_mode), len(files(spill)) > 5, leaked)
+        )
+        real(mechanism, workers)
+
+    monkeypatch.setattr(Mechanism, "measure_dense", spy)
+    study.measure(workers=1)
+    study.measure(workers=1, spill=study.folder / "elsewhere")
+    places = (Keys.beside(study.ledger).folder, study.folder / "elsewhere")
+    assert seen == [(place, 0o700, True, False) for place in places]
+    assert not list(study.folder.rglob("spill-*"))
+    with pytest.raises(noisewall.InputError, match="lies in the release folder"):
+        study.measure(study.folder / "out", spill=study.folder / "out" / "spill")
+
+
+@pytest.mark.parametrize("sparse_from", [False, "town"])
+def test_a_large_run_that_is_stopped_again_and_again_does_no_task_twice(
+    study, large, monkeypatch, sparse_from
+):
+    study.spec["budget"] = {"sparse_from": sparse_from}
+    monkeypatch.setattr("noisewall.measuring.run.new_run_id", lambda: "abc")
+    monkeypatch.setattr("noisewall.privacy.keys.secrets.token_bytes", lambda size: b"k" * size)
+    expected = files(study.release(workers=1).path)
+    shutil.rmtree(study.ledger.parent)
+    done, put, out = Counter(), Shelf.put, study.new_out()
+
+    def put_and_stop(shelf, name, bundle):
+        put(shelf, name, bundle)
+        if shelf.durable:
+            done[name] += 1
+            if len(done) % 5 == 0:
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr(Shelf, "put", put_and_stop)
+    stops = 0
+    while not (out / "privacy.json").exists():
+        try:
+            study.release(out, workers=1)
+        except KeyboardInterrupt:
+            stops += 1
+    assert stops > 10 and set(done.values()) == {1}
+    assert files(out) == expected
+    assert len(study.charges()) == 1
+
+
+def test_a_run_that_resumes_with_other_options_keeps_no_file_of_the_first(
+    study, large, monkeypatch
+):
+    out = study.new_out()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("noisewall.publishing.writer.render_report", lambda *_: 1 / 0)
+        study.release(out, workers=1, csv=True)
+    release = study.release(out, workers=1, method="topdown", intervals=False)
+    check_release(release, study.spec, study.records, study.blocks)
+    assert not list(out.rglob("*.csv")) and "low" not in release.table("town", "age").columns
+
+
+def test_a_tile_that_cannot_be_repaired_takes_in_its_neighbours(study, monkeypatch):
+    small_tiles(monkeypatch)
+    solve, solved = Batch.solve, []
+
+    def stuck_alone(batch, solver):
+        if batch.tile.depth == 3 and 2 in batch.tile.parents and len(batch.tile.parents) < 4:
+            return {"stuck": np.array(0)}
+        solved.append(batch.tile.parents)
+        return solve(batch, solver)
+
+    monkeypatch.setattr(Batch, "solve", stuck_alone)
+    check_release(study.release(seed=0), study.spec, study.records, study.blocks)
+    assert range(5) in solved
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc"), reason="looks for processes in /proc")  # noqa: PTH112
+def test_workers_end_with_a_process_that_is_killed():
+    script = """
+import time
+from noisewall.work.local import Local
+engine = Local(2, processes=True)
+list(engine.run(time.sleep, [0.01] * 8, []))
+print(engine._processes[0]._process.pid, flush=True)
+list(engine.run(time.sleep, [600, 600], []))
+"""
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as main:
+        assert int(main.stdout.readline()) > 0
+        time.sleep(0.5)
+        main.kill()
+        main.communicate(timeout=60)  # the worker holds standard error open while it lives
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"engine": "sprak"}, 'Did you mean "spark"'),
+        ({"master": "local"}, "Add --engine spark"),
+        ({"workers": 0}, "--workers is 0"),
+        ({"memory": -1}, "--memory is -1"),
+        ({"memory": 0.1}, "--memory allows 0.10 GB"),
+        ({"spill": "nowhere://user:password@folder"}, "cannot open a nowhere:// location"),
+    ],
+)
+def test_bad_resources_are_refused_before_the_charge(study, options, message):
+    refusal = study.refusal(**options)
+    assert message in refusal and "password" not in refusal
+
+
+def test_memory_limits_the_workers():
+    assert [
+        Resources(workers=8, memory=gb).workers_within_memory(10**9) for gb in (1, 3.5, 99)
+    ] == [1, 3, 8]
+
+
+def test_spark_without_its_extra_says_how_to_get_it(study, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyspark", None)
+    assert "noisewall[spark]" in study.refusal(engine="spark")
+
+
+def test_folders_and_records_may_be_uris(study, large):
+    expected, out = files(study.release(seed=1, workers=1).path), study.folder / "remote"
+    study.spec["data"]["path"] = f"file://{study.folder}/rec*.csv"
+    spill = f"file://{study.folder}/spill"
+    release = study.release(f"file://{out}", seed=1, workers=1, spill=spill)
+    assert files(out) == expected
+    assert release.microdata().height == study.records.height
+    again = noisewall.estimate(f"file://{out}", f"file://{out}-again", workers=1)
+    assert again.table("ward", "age").equals(release.table("ward", "age"))

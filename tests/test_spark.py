@@ -1,0 +1,68 @@
+"""Spark with two executor processes, on which every task of some stages fails once."""
+
+import base64
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import noisewall
+from noisewall.privacy.keys import Keys
+from noisewall.privacy.ledger import Ledger
+from noisewall.work import spark
+from support import files
+
+pyspark = pytest.importorskip("pyspark")
+
+
+@pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
+def test_spark_gives_the_local_release_though_tasks_fail_and_never_sees_the_secret(
+    tmp_path, monkeypatch, capfd
+):
+    spec = noisewall.generate(20_000, tmp_path / "country")
+    spec.write_text(spec.read_text() + '\n[budget]\nsparse_from = "block"\n')
+    # With one secret for both, a private run is as repeatable as a seeded one.
+    secret, create = os.urandom(32), Keys.create_secret
+    monkeypatch.setattr("noisewall.measuring.run.new_run_id", lambda: "abc")
+    monkeypatch.setattr(Keys, "create_secret", lambda keys, run: create(keys, run) and secret)
+    local = noisewall.release(spec, tmp_path / "local", ledger=tmp_path / "local.sqlite")
+
+    seen, attempt = tmp_path / "spark-saw", spark._attempt
+    seen.mkdir()
+
+    def failing_once(run, parcels, stage, tasks):
+        """Fails after its work is done, so that the retry writes everything again."""
+        task, tasks = pyspark.TaskContext.get(), list(tasks)
+        Path(seen, f"{task.stageId()}.stage").write_bytes(
+            b"".join([stage, *tasks, *(p.value for p in parcels)])
+        )
+        outcomes = list(attempt(run, parcels, stage, tasks))
+        if task.attemptNumber() == 0 and (b"Mechanism" in stage or task.stageId() % 20 == 0):
+            Path(seen, f"{task.stageId()}-{task.partitionId()}.failed").touch()
+            raise OSError("made to fail")
+        return outcomes
+
+    monkeypatch.setattr(spark, "_attempt", failing_once)
+    monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
+    event_log = ("enabled=true", f"dir={seen}", "compress=false")
+    settings = " ".join(f"--conf spark.eventLog.{setting}" for setting in event_log)
+    monkeypatch.setenv("PYSPARK_SUBMIT_ARGS", f"{settings} pyspark-shell")
+    ledger = tmp_path / "spark.sqlite"
+    noisewall.release(
+        spec, tmp_path / "spark", ledger=ledger, engine="spark", master="local-cluster[2,1,1024]"
+    )
+
+    assert files(tmp_path / "spark") == files(local.path)
+    assert len(Ledger(ledger).accounts()[0].charges) == 1
+    assert len(list(seen.glob("*.failed"))) >= 4
+    everything = b"".join(files(seen).values()) + "".join(capfd.readouterr()).encode()
+    assert b'"Executor ID":"1"' in everything and b"made to fail" in everything
+    for spelling in (
+        secret,
+        secret.hex().encode(),
+        base64.b64encode(secret),
+        repr(secret).encode(),
+    ):
+        assert spelling not in everything
