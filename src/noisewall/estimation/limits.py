@@ -130,6 +130,7 @@ def _tighten(sums: Groups, first_atom: int, lows: Floats, highs: Floats) -> None
     for unit in range(len(lows)):
         low, high = lows[unit], highs[unit]
         for _ in range(3):
+            changed = False
             for index, group in enumerate(ids):
                 sum_low = sum_high = 0.0
                 for member in range(starts[index], starts[index + 1]):
@@ -138,7 +139,9 @@ def _tighten(sums: Groups, first_atom: int, lows: Floats, highs: Floats) -> None
                 low[group], high[group] = max(low[group], sum_low), min(high[group], sum_high)
                 for member in range(starts[index], starts[index + 1]):
                     atom = first_atom + members[member]
-                    low[atom], high[atom] = (
-                        max(low[atom], high[atom] - (sum_high - low[group])),
-                        min(high[atom], low[atom] + (high[group] - sum_low)),
-                    )
+                    least = max(low[atom], high[atom] - (sum_high - low[group]))
+                    most = min(high[atom], low[atom] + (high[group] - sum_low))
+                    changed |= (least > low[atom]) | (most < high[atom])
+                    low[atom], high[atom] = least, most
+            if not changed:
+                break

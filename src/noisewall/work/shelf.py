@@ -67,7 +67,7 @@ class _StoredBundle(Bundle):
 
     def __init__(self, path: Location, shelf: Location) -> None:
         try:
-            file = pa.memory_map(str(path)) if isinstance(path, Path) else path.open()
+            file = pa.memory_map(str(path)).read_buffer() if isinstance(path, Path) else path.open()
             self._reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
         except (OSError, pa.ArrowException) as error:
             raise InputError(
