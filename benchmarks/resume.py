@@ -20,7 +20,7 @@ def main():
     parser.add_argument("millions", type=float)
     arguments = parser.parse_args()
     folder, spec = arguments.folder, country(arguments.folder, arguments.millions)
-    command = fresh_release(folder, spec, ["--method", "topdown", "--no-intervals"])
+    command = fresh_release(folder, spec, ["--method", "topdown"])
     out, halfway = folder / "run" / "out", arguments.millions * 1e6 / 41 / 2
 
     def past_halfway(place, pattern):
@@ -34,7 +34,7 @@ def main():
         done = [*out.glob("measurements/level-*.npy"), *out.glob(".estimating/**/*.arrow")]
         return {path: path.stat().st_mtime_ns for path in done}
 
-    before = {}
+    before, whole = {}, 0
     for step, kill_when in {
         "killed halfway through measuring": past_halfway("measurements", "level-*.npy"),
         "killed halfway through estimating": past_halfway(
@@ -53,7 +53,8 @@ def main():
             f"{step}: {seconds:.0f} s, {peak:.0f} MB, {len(kept):,} files kept, {charges} charge",
             flush=True,
         )
-        before = after
+        before, whole = after, whole + seconds
+    print(f"in all: {whole:.0f} s", flush=True)
     subprocess.run([sys.executable, "-m", "benchmarks.verify", spec, out], check=True)
 
 

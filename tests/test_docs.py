@@ -24,6 +24,19 @@ def test_the_tutorial_and_the_example_spec(tmp_path, monkeypatch, command):
     Path("example.toml").write_text(blocks("docs/spec.md", "toml")[0])
     assert noisewall.release("example.toml", "example").privacy["levels"]["block"]["share"] <= 0.2
 
+    finer = "".join(blocks("docs/spec.md", "toml")).replace(
+        "[attributes]", "[attributes]\nhispanic = [false, true]"
+    )
+    Path("later.toml").write_text(finer)
+    assert noisewall.release("later.toml", "later").privacy["consistent_with"]["rho"] == 0.5
+
+
+def test_the_example_of_a_large_job(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    for line in blocks("docs/scale.md", "sh")[0].replace("10000000", "10000").splitlines():
+        assert command(*shlex.split(line)[1:])[0] == 0, line
+    assert Path("people.csv").read_text().count("\n") == 10_001
+
 
 def test_links_lead_to_a_file_and_a_heading():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):

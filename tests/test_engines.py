@@ -19,7 +19,7 @@ from noisewall.estimation.descent import Batch
 from noisewall.measuring.mechanism import Mechanism
 from noisewall.privacy.keys import Keys
 from noisewall.work.shelf import Shelf
-from noisewall.work.workers import Resources
+from noisewall.work.workers import Resources, Workers
 from support import check_release, files
 
 
@@ -233,6 +233,13 @@ def test_memory_limits_the_workers():
 def test_spark_without_its_extra_says_how_to_get_it(study, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyspark", None)
     assert "noisewall[spark]" in study.refusal(engine="spark")
+
+
+def test_a_folder_that_executors_cannot_reach_is_refused(tmp_path):
+    workers = Workers(Resources("spark"))
+    workers.check_reach(tmp_path, "--out")
+    with pytest.raises(noisewall.InputError, match="Give --out a shared folder"):
+        workers.check_reach(tmp_path / "on the driver alone", "--out")
 
 
 def test_folders_and_records_may_be_uris(study, large):

@@ -48,3 +48,26 @@ def test_an_unfinished_run_resumes_with_its_own_noise(format_1):
     drawn = (out / "measurements" / "level-3-from-0.npy").read_bytes()
     assert drawn == (format_1 / "last-part.npy").read_bytes()
     assert len(Ledger(ledger).accounts()[0].charges) == 2
+
+
+@pytest.fixture
+def format_2(tmp_path):
+    """The same by single years, with a grouping, sparse blocks and an earlier release."""
+    return shutil.copytree(STORED / "format-2", tmp_path / "stored")
+
+
+@pytest.mark.parametrize("method", ["shrinkage", "topdown"])
+def test_sparse_measurements_give_their_release_again(format_2, tmp_path, method):
+    stored = noisewall.Release(format_2 / "finished")
+    shutil.rmtree(format_2 / "earlier")
+    again = noisewall.estimate(stored.path, tmp_path / "again", method=method)
+    assert again.microdata().equals(stored.microdata())
+    assert again.privacy["consistent_with"] == stored.privacy["consistent_with"]
+
+
+def test_an_unfinished_sparse_run_resumes_with_its_own_cells_and_noise(format_2):
+    ledger = format_2 / "ledger" / "ledger.sqlite"
+    out = noisewall.measure(format_2 / "spec.toml", format_2 / "killed", ledger=ledger)
+    drawn = (out / "measurements" / "cells-3-from-0.npy").read_bytes()
+    assert drawn == (format_2 / "last-part.npy").read_bytes()
+    assert len(Ledger(ledger).accounts()[0].charges) == 3

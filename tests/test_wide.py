@@ -219,3 +219,15 @@ def test_an_earlier_release_that_does_not_fit_is_refused(study, earlier, fault, 
     else:
         study.records = study.records[1:]
     assert message in study.refusal()
+
+
+def test_a_choice_of_cells_that_was_edited_draws_no_noise(study, monkeypatch):
+    study.spec["budget"], out = {"sparse_from": "block"}, study.new_out()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(NoiseSource, "noisy_counts_at", lambda *_: 1 / 0)
+        study.release(out)
+    path = out / "measurements" / "chosen-3-from-0.npy"
+    np.save(path, np.load(path) + np.array([[0], [12]]))
+    with pytest.raises(noisewall.InputError, match="is damaged"):
+        study.release(out)
+    assert not list(out.rglob("cells-*"))

@@ -18,7 +18,7 @@ from noisewall.locations import Location, locate
 from noisewall.measurements.folder import STATEMENT, check_empty, claimed
 from noisewall.measurements.needs import prepare_workers
 from noisewall.measurements.plan import BLOCK_BY_BLOCK
-from noisewall.measurements.progress import resumable_job
+from noisewall.measurements.progress import forget_progress, resumable_job
 from noisewall.measurements.store import Measurements
 from noisewall.measuring.run import Run, before_the_charge
 from noisewall.privacy.ledger import Ledger
@@ -142,7 +142,11 @@ def estimate(
         if target.resolve() != source.resolve():
             if not measurements.is_same_run(Measurements.find(target)):
                 check_empty(target)
+            elif not measurements.private:  # another seed has the same manifest
+                forget_progress(target)
             measurements.copy_to(target)
+        pool.check_reach(source, "DIR")
+        pool.check_reach(target, "--out")
         return _estimate(measurements, target, method, intervals, csv, pool)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from noisewall.arrays import Array, Ints, running_starts
 from noisewall.locations import Location
-from noisewall.measurements.values import read_values, write_values
+from noisewall.measurements.values import damaged, read_values, write_values
 from noisewall.spec.geography import Geography
 from noisewall.work.tiles import Tile
 
@@ -41,6 +41,7 @@ class ChosenFamily(NamedTuple):
 class SparseLevel:
     folder: Location
     geography: Geography
+    cells: int  # of the schema
     depth: int
     edges: list[int]  # the first parent of each part, and then the count of parents
 
@@ -62,7 +63,12 @@ class SparseLevel:
         write_values(self._path("chosen", part), np.array(choice))
 
     def read_choice(self, part: Tile) -> Choice:
-        return Choice(*read_values(self._path("chosen", part), (2, None)).astype(np.int64))
+        pairs = read_values(path := self._path("chosen", part), (2, None)).astype(np.int64)
+        # A cell beyond the last would get the noise of the next unit's first, and so reveal it.
+        in_range = (pairs >= 0).all() and ((len(part.parents), self.cells) > pairs.T).all()
+        if not in_range or (np.diff(pairs[0] * self.cells + pairs[1]) <= 0).any():
+            raise damaged(path, "it does not match the manifest")
+        return Choice(*pairs)
 
     def write_values(self, part: Tile, values: Ints) -> None:
         write_values(self._path("cells", part), values)

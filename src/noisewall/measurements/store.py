@@ -1,19 +1,13 @@
 """The `measurements` folder. docs/output.md describes its format."""
 
-import json
-import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
 from polars.exceptions import PolarsError
 
 from noisewall.arrays import Array, Floats, Histogram, Ints, split_runs
@@ -21,33 +15,26 @@ from noisewall.errors import InputError
 from noisewall.locations import Location, remove_folder
 from noisewall.measurements.chosen import SparseLevel
 from noisewall.measurements.layout import Layout
-from noisewall.measurements.marking import NOT_PRIVATE, write_row_groups
+from noisewall.measurements.manifest import GEOGRAPHY, Manifest, load_manifest
 from noisewall.measurements.plan import Plan, Query
 from noisewall.measurements.values import damaged, read_values, write_values
-from noisewall.privacy.budget import Budget
-from noisewall.spec.facts import Earlier, Facts
-from noisewall.spec.geography import Geography, compact
-from noisewall.spec.loading import parse_spec
-from noisewall.spec.rules import TOTAL
-from noisewall.spec.schema import Schema
+from noisewall.spec.facts import Facts
 from noisewall.storage import (
     UNFINISHED_SUFFIX,
     rename,
     sync_folder,
     whole_file,
-    write_text,
     writing_to,
 )
 from noisewall.work.pieces import within
 from noisewall.work.tiles import cut_into_tiles, family_costs
 
-FORMAT_VERSION = 2
 FOLDER = "measurements"
 
-_COMPLETE, _PENDING, _GEOGRAPHY = "manifest.json", "pending.json", "geography.parquet"
-WRITTEN_FIRST = {_GEOGRAPHY, _GEOGRAPHY + UNFINISHED_SUFFIX, _PENDING + UNFINISHED_SUFFIX}
+_COMPLETE, _PENDING = "manifest.json", "pending.json"
+WRITTEN_FIRST = {GEOGRAPHY, GEOGRAPHY + UNFINISHED_SUFFIX, _PENDING + UNFINISHED_SUFFIX}
 _VALUES_IN_A_PART = 1_000_000
-_LEAVES_IN_AN_EARLIER_PART = 1 << 15
+_LEAVES_IN_AN_EARLIER_PART = 1 << 15  # a part of the format
 CHOSEN_CELLS = 2048  # what a unit of a sparse level is assumed to have, at most
 
 
@@ -60,14 +47,9 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Measurements:
+class Measurements(Manifest):
     folder: Location
-    facts: Facts
-    plan: Plan
     layouts: tuple[Layout, ...]  # by depth, of the dense queries
-    edges: tuple[list[int], ...]  # by depth: where its parts start, and where the last one ends
-    sparse_edges: dict[int, list[int]]  # the same for the sparse levels, by parent
-    run: str | None  # the charge in the ledger; None under a seed
 
     @classmethod
     def planned(
@@ -83,7 +65,7 @@ class Measurements:
             costs = family_costs(geography, depth, min(len(facts.schema), CHOSEN_CELLS))
             tiles = cut_into_tiles(geography, depth, costs)
             sparse_edges[depth] = [0, *(tile.parents.stop for tile in tiles)]
-        return cls(release / FOLDER, facts, plan, layouts, edges, sparse_edges, run)
+        return cls(facts, plan, edges, sparse_edges, run, release / FOLDER, layouts)
 
     @classmethod
     def find(cls, release: Location) -> "Measurements | None":
@@ -91,7 +73,9 @@ class Measurements:
         for path in (release / FOLDER / _COMPLETE, release / FOLDER / _PENDING):
             if path.exists():
                 try:
-                    return cls._load(path)
+                    manifest = load_manifest(path)
+                    layouts = _layouts(manifest.facts, manifest.plan)
+                    return cls(**vars(manifest), folder=path.parent, layouts=layouts)
                 except (
                     OSError,
                     ValueError,
@@ -122,48 +106,6 @@ class Measurements:
             )
         return measurements
 
-    @classmethod
-    def _load(cls, path: Location) -> "Measurements":
-        manifest = json.loads(path.read_bytes())
-        if manifest["format"] > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format {manifest['format']}, from a later noisewall.\n"
-                "Upgrade noisewall to open it."
-            )
-        spec = parse_spec(manifest["spec"])
-        leaves = _read_leaves(path.parent / _GEOGRAPHY) if spec.geography else pl.DataFrame()
-        facts = Facts.of(spec, Schema.declared(spec), Geography.of(leaves, spec.level_columns))
-        if earlier := manifest.get("earlier"):
-            facts = replace(
-                facts, earlier=Earlier(tuple(earlier["attributes"]), earlier["statement"])
-            )
-        budget, levels = manifest["budget"], manifest["levels"]
-        sparse_edges = {
-            d: level["sparse_parts"] for d, level in enumerate(levels) if "sparse_parts" in level
-        }
-        plan = Plan(
-            Budget(budget["unit"], Fraction(budget["amount"]), budget["neighbors"]),
-            tuple(
-                tuple(
-                    Query(query["name"], tuple(query["attributes"]), Fraction(query["share"]))
-                    for query in level["queries"]
-                )
-                for level in levels
-            ),
-            {area["name"]: Query(TOTAL, (), Fraction(area["share"])) for area in manifest["areas"]},
-            min(sparse_edges, default=None),
-        )
-        if manifest["run"] is not None and not re.fullmatch("[0-9a-f]+", manifest["run"]):
-            raise ValueError("the run's name is not hexadecimal")
-        edges = tuple(level["parts"] for level in levels)
-        return cls(
-            path.parent, facts, plan, _layouts(facts, plan), edges, sparse_edges, manifest["run"]
-        )
-
-    @property
-    def private(self) -> bool:
-        return self.run is not None
-
     @property
     def complete(self) -> bool:
         return (self.folder / _COMPLETE).exists()
@@ -179,7 +121,9 @@ class Measurements:
     @property
     def sparse_levels(self) -> dict[int, SparseLevel]:
         return {
-            depth: SparseLevel(self.folder, self.facts.geography, depth, edges)
+            depth: SparseLevel(
+                self.folder, self.facts.geography, len(self.facts.schema), depth, edges
+            )
             for depth, edges in self.sparse_edges.items()
         }
 
@@ -200,60 +144,9 @@ class Measurements:
         sparse = self.sparse_levels.values()
         return bool(self.missing_parts()) or any(level.missing_parts() for level in sparse)
 
-    @property
-    def format(self) -> int:
-        """The oldest format that can hold this run."""
-        spec = self.facts.spec
-        is_plain = not (self.sparse_edges or self.facts.earlier or spec.groupings)
-        return 1 if is_plain and spec.budget.sparse_from is None else FORMAT_VERSION
-
-    def manifest(self) -> dict[str, Any]:
-        budget, earlier = self.plan.budget, self.facts.earlier
-        manifest: dict[str, Any] = {
-            "format": self.format,
-            "private": self.private,
-            **({} if self.private else {"warning": NOT_PRIVATE}),
-            "run": self.run,
-            "spec": self.facts.spec.published(),
-            "budget": {
-                "unit": budget.unit,
-                "amount": str(budget.amount),
-                "neighbors": budget.neighbors,
-            },
-            "levels": [
-                {"name": name, "parts": edges, "queries": list(map(self._describe, queries))}
-                for name, edges, queries in zip(
-                    self.facts.geography.levels, self.edges, self.plan.queries, strict=True
-                )
-            ],
-            "areas": [self._describe(q) | {"name": name} for name, q in self.plan.areas.items()],
-        }
-        for depth, edges in self.sparse_edges.items():
-            manifest["levels"][depth]["sparse_parts"] = edges
-        if earlier:
-            manifest["earlier"] = {
-                "attributes": list(earlier.attributes),
-                "statement": earlier.statement,
-            }
-        return manifest
-
-    def _describe(self, query: Query) -> dict[str, Any]:
-        noise = self.plan.budget_of(query).noise
-        return {
-            "name": query.name,
-            "attributes": list(query.attributes),
-            "share": str(query.share),
-            "noise": noise.name,
-            "variance": noise.variance,
-        }
-
     def begin(self) -> None:
         """Store the public facts and the plan. No value is stored without them."""
-        if self.facts.spec.geography:
-            geography = self.facts.geography
-            groups = map(geography.stored_leaves, geography.runs_of_leaves())
-            write_row_groups(self.folder / _GEOGRAPHY, groups, self.private)
-        write_text(self.folder / _PENDING, json.dumps(self.manifest(), indent=1) + "\n")
+        self.save(self.folder / _PENDING)
 
     def finish(self) -> None:
         with writing_to(self.folder):
@@ -270,7 +163,7 @@ class Measurements:
             remove_folder(self.folder)
 
     def is_same_run(self, other: "Measurements | None") -> bool:
-        return other is not None and other.manifest() == self.manifest()
+        return other is not None and other.as_json() == self.as_json()
 
     def copy_to(self, release: Location) -> None:
         copy = replace(self, folder=release / FOLDER)
@@ -351,14 +244,3 @@ class Measurements:
 
 def _layouts(facts: Facts, plan: Plan) -> tuple[Layout, ...]:
     return tuple(Layout.of(facts, d, plan.dense_queries(d)) for d in facts.geography.depths)
-
-
-def _read_leaves(path: Location) -> pl.DataFrame:
-    """Column by column, and text as codes, so that only one column at a time is wide."""
-    with path.open("rb") as opened:
-        names = pq.read_schema(opened).names
-        file = pq.ParquetFile(opened, read_dictionary=names)
-        return pl.DataFrame(
-            compact(pl.DataFrame(file.read([name], use_threads=False)).to_series())
-            for name in names
-        )

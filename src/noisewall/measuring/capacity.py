@@ -62,7 +62,7 @@ def check_disk(measurements: Measurements, records: StoredCounts, workers: Worke
     if not workers.shares_memory:
         needed += needs.working_bytes
         _log.info(
-            "This takes about %.0f core-minutes, %.1f GB of memory a worker and %.1f GB of disk.",
+            "This takes about %d min on one core, %.1f GB of memory a worker and %.1f GB of disk.",
             *(math.ceil(needs.core_seconds / 60), needs.memory / GIGABYTE, needed / GIGABYTE),
         )
     release = measurements.folder.parent

@@ -23,20 +23,22 @@ class Inputs:
         self, measurements: Measurements
     ) -> Iterator[bytes | Callable[[], Iterator[bytes]]]:
         """The parts of the run's digest: the stored facts and plan, and today's inputs."""
-        stored = measurements.manifest()
+        stored = measurements.as_json()
         plan = [
             (level["parts"], [(query["attributes"], query["share"]) for query in level["queries"]])
             for level in stored["levels"]
         ]
         areas = [(area["name"], area["share"]) for area in stored["areas"]]
         yield json.dumps([stored["format"], stored["budget"], plan, areas]).encode()
-        for facts in (measurements.facts, self.facts):
+        for facts in (both := (measurements.facts, self.facts)):
             yield json.dumps(facts.spec.published()).encode()
             yield partial(_as_csv, facts.geography)
         for counts in filter(None, (self.records[-1], self.earlier)):
             yield from (partial(_column, counts, column) for column in range(3))
         if stored["format"] > 1:
-            yield json.dumps(stored).encode()
+            names = [[query["name"] for query in level["queries"]] for level in stored["levels"]]
+            earlier = [facts.earlier and facts.earlier.attributes for facts in both]
+            yield json.dumps([names, measurements.sparse_edges, earlier]).encode()
 
 
 def _as_csv(geography: Geography) -> Iterator[bytes]:

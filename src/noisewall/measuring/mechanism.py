@@ -119,6 +119,6 @@ class Mechanism:
             level.write_choice(part, Choice(estimate.unit, estimate.cell))
         units, cells = level.read_choice(part).for_children(part.parent_of_unit(level.geography))
         exact = self.records[part.depth].read(part.units).at(units, cells)
-        places = (part.units.start + units) * len(self.measurements.facts.schema) + cells
+        places = (part.units.start + units) * level.cells + cells
         budget, label = self.measurements.plan.budget_of(query), f"{part.depth}/cells"
         level.write_values(part, self.secret.source().noisy_counts_at(exact, places, budget, label))

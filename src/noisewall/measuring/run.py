@@ -13,7 +13,6 @@ Before step 3 nothing is spent and nothing is drawn. After it, a rerun finds the
 manifest, and goes on only if the digest is the same.
 """
 
-import hashlib
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -35,6 +34,7 @@ from noisewall.measuring.inputs import Inputs
 from noisewall.measuring.mechanism import LentSecret, Mechanism
 from noisewall.measuring.records import count_records
 from noisewall.measuring.sources import find_sections
+from noisewall.measuring.spill import spill_shelf
 from noisewall.privacy.accounts import Charge
 from noisewall.privacy.keys import Keys, new_run_id
 from noisewall.privacy.ledger import Ledger
@@ -42,9 +42,7 @@ from noisewall.privacy.noise import NoiseSource
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import LoadedSpec, blaming
 from noisewall.spec.rules import check_confirmed
-from noisewall.storage import writing_to
 from noisewall.work.job import Job
-from noisewall.work.shelf import Shelf
 from noisewall.work.sums import sum_upwards
 from noisewall.work.workers import Workers
 
@@ -170,34 +168,12 @@ class Run:
         sections = find_sections(facts, self.loaded.folder, self.data)
         rows = sum(section.rows for section in sections)
         prepare_workers(self.workers, measurements, large=rows > _MOST_ROWS_OF_A_SMALL_JOB)
-        job = Job(self.workers, cleanup.enter_context(self._spill_shelf()))
+        spill = spill_shelf(self.spill or self._keys.folder, self.release, self.workers)
+        job = Job(self.workers, cleanup.enter_context(spill))
         leaves = count_records(facts, sections, job)
         records = sum_upwards(job, facts.geography, len(facts.schema), leaves)
         kept = earlier.count(job.within("earlier"), records) if earlier else None
         return Inputs(facts, records, kept, job)
-
-    @contextmanager
-    def _spill_shelf(self) -> Iterator[Shelf]:
-        """For exact counts. What a killed run left there goes when it is run again."""
-        above = self.spill or self._keys.folder
-        if self.spill and lies_within(self.spill, self.release):
-            raise InputError(
-                f"--spill {self.spill} lies in the release folder, which is published.\n"
-                "Keep exact counts elsewhere."
-            )
-        name = hashlib.sha256(str(self.release.resolve()).encode(errors="replace")).hexdigest()
-        stored = Shelf(folder := above / f"spill-{name[:16]}", durable=False)
-        if self.workers.shares_memory:
-            yield Shelf()
-            return
-        stored.clear()
-        try:
-            with writing_to(folder):
-                for own in (above, folder):
-                    own.mkdir(mode=0o700, parents=True, exist_ok=True)
-            yield stored
-        finally:
-            stored.clear()
 
     def _resume(self, begun: Measurements, charge: Charge, cleanup: ExitStack) -> Measurements:
         with before_the_charge():

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -11,10 +12,12 @@ import rich.console
 import rich.progress
 
 from noisewall.errors import InputError, suggestion
+from noisewall.locations import Location
 from noisewall.work.local import Local
 
 GIGABYTE = 10**9
 
+_PROBES = 8
 _ENGINES = ("local", "spark")
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -101,6 +104,15 @@ class Workers:
             self._engine = Spark(self.resources.master)
         else:
             self._engine = Local(self.resources.workers_within_memory(bytes_each), processes=large)
+
+    def check_reach(self, folder: Location, option: str) -> None:
+        """An executor on another machine would write to a folder of that name on its own disk."""
+        probes = [folder] * _PROBES * (self.resources.engine == "spark")
+        if not all(self.map("Reaching executors", methodcaller("exists"), probes)):
+            raise InputError(
+                f"Spark's executors cannot reach {folder}.\n"
+                f"Give {option} a shared folder, or a URI such as hdfs:// or s3://."
+            )
 
     def share(self, *items: object) -> None:
         """Name large objects that many stages refer to."""
