@@ -40,7 +40,6 @@ def main():
         "killed halfway through estimating": past_halfway(
             ".estimating/1/topdown/estimating", "*.arrow"
         ),
-        "killed while writing": (out / "tables").exists,
         "finished": None,
     }.items():
         seconds, peak = watch(command, os.cpu_count(), kill_when)
