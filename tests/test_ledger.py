@@ -5,6 +5,7 @@ import sys
 from fractions import Fraction
 
 import mpmath
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -164,3 +165,28 @@ def test_conversion_agrees_with_opendp():
     for case in cases:
         ours = epsilon_for(exact(case["inputs"]["rho"]), exact(case["inputs"]["delta"]))
         assert float(ours) == pytest.approx(case["value"], rel=1e-9)
+
+
+def test_an_analyst_spends_within_an_allowance_and_the_limit(study, command):
+    study.spec["privacy"]["limit"] = 2
+    study.measure()
+    assert "has no allowance" in study.refusal(noisewall.BudgetError, analyst="lab", rho=0.1)
+    for analyst, amount in (("lab", 0.3), ("=office", 5)):
+        assert (
+            command("ledger", "allow", "study", analyst, amount, "--ledger", study.ledger)[0] == 0
+        )
+    for _ in range(3):
+        study.measure(analyst="lab", rho=0.1)
+    assert '"lab" has rho = 0 left' in study.refusal(noisewall.BudgetError, analyst="lab", rho=1e-9)
+    assert "limit of 2" in study.refusal(noisewall.BudgetError, analyst="=office", rho=0.8)
+    assert [charge.analyst for charge in study.charges()] == [None, "lab", "lab", "lab"]
+    assert "analyst lab: spent 0.3 of 0.3" in command("ledger", "--ledger", study.ledger)[1]
+    assert command("ledger", "allow", "nobody", "lab", 1, "--ledger", study.ledger)[0] == 2
+
+    history = study.folder / "history.csv"
+    assert command("ledger", "history", "--ledger", study.ledger, "--out", history)[0] == 0
+    rows = pl.read_csv(history, infer_schema=False)
+    assert sorted(rows["event"]) == ["allowance"] * 2 + ["charge"] * 4 + ["limit by spec"]
+    assert sum(map(Fraction, rows.filter(event="charge")["exactly"])) == Fraction(13, 10)
+    assert "'=office" in rows["analyst"]
+    assert len(json.loads(command("ledger", "history", "--ledger", study.ledger, "--json")[1])) == 7

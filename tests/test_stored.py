@@ -71,3 +71,24 @@ def test_an_unfinished_sparse_run_resumes_with_its_own_cells_and_noise(format_2)
     drawn = (out / "measurements" / "cells-3-from-0.npy").read_bytes()
     assert drawn == (format_2 / "last-part.npy").read_bytes()
     assert len(Ledger(ledger).accounts()[0].charges) == 3
+
+
+def test_an_allowance_upgrades_a_ledger_and_keeps_all_of_it(format_1):
+    ledger = Ledger(format_1 / "ledger" / "ledger.sqlite")
+    (before,) = ledger.accounts()
+    ledger.allow("study", "lab", Fraction(1), "")
+    (after,) = ledger.accounts()
+    assert (after.charges, after.limits, after.analysts) == (
+        before.charges,
+        before.limits,
+        {"lab": 1},
+    )
+
+
+def test_a_ledger_with_analysts_opens(format_2):
+    (account,) = Ledger(format_2 / "analysts.sqlite").accounts()
+    assert (account.spent, account.spent_by("lab"), account.analysts) == (
+        Fraction(5, 4),
+        Fraction(1, 4),
+        {"lab": Fraction(1, 2)},
+    )

@@ -1,7 +1,7 @@
 """The public verbs: measure, estimate, and release, which does both."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +62,7 @@ def release(
     intervals: bool = True,
     csv: bool = False,
     ledger: str | Path | None = None,
+    analyst: str | None = None,
     seed: int | None = None,
     engine: str = "local",
     master: str | None = None,
@@ -76,7 +77,7 @@ def release(
     an interruption, it goes on with the same noise and makes no second charge.
     """
     with before_the_charge():
-        loaded, folder = _load(spec, rho, epsilon, method), locate(out)
+        loaded, folder = _load(spec, rho, epsilon, method, analyst), locate(out)
         resources, spilled = Resources(engine, master, workers, memory), spill and locate(spill)
     with claimed(folder), start_workers(progress, resources) as pool:
         run = Run(loaded, folder, data, Ledger.at(ledger), pool, method, spilled or None)
@@ -91,6 +92,7 @@ def measure(
     rho: float | None = None,
     epsilon: float | None = None,
     ledger: str | Path | None = None,
+    analyst: str | None = None,
     seed: int | None = None,
     engine: str = "local",
     master: str | None = None,
@@ -103,14 +105,15 @@ def measure(
 
     `spec` is a TOML file, or a mapping of the same shape. `data` is a pandas, Polars or Arrow
     table, or a path, to use in place of the spec's. `rho` or `epsilon` overrides the spec's
-    budget. A `seed` makes the run repeatable and free, and therefore NOT PRIVATE.
+    budget. With `analyst`, the charge also comes out of that allowance. A `seed` makes the run
+    repeatable and free, and therefore NOT PRIVATE.
 
     `engine` is "local" or "spark", on the given `master`. The local one uses at most `workers`
     cores and about `memory` gigabytes. A large run keeps exact counts in the folder `spill` while
     it measures, by default beside the ledger. Folders may be URIs that Arrow can open.
     """
     with before_the_charge():
-        loaded, folder = _load(spec, rho, epsilon, None), locate(out)
+        loaded, folder = _load(spec, rho, epsilon, None, analyst), locate(out)
         resources, spilled = Resources(engine, master, workers, memory), spill and locate(spill)
     with claimed(folder), start_workers(progress, resources) as pool:
         Run(loaded, folder, data, Ledger.at(ledger), pool, spill=spilled or None).measure(seed)
@@ -151,9 +154,15 @@ def estimate(
 
 
 def _load(
-    spec: SpecSource, rho: float | None, epsilon: float | None, method: str | None
+    spec: SpecSource,
+    rho: float | None,
+    epsilon: float | None,
+    method: str | None,
+    analyst: str | None,
 ) -> LoadedSpec:
     loaded = load_spec(spec, rho, epsilon)
+    if analyst is not None:
+        loaded = replace(loaded, request=replace(loaded.request, analyst=analyst.strip()))
     check_method(method, "--method")
     check_method(loaded.spec.estimate.method, f"{loaded.name}, [estimate] method")
     # This method alone changes what is worth measuring.

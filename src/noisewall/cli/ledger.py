@@ -1,7 +1,9 @@
-"""Showing the ledger, and changing a limit."""
+"""Showing the ledger, exporting its history, and changing a limit or an allowance."""
 
 import json
 import math
+from collections.abc import Iterator
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +15,8 @@ from noisewall.privacy.accounts import Account
 from noisewall.privacy.budget import exact, show
 from noisewall.privacy.ledger import Ledger
 from noisewall.storage import refuse_to_overwrite, write_text
+
+_HISTORY = ("time", "account", "event", "analyst", "unit", "amount", "exactly", "note")
 
 app = new_app("Show what each account has spent.", no_args_is_help=False)
 
@@ -55,6 +59,63 @@ def set_limit(
     print(f'The limit of "{account}" is now {show(exact(limit))}.')
 
 
+@app.command()
+def allow(
+    context: typer.Context,
+    account: Annotated[str, typer.Argument(metavar="ACCOUNT", help="The name in its specs.")],
+    analyst: Annotated[str, typer.Argument(metavar="ANALYST", help="The name for --analyst.")],
+    amount: Annotated[float, typer.Argument(metavar="AMOUNT", help="In the account's unit.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept in the ledger.")] = "",
+    ledger: LedgerFile = None,
+) -> None:
+    """Set what an analyst may spend from an account, in all. The change is logged."""
+    if not 0 <= amount < math.inf or not analyst.strip():
+        raise InputError("the allowance is not valid.\nGive a name, and a number from 0 up.")
+    Ledger.at(ledger or context.obj).allow(account, analyst.strip(), exact(amount), reason)
+    print(f'The allowance of "{analyst.strip()}" in "{account}" is now {show(exact(amount))}.')
+
+
+@app.command()
+def history(
+    context: typer.Context,
+    ledger: LedgerFile = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of CSV.")] = False,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="CSV or JSON.")] = None,
+) -> None:
+    """Every charge, limit and allowance, one to a row."""
+    import polars as pl
+
+    from noisewall.publishing.tables import as_csv
+
+    accounts = Ledger.at(ledger or context.obj).accounts()
+    events = [event for account in accounts for event in _events(account)]
+    events.sort(key=lambda event: event["time"])
+    frame = pl.DataFrame(events, dict.fromkeys(_HISTORY, pl.String) | {"amount": pl.Float64})
+    as_json = as_json or (out is not None and out.suffix.lower() == ".json")
+    text = frame.write_json() + "\n" if as_json else as_csv(frame, private=True)
+    if out is None:
+        print(text, end="")
+    else:
+        refuse_to_overwrite(out)
+        write_text(out, text)
+
+
+def _events(account: Account) -> Iterator[dict[str, Any]]:
+    def event(
+        time: str, kind: str, amount: Fraction, note: str, analyst: str | None = None
+    ) -> dict[str, Any]:
+        values = (time, account.name, kind, analyst, account.unit, float(amount), str(amount), note)
+        return dict(zip(_HISTORY, values, strict=True))
+
+    for change in account.limits:
+        yield event(change.time, f"limit by {change.source}", change.amount, change.reason)
+    for given in account.allowances:
+        yield event(given.time, "allowance", given.amount, given.reason, given.analyst)
+    for charge in account.charges:
+        kind = "charge" if charge.measured else "unfinished charge"
+        yield event(charge.time, kind, charge.cost, charge.purpose, charge.analyst)
+
+
 def _summary(account: Account) -> str:
     limit = "no limit"
     if account.limit is not None and account.left is not None:
@@ -69,7 +130,13 @@ def _summary(account: Account) -> str:
         for change in account.limits
     ]
     title = f"{account.name} ({account.neighbors}): spent {account.unit} = {show(account.spent)}"
-    return "\n  ".join([f"\n{title}, {limit}", *(line.rstrip() for line in sorted(events))])
+    analysts = [
+        f"analyst {name}: spent {show(account.spent_by(name))} of {show(amount)}"
+        for name, amount in account.analysts.items()
+    ]
+    return "\n  ".join(
+        [f"\n{title}, {limit}", *(line.rstrip() for line in sorted(events)), *analysts]
+    )
 
 
 def _record(account: Account) -> dict[str, Any]:
@@ -89,9 +156,14 @@ def _record(account: Account) -> dict[str, Any]:
                 "cost": float(charge.cost),
                 "purpose": charge.purpose,
                 "finished": charge.measured,
+                "analyst": charge.analyst,
             }
             for charge in account.charges
         ],
+        "analysts": {
+            name: {"allowance": float(amount), "spent": float(account.spent_by(name))}
+            for name, amount in account.analysts.items()
+        },
         "limit_changes": [
             {"time": c.time, "limit": float(c.amount), "source": c.source, "reason": c.reason}
             for c in account.limits

@@ -19,6 +19,7 @@ Method = Annotated[
 Intervals = Annotated[bool, typer.Option(help="Publish a 90% interval with each count.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Also write each table as CSV.")]
 Out = Annotated[str, typer.Option("--out", metavar="DIR", help="The folder or URI to write.")]
+Analyst = Annotated[str | None, typer.Option(metavar="NAME", help="Whose allowance to charge.")]
 Engine = Annotated[str, typer.Option(metavar="NAME", help="local or spark.")]
 Master = Annotated[str | None, typer.Option(metavar="URL", help="The Spark master.")]
 Cores = Annotated[
@@ -40,6 +41,7 @@ def release(
     intervals: Intervals = True,
     csv: Csv = False,
     ledger: LedgerFile = None,
+    analyst: Analyst = None,
     seed: Seed = None,
     engine: Engine = "local",
     master: Master = None,
@@ -58,6 +60,7 @@ def release(
             intervals=intervals,
             csv=csv,
             ledger=ledger,
+            analyst=analyst,
             seed=seed,
             engine=engine,
             master=master,
@@ -76,6 +79,7 @@ def measure(
     rho: Rho = None,
     epsilon: Epsilon = None,
     ledger: LedgerFile = None,
+    analyst: Analyst = None,
     seed: Seed = None,
     engine: Engine = "local",
     master: Master = None,
@@ -90,6 +94,7 @@ def measure(
         rho=rho,
         epsilon=epsilon,
         ledger=ledger,
+        analyst=analyst,
         seed=seed,
         engine=engine,
         master=master,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
 
-from noisewall.errors import BudgetError, InputError
+from noisewall.errors import BudgetError, InputError, quoted
 from noisewall.privacy.budget import Budget, Neighbors, Unit, show
 
 
@@ -15,6 +15,7 @@ class Request:
     account: str
     budget: Budget
     limit: Budget | None = None
+    analyst: str | None = None  # whose allowance it also comes out of
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Charge:
     purpose: str
     digest: str
     measured: bool
+    analyst: str | None = None
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,23 @@ class LimitChange:
 
 
 @dataclass(frozen=True)
+class Allowance:
+    """The most that an analyst may have spent in all, from this time on."""
+
+    time: str
+    analyst: str
+    amount: Fraction
+    reason: str
+
+
+@dataclass(frozen=True)
 class Account:
     name: str
     unit: Unit
     neighbors: Neighbors
     charges: tuple[Charge, ...] = ()
     limits: tuple[LimitChange, ...] = ()
+    allowances: tuple[Allowance, ...] = ()
 
     @classmethod
     def opened_by(cls, request: Request) -> "Account":
@@ -60,6 +73,14 @@ class Account:
     @property
     def left(self) -> Fraction | None:
         return None if self.limit is None else max(self.limit - self.spent, Fraction(0))
+
+    @property
+    def analysts(self) -> dict[str, Fraction]:
+        """Each one's allowance."""
+        return {allowance.analyst: allowance.amount for allowance in self.allowances}
+
+    def spent_by(self, analyst: str) -> Fraction:
+        return sum((c.cost for c in self.charges if c.analyst == analyst), Fraction(0))
 
     def limit_under(self, request: Request) -> Fraction | None:
         """A spec can set or lower the limit, but not raise it.
@@ -99,4 +120,19 @@ class Account:
                 "Ask for less, or raise the limit with `noisewall ledger set-limit`; "
                 "editing the spec cannot raise it."
             )
+        if request.analyst is not None:
+            self._admit_analyst(request.analyst, cost)
         return cost
+
+    def _admit_analyst(self, analyst: str, cost: Fraction) -> None:
+        if analyst not in self.analysts:
+            raise BudgetError(
+                f'{quoted(analyst)} has no allowance in account "{self.name}".\n'
+                "The steward can give one with `noisewall ledger allow`."
+            )
+        if (left := self.analysts[analyst] - self.spent_by(analyst)) < cost:
+            raise BudgetError(
+                f"{quoted(analyst)} has {self.unit} = {show(max(left, Fraction(0)))} left in "
+                f'account "{self.name}", and this costs {show(cost)}.\n'
+                "Ask for less, or ask the steward for more."
+            )

@@ -11,11 +11,11 @@ from pathlib import Path
 import platformdirs
 
 from noisewall.errors import InputError, StorageError, suggestion
-from noisewall.privacy.accounts import Account, Charge, LimitChange, Request
+from noisewall.privacy.accounts import Account, Allowance, Charge, LimitChange, Request
 from noisewall.privacy.budget import Budget
 from noisewall.storage import writing_to
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"nwal")
 _PATIENCE_SECONDS = 60
 _TABLES = (
@@ -29,6 +29,14 @@ _TABLES = (
     """CREATE TABLE limits (
         id INTEGER PRIMARY KEY, account TEXT NOT NULL, time TEXT NOT NULL, amount TEXT NOT NULL,
         source TEXT NOT NULL, reason TEXT NOT NULL)""",
+)
+# A ledger becomes format 2 with its first allowance, which an older noisewall would not enforce.
+_FOR_ANALYSTS = (
+    "ALTER TABLE charges ADD COLUMN analyst TEXT",
+    """CREATE TABLE allowances (
+        id INTEGER PRIMARY KEY, account TEXT NOT NULL, time TEXT NOT NULL, analyst TEXT NOT NULL,
+        amount TEXT NOT NULL, reason TEXT NOT NULL)""",
+    "PRAGMA user_version = 2",
 )
 
 
@@ -69,9 +77,14 @@ class Ledger:
                 _log_limit(database, account, LimitChange(_now(), limit, "spec", ""))
             terms = (request.budget.unit, str(request.budget.amount), request.budget.neighbors)
             database.execute(
-                "INSERT INTO charges VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
+                "INSERT INTO charges (account, run, time, unit, amount, neighbors, cost, purpose, "
+                "digest, measured) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
                 (account.name, run, _now(), *terms, str(cost), purpose, digest),
             )
+            if request.analyst is not None:
+                database.execute(
+                    "UPDATE charges SET analyst = ? WHERE run = ?", (request.analyst, run)
+                )
 
     def mark_measured(self, run: str) -> None:
         with self._transaction(create=True) as database:
@@ -79,11 +92,25 @@ class Ledger:
 
     def set_limit(self, name: str, amount: Fraction, reason: str) -> None:
         with self._transaction(create=False) as database:
-            account = _find(database, name)
-            if account is None:
-                names = [row["name"] for row in database.execute("SELECT name FROM accounts")]
-                raise InputError(f'{self.path} has no account "{name}".\n{suggestion(name, names)}')
-            _log_limit(database, account, LimitChange(_now(), amount, "command", reason))
+            change = LimitChange(_now(), amount, "command", reason)
+            _log_limit(database, self._account(database, name), change)
+
+    def allow(self, name: str, analyst: str, amount: Fraction, reason: str) -> None:
+        """Set what an analyst may spend in all. The account's own limit holds as well."""
+        with self._transaction(create=False) as database:
+            account = self._account(database, name)
+            for statement in () if _version(database) > 1 else _FOR_ANALYSTS:
+                database.execute(statement)
+            database.execute(
+                "INSERT INTO allowances VALUES (NULL, ?, ?, ?, ?, ?)",
+                (account.name, _now(), analyst, str(amount), reason),
+            )
+
+    def _account(self, database: sqlite3.Connection, name: str) -> Account:
+        if (account := _find(database, name)) is None:
+            names = [row["name"] for row in database.execute("SELECT name FROM accounts")]
+            raise InputError(f'{self.path} has no account "{name}".\n{suggestion(name, names)}')
+        return account
 
     @contextmanager
     def _transaction(self, create: bool) -> Iterator[sqlite3.Connection]:
@@ -113,10 +140,10 @@ class Ledger:
             for table in _TABLES:
                 database.execute(table)
             database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            database.execute("PRAGMA user_version = 1")
         if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
             raise self._not_a_ledger()
-        if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+        if (version := _version(database)) > FORMAT_VERSION:
             raise InputError(
                 f"the ledger {self.path} has format {version}, from a later noisewall.\n"
                 "Upgrade noisewall to use it."
@@ -127,6 +154,10 @@ class Ledger:
             f"{self.path} is not a noisewall ledger, or is damaged.\n"
             "Check --ledger, or restore the file from a backup."
         )
+
+
+def _version(database: sqlite3.Connection) -> int:
+    return database.execute("PRAGMA user_version").fetchone()[0]
 
 
 def _now() -> str:
@@ -142,6 +173,8 @@ def _load(database: sqlite3.Connection, account: sqlite3.Row) -> Account:
     key = (account["name"],)
     charges = database.execute("SELECT * FROM charges WHERE account = ? ORDER BY id", key)
     limits = database.execute("SELECT * FROM limits WHERE account = ? ORDER BY id", key)
+    query = "SELECT * FROM allowances WHERE account = ? ORDER BY id"
+    allowances = database.execute(query, key).fetchall() if _version(database) > 1 else []
     return Account(
         account["name"],
         account["unit"],
@@ -150,6 +183,10 @@ def _load(database: sqlite3.Connection, account: sqlite3.Row) -> Account:
         tuple(
             LimitChange(row["time"], Fraction(row["amount"]), row["source"], row["reason"])
             for row in limits
+        ),
+        tuple(
+            Allowance(row["time"], row["analyst"], Fraction(row["amount"]), row["reason"])
+            for row in allowances
         ),
     )
 
@@ -163,6 +200,7 @@ def _charge(row: sqlite3.Row) -> Charge:
         purpose=row["purpose"],
         digest=row["digest"],
         measured=bool(row["measured"]),
+        analyst=dict(row).get("analyst"),
     )
 
 
