@@ -31,6 +31,17 @@ def test_the_tutorial_and_the_example_spec(tmp_path, monkeypatch, command):
     assert noisewall.release("later.toml", "later").privacy["consistent_with"]["rho"] == 0.5
 
 
+def test_the_examples_of_planning(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("noisewall.planning.prediction._MOST_RUNS", 1)
+    for line in "".join(blocks("docs/planning.md", "sh")).replace("100000", "2000").splitlines():
+        assert command(*shlex.split(line)[1:])[0] == 0, line
+    assert Path("plan.html").exists()
+    spec = Path("county/spec.toml")
+    spec.write_text(spec.read_text() + blocks("docs/planning.md", "toml")[0])
+    assert len(noisewall.plan(spec, "old/persons/*.parquet")["targets"]) == 2
+
+
 def test_the_example_of_a_large_job(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     for line in blocks("docs/scale.md", "sh")[0].replace("10000000", "10000").splitlines():

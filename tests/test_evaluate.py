@@ -1,21 +1,13 @@
-import html
 import itertools
 import json
-import os
-import re
-import shutil
-import subprocess
 
 import numpy as np
 import polars as pl
 import pytest
 
 import noisewall
+from browser import CHROMIUM, in_browser
 from support import LEVELS, files, tally
-
-CHROMIUM = (
-    shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-)
 
 
 def test_scores_equal_those_of_dense_tables(study):
@@ -77,28 +69,6 @@ def test_the_command_writes_confidential_files_outside_the_release_for_free(stud
     )
     assert files(release) == before
     assert len(study.charges()) == 1
-
-
-def in_browser(page, scratch):
-    """What a script finds in the rendered page. The page loads nothing, so nothing is blocked."""
-    probe = """<script>document.title = JSON.stringify({
-        headings: [...document.querySelectorAll('h1, h2')].map(h => h.innerText),
-        scripts: document.scripts.length,
-        loaded: performance.getEntriesByType('resource').length,
-        overflow: document.documentElement.scrollWidth - innerWidth,
-        shapes: [...document.querySelectorAll('svg')].map(svg =>
-            [...svg.querySelectorAll('circle, rect')].filter(s => s.getBBox().width).length),
-    })</script></body>"""
-    copy = scratch / "probed.html"
-    copy.write_text(page.read_text("utf-8").replace("</body>", probe), "utf-8")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    flags += " disable-component-update disable-sync dump-dom window-size=500,800"
-    flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    options = [*(f"--{flag}" for flag in flags.split()), f"--user-data-dir={scratch / 'profile'}"]
-    dom = subprocess.run(
-        [CHROMIUM, *options, copy.as_uri()], capture_output=True, timeout=90
-    ).stdout
-    return json.loads(html.unescape(re.search("<title>(.*?)</title>", dom.decode())[1]))
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")

@@ -270,4 +270,4 @@ def test_no_module_outside_privacy_makes_random_numbers():
         if re.search(r"\b(np|numpy)\.random\b|urandom", path.read_text("utf-8"))
     }
     # These invent records, not noise.
-    assert users == {"starters/demo.py", "starters/country/chance.py"}
+    assert users == {"starters/demo.py", "planning/stand_in.py", "starters/country/chance.py"}

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from noisewall.evaluation.evaluate import evaluate
     from noisewall.exporting.pl94 import export_pl94
     from noisewall.exporting.ppmf import export_ppmf
+    from noisewall.planning.explain import explain
+    from noisewall.planning.planner import plan
     from noisewall.starters.country.writing import generate
     from noisewall.starters.demo import demo
     from noisewall.starters.draft import init
@@ -28,18 +30,22 @@ __all__ = [
     "demo",
     "estimate",
     "evaluate",
+    "explain",
     "export_pl94",
     "export_ppmf",
     "generate",
     "import_pl94",
     "init",
     "measure",
+    "plan",
     "release",
     "tabulate",
 ]
 
 # Loaded on first use, so that `noisewall --help` does not wait for the numerical libraries.
 _HOMES = {
+    "plan": "planning.planner",
+    "explain": "planning.explain",
     "demo": "starters.demo",
     "generate": "starters.country.writing",
     "init": "starters.draft",

@@ -9,12 +9,13 @@ from typing import Annotated
 
 import typer
 
-from noisewall.cli import exporting, judging, ledger, releasing, starting
+from noisewall.cli import exporting, judging, ledger, planning, releasing, starting
 from noisewall.cli.common import new_app
 from noisewall.errors import NoisewallError
 
 app = new_app("Differentially private tables and microdata that add up across a geography.")
 app.add_typer(releasing.app)
+app.add_typer(planning.app)
 app.add_typer(judging.app)
 app.add_typer(starting.app)
 app.add_typer(exporting.app, name="export")

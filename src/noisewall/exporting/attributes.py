@@ -34,7 +34,7 @@ def recoding(schema: Schema, name: str) -> Recoding:
             f'the release has no attribute "{name}", which the Census Bureau\'s layouts need. '
             f"It has: {listing(names)}.\n{advice}"
         )
-    attribute = schema.dimensions[index := schema.index(name)]
+    attribute = schema.dimensions[schema.index(name)]
     spellings = {f"{value:0{width}}": value for value in allowed for width in (1, 2)}
     spellings |= _YES_OR_NO if len(allowed) == 2 else {}
     texts = ["empty" if value is None else as_text(value) for value in attribute.categories]
@@ -44,7 +44,5 @@ def recoding(schema: Schema, name: str) -> Recoding:
             f"{listing(strange)}.\n{advice}"
         )
     values = np.array([spellings[text] for text in texts])
-    if index < len(schema.attributes):
-        return Recoding(attribute.column(), values)
-    grouping = schema.groupings[index - len(schema.attributes)]
-    return Recoding(schema.attributes[grouping.source].column(), values[grouping.group_of_category])
+    source = schema.attributes[schema.index(schema.source_of(name))]
+    return Recoding(source.column(), values[schema.group_of_category(name)])

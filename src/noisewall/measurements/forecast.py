@@ -48,7 +48,7 @@ class Forecast:
         ]
         total = schema.marginal(())
         exact = np.array([facts.is_invariant(total, depth) for depth in geography.depths])
-        areas = [_cuts(facts, area) for area in spec.areas]
+        areas = [area_cuts(facts, area) for area in spec.areas]
         return cls(
             budget,
             np.append(units, [count for count, _ in areas]),
@@ -81,8 +81,8 @@ class Forecast:
             part = rows / rows.sum(axis=2, keepdims=True)
             rows = rows * (1 - part) + part**2 * by_total[..., None]
             variances = np.concatenate((_given_parents(rows, fans), self.cuts @ rows), axis=1)
-            of_tables.append(_mean_error(variances).sum(axis=2))
-        return _mean_error(np.hstack((of_totals, of_areas))) + _EXACT, np.array(of_tables) + _EXACT
+            of_tables.append(mean_error(variances).sum(axis=2))
+        return mean_error(np.hstack((of_totals, of_areas))) + _EXACT, np.array(of_tables) + _EXACT
 
     def _variance(self, shares: Floats) -> Floats:
         power = 1 if self.budget.unit == "rho" else 2
@@ -104,12 +104,12 @@ def _given_parents(alone: Floats, fans: Floats) -> Floats:
     return variance
 
 
-def _mean_error(variance: Floats) -> Floats:
+def mean_error(variance: Floats) -> Floats:
     """That of a normal error if the variance is large, and of a rare single record if small."""
     return variance / np.sqrt(variance * np.pi / 2 + 0.25)
 
 
-def _cuts(facts: Facts, area: str) -> tuple[int, Floats]:
+def area_cuts(facts: Facts, area: str) -> tuple[int, Floats]:
     """The number of areas, and by level the variance of one, if each unit alone has variance 1."""
     geography = facts.geography
     count = max(len(geography.area_names(area)), 1)

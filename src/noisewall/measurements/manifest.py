@@ -41,7 +41,7 @@ class Manifest:
     def format(self) -> int:
         """The oldest format that can hold this run."""
         spec = self.facts.spec
-        is_plain = not (self.sparse_edges or self.facts.earlier or spec.groupings)
+        is_plain = not (self.sparse_edges or self.facts.earlier or spec.groupings or spec.workload)
         return 1 if is_plain and spec.budget.sparse_from is None else FORMAT_VERSION
 
     def as_json(self) -> dict[str, Any]:

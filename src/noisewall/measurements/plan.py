@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
 
-from noisewall.errors import InputError
+from noisewall.errors import InputError, suggestion
 from noisewall.measurements.split import Choices, best_split
+from noisewall.measurements.strategy import Strategy, Wanted
 from noisewall.privacy.budget import Budget, exact
 from noisewall.spec.facts import Facts
+from noisewall.spec.model import Spec, WorkloadSection
 from noisewall.spec.rules import DETAILED, ROOT, TOTAL, query_attributes
 from noisewall.work.tiles import family_costs
 
@@ -52,7 +55,7 @@ class Plan:
 
 
 def make_plan(facts: Facts, budget: Budget) -> Plan:
-    """The spec's split where it gives one, and the best split elsewhere."""
+    """The spec's split and queries where it gives them, and the best ones elsewhere."""
     spec, geography = facts.spec, facts.geography
     total, detailed = facts.schema.marginal(()), facts.schema.marginal(spec.attributes)
     if facts.is_invariant(detailed, geography.lowest):
@@ -67,10 +70,18 @@ def make_plan(facts: Facts, budget: Budget) -> Plan:
         )
     places = range(len(geography.levels) + len(spec.areas))
     given = _by_place(facts, spec.budget.queries, "queries")
+    known = [dimension.name for dimension in facts.schema.dimensions]
+    for name in (
+        n for queries in given.values() for q in queries for n in query_attributes(spec, q)
+    ):
+        if name not in known:
+            raise InputError(f'[budget.queries]: there is no "{name}".\n{suggestion(name, known)}')
     levels = spec.budget.levels
     if levels is None and spec.estimate.method == BLOCK_BY_BLOCK:
         levels = {geography.levels[-1]: 1.0}
         given.setdefault(geography.lowest, {DETAILED: 1.0})
+    if spec.workload:
+        given = _optimised_queries(facts, budget) | given
     fixed = None if levels is None else _by_place(facts, levels, "levels")
 
     on_total, measurable = np.full(len(geography.levels), np.nan), np.ones(len(places), bool)
@@ -112,6 +123,30 @@ def make_plan(facts: Facts, budget: Budget) -> Plan:
     }
     queries = tuple(map(queries_at, geography.depths))
     return Plan(budget, queries, areas, _sparse_from(facts, queries))
+
+
+def workload_of(spec: Spec) -> list[Wanted]:
+    sections = {name: spec.workload.get(name) or WorkloadSection() for name in spec.tables}
+    return [
+        Wanted(tuple(spec.tables[name]), s.weight, tuple(s.ranges)) for name, s in sections.items()
+    ]
+
+
+def _optimised_queries(facts: Facts, budget: Budget) -> dict[int, dict[str, float]]:
+    """By depth, for each level that leaves something to measure."""
+    wanted, schema = workload_of(facts.spec), facts.schema
+
+    @cache
+    def best(total_is_known: bool) -> dict[str, float]:
+        shares = Strategy.of(schema, wanted, budget.unit, total_is_known).best(wanted)
+        return {name: float(f"{share:.4g}") for name, share in shares.items()}
+
+    tables = [schema.marginal(table.attributes) for table in wanted]
+    return {
+        depth: best(facts.is_invariant(schema.marginal(()), depth))
+        for depth in facts.geography.depths
+        if not all(facts.is_invariant(table, depth) for table in tables)
+    }
 
 
 def _sparse_from(facts: Facts, queries: tuple[tuple[Query, ...], ...]) -> int | None:

@@ -6,12 +6,14 @@ one. Which counts are measured depends on the public facts alone, or at a sparse
 and the noisy values above it.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
 from noisewall.arrays import narrow, sum_by
+from noisewall.estimation.result import LevelEstimate
 from noisewall.measurements.chosen import Choice, SparseLevel
 from noisewall.measurements.plan import Query
 from noisewall.measurements.store import Measurements, Part
@@ -61,14 +63,22 @@ class Mechanism:
         tasks = [parts[first : first + size] for first in range(0, len(parts), size)]
         workers.map("Measuring", self._measure_parts, tasks)
 
-    def measure_sparse(
-        self, level: SparseLevel, query: Query, parents: StoredCounts, workers: Workers
-    ) -> None:
-        """Measure the cells that the estimate of the parents has."""
-        title = f"Measuring {level.geography.levels[level.depth]}"
-        workers.map(
-            title, partial(self._measure_cells, level, query, parents), level.missing_parts()
-        )
+    def between_levels(
+        self, estimates: Iterator[LevelEstimate], workers: Workers
+    ) -> Iterator[LevelEstimate]:
+        """Pass an estimator's levels on, and measure each sparse level before it gets there.
+
+        The estimator sees only stored measurements, so it chooses the cells from noisy values.
+        """
+        sparse, plan = self.measurements.sparse_levels, self.measurements.plan
+        for depth, parents in enumerate(estimates, 1):
+            if depth in sparse and (query := plan.sparse_query(depth)):
+                level = sparse[depth]
+                work = partial(self._measure_cells, level, query, parents.counts)
+                workers.map(
+                    f"Measuring {level.geography.levels[depth]}", work, level.missing_parts()
+                )
+            yield parents
 
     def _store_invariants(self) -> None:
         for index, invariant in enumerate(self.measurements.facts.invariants):

@@ -17,6 +17,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from noisewall.errors import InputError, NoisewallError
@@ -205,14 +206,14 @@ class Run:
                 measurements.write_earlier(part, inputs.earlier.read(part))
         mechanism = Mechanism(inputs.records, measurements, LentSecret.of(source, inputs.job.shelf))
         mechanism.measure_dense(self.workers)
-        if not (sparse := measurements.sparse_levels):
-            return
-        # The estimator sees only stored measurements, and is not asked for a level before its own.
-        job = resumable_job(self.release, self.workers)
-        levels = estimate_levels(measurements, method_for(measurements, self.method), job)
-        for depth, parents in zip(range(1, max(sparse) + 1), levels, strict=False):
-            if query := measurements.plan.sparse_query(depth):
-                mechanism.measure_sparse(sparse[depth], query, parents.counts, self.workers)
+        if measurements.sparse_edges:
+            job = resumable_job(self.release, self.workers)
+            levels = estimate_levels(measurements, method_for(measurements, self.method), job)
+            list(
+                islice(
+                    mechanism.between_levels(levels, self.workers), max(measurements.sparse_edges)
+                )
+            )
 
     def _finish(self, measurements: Measurements, run: str) -> Measurements:
         self._keys.erase_secret(run)

@@ -56,7 +56,9 @@ def find_sections(facts: Facts, folder: Path, data: Any = None) -> list[Section]
     if isinstance(data, Remote):
         paths: list[Location] = [data]
     else:
-        paths = _paths(folder, source.path) if data is None else _paths(Path(), str(data))
+        paths = (
+            record_paths(folder, source.path) if data is None else record_paths(Path(), str(data))
+        )
     sections: list[Section] = []
     for path in paths:
         runs = sections_of(path, _ROWS_IN_A_SECTION)
@@ -65,7 +67,7 @@ def find_sections(facts: Facts, folder: Path, data: Any = None) -> list[Section]
     return sections
 
 
-def _paths(folder: Path, pattern: str | None) -> list[Location]:
+def record_paths(folder: Path, pattern: str | None) -> list[Location]:
     if pattern is None:
         raise InputError('[data] has no path.\nAdd path = "..." for the records.')
     if is_uri(pattern):

@@ -11,7 +11,7 @@ from noisewall.errors import InputError
 from noisewall.publishing.tables import ROWS_AT_ONCE, coded
 from noisewall.spec.facts import Facts
 from noisewall.work.job import Job
-from noisewall.work.pieces import Pieces, StoredCounts, stored_counts
+from noisewall.work.pieces import StoredCounts, keep_counts
 from noisewall.work.sums import tiles_for_sums
 
 
@@ -38,11 +38,7 @@ def microdata_frames(facts: Facts, leaves: StoredCounts) -> Iterator[pl.DataFram
 def stored_microdata(path: Path, facts: Facts, job: Job) -> StoredCounts:
     geography, counts = facts.geography, read_microdata(path, facts)
     tiles = tiles_for_sums(geography, geography.lowest, len(facts.schema))
-    pieces = Pieces(job.shelf, f"{job.group}/microdata", tiles)
-    for tile in tiles:
-        own = counts.between(tile.units.start, tile.units.stop)
-        job.shelf.put(pieces.name(tile), stored_counts(own, len(tile.units)))
-    return StoredCounts(pieces)
+    return keep_counts(job.shelf, f"{job.group}/microdata", tiles, counts)
 
 
 def read_microdata(path: Path, facts: Facts) -> Histogram:

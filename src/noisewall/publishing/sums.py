@@ -116,10 +116,10 @@ class Sums:
             counts = Histogram(units, rows, counts.dense(areas.count, len(marginal)).ravel())
         if self.model is None:
             return Rows(counts, {"count": counts.count})
-        variance = self._area_variances(table, column).at(counts.unit * len(marginal) + counts.cell)
+        variance = self.area_variances(table, column).at(counts.unit * len(marginal) + counts.cell)
         if areas.noise is not None:
             total = [other.attributes for other in self.tables].index(())
-            of_total = self._area_variances(total, column).at(counts.unit)
+            of_total = self.area_variances(total, column).at(counts.unit)
             variance = given_measured_totals(variance, counts, of_total, areas.noise)
         depth = self.facts.geography.lowest if areas.depth is None else areas.depth
         centres = summed("centres") if self._has_other_centres else counts
@@ -127,9 +127,13 @@ class Sums:
             counts, {"count": counts.count} | self._ends(marginal, depth, counts, centres, variance)
         )
 
-    def _area_variances(self, table: int, column: int) -> Sparse:
+    def level_variances(self, table: int, depth: int) -> Sparse:
+        """Above the leaves, or down to the depth of any of the areas."""
+        return self._stored_variances(table, depth, self.variances[depth].all_units)
+
+    def area_variances(self, table: int, column: int) -> Sparse:
         if (depth := self.areas[column].depth) is not None:
-            return self._stored_variances(table, depth, self.variances[depth].all_units)
+            return self.level_variances(table, depth)
         key = f"area {column} {table}"
         added = Sparse.joined(
             Sparse(np.array(bundle[f"{key}.keys"]), np.array(bundle[f"{key}.values"]))

@@ -27,6 +27,8 @@ _SECTIONS: dict[str, type[model.Section]] = {
     "invariants": model.InvariantSection,
     "bounds": model.BoundSection,
     "budget": model.BudgetSection,
+    "workload": model.WorkloadSection,
+    "targets": model.TargetSection,
     "estimate": model.EstimateSection,
 }
 
@@ -53,16 +55,28 @@ def blaming(place: str) -> Iterator[None]:
 
 
 def load_spec(
-    source: SpecSource, rho: float | None = None, epsilon: float | None = None
+    source: SpecSource,
+    rho: float | None = None,
+    epsilon: float | None = None,
+    planning: bool = False,
 ) -> LoadedSpec:
-    """Read and check a spec. `rho` or `epsilon` overrides its budget, but not its limit."""
+    """Read and check a spec. `rho` or `epsilon` overrides its budget, but not its limit.
+
+    When `planning`, targets may stand in for a budget.
+    """
     if isinstance(source, Mapping):
         content, name, folder = dict(source), "the spec", Path()
     else:
         content, name, folder = _read_toml(Path(source)), str(source), Path(source).parent
     with blaming(name):
         declared = parse_spec(content)
-    spec = declared.model_copy(update={"privacy": _overridden(declared.privacy, rho, epsilon)})
+    if (
+        planning
+        and declared.targets
+        and {rho, epsilon, declared.privacy.rho, declared.privacy.epsilon} == {None}
+    ):
+        rho, epsilon = (1.0, None) if declared.privacy.delta is None else (None, 1.0)
+    spec = declared.model_copy(update={"privacy": overridden(declared.privacy, rho, epsilon)})
     if spec.privacy.rho is None and spec.privacy.epsilon is None:
         raise InputError(f"{name}, [privacy]: there is no budget.\nGive rho or epsilon.")
     terms = declared.privacy if declared.privacy.rho or declared.privacy.epsilon else spec.privacy
@@ -95,9 +109,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
         ) from None
 
 
-def _overridden(
-    privacy: PrivacySection, rho: float | None, epsilon: float | None
-) -> PrivacySection:
+def overridden(privacy: PrivacySection, rho: float | None, epsilon: float | None) -> PrivacySection:
     if rho is None and epsilon is None:
         return privacy
     change = {"rho": rho, "epsilon": epsilon, "delta": privacy.delta if rho is None else None}

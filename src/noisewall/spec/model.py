@@ -35,8 +35,8 @@ def _column_or_count(value: Any) -> str | int:
     raise ValueError("this must be the name of a geography column, or a whole number from 0 up")
 
 
-def _level_or_false(value: Any) -> str | bool:
-    if isinstance(value, str) or value is False:
+def _level_or_false(value: Any) -> str | bool | None:
+    if value is None or isinstance(value, str) or value is False:
         return value
     raise ValueError("this must be the name of a level, or false")
 
@@ -205,6 +205,31 @@ class BudgetSection(Section):
     sparse_from: Annotated[Any, PlainValidator(_level_or_false)] = None
 
 
+class WorkloadSection(Section):
+    weight: _Amount = 1.0
+    ranges: _Names = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _number_means_weight(cls, given: Any) -> Any:
+        return given if isinstance(given, dict) else {"weight": given}
+
+
+class TargetSection(Section):
+    level: _Name
+    table: _Names = []
+    measure: Literal["count", "largest share"] = "count"
+    within: _Share
+    share: Annotated[float, Field(strict=True, gt=0, lt=1)] = 0.95
+    over: Annotated[int, Field(strict=True, ge=0)] | None = None
+
+    @model_validator(mode="after")
+    def _a_share_needs_groups(self) -> Self:
+        if self.measure == "largest share" and not (self.table and self.within):
+            raise ValueError("the largest share needs a table of groups, and within above 0")
+        return self
+
+
 class EstimateSection(Section):
     method: str | None = None
     size_hint: _Name | None = None
@@ -224,6 +249,8 @@ class Spec(Section):
     budget: BudgetSection = Field(default_factory=BudgetSection)
     estimate: EstimateSection = Field(default_factory=EstimateSection)
     consistent_with: EarlierSection | None = None
+    workload: dict[str, WorkloadSection] = {}
+    targets: list[TargetSection] = []
 
     @property
     def dimensions(self) -> list[str]:
@@ -255,6 +282,7 @@ class Spec(Section):
         private: dict[str, Any] = {
             "data": True,
             "consistent_with": True,
+            "targets": True,
             "geography": set(Source.model_fields),
             "privacy": {"limit"},
         }

@@ -32,6 +32,13 @@ def check_rules(spec: Spec) -> None:
         check_attributes(spec, f"[[impossible]] number {number}", where)
     _check_invariants(spec)
     _check_budget(spec)
+    _check_workload(spec)
+    for number, target in enumerate(spec.targets, 1):
+        check_attributes(
+            spec, f"[[targets]] number {number}", invariant_attributes(spec, target.table)
+        )
+        if target.level not in spec.areas:
+            _check_level(spec, f"[[targets]] number {number}", target.level, spec.areas)
     if spec.number_columns and not spec.geography:
         raise InputError(
             f'[geography]: the section is missing, so there is no column "{spec.number_columns[0]}"'
@@ -67,7 +74,7 @@ def query_attributes(spec: Spec, query: str) -> list[str]:
 
 
 def invariant_attributes(spec: Spec, table: list[str]) -> list[str]:
-    """An invariant lists attributes, or names one of the published tables."""
+    """An invariant or a target lists attributes, or names one of the published tables."""
     if len(table) == 1 and table[0] not in spec.dimensions and table[0] in spec.tables:
         return spec.tables[table[0]]
     return table
@@ -139,6 +146,27 @@ def _check_invariants(spec: Spec) -> None:
         )
 
 
+def _check_workload(spec: Spec) -> None:
+    for table, section in spec.workload.items():
+        if table not in spec.tables:
+            raise InputError(
+                f'[workload]: "{table}" is not in [tables].\n{suggestion(table, spec.tables)}'
+            )
+        for name in section.ranges:
+            if name not in spec.tables[table]:
+                raise InputError(
+                    f'[workload] {table}: the table has no "{name}" to take ranges of.\n'
+                    f"{suggestion(name, spec.tables[table])}"
+                )
+    for table, names in spec.tables.items() if spec.workload else ():
+        sources = [spec.groupings[name].of if name in spec.groupings else name for name in names]
+        if len(set(sources)) < len(sources):
+            raise InputError(
+                f"[workload]: the table {table} counts by one attribute in two ways.\n"
+                "Keep the finer of them."
+            )
+
+
 def _check_budget(spec: Spec) -> None:
     budget = spec.budget
     for section in ("levels", "queries", "priorities", "caps"):
@@ -158,7 +186,8 @@ def _check_budget(spec: Spec) -> None:
     for level, queries in budget.queries.items():
         place = f"[budget.queries.{level}]"
         for query in queries:
-            check_attributes(spec, place, query_attributes(spec, query))
+            names = query_attributes(spec, query)  # bands are checked once they are known
+            check_attributes(spec, place, (n for n in names if not (spec.workload and "/" in n)))
         if level in spec.areas and set(queries) != {TOTAL}:
             raise InputError(f"{place}: an area is measured by its total alone.\nList only total.")
         if not any(queries.values()):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -132,6 +132,16 @@ class Grouping:
         return cls(Attribute(name, tuple(labels), missing=missing), source, group_of)
 
 
+def _bands(spec: Spec, attributes: tuple[Attribute, ...]) -> Iterator[Grouping]:
+    """Runs of 2, 4, 8 and more categories, which let ranges be measured in few pieces."""
+    ranged = {name for section in spec.workload.values() for name in section.ranges}
+    for source, attribute in enumerate(attributes):
+        for power in range(1, (len(attribute) - 1).bit_length() * (attribute.name in ranged)):
+            if (name := f"{attribute.name}/{2**power}") not in spec.dimensions:
+                band = np.arange(len(attribute)) >> power
+                yield Grouping(Attribute(name, tuple(range(band[-1] + 1))), source, band)
+
+
 @dataclass(frozen=True)
 class Marginal:
     """A table of some attributes. Its rows are the combinations that can occur, in order."""
@@ -170,6 +180,7 @@ class Schema:
             Grouping.declared(name, section, attributes[source], source)
             for (name, section), source in zip(spec.groupings.items(), sources, strict=True)
         )
+        groupings += tuple(_bands(spec, attributes))
         full = cls(attributes, np.arange(math.prod(map(len, attributes))), groupings)
         possible = np.ones(len(full), bool)
         for number, where in enumerate(spec.impossible, 1):
@@ -192,6 +203,17 @@ class Schema:
 
     def index(self, name: str) -> int:
         return [dimension.name for dimension in self.dimensions].index(name)
+
+    def source_of(self, name: str) -> str:
+        """The attribute that a dimension is, or groups."""
+        grouping = self.index(name) - len(self.attributes)
+        return name if grouping < 0 else self.attributes[self.groupings[grouping].source].name
+
+    def group_of_category(self, name: str) -> Ints:
+        """A dimension's category for each one of its source."""
+        if (index := self.index(name)) < len(self.attributes):
+            return np.arange(len(self.attributes[index]))
+        return self.groupings[index - len(self.attributes)].group_of_category
 
     def stride(self, index: int) -> int:
         return math.prod(map(len, self.attributes[index + 1 :]))

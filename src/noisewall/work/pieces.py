@@ -101,6 +101,17 @@ def stored_counts(counts: Histogram, units: int, key: str = "counts") -> dict[st
     }
 
 
+def keep_counts(
+    shelf: Shelf, stage: str, tiles: tuple[Tile, ...], counts: Histogram
+) -> StoredCounts:
+    """Put a whole level on a shelf."""
+    pieces = Pieces(shelf, stage, tiles)
+    for tile in tiles:
+        own = counts.between(tile.units.start, tile.units.stop)
+        shelf.put(pieces.name(tile), stored_counts(own, len(tile.units)))
+    return StoredCounts(pieces)
+
+
 def stored_entries(counts: Histogram, key: str) -> dict[str, Array]:
     """For counts whose units form no run."""
     return {f"{key}.{name}": narrow(array) for name, array in zip(_ENTRY, counts, strict=True)}

@@ -1,0 +1,115 @@
+"""plan and explain."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import noisewall
+from noisewall.cli.common import new_app
+from noisewall.cli.releasing import Epsilon, Method, Rho, Spec
+from noisewall.errors import InputError, quoted
+from noisewall.storage import refuse_to_overwrite, write_text
+
+app = new_app()
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def plan(
+    spec: Spec,
+    stand_in: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Records that are not confidential.")
+    ] = None,
+    rho: Rho = None,
+    epsilon: Epsilon = None,
+    method: Method = None,
+    frontier: Annotated[
+        str, typer.Option(metavar="A,B", help="Budgets to try, in the spec's unit.")
+    ] = "",
+    compare: Annotated[str, typer.Option(metavar="A,B", help="methods, invariants, or both.")] = "",
+    first_tables: Annotated[
+        str, typer.Option(metavar="A,B", help="Share the budget between these and the rest.")
+    ] = "",
+    willingness: Annotated[
+        float | None, typer.Option(metavar="W", help="The accuracy that one unit of loss is worth.")
+    ] = None,
+    html: Annotated[
+        bool, typer.Option("--html", help="Write a page: plan.html, or --out.")
+    ] = False,
+    as_json: Json = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write JSON, or the page.")
+    ] = None,
+) -> None:
+    """Predict errors and choose a budget, without the records and for free."""
+    from noisewall.planning.words import plan_text
+
+    try:
+        budgets = [float(budget) for budget in _listed(frontier)]
+    except ValueError:
+        raise InputError(
+            f"--frontier is {quoted(frontier)}.\nGive budgets such as 0.5,1,2."
+        ) from None
+    page = (out or Path("plan.html")) if html else None
+    refuse_to_overwrite(*filter(None, [out]))
+    found = noisewall.plan(
+        spec,
+        stand_in,
+        rho=rho,
+        epsilon=epsilon,
+        method=method,
+        frontier=budgets,
+        compare=_listed(compare),
+        first_tables=_listed(first_tables),
+        willingness=willingness,
+        html=page,
+        progress=True,
+    )
+    _show(found, plan_text, as_json, None if html else out)
+    if page and not as_json:
+        print(f"\nWrote {page}.")
+
+
+@app.command()
+def explain(
+    source: Annotated[
+        Path | None, typer.Argument(metavar="[SPEC]", help="A spec, or a release folder.")
+    ] = None,
+    rho: Rho = None,
+    epsilon: Epsilon = None,
+    delta: Annotated[float | None, typer.Option(metavar="D", help="Default: 1e-10.")] = None,
+    group: Annotated[
+        list[int] | None, typer.Option(metavar="K", help="Records together. Default: 2 and 4.")
+    ] = None,
+    tightest: Annotated[
+        bool, typer.Option("--tightest", help="Also price the very noise of the spec.")
+    ] = False,
+    as_json: Json = False,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JSON.")] = None,
+) -> None:
+    """Say in plain words what a budget promises."""
+    from noisewall.planning.words import explanation_text
+
+    refuse_to_overwrite(*filter(None, [out]))
+    groups = group or (2, 4)
+    found = noisewall.explain(
+        source, rho=rho, epsilon=epsilon, delta=delta, groups=groups, tightest=tightest
+    )
+    _show(found, explanation_text, as_json, out)
+
+
+def _listed(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _show(
+    found: dict[str, Any], words: Callable[[Any], str], as_json: bool, out: Path | None
+) -> None:
+    text = json.dumps(found, indent=2)
+    if out is not None:
+        write_text(out, text + "\n")
+    print(text if as_json else words(found))

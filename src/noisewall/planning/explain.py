@@ -1,0 +1,166 @@
+"""A budget's guarantee, in figures that a steward can put into words."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from noisewall.errors import InputError
+from noisewall.files.places import read_facts
+from noisewall.measurements.plan import Plan, Query, make_plan
+from noisewall.measurements.store import Measurements
+from noisewall.privacy.accountant import Concentrated, InSequence, NoisyCounts, Pure
+from noisewall.privacy.attacker import log_odds_shift, simple_epsilon, true_positive_rates
+from noisewall.privacy.budget import Budget, exact
+from noisewall.spec.facts import Facts
+from noisewall.spec.loading import SpecSource, blaming, load_spec, overridden
+from noisewall.spec.model import PrivacySection
+
+FORMAT_VERSION = 1
+QUOTED_DELTA = 1e-10
+FALSE_RATES = (1e-4, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9)
+
+_CHANCES = (0.05, 0.001)
+
+
+def explain(
+    source: SpecSource | None = None,
+    *,
+    rho: float | None = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    groups: Sequence[int] = (2, 4),
+    tightest: bool = False,
+) -> dict[str, Any]:
+    """What a budget promises. It reads no record and costs nothing.
+
+    `source` is a spec or a release folder, and adds the loss by level and by attribute, and what
+    the invariants expose. `delta` is the one at which a rho is quoted as an epsilon. `groups` are
+    numbers of records that are protected together. `tightest` also prices the very noise of
+    `source`, and needs the extra `accounting`.
+    """
+    if delta is not None and not 0 < delta < 1:
+        raise InputError(f"--delta is {delta}.\nGive a number between 0 and 1, such as 1e-10.")
+    if not all(isinstance(size, int) and 0 < size <= 10**9 for size in groups):
+        raise InputError("--group: give a whole number of records, from 1 to a billion.")
+    if source is None:
+        if rho is None and epsilon is None:
+            raise InputError(
+                "there is nothing to explain.\nName a spec or release, or give --rho or --epsilon."
+            )
+        if tightest:
+            raise InputError("--tightest prices the noise of a release.\nName a spec or a release.")
+        budget = overridden(PrivacySection(delta=delta), rho, epsilon).budget
+        return guarantee(budget, delta or QUOTED_DELTA, groups)
+
+    facts, plan = _facts_and_plan(source, rho, epsilon)
+    delta = delta or facts.spec.privacy.delta or QUOTED_DELTA
+    found = guarantee(plan.budget, delta, groups) | breakdown(facts, plan, delta)
+    if tightest:
+        queries = [*(query for level in plan.queries for query in level), *plan.areas.values()]
+        noise = InSequence(tuple(NoisyCounts(plan.budget_of(query)) for query in queries))
+        found["epsilon_tightest"] = noise.epsilon(exact(delta), distributions=True)
+    return found
+
+
+def guarantee(budget: Budget, delta: float, groups: Sequence[int] = ()) -> dict[str, Any]:
+    found, is_pure = {"format": FORMAT_VERSION, **_loss(budget, delta)}, budget.unit == "epsilon"
+    if not is_pure:
+        found["epsilon_simple"] = simple_epsilon(float(budget.amount), delta)
+    rates = true_positive_rates(budget, np.array(FALSE_RATES)).tolist()
+    return found | {
+        "delta": 0 if is_pure else delta,
+        "attacker": [
+            {"false_positive": false, "true_positive": true}
+            for false, true in zip(FALSE_RATES, rates, strict=True)
+        ],
+        "odds": [
+            {"except_with_chance": chance, **_factor(log_odds_shift(budget, chance))}
+            for chance in ((0,) if is_pure else (*_CHANCES, delta))
+        ],
+        "semantic": _factor(2 * found["epsilon"]),
+        "groups": [
+            {"records": size, **_loss(budget.share(Fraction(size if is_pure else size**2)), delta)}
+            for size in groups
+        ],
+    }
+
+
+def breakdown(facts: Facts, plan: Plan, delta: float) -> dict[str, Any]:
+    """The loss if a record changed in one way only: that of the queries which would notice."""
+    geography, spec = facts.geography, facts.spec
+    changed = replace(plan.budget, amount=plan.budget.amount * 2 / plan.budget.changed_counts)
+
+    def loss_of(queries: Iterable[Query]) -> dict[str, float]:
+        return _loss(changed.share(sum((query.share for query in queries), Fraction(0))), delta)
+
+    def counts_by(attribute: str, names: Iterable[str]) -> bool:
+        return any(facts.schema.source_of(name) == attribute for name in names)
+
+    exact_from = max((invariant.depth for invariant in facts.invariants), default=0)
+    return {
+        "name": spec.name,
+        "neighbors": plan.budget.neighbors,
+        "by_level": {
+            geography.levels[depth]: {
+                **loss_of(
+                    [*(q for level in plan.queries[depth:] for q in level), *plan.areas.values()]
+                ),
+                "exposed": depth <= exact_from,
+            }
+            for depth in geography.depths[1:]
+        },
+        "by_attribute": {
+            name: {
+                **loss_of(
+                    q for level in plan.queries for q in level if counts_by(name, q.attributes)
+                ),
+                "exposed": any(
+                    counts_by(name, invariant.attributes) for invariant in facts.invariants
+                ),
+            }
+            for name in spec.attributes
+        },
+        "invariants": [
+            {"table": list(invariant.attributes), "level": geography.levels[invariant.depth]}
+            for invariant in facts.invariants
+        ],
+        "public_columns": spec.number_columns,
+    }
+
+
+def _facts_and_plan(
+    source: SpecSource, rho: float | None, epsilon: float | None
+) -> tuple[Facts, Plan]:
+    if isinstance(source, str | Path) and Path(source).is_dir():
+        if rho is not None or epsilon is not None:
+            raise InputError(
+                f"{source} has spent its budget already.\nLeave out --rho and --epsilon."
+            )
+        measurements = Measurements.completed(Path(source))
+        if not measurements.private:
+            raise InputError(
+                f"{source} was made with a seed, and promises nothing.\nExplain its spec."
+            )
+        return measurements.facts, measurements.plan
+    loaded = load_spec(source, rho, epsilon)
+    facts = read_facts(loaded)
+    with blaming(loaded.name):
+        return facts, make_plan(facts, loaded.request.budget)
+
+
+def _loss(budget: Budget, delta: float) -> dict[str, Any]:
+    if budget.unit == "epsilon":
+        return {"epsilon": Pure(budget.amount).epsilon(Fraction(0))}
+    return {
+        "rho": float(budget.amount),
+        "epsilon": Concentrated(budget.amount).epsilon(exact(delta)),
+    }
+
+
+def _factor(logarithm: float) -> dict[str, float | None]:
+    return {"log_factor": logarithm, "factor": math.exp(logarithm) if logarithm < 700 else None}

@@ -1,0 +1,170 @@
+"""What `explain` and `plan` found, for people."""
+
+import math
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import tomlkit
+
+
+def explanation_text(found: dict[str, Any]) -> str:
+    return _paragraphs(_explanation(found))
+
+
+def plan_text(found: dict[str, Any]) -> str:
+    return _paragraphs(_plan(found))
+
+
+def _explanation(found: dict[str, Any]) -> Iterator[str]:
+    is_pure = "rho" not in found
+    if is_pure:
+        yield f"The budget is epsilon = {found['epsilon']:g} of pure differential privacy."
+    else:
+        yield (
+            f"The budget is rho = {found['rho']:g} of zero-concentrated differential privacy. At "
+            f"delta = {found['delta']:g} that is epsilon = {found['epsilon']:.4g}, or "
+            f"{found['epsilon_simple']:.4g} by the simpler conversion of the Census Bureau."
+        )
+    if "epsilon_tightest" in found:
+        yield f"By its exact distribution, the noise has epsilon = {found['epsilon_tightest']:.4g}."
+    yield (
+        "Take an attacker who knows every record but yours, and must decide between two guesses "
+        "about it. Each rate of wrong accusations allows at most this rate of right ones. With no "
+        "release at all, the two would be equal."
+    )
+    shown = [row for row in found["attacker"] if row["false_positive"] in (0.001, 0.01, 0.05, 0.2)]
+    yield _table(
+        ["wrong", "right"],
+        ([f"{r['false_positive']:.1%}", _percent_up(r["true_positive"])] for r in shown),
+    )
+    if is_pure:
+        yield f"Their odds never move by more than a factor of {_factor(found['odds'][0])}."
+    else:
+        limits = (
+            f"{_factor(row)} but for a chance of {row['except_with_chance']:g}"
+            for row in found["odds"]
+        )
+        yield (
+            "No limit on how far that attacker's odds move holds always. They move by at most a "
+            f"factor of {'; '.join(limits)}."
+        )
+    yield (
+        "Whatever anyone knew before, their belief in any claim about you is within a factor of "
+        f"{_factor(found['semantic'])}, e^(2 epsilon), of what it would be had your record been "
+        f"another{'' if is_pure else ', except with a small chance'}. What the release shows about "
+        "people like you can still be learned."
+    )
+    if found["groups"]:
+        yield "Several records together, such as a household's, are protected less:"
+        yield _table(
+            ["records", "loss"], ([f"{row['records']:,}", _loss(row)] for row in found["groups"])
+        )
+    if "by_level" not in found:
+        return
+    secrets = {
+        f"its {level}, given the unit above": row for level, row in found["by_level"].items()
+    }
+    secrets |= {f"its {name}": row for name, row in found["by_attribute"].items()}
+    yield "A single secret of a record loses only through the measurements that count by it:"
+    yield _table(
+        ["secret", "loss"],
+        (
+            [secret, "exposed by an invariant" if row["exposed"] else _loss(row)]
+            for secret, row in secrets.items()
+        ),
+    )
+    for invariant in found["invariants"]:
+        what = (
+            f"counts by {' and '.join(invariant['table'])} are"
+            if invariant["table"]
+            else "total is"
+        )
+        values = " and with which values" if invariant["table"] else ""
+        yield (
+            f'At level "{invariant["level"]}" the {what} exact. Someone who knows all other '
+            f"records of such a unit learns whether you are in it{values}."
+        )
+    if not found["invariants"]:
+        yield "There are no invariants, so no count is published exactly."
+    if found["public_columns"]:
+        yield f"These columns of the geography are published: {', '.join(found['public_columns'])}."
+
+
+def _plan(found: dict[str, Any]) -> Iterator[str]:
+    if found["stand_in"] is None:
+        yield "With no --stand-in, records are made up from the spec, so all errors are rough."
+    if "targets" in found:
+        yield f"The targets need {_budget(found)}. Put this in place of the spec's own:"
+        yield textwrap.indent(tomlkit.dumps(found["spec"]).strip(), "    ")
+        yield _table(
+            ["target", "asked", "expected"],
+            (
+                [row["target"], f"{row['share']:.1%}", f"{row['expected_share']:.1%}"]
+                for row in found["targets"]
+            ),
+        )
+    yield f"Predicted mean absolute error of a count at {_budget(found)}, zeros included:"
+    tables = list(next(iter(found["mae"].values())))
+    yield _table(
+        ["level", "share", *tables, "accuracy"],
+        (
+            [
+                place,
+                f"{found['shares'].get(place, 0):.1%}",
+                *(f"{errors[t]:.3g}" for t in tables),
+                f"{found['accuracy'][place]:.4f}",
+            ]
+            for place, errors in found["mae"].items()
+        ),
+    )
+    for name, points in found.get("frontier", {}).items():
+        yield f"Accuracy of simulated releases, {name}:"
+        yield _table(
+            ["level", *(f"{point['budget']:g}" for point in points)],
+            (
+                [place, *(f"{point['accuracy'][place]:.4f}" for point in points)]
+                for place in found["mae"]
+            ),
+        )
+    if "optimum" in found:
+        yield f"Where one more unit of {found['unit']} buys {found['willingness']:g} of accuracy:"
+        yield _table(
+            ["level", found["unit"], "accuracy"],
+            (
+                [
+                    place,
+                    f"{row['budget']:.3g}{' (the end of the range)' * row['at_edge']}",
+                    f"{row['accuracy']:.4f}",
+                ]
+                for place, row in found["optimum"].items()
+            ),
+        )
+
+
+def _budget(found: dict[str, Any]) -> str:
+    return f"{found['unit']} = {found['budget']:g}"
+
+
+def _loss(row: dict[str, Any]) -> str:
+    return ", ".join(f"{unit} = {row[unit]:.3g}" for unit in ("rho", "epsilon") if unit in row)
+
+
+def _factor(row: dict[str, Any]) -> str:
+    if row["log_factor"] > 20:
+        return f"10^{math.ceil(row['log_factor'] / math.log(10)):,}"
+    return f"{row['factor']:,.0f}" if row["factor"] >= 1000 else f"{row['factor']:.3g}"
+
+
+def _percent_up(rate: float) -> str:
+    return f"{math.ceil(rate * 1000) / 1000:.1%}"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("    " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def _paragraphs(parts: Iterable[str]) -> str:
+    return "\n\n".join(part if part.startswith(" ") else textwrap.fill(part, 88) for part in parts)

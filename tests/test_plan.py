@@ -1,0 +1,204 @@
+"""Plans against real releases."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+import noisewall
+from browser import CHROMIUM, in_browser
+from noisewall.planning.frontier import optimum
+from support import LEVELS, small_world
+
+
+@pytest.fixture(scope="module")
+def state(tmp_path_factory):
+    """300 blocks of 60 people, and a stand-in with other people."""
+    random, folder = np.random.default_rng(0), tmp_path_factory.mktemp("state")
+    blocks = pl.DataFrame(
+        {"town": np.arange(300) // 20, "block": np.arange(300), "ward": np.arange(300) // 7}
+    )
+    blocks.write_csv(folder / "blocks.csv")
+    people = [
+        blocks["town", "block"][random.integers(0, 300, 18_000)].with_columns(
+            group=random.choice(4, 18_000, p=[0.6, 0.25, 0.1, 0.05])
+        )
+        for _ in range(2)
+    ]
+    spec = {
+        "name": "state",
+        "geography": {
+            "path": str(folder / "blocks.csv"),
+            "levels": ["town", "block"],
+            "areas": ["ward"],
+        },
+        "attributes": {"group": [0, 1, 2, 3]},
+        "tables": {"total": [], "group": ["group"]},
+        "privacy": {"rho": 0.5},
+    }
+    return spec, *people
+
+
+@pytest.mark.parametrize("method", ["shrinkage", "topdown"])
+def test_predictions_match_real_releases_and_tell_budgets_apart(state, tmp_path, method):
+    spec, records, stand_in = state
+    measured = []
+    for seed in range(20, 26):
+        release = noisewall.release(
+            spec, tmp_path / str(seed), data=records, seed=seed, method=method, intervals=False
+        )
+        measured.append(noisewall.evaluate(spec, release.path, data=records)["levels"])
+    right, wrong = (
+        noisewall.plan(spec, stand_in, method=method, rho=rho)["mae"] for rho in (0.5, 1.5)
+    )
+    for place, table in [
+        ("town", "group"),
+        ("block", "total"),
+        ("block", "group"),
+        ("ward", "group"),
+    ]:
+        error = np.mean([scores[place]["tables"][table]["mae"] for scores in measured])
+        assert right[place][table] == pytest.approx(error, rel=0.15)
+        assert wrong[place][table] != pytest.approx(error, rel=0.15)
+
+
+def test_a_plan_meets_its_target_and_less_budget_does_not(state, tmp_path):
+    spec, records, stand_in = state
+    targets = [{"level": "block", "within": 3, "share": 0.9}]
+    found = noisewall.plan(spec | {"targets": targets, "privacy": {}}, stand_in)
+    true = records.group_by("block").len().sort("block")["len"].to_numpy()
+
+    def met(part):
+        for seed in range(20, 30):
+            out, rho = tmp_path / f"{part}-{seed}", part * found["budget"]
+            release = noisewall.release(
+                spec | found["spec"], out, data=records, seed=seed, rho=rho, intervals=False
+            )
+            totals = (
+                release.table("block", "total")
+                .cast({"block": int})
+                .sort("block")["count"]
+                .to_numpy()
+            )
+            yield np.mean(np.abs(totals - true) <= 3) >= 0.9
+
+    assert sum(met(1)) >= 9 and sum(met(0.7)) <= 7
+    assert found["queries"]["block"]["total"] > 0.85
+
+
+def test_several_targets_share_the_budget(state):
+    spec, _, stand_in = state
+    share = {
+        "level": "ward",
+        "table": "group",
+        "measure": "largest share",
+        "within": 2,
+        "over": 100,
+    }
+    found = noisewall.plan(
+        spec | {"targets": [{"level": "town", "within": 2, "share": 0.8}, share]}, stand_in
+    )
+    for target in found["targets"]:
+        enough = stats.binom(target["units"], target["expected_share"]).sf(
+            np.ceil(target["share"] * target["units"]) - 1
+        )
+        assert enough > 0.8
+    assert found["queries"]["town"]["total"] > 0.1 and found["queries"]["block"]["detailed"] > 0.1
+
+
+def test_planning_reads_no_records_and_spends_nothing(study, command, tmp_path):
+    spec = study.write()
+    small_world(seed=1)[0].with_columns(home=pl.lit("house")).write_csv(
+        stand_in := tmp_path / "old.csv"
+    )
+    code, _, error = command("plan", spec, "--stand-in", tmp_path / "." / "records.csv")
+    assert code == 2 and "own records" in error
+    (tmp_path / "records.csv").write_text("unreadable")
+    code, text, notes = command("plan", spec, "--stand-in", stand_in, "--json")
+    mae = json.loads(text)["mae"]
+    assert code == 0 and "at_least of [[bounds]] number 2" in notes
+    assert list(mae) == ["all", *LEVELS, "ward"] and list(mae["town"]) == ["total", "age", "full"]
+    assert mae["all"]["total"] == 0 < mae["town"]["total"]
+    assert "made up" in command("plan", spec, "--out", tmp_path / "plan.json")[1]
+    assert json.loads((tmp_path / "plan.json").read_text())["stand_in"] is None
+    assert not list(tmp_path.rglob("*.sqlite*"))
+
+
+def test_rivals_lie_on_the_same_axes(study):
+    study.spec["budget"] = {"sparse_from": "block"}
+    options = {"frontier": [0.05, 5], "compare": ["methods", "invariants"], "first_tables": ["age"]}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("noisewall.planning.prediction._MOST_RUNS", 1)
+        curves = noisewall.plan(study.write(), study.records, **options)["frontier"]
+    assert len(curves) == 3 + 5 + 6
+    for low, high in curves.values():
+        assert low["accuracy"]["block"] < high["accuracy"]["block"] <= 1
+    towns = {name: points[0]["mae"]["town"]["total"] for name, points in curves.items()}
+    assert towns["total exact by town"] == 0 < towns["total exact by region"]
+    first = [curves[f"age with {part}"][1]["accuracy"]["block"] for part in ("10%", "90%")]
+    assert first[0] < first[1]
+
+
+def test_the_optimum_is_where_the_slope_equals_the_willingness_to_pay():
+    curve = [{"budget": b, "accuracy": {"block": 1 - 0.04 / b}} for b in (0.25, 0.5, 1, 2, 4, 6)]
+    assert optimum(curve, 0.01)["block"]["budget"] == pytest.approx(2, rel=0.01)
+    assert [optimum(curve, price)["block"]["at_edge"] for price in (1e-6, 0.01, 9)] == [
+        True,
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        ({}, ["--frontier", "1,x"], "--frontier is"),
+        ({}, ["--frontier", "1,-2"], "above 0"),
+        ({}, ["--frontier", "1,2", "--willingness", 1], "at least 3"),
+        ({}, ["--compare", "method"], 'Did you mean "methods"'),
+        ({}, ["--first-tables", "ages"], 'Did you mean "age"'),
+        ({}, ["--stand-in", "missing.csv"], "cannot read missing.csv"),
+        ({"targets": [{"level": "twon", "within": 1}]}, [], 'Did you mean "town"'),
+        ({"targets": [{"level": "town", "within": 1, "share": 95}]}, [], "less than 1"),
+        ({"targets": [{"level": "town", "within": 1, "over": 10**6}]}, [], "Lower over"),
+        ({"targets": [{"level": "all", "within": 1}]}, [], "at any budget"),
+        (
+            {"targets": [{"level": "town", "within": 1, "measure": "largest share"}]},
+            [],
+            "needs a table",
+        ),
+    ],
+)
+def test_a_bad_plan(study, command, change, options, message):
+    study.spec |= change
+    code, _, error = command("plan", study.write(), *options)
+    assert code == 2 and message in error
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+def test_moving_the_slider_trades_error_for_risk_in_a_browser(study, command, tmp_path):
+    study.spec["name"] = name = "</script><script>document.write('x')</script> & co"
+    page, options = (
+        tmp_path / "plan.html",
+        ["--frontier", "0.1,1,10", "--willingness", 0.005, "--json"],
+    )
+    found = json.loads(command("plan", study.write(), "--html", "--out", page, *options)[1])
+    moves = """[0, 99].map(stop => {
+        byId('budget').value = stop;
+        byId('budget').dispatchEvent(new Event('input'));
+        return [byId('amount').value, byId('errors').rows[4].cells[3].textContent,
+            byId('right').textContent, byId('attacker').lastChild.getAttribute('points'),
+            byId('frontier').lastChild.getBBox().width, byId('optimum').textContent];
+    })"""
+    shown = in_browser(page, tmp_path, moves)
+    assert name in shown["headings"][0]
+    assert (shown["scripts"], shown["loaded"]) == (2, 0) and shown["overflow"] <= 0
+    ends = found["frontier"]["as planned"][::2]
+    for (amount, error, right, _, width, best), point in zip(shown["asked"], ends, strict=True):
+        assert f"= {point['budget']:g}, or" in amount and width > 100 and "picks" in best
+        assert float(error) == pytest.approx(point["mae"]["block"]["full"], rel=0.01)
+        expected = noisewall.explain(rho=point["budget"])["attacker"][3]["true_positive"]
+        assert float(right.rstrip("%")) == pytest.approx(100 * expected, abs=0.11)
+    assert shown["asked"][0][3] != shown["asked"][1][3]
