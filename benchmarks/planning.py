@@ -170,7 +170,7 @@ def main():
     parser.add_argument("shared", type=Path, help="the folder with specs/ and data/")
     parser.add_argument("job", choices=jobs)
     parser.add_argument("--rho", type=float, nargs="+", default=[0.1, 1, 10])
-    parser.add_argument("--runs", type=int, default=12)
+    parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--target", choices=TARGETS, action="append")
     parser.add_argument(
         "--verbose", action="store_true", help="each table, with its standard error"

@@ -1,6 +1,7 @@
 """The public verbs: measure, estimate, and release, which does both."""
 
 import json
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -180,6 +181,10 @@ def _estimate(
     method, job = method_for(measurements, method), resumable_job(out, pool)
     result, model = [*estimate_levels(measurements, method, job)], None
     if intervals:
+        if not measurements.plan.measures_cells(measurements.facts.spec.attributes):
+            logging.getLogger("noisewall").warning(
+                "The detailed histogram was not measured, so the intervals are only a rough guide."
+            )
         is_own = method == DEFAULT_METHOD and measurements.facts.earlier is None
         model = result if is_own else error_model(measurements, job)
     Publication(measurements, out, method, result, model, csv).write(job)

@@ -36,6 +36,7 @@ class CellModel:
     heavy_tails: bool
     plain: Prior
     rich: Prior
+    threads: int = 1  # for learning them
 
     @classmethod
     def vague(cls, related: Array, heavy_tails: bool) -> "CellModel":
@@ -50,7 +51,7 @@ class CellModel:
         return _counts(family, base, np.zeros((0, *base.shape)))
 
     def with_plain_prior_from(self, sample: list[Counts]) -> "CellModel":
-        return replace(self, plain=self.plain.learned_from(sample, self.heavy_tails))
+        return replace(self, plain=self.plain.learned_from(sample, self.heavy_tails, self.threads))
 
     def rich_counts(self, family: Family, totals: Floats) -> Counts:
         cells = _cells(family, family.problem(family.low, family.high))
@@ -58,7 +59,7 @@ class CellModel:
 
     def with_rich_prior_from(self, sample: list[Counts]) -> "CellModel":
         start = Prior(np.zeros(len(self.rich.weights)), self.plain.dispersion)
-        return replace(self, rich=start.learned_from(sample, self.heavy_tails))
+        return replace(self, rich=start.learned_from(sample, self.heavy_tails, self.threads))
 
     def total_evidence(self, family: Family) -> TotalEvidence:
         """What all of each unit's measurements say of its total.

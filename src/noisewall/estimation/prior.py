@@ -1,6 +1,7 @@
 """Priors for counts, learned from their noisy measurements by maximum marginal likelihood."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -12,6 +13,7 @@ from noisewall.work.shelf import Bundle
 SAMPLE = 20_000  # counts; enough for a dozen parameters
 
 _STEPS = 12
+_WORTH_THREADS = 2000  # counts
 _DIFFERENCE = 0.15  # on the log scale; wide enough to smooth over the posterior's strides
 _GROWTH = 0.7  # in most populations, variance grows as size to a power from 1.5 to 2
 _TYPICAL = 10.0  # the count at which the first dispersion parameter applies
@@ -70,7 +72,7 @@ class Prior:
         a, b, c = self.dispersion
         return np.exp((a + b * _size(mean) + c * apart).clip(-4, 25))
 
-    def learned_from(self, pieces: list[Counts], heavy_tails: bool) -> "Prior":
+    def learned_from(self, pieces: list[Counts], heavy_tails: bool, threads: int = 1) -> "Prior":
         """The prior that best explains the counts, staying near this one where they say little."""
         if not pieces or len((counts := Counts.sample(pieces)).base) == 0:
             return self
@@ -83,7 +85,12 @@ class Prior:
             return mean, prior.excess(mean, counts.apart) * counts.damping
 
         def evidence(mean: Floats, excess: Floats) -> Floats:
-            return log_evidence(mean, excess, counts.measured, counts.precision, heavy_tails)
+            arrays = (mean, excess, counts.measured, counts.precision)
+            if threads == 1 or len(mean) < _WORTH_THREADS:
+                return log_evidence(*arrays, heavy_tails)
+            slices = (np.array_split(array, threads) for array in arrays)
+            with ThreadPoolExecutor(threads) as pool:
+                return np.concatenate([*pool.map(log_evidence, *slices, [heavy_tails] * threads)])
 
         def score(parameters: Floats) -> float:
             penalty = stiffness @ (parameters - start) ** 2 / 2

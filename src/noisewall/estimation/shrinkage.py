@@ -47,6 +47,7 @@ def estimate_shrinkage(
     yield (level := LevelEstimate(root, tuple(_known(floors[0])[0])))
     rarity = alike_in_rarity(level.counts.read().dense(1, len(facts.schema))[0])
     model = CellModel.vague(np.vstack((model.related, rarity)), heavy_tails)
+    model = replace(model, threads=min(job.workers.resources.cores, 4))
     job.workers.share(model.related)
     for depth, floor in enumerate(floors[1:], 1):
         detailed = set(facts.spec.attributes)

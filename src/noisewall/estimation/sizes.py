@@ -42,7 +42,7 @@ class Sizing:
     ) -> "Sizing":
         evidence = step.stage(job, "Sizing", partial(_weigh, model))
         samples = [*map(Counts.stored, evidence)]
-        prior = inherited.handed_down().learned_from(samples, model.heavy_tails)
+        prior = inherited.handed_down().learned_from(samples, model.heavy_tails, model.threads)
         if not isinstance(areas, AreaTotals):
             return cls(evidence, prior, model.heavy_tails, areas)
         sizing = cls(evidence, prior, model.heavy_tails, np.zeros(0), areas)

@@ -1,5 +1,6 @@
 """What is measured, and with which share of the budget. It depends on public facts alone."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
@@ -49,6 +50,11 @@ class Plan:
 
     def dense_queries(self, depth: int) -> tuple[Query, ...]:
         return tuple(q for q in self.queries[depth] if q is not self.sparse_query(depth))
+
+    def measures_cells(self, attributes: Iterable[str]) -> bool:
+        """Whether the lowest measured level counts by all of them at once, as intervals need."""
+        lowest = next((queries for queries in reversed(self.queries) if queries), ())
+        return any(set(attributes) <= set(query.attributes) for query in lowest)
 
     def budget_of(self, query: Query) -> Budget:
         return self.budget.share(query.share)

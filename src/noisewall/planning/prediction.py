@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from noisewall.arrays import Floats, Histogram
+from noisewall.estimation.methods import DEFAULT_METHOD
 from noisewall.estimation.uncertainty import SHARED_ERRORS
 from noisewall.measurements.forecast import mean_error
 from noisewall.planning.simulation import Scenario, Simulator, Trial
@@ -51,13 +52,16 @@ class Prediction:
 def predict(simulator: Simulator, scenario: Scenario, runs: int | None = None) -> Prediction:
     facts, places = scenario.facts, simulator.places
     tables = {name: facts.schema.marginal(table) for name, table in facts.spec.tables.items()}
+    has_model = scenario.method == DEFAULT_METHOD and scenario.plan.measures_cells(
+        facts.spec.attributes
+    )
     if runs is None:
         runs = (
             _LEAVES_IN_ALL_RUNS
             * 2016
             // (places[facts.geography.lowest].units * max(len(facts.schema), 2016))
         )
-        runs = min(max(runs, 1 if scenario.method == "shrinkage" else 3), _MOST_RUNS)
+        runs = min(max(runs, 1 if has_model else 3), _MOST_RUNS)
     found, expected, evidence = np.zeros((3, len(places), len(tables)))
     for seed in range(runs):
         trial = simulator.trial(scenario, seed)
@@ -67,7 +71,7 @@ def predict(simulator: Simulator, scenario: Scenario, runs: int | None = None) -
             found[row] += [
                 np.abs(gaps.regroup(new_cell=t.row_of_cell).count).sum() for t in tables.values()
             ]
-        for row, column, errors in _modelled(trial, [*tables.values()]):
+        for row, column, errors in _modelled(trial, [*tables.values()]) if has_model else ():
             expected[row, column] += errors.sum()
             evidence[row, column] += errors.sum() ** 2 / max(errors @ errors, 1e-300)
     # Areas share the model's mistakes, and together have enough errors to show them.
@@ -92,10 +96,8 @@ def predict(simulator: Simulator, scenario: Scenario, runs: int | None = None) -
 
 
 def _modelled(trial: Trial, tables: list[Marginal]) -> list[tuple[int, int, Floats]]:
-    """By place and table: each count's expected error, above the leaves and where it is known."""
+    """By place and table: each count's expected error, above the leaves."""
     facts, model = trial.measurements.facts, trial.estimate
-    if model[0].known is None:
-        return []
     areas, lowest = published_areas(trial.measurements), facts.geography.lowest
     sums, found = Sums.of(trial.job, facts, tables, areas, model[-1].counts, model), []
     for index, table in enumerate(tables):

@@ -64,11 +64,15 @@ class Resources:
             raise InputError(f"--memory is {self.memory!r}.\nGive a number of gigabytes above 0.")
 
     @property
+    def cores(self) -> int:
+        return self.workers or core_count()
+
+    @property
     def memory_bytes(self) -> int:
         return int(0.8 * machine_memory() if self.memory is None else self.memory * GIGABYTE)
 
     def workers_within_memory(self, bytes_each: int) -> int:
-        return max(min(self.workers or core_count(), self.memory_bytes // bytes_each), 1)
+        return max(min(self.cores, self.memory_bytes // bytes_each), 1)
 
 
 class Engine(Protocol):
@@ -87,7 +91,7 @@ class Workers:
 
     def __init__(self, resources: Resources, bars: rich.progress.Progress | None = None) -> None:
         self.resources, self.bars = resources, bars
-        self._engine: Engine = Local(resources.workers or core_count(), processes=False)
+        self._engine: Engine = Local(resources.cores, processes=False)
         self._shared: list[object] = []
 
     @property
