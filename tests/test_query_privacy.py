@@ -70,6 +70,19 @@ def test_replay_of_every_aggregate(neighbors, unit, caps):
     assert replayed(content, whole, neighbours(neighbors, rows), unit) == 20
 
 
+@pytest.mark.parametrize(
+    "aggregates",
+    [
+        "SUM(items), AVG(CAST(items AS DOUBLE))",
+        "AVG(CAST(items AS DOUBLE)), SUM(items)",
+        "AVG(items + 1), SUM(CAST(items AS FLOAT) + 1)",
+    ],
+)
+def test_one_column_in_two_types_gets_noise_that_fits_each(aggregates):
+    sql = f"SELECT shop, {aggregates} FROM data GROUP BY shop"
+    assert replayed(spec(), sql, neighbours("replace", 1)) == 20
+
+
 def test_replay_rejects_a_sensitivity_for_the_wrong_neighbours(monkeypatch):
     monkeypatch.setattr(Caps, "sensitivity", lambda caps, *_, **__: Sensitivity(1, 1))
     with pytest.raises(AssertionError, match="exceeds its sensitivity"):

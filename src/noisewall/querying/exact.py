@@ -56,14 +56,20 @@ class Exact:
         frames = {"bounded": rows.with_columns(w=kept)}
         return cls("SELECT * FROM bounded WHERE w > 0", frames, keys, arguments, True, database)
 
-    def totals(self, measurements: list[Measurement], grids: dict[Term, Grid]) -> pl.DataFrame:
-        """Each group that has a kept row: its keys, then a column for each measurement."""
+    def totals(
+        self, measurements: list[Measurement], grids: dict[Measurement, Grid]
+    ) -> pl.DataFrame:
+        """Each group that has a kept row: its keys, then a column for each measurement.
+
+        Each is summed on its own grid, which is the one that its noise is made for.
+        """
         places = [
-            f"{grid.place_sql(self.arguments[term])} AS {self.arguments[term]}_place"
-            for term, grid in grids.items()
+            f"{grids[m].place_sql(self.arguments[m.argument])} AS place{number}"
+            for number, m in enumerate(measurements)
+            if m in grids and m.argument
         ]
         totals = (
-            f"CAST(least(greatest(coalesce({self._total(measurement, grids)}, 0), "
+            f"CAST(least(greatest(coalesce({self._total(measurement, grids, number)}, 0), "
             f"-{_LARGEST_SUM}), {_LARGEST_SUM}) AS BIGINT) AS m{number}"
             for number, measurement in enumerate(measurements)
         )
@@ -96,7 +102,7 @@ class Exact:
             np.add.at(row, found[side].to_numpy() + SIZES, found["n"].to_numpy())
         return counts
 
-    def _total(self, measurement: Measurement, grids: dict[Term, Grid]) -> str:
+    def _total(self, measurement: Measurement, grids: dict[Measurement, Grid], number: int) -> str:
         """A weight and a row's amount are at most 2^31 each, and DuckDB adds in 128 bits."""
         statistic, term = measurement.statistic, measurement.argument
         name = "w" if term is None else self.arguments[term]
@@ -106,7 +112,7 @@ class Exact:
             return f"count(DISTINCT CASE WHEN {name} IS NOT NULL THEN person END)"
         if term is None or statistic not in ON_A_GRID:
             return f"sum(CASE WHEN {name} IS NOT NULL THEN w END)"
-        grid, place = grids[term], f"{name}_place"
+        grid, place = grids[measurement], f"place{number}"
         if statistic == "sum":
             return f"sum(w * ({place} + ({grid.low})))"
         centred = f"(2 * {place} - {grid.width})"

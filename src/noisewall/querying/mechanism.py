@@ -35,12 +35,11 @@ class _Mechanism:
         noisy = self.noisy
         for measurement, term in self._with_arguments("bounds"):
             noisy.bounds[term] = self._estimate_bounds(measurement, term)
-        grids = {}
         for measurement, term in self._with_arguments(*ON_A_GRID):
-            noisy.grids[measurement] = grids[term] = Grid.for_sums(self._bounds(term), term.whole)
+            noisy.grids[measurement] = Grid.for_sums(self._bounds(term), term.whole)
 
         summed = [m for m in self.plan.measurements if m.statistic not in _APART]
-        totals = self.exact.totals(summed, grids) if summed else pl.DataFrame()
+        totals = self.exact.totals(summed, noisy.grids) if summed else pl.DataFrame()
         noisy.keys = self._select_keys(totals) if self.plan.keys is None else self.plan.keys
         for number, measurement in enumerate(summed):
             if measurement != KEYS:
