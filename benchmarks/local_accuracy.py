@@ -10,9 +10,9 @@ import numpy as np
 
 from noisewall.audit.epsilon import epsilon_lower_bound
 from noisewall.local import Survey, estimators
-from noisewall.local.places import EARTH_RADIUS
-from noisewall.local.randomizers import Answers, reports_of
-from noisewall.local.reports import Reports
+from noisewall.privacy.local.places import EARTH_RADIUS
+from noisewall.privacy.local.protocols import Reports
+from noisewall.privacy.local.randomizers import Answers, reports_of
 from noisewall.privacy.noise import NoiseSource
 
 COUNTING = ("response", "unary", "hashing", "sketch", "rappor")

@@ -19,7 +19,7 @@ import polars as pl
 
 from noisewall import local
 from noisewall.local import estimators
-from noisewall.local.randomizers import Answers, reports_of
+from noisewall.privacy.local.randomizers import Answers, reports_of
 from noisewall.privacy.noise import NoiseSource
 
 VALUES, EPSILON = 1000, 2.0

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import noisewall
-from noisewall.privacy.accountant import (
+from noisewall.accounting.accountant import (
     Concentrated,
     Gaussian,
     InParallel,
@@ -23,7 +23,7 @@ from noisewall.privacy.accountant import (
     Renyi,
     Sampled,
 )
-from noisewall.privacy.attacker import log_odds_shift, simple_epsilon, true_positive_rates
+from noisewall.accounting.attacker import log_odds_shift, simple_epsilon, true_positive_rates
 from noisewall.privacy.budget import Budget, exact
 from support import SHARED, needs_shared
 

@@ -17,7 +17,7 @@ import noisewall
 from benchmarks.verify import verify
 from noisewall.estimation.descent import Batch
 from noisewall.measuring.mechanism import Mechanism
-from noisewall.privacy.keys import Keys
+from noisewall.privacy.vault import Vault
 from noisewall.work.shelf import Shelf
 from noisewall.work.workers import Resources, Workers
 from support import check_release, files
@@ -125,7 +125,7 @@ def test_exact_counts_are_spilled_beside_the_ledger_for_their_owner_alone(
     monkeypatch.setattr(Mechanism, "measure_dense", spy)
     study.measure(workers=1)
     study.measure(workers=1, spill=study.folder / "elsewhere")
-    places = (Keys.beside(study.ledger).folder, study.folder / "elsewhere")
+    places = (Vault.beside(study.ledger).folder, study.folder / "elsewhere")
     assert seen == [(place, 0o700, True, False) for place in places]
     assert not list(study.folder.rglob("spill-*"))
     with pytest.raises(noisewall.InputError, match="lies in the release folder"):
@@ -138,7 +138,7 @@ def test_a_large_run_that_is_stopped_again_and_again_does_no_task_twice(
 ):
     study.spec["budget"] = {"sparse_from": sparse_from}
     monkeypatch.setattr("noisewall.measuring.run.new_run_id", lambda: "abc")
-    monkeypatch.setattr("noisewall.privacy.keys.secrets.token_bytes", lambda size: b"k" * size)
+    monkeypatch.setattr("noisewall.privacy.vault.secrets.token_bytes", lambda size: b"k" * size)
     expected = files(study.release(workers=1).path)
     shutil.rmtree(study.ledger.parent)
     done, put, out = Counter(), Shelf.put, study.new_out()

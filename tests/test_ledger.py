@@ -14,8 +14,8 @@ import noisewall
 from noisewall.privacy.accounts import Request
 from noisewall.privacy.budget import Budget, exact
 from noisewall.privacy.conversion import epsilon_for, rho_for
-from noisewall.privacy.keys import new_run_id
 from noisewall.privacy.ledger import Ledger
+from noisewall.privacy.vault import new_run_id
 from support import SHARED, needs_shared
 
 

@@ -11,12 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import local_accuracy as accuracy
-from noisewall.local import Survey, estimators, places
-from noisewall.local.protocols import Hashing, Mean, Rappor, Response, Sketch, Unary
-from noisewall.privacy.accountant import ORDERS, InSequence
+from noisewall.accounting.accountant import ORDERS, InSequence
+from noisewall.accounting.shuffling import Shuffled
+from noisewall.local import Survey, estimators
+from noisewall.privacy.local import places
+from noisewall.privacy.local.protocols import Hashing, Mean, Rappor, Response, Sketch, Unary
 from noisewall.privacy.noise import NoiseSource
 from noisewall.privacy.noise.stream import Stream
-from noisewall.privacy.shuffling import Shuffled
 
 
 @pytest.mark.parametrize("chance", [Fraction(1, 3), Fraction(3, 4), Fraction(1, 700), Fraction(0)])

@@ -14,10 +14,10 @@ from scipy.special import logsumexp
 
 import noisewall
 from noisewall import models
+from noisewall.accounting.accountant import ORDERS, IntegerGaussian, Replacing, Sampled
 from noisewall.models.meter import LONGEST_ROW, Meter
 from noisewall.models.people import people_of
 from noisewall.models.pricing import Schedule
-from noisewall.privacy.accountant import ORDERS, IntegerGaussian, Replacing, Sampled
 from noisewall.privacy.budget import Budget, exact
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.noise import NoiseSource

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import noisewall
-from noisewall.privacy.keys import Keys
 from noisewall.privacy.ledger import Ledger
+from noisewall.privacy.vault import Vault
 from noisewall.work import spark
 from support import files
 
@@ -25,9 +25,9 @@ def test_spark_gives_the_local_release_though_tasks_fail_and_never_sees_the_secr
     study.spec["budget"] = {"sparse_from": "block"}
     spec = study.write()
     # With one secret for both, a private run is as repeatable as a seeded one.
-    secret, create = os.urandom(32), Keys.create_secret
+    secret, create = os.urandom(32), Vault.create_secret
     monkeypatch.setattr("noisewall.measuring.run.new_run_id", lambda: "abc")
-    monkeypatch.setattr(Keys, "create_secret", lambda keys, run: create(keys, run) and secret)
+    monkeypatch.setattr(Vault, "create_secret", lambda keys, run: create(keys, run) and secret)
     local = noisewall.release(spec, tmp_path / "local", ledger=tmp_path / "local.sqlite")
 
     seen, attempt = tmp_path / "spark-saw", spark._attempt

@@ -20,11 +20,11 @@ from noisewall.errors import InputError, counted
 from noisewall.estimation.uncertainty import NORMAL_90
 from noisewall.local import estimators
 from noisewall.local.estimators import Tally
-from noisewall.local.places import Places
-from noisewall.local.protocols import Mean
 from noisewall.local.reports import Reports, in_order
 from noisewall.local.survey import EPSILONS, SEEDED, Survey
 from noisewall.privacy.budget import exact
+from noisewall.privacy.local.places import Places
+from noisewall.privacy.local.protocols import Mean
 from noisewall.publishing.lone_table import marked, write_table
 from noisewall.spec.options import number_within, whole_within
 from noisewall.storage import refuse_to_overwrite, writing_to
@@ -85,7 +85,7 @@ def aggregate(
 
 def shuffled_epsilon(epsilon: float, reports: int, delta: float = 1e-10) -> float:
     """The central epsilon of so many honest reports with this local one, once they are shuffled."""
-    from noisewall.privacy.shuffling import Shuffled
+    from noisewall.accounting.shuffling import Shuffled
 
     local = exact(number_within("epsilon", epsilon, *EPSILONS))
     loss = Shuffled(local, whole_within("reports", reports, 1, 10**10))

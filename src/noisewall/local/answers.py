@@ -16,9 +16,9 @@ from noisewall.files.names import as_text
 from noisewall.files.numbers import read_numbers
 from noisewall.files.refusing import require
 from noisewall.files.table import Table, frame_table, read_batches
-from noisewall.local.randomizers import Answers, reports_of
 from noisewall.local.reports import as_lines, in_order
 from noisewall.local.survey import SEEDED, Survey
+from noisewall.privacy.local.randomizers import Answers, reports_of
 from noisewall.privacy.noise import NoiseSource
 from noisewall.spec.base import Source
 from noisewall.spec.schema import Attribute

@@ -7,8 +7,16 @@ import numpy as np
 
 from noisewall.arrays import Array, Floats, Ints
 from noisewall.compiled import kernel
-from noisewall.local.protocols import Counting, Hashing, Mean, Protocol, Rappor, Sketch, Unary
-from noisewall.local.reports import Reports
+from noisewall.privacy.local.protocols import (
+    Counting,
+    Hashing,
+    Mean,
+    Protocol,
+    Rappor,
+    Reports,
+    Sketch,
+    Unary,
+)
 
 
 @dataclass(frozen=True)

@@ -9,23 +9,13 @@ from itertools import pairwise
 import numpy as np
 
 from noisewall.arrays import Array, Ints, Mask
-from noisewall.local.places import Places
-from noisewall.local.protocols import Protocol
+from noisewall.privacy.local.places import Places
+from noisewall.privacy.local.protocols import Protocol, Reports
 
 TAG_BYTES = 4
 
 _ID = slice(TAG_BYTES, TAG_BYTES + 8)
 _RUN_BYTES = 1 << 22
-
-
-@dataclass(frozen=True)
-class Reports:
-    numbers: Ints
-    bits: Array  # a row of bytes for each report
-
-    @classmethod
-    def of(cls, numbers: Ints) -> "Reports":
-        return cls(numbers, np.empty((len(numbers), 0), np.uint8))
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,21 @@ from typing import Any
 import numpy as np
 
 from noisewall.errors import InputError, quoted, suggestion
-from noisewall.local import protocols
-from noisewall.local.places import SCALES, Places
-from noisewall.local.protocols import Hashing, Mean, Protocol, Rappor, Response, Sketch, Unary
-from noisewall.local.randomizers import Answers, reports_of
 from noisewall.local.reports import TAG_BYTES, Layout, as_lines
 from noisewall.privacy.budget import exact
 from noisewall.privacy.key_file import key_from
+from noisewall.privacy.local import protocols
+from noisewall.privacy.local.places import SCALES, Places
+from noisewall.privacy.local.protocols import (
+    Hashing,
+    Mean,
+    Protocol,
+    Rappor,
+    Response,
+    Sketch,
+    Unary,
+)
+from noisewall.privacy.local.randomizers import Answers, reports_of
 from noisewall.privacy.noise import NoiseSource
 from noisewall.spec.options import declared_values, number_within
 from noisewall.spec.spelling import plain

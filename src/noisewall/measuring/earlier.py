@@ -8,12 +8,12 @@ import numpy as np
 
 from noisewall.arrays import add_by
 from noisewall.errors import InputError, listing
+from noisewall.files.sources import find_sections
 from noisewall.locations import Location, is_uri, locate
 from noisewall.measurements.folder import STATEMENT, check_finished
 from noisewall.measurements.store import Measurements
 from noisewall.measurements.values import damaged
 from noisewall.measuring.records import count_records
-from noisewall.measuring.sources import find_sections
 from noisewall.spec.bounds import Bound
 from noisewall.spec.facts import Earlier, Facts
 from noisewall.spec.loading import LoadedSpec, blaming

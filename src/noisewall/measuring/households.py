@@ -15,10 +15,10 @@ import polars as pl
 from noisewall.arrays import Ints, Mask, add_by, sum_by
 from noisewall.errors import InputError, counted, quoted
 from noisewall.files.leaves import LeafFinder
+from noisewall.files.sources import Section, sections_at, unguessed
 from noisewall.files.table import ROW, Table
 from noisewall.measuring.locating import RECORDS, locate_records, with_counts
 from noisewall.measuring.people import plain_keys
-from noisewall.measuring.sources import Section, sections_at, unguessed
 from noisewall.measuring.truncation import truncated
 from noisewall.spec.facts import Facts
 from noisewall.spec.households import Households

@@ -19,8 +19,8 @@ from noisewall.measurements.chosen import Choice, SparseLevel
 from noisewall.measurements.households import SizeCounts
 from noisewall.measurements.plan import Query
 from noisewall.measurements.store import Measurements, Part
-from noisewall.privacy.keys import join_shares, split_secret
 from noisewall.privacy.noise import NoiseSource
+from noisewall.privacy.vault import join_shares, split_secret
 from noisewall.work.pieces import StoredCounts
 from noisewall.work.shelf import Shelf
 from noisewall.work.tiles import Tile

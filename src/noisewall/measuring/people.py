@@ -11,9 +11,9 @@ import polars as pl
 
 from noisewall.arrays import Array
 from noisewall.errors import InputError, counted, quoted
+from noisewall.files.sources import Section
 from noisewall.files.table import ROW, Table
 from noisewall.measuring.locating import RECORDS
-from noisewall.measuring.sources import Section
 from noisewall.work.job import Job
 from noisewall.work.shelf import Shelf
 

@@ -18,10 +18,10 @@ import polars as pl
 from noisewall.arrays import Array, Histogram, classify, rank
 from noisewall.errors import InputError, counted
 from noisewall.files.leaves import LeafFinder
+from noisewall.files.sources import Section, find_sections
 from noisewall.files.table import ROW, Table, joined
 from noisewall.measuring.locating import RECORDS, locate_records, locate_rows, with_counts
 from noisewall.measuring.people import PEOPLE_IN_A_BUCKET, check_one_record_each, hashed_keys
-from noisewall.measuring.sources import Section, find_sections
 from noisewall.measuring.truncation import truncated
 from noisewall.spec.facts import Facts
 from noisewall.spec.model import DataSection

@@ -22,6 +22,7 @@ from typing import Any
 from noisewall.errors import InputError, NoisewallError
 from noisewall.estimation.methods import estimate_levels, method_for
 from noisewall.files.places import read_facts
+from noisewall.files.sources import find_sections
 from noisewall.locations import Location
 from noisewall.measurements.folder import check_empty, check_ledger_outside
 from noisewall.measurements.needs import prepare_workers
@@ -33,13 +34,12 @@ from noisewall.measuring.households import read_population
 from noisewall.measuring.inputs import Inputs
 from noisewall.measuring.mechanism import LentSecret, Mechanism, measure_sizes
 from noisewall.measuring.records import count_records
-from noisewall.measuring.sources import find_sections
-from noisewall.measuring.spill import spill_shelf
 from noisewall.privacy.accounts import Charge
-from noisewall.privacy.keys import Keys, new_run_id
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.noise import NoiseSource
+from noisewall.privacy.records.spill import spill_shelf
 from noisewall.privacy.spending import before_the_charge
+from noisewall.privacy.vault import Vault, new_run_id
 from noisewall.spec.facts import Facts
 from noisewall.spec.households import Households
 from noisewall.spec.loading import LoadedSpec, blaming
@@ -115,8 +115,8 @@ class Run:
         return measurements
 
     @property
-    def _keys(self) -> Keys:
-        return Keys.beside(self.ledger.path)
+    def _keys(self) -> Vault:
+        return Vault.beside(self.ledger.path)
 
     def _charge_of(self, begun: Measurements | None) -> Charge | None:
         if begun is None:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from noisewall.privacy.accountant import (
+from noisewall.accounting.accountant import (
     InSequence,
     IntegerGaussian,
     Loss,

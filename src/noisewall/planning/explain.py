@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from noisewall.accounting.accountant import Concentrated, InSequence, NoisyCounts, Pure
+from noisewall.accounting.attacker import log_odds_shift, simple_epsilon, true_positive_rates
 from noisewall.errors import InputError
 from noisewall.files.places import read_facts
 from noisewall.measurements.plan import Plan, Query
 from noisewall.measurements.store import Measurements
-from noisewall.privacy.accountant import Concentrated, InSequence, NoisyCounts, Pure
-from noisewall.privacy.attacker import log_odds_shift, simple_epsilon, true_positive_rates
 from noisewall.privacy.budget import Budget, exact
 from noisewall.publishing.statement import listed_invariants
 from noisewall.spec.facts import Facts

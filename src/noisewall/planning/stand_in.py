@@ -10,8 +10,8 @@ import numpy as np
 
 from noisewall.arrays import Histogram
 from noisewall.errors import InputError, counted
+from noisewall.files.sources import record_paths
 from noisewall.measuring.records import count_in_memory
-from noisewall.measuring.sources import record_paths
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import LoadedSpec
 from noisewall.work.workers import Workers

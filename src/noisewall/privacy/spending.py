@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from noisewall.errors import NoisewallError
 from noisewall.privacy.accounts import Request
-from noisewall.privacy.keys import new_run_id
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.noise import NoiseSource
+from noisewall.privacy.vault import new_run_id
 
 
 @contextmanager

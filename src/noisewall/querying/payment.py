@@ -10,10 +10,10 @@ from typing import cast
 
 from noisewall.privacy.accounts import Request
 from noisewall.privacy.budget import Budget, Unit, exact
-from noisewall.privacy.keys import new_run_id
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.noise import NoiseSource
 from noisewall.privacy.spending import Spending
+from noisewall.privacy.vault import new_run_id
 from noisewall.querying.answers import Store
 from noisewall.querying.plan import Plan
 from noisewall.spec.loading import LoadedSpec

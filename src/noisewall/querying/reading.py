@@ -19,10 +19,10 @@ from noisewall.files.categories import find_categories
 from noisewall.files.leaves import find_leaves
 from noisewall.files.names import as_text, describe_path, distinct_names
 from noisewall.files.numbers import read_counts, read_numbers
+from noisewall.files.sources import record_paths, unguessed
 from noisewall.files.table import ROW, Table, frame_table, read_table
 from noisewall.measuring.people import plain_keys
 from noisewall.measuring.records import MOST_RECORDS
-from noisewall.measuring.sources import record_paths, unguessed
 from noisewall.querying.catalog import Catalog, Relation, grouping, listed_attribute, stored_values
 from noisewall.querying.terms import Column
 from noisewall.spec.asking import QueryColumn

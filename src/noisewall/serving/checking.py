@@ -14,8 +14,8 @@ import numpy as np
 import polars as pl
 
 from noisewall.errors import InputError, listing, quoted
+from noisewall.files.sources import record_paths
 from noisewall.files.table import read_batches, read_table
-from noisewall.measuring.sources import record_paths
 from noisewall.querying.aggregates import Aggregate
 from noisewall.querying.desk import Desk
 from noisewall.querying.finishing import select

@@ -13,8 +13,8 @@ from filelock import FileLock
 from noisewall.errors import InputError, quoted
 from noisewall.privacy.accounts import Account
 from noisewall.privacy.budget import exact, show
-from noisewall.privacy.keys import new_run_id
 from noisewall.privacy.ledger import Ledger
+from noisewall.privacy.vault import new_run_id
 from noisewall.spec.loading import SpecSource, load_spec
 from noisewall.storage import whole_file, writing_to
 

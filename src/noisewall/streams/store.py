@@ -11,9 +11,9 @@ import numpy as np
 
 from noisewall.arrays import Ints
 from noisewall.errors import InputError, StorageError, quoted, suggestion
-from noisewall.privacy.keys import Keys, new_run_id
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.noise import NoiseSource
+from noisewall.privacy.vault import Vault, new_run_id
 from noisewall.storage import writing_to
 from noisewall.streams.terms import Measurement, Terms
 
@@ -83,7 +83,7 @@ class Store:
 @contextmanager
 def opened(ledger: Ledger, create: bool = False) -> Iterator[Store]:
     """One process at a time. Its changes are all on the disk on leaving, or else none is."""
-    path = Keys.beside(ledger.path).folder / "streams.sqlite"
+    path = Vault.beside(ledger.path).folder / "streams.sqlite"
     with writing_to(path):
         if create and not path.exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

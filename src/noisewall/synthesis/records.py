@@ -17,11 +17,11 @@ from noisewall.errors import InputError, counted, quoted
 from noisewall.files.categories import find_categories
 from noisewall.files.names import describe_path
 from noisewall.files.numbers import read_numbers
+from noisewall.files.sources import careful, sections_at
 from noisewall.files.table import ROW, Table
 from noisewall.measuring.locating import RECORDS, offenders, unknown_value, with_counts
 from noisewall.measuring.people import hashed_keys
 from noisewall.measuring.records import check_total
-from noisewall.measuring.sources import careful, sections_at
 from noisewall.measuring.truncation import truncated
 from noisewall.spec.model import DataSection
 from noisewall.synthesis.columns import Column

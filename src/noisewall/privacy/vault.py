@@ -29,13 +29,13 @@ def join_shares(one: bytes, other: bytes) -> bytes:
 
 
 @dataclass(frozen=True)
-class Keys:
+class Vault:
     """One secret for each unfinished run, and one lasting key for digests."""
 
     folder: Path
 
     @classmethod
-    def beside(cls, ledger: Path) -> "Keys":
+    def beside(cls, ledger: Path) -> "Vault":
         return cls(ledger.with_name(ledger.name + ".keys"))
 
     def create_secret(self, run: str) -> bytes:

@@ -24,7 +24,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from noisewall.arrays import Floats, Ints, Mask
-from noisewall.local.protocols import Protocol
+from noisewall.privacy.local.protocols import Protocol
 
 EARTH_RADIUS = 6_371_008.8
 SCALES = (10, 50_000)  # in metres; steps 2 and 1 need these limits

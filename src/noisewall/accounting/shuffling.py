@@ -13,8 +13,8 @@ from fractions import Fraction
 import numpy as np
 from scipy.special import betainc, betaincc, logsumexp
 
+from noisewall.accounting.accountant import ORDERS, Loss
 from noisewall.arrays import Array, Floats
-from noisewall.privacy.accountant import ORDERS, Loss
 
 _SLACK = 1e-9  # beyond the relative error of a binomial tail
 _LEAST_MASS = 1e-300  # stands in for a mass that underflows

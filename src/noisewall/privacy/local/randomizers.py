@@ -7,18 +7,18 @@ from fractions import Fraction
 import numpy as np
 
 from noisewall.arrays import Array, Floats, Ints, Mask, rank
-from noisewall.local.places import WIDENING, Places, moved
-from noisewall.local.protocols import (
+from noisewall.privacy.local.places import WIDENING, Places, moved
+from noisewall.privacy.local.protocols import (
     GRAIN,
     Hashing,
     Mean,
     Protocol,
     Rappor,
+    Reports,
     Response,
     Sketch,
     Unary,
 )
-from noisewall.local.reports import Reports
 from noisewall.privacy.noise import NoiseSource
 
 _HALF = Fraction(1, 2)

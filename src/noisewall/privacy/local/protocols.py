@@ -13,12 +13,22 @@ from functools import lru_cache
 
 import numpy as np
 
-from noisewall.arrays import Array
+from noisewall.arrays import Array, Ints
 
 GRAIN = 2**32
 
 _MOST_HASHED_OUTCOMES = 2**23  # the collector keeps a count of each
 _MOST_LEVELS = 256
+
+
+@dataclass(frozen=True)
+class Reports:
+    numbers: Ints
+    bits: Array  # a row of bytes for each report
+
+    @classmethod
+    def of(cls, numbers: Ints) -> "Reports":
+        return cls(numbers, np.empty((len(numbers), 0), np.uint8))
 
 
 class Protocol:

@@ -1,0 +1,1 @@
+"""What a budget means: tighter prices, the best attacker, and shuffling. It decides no charge."""

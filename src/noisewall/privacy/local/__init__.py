@@ -1,0 +1,1 @@
+"""The randomisers that a respondent runs. They load only NumPy and `cryptography`."""

@@ -1,0 +1,1 @@
+"""Where records enter: keys are matched, values coded and each unit's rows bounded."""
