@@ -6,12 +6,12 @@ python -m benchmarks.streams
 import math
 
 import numpy as np
+from noisewall.streams.noising import measure
 
 from noisewall.privacy.budget import Budget, exact
 from noisewall.privacy.noise import NoiseSource
-from noisewall.streams.noising import measure
+from noisewall.spec.streams import Terms
 from noisewall.streams.published import table_of
-from noisewall.streams.terms import Terms
 from noisewall.streams.tree import Tree
 
 BUDGET = Budget("epsilon", exact(1), "add-remove")

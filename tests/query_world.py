@@ -1,10 +1,12 @@
 """Made-up visits to shops, and sessions on them."""
 
+from fractions import Fraction
+
 import numpy as np
 import polars as pl
 
 import noisewall
-from noisewall.privacy.ledger import Ledger
+from support import accounts
 
 HUGE = 1e15  # a budget whose noise is next to nothing
 SHOPS = ["bakery", "garage", "pharmacy"]
@@ -60,4 +62,4 @@ def nearly_exact(asking, sql):
 
 
 def spent(ledger):
-    return {account.name: account.spent for account in Ledger.at(ledger).accounts()}
+    return {name: Fraction(own["spent_exactly"]) for name, own in accounts(ledger).items()}

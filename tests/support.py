@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -83,7 +84,7 @@ class Study:
         return noisewall.measure(self.write(), out or self.new_out(), ledger=self.ledger, **options)
 
     def charges(self):
-        return [charge for account in Ledger(self.ledger).accounts() for charge in account.charges]
+        return charges(self.ledger)
 
     def refusal(self, error=noisewall.InputError, **options):
         """The message of a release that must be refused, spending and leaving nothing."""
@@ -94,6 +95,20 @@ class Study:
         assert not out.exists()
         assert "No budget was spent" in str(refused.value)
         return str(refused.value)
+
+
+def accounts(ledger=None):
+    """The accounts of a ledger, by name."""
+    return {account["name"]: account for account in noisewall.ledger(ledger)["accounts"]}
+
+
+def charges(ledger=None):
+    """Each has `cost`, exactly and in what its account adds up, and the fields of a charge."""
+    return [
+        SimpleNamespace(**charge._asdict(), cost=account.terms.cost(charge.guarantee).amount)
+        for account, own in Ledger.at(ledger).accounts()
+        for charge in own
+    ]
 
 
 def tally(frame, columns, weight=None):

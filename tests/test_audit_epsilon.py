@@ -5,13 +5,13 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from noisewall.measuring.mechanism import Mechanism
 from scipy.stats import binomtest
 
 from benchmarks.audit_epsilon import halved_noise, noise_bound, selection_bound
 from noisewall import InputError, audit
 from noisewall.audit.epsilon import binomial_limits
 from noisewall.measurements.plan import Plan
-from noisewall.measuring.mechanism import Mechanism
 from noisewall.privacy.budget import Budget
 
 

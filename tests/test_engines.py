@@ -12,11 +12,11 @@ from collections import Counter
 import numpy as np
 import polars as pl
 import pytest
+from noisewall.measuring.mechanism import Mechanism
 
 import noisewall
 from benchmarks.verify import verify
 from noisewall.estimation.descent import Batch
-from noisewall.measuring.mechanism import Mechanism
 from noisewall.privacy.vault import Vault
 from noisewall.work.shelf import Shelf
 from noisewall.work.workers import Resources, Workers

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from noisewall.measuring.truncation import truncated
 from scipy import optimize
 
 import noisewall
@@ -15,7 +16,6 @@ from households import link, protect_households, unlink
 from noisewall.evaluation.households import earth_movers_distance
 from noisewall.measurements import households as parts
 from noisewall.measurements.store import Measurements
-from noisewall.measuring.truncation import truncated
 from noisewall.spec.geography import Geography
 from replay import replay_release
 from support import LEVELS, Study, files, tally

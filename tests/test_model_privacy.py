@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from noisewall.models.people import people_of
 from scipy import stats
 from scipy.special import logsumexp
 
@@ -16,7 +17,6 @@ import noisewall
 from noisewall import models
 from noisewall.accounting.accountant import ORDERS, IntegerGaussian, Replacing, Sampled
 from noisewall.models.meter import LONGEST_ROW, Meter
-from noisewall.models.people import people_of
 from noisewall.models.pricing import Schedule
 from noisewall.privacy.budget import Budget, exact
 from noisewall.privacy.ledger import Ledger

@@ -12,11 +12,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from noisewall.database import Database
 from noisewall.privacy.budget import Sensitivity
 from noisewall.privacy.distributions import DiscreteGaussian, TwoSidedGeometric
 from noisewall.privacy.noise import NoiseSource
 from noisewall.querying import bounding, exact
-from noisewall.querying.database import Database
 from noisewall.querying.people import Caps
 from noisewall.querying.tails import beyond, margin
 from query_world import SHOPS, nearly_exact, session, spec, visits

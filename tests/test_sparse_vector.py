@@ -10,11 +10,11 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from noisewall.models.gate import Gate
 from scipy import stats
 
 import noisewall
 from noisewall.models import ReusableHoldout, SparseVector
-from noisewall.models.gate import Gate
 from noisewall.privacy.budget import Budget
 from noisewall.privacy.ledger import Ledger
 from replay import record_and_replay

@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from noisewall.synthesis.records import Reader, Records
 
 import noisewall
 from noisewall.privacy.budget import Budget, Sensitivity
@@ -21,7 +22,6 @@ from noisewall.synthesis.aim import candidates_for
 from noisewall.synthesis.columns import Column
 from noisewall.synthesis.curator import Curator
 from noisewall.synthesis.layout import Layout
-from noisewall.synthesis.records import Reader, Records
 from replay import record_and_replay
 from support import files, tally
 from synth_support import Survey, survey_records

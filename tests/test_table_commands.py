@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from benchmarks.table_cases import generated
-from noisewall.privacy.key_file import key_from
+from noisewall.privacy.local.key_file import key_from
 from noisewall.unguaranteed import METADATA_KEY, NOTICE
 from test_docs import blocks
 

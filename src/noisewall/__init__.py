@@ -11,6 +11,7 @@ from noisewall.errors import BudgetError, InputError, NoisewallError, StorageErr
 
 if TYPE_CHECKING:
     from noisewall import audit, local, models, protect, streams
+    from noisewall.accounting.totals import ledger
     from noisewall.comparison.compare import compare
     from noisewall.evaluation.evaluate import evaluate
     from noisewall.exporting.pl94 import export_pl94
@@ -45,6 +46,7 @@ __all__ = [
     "generate",
     "import_pl94",
     "init",
+    "ledger",
     "local",
     "measure",
     "models",
@@ -60,6 +62,7 @@ __all__ = [
 
 # Loaded on first use, so that `noisewall --help` does not wait for the numerical libraries.
 _HOMES = {
+    "ledger": "accounting.totals",
     "plan": "planning.planner",
     "explain": "planning.explain",
     "demo": "starters.demo",

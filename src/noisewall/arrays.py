@@ -84,6 +84,12 @@ def scatter(numbers: Ints) -> Ints:
     return numbers[np.argsort(scatter_key(numbers))]
 
 
+def is_missing(value: Any) -> bool:
+    """Return whether it is None, NaN or the NA of pandas, which is not even unequal to itself."""
+    same = value == value
+    return value is None or not (isinstance(same, bool | np.bool_) and same)
+
+
 @dataclass(frozen=True)
 class Histogram:
     """The non-zero counts of a table of units by cells, sorted by unit and then by cell."""

@@ -1,7 +1,8 @@
 """The errors that a steward can act on. Anything else that is raised is a bug."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class NoisewallError(Exception):
@@ -14,6 +15,10 @@ class InputError(NoisewallError):
     """A spec, a file or an option is wrong."""
 
 
+class ArgumentError(InputError, ValueError, TypeError):
+    """An InputError that is also what scikit-learn and pickle expect."""
+
+
 class StorageError(NoisewallError):
     """A file cannot be written: the disk is full, or the place is not writable."""
 
@@ -22,6 +27,18 @@ class BudgetError(NoisewallError):
     """The ledger refuses a charge."""
 
     exit_code = 3
+
+
+class KernelError(RuntimeError):
+    """The kernel refuses a call that would break the guarantee. That is a bug in its caller."""
+
+
+@contextmanager
+def before_the_charge() -> Iterator[None]:
+    try:
+        yield
+    except NoisewallError as error:
+        raise type(error)(f"{error} No budget was spent.") from error.__cause__
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -2,10 +2,14 @@
 
 import errno
 import os
+import sqlite3
+import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from sqlite3 import Connection
+from typing import IO, BinaryIO
 
 from noisewall.errors import InputError, StorageError
 from noisewall.locations import Location, Remote
@@ -39,8 +43,7 @@ def whole_file(path: Location, mode: int = 0o666, durable: bool = True) -> Itera
             with _create(draft, mode) as file:
                 yield file
                 if durable and isinstance(path, Path):
-                    file.flush()
-                    os.fsync(file.fileno())
+                    sync_file(file)
             rename(draft, path)
         finally:
             draft.unlink(missing_ok=True)
@@ -66,14 +69,61 @@ def write_text(path: Location, text: str) -> None:
         file.write(text.encode())
 
 
+def sync_file(file: IO[bytes]) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+    if sys.platform == "darwin":  # where fsync leaves the data in the drive's cache
+        import fcntl
+
+        with suppress(OSError):  # network file systems have no such call
+            fcntl.fcntl(file, fcntl.F_FULLFSYNC)
+
+
 def sync_folder(folder: Location) -> None:
     """Make a rename survive a power cut, where the system can."""
     if os.name == "posix" and isinstance(folder, Path):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # as on SMB and exFAT
+                raise
         finally:
             os.close(descriptor)
+
+
+@contextmanager
+def transaction(path: Path, kind: str, write: bool, patience: int = 60) -> Iterator[Connection]:
+    """Lock a SQLite file. On leaving, all that it was to `write` is on the disk, or none is."""
+    with writing_to(path):
+        if write:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        place = path if write or path.exists() else ":memory:"
+    try:
+        with closing(sqlite3.connect(place, timeout=patience, isolation_level=None)) as database:
+            database.executescript("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")
+            database.execute("BEGIN IMMEDIATE")
+            yield database
+            database.execute("COMMIT" if write else "ROLLBACK")
+    except sqlite3.OperationalError as error:
+        raise StorageError(
+            f"cannot use the {kind} {path}: {error}.\n"
+            "Check that it is a file that you can write to, and that its disk is not full."
+        ) from error
+    except sqlite3.DatabaseError as error:
+        raise InputError(
+            f"{path} is not a noisewall {kind}, or is damaged.\n"
+            "Check --ledger, or restore the file from a backup."
+        ) from error
+
+
+def check_writable(path: Location) -> None:
+    """Refuse now a file that could not be written later, and leave nothing behind."""
+    if isinstance(path, Path):
+        with writing_to(path):
+            folder = next(above for above in path.absolute().parents if os.path.lexists(above))
+            with tempfile.TemporaryDirectory(dir=folder) as trial:
+                write_text(Path(trial, path.absolute().relative_to(folder)), "trial")
 
 
 def refuse_to_overwrite(*paths: Path) -> None:

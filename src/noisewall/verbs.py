@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from noisewall.errors import before_the_charge
 from noisewall.estimation.methods import (
     DEFAULT_METHOD,
     check_method,
@@ -22,8 +23,6 @@ from noisewall.measurements.plan import BLOCK_BY_BLOCK
 from noisewall.measurements.progress import forget_progress, resumable_job
 from noisewall.measurements.store import Measurements
 from noisewall.measuring.run import Run
-from noisewall.privacy.ledger import Ledger
-from noisewall.privacy.spending import before_the_charge
 from noisewall.publishing.writer import Publication
 from noisewall.spec.loading import LoadedSpec, SpecSource, load_spec
 from noisewall.work.workers import Resources, Workers
@@ -85,11 +84,12 @@ def release(
     an interruption, it goes on with the same noise and makes no second charge.
     """
     with before_the_charge():
-        loaded, folder = _load(spec, rho, epsilon, method, analyst), locate(out)
+        loaded = _load(spec, rho, epsilon, method).paid_by(ledger, analyst, seed)
+        folder = locate(out)
         resources, spilled = Resources(engine, master, workers, memory), spill and locate(spill)
     with claimed(folder), start_workers(progress, resources) as pool:
-        run = Run(loaded, folder, data, Ledger.at(ledger), pool, method, spilled or None)
-        return _estimate(run.measure(seed), folder, method, intervals, csv, pool)
+        run = Run(loaded, folder, data, pool, method, spilled or None)
+        return _estimate(run.measure(), folder, method, intervals, csv, pool)
 
 
 def measure(
@@ -121,10 +121,11 @@ def measure(
     it measures, by default beside the ledger. Folders may be URIs that Arrow can open.
     """
     with before_the_charge():
-        loaded, folder = _load(spec, rho, epsilon, None, analyst), locate(out)
+        loaded = _load(spec, rho, epsilon, None).paid_by(ledger, analyst, seed)
+        folder = locate(out)
         resources, spilled = Resources(engine, master, workers, memory), spill and locate(spill)
     with claimed(folder), start_workers(progress, resources) as pool:
-        Run(loaded, folder, data, Ledger.at(ledger), pool, spill=spilled or None).measure(seed)
+        Run(loaded, folder, data, pool, spill=spilled or None).measure()
     return folder
 
 
@@ -162,13 +163,9 @@ def estimate(
 
 
 def _load(
-    spec: SpecSource,
-    rho: float | None,
-    epsilon: float | None,
-    method: str | None,
-    analyst: str | None,
+    spec: SpecSource, rho: float | None, epsilon: float | None, method: str | None
 ) -> LoadedSpec:
-    loaded = load_spec(spec, rho, epsilon).for_analyst(analyst)
+    loaded = load_spec(spec, rho, epsilon)
     check_method(method, "--method")
     check_method(loaded.spec.estimate.method, f"{loaded.name}, [estimate] method")
     # This method alone changes what is worth measuring.

@@ -14,8 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from noisewall.accounting.statement import above
 from noisewall.arrays import Array, Floats
 from noisewall.errors import InputError
+from noisewall.privacy import sampling
 from noisewall.privacy.budget import Budget, Neighbors
 from noisewall.privacy.conversion import epsilon_for
 
@@ -24,7 +26,6 @@ ORDERS: Floats = np.concatenate(
 )
 
 _UP = 1 + 1e-12  # beyond the error of a few operations on floats
-_UP_FROM_FACTORIALS = 1 + 1e-9  # beyond the error of a binomial chance, found through logarithms
 _FOURIER_ERROR = 1e-14  # of the deltas of a composed distribution
 _FINEST_GRID = 1e-5
 
@@ -53,10 +54,10 @@ class Loss:
     def epsilon(self, delta: Fraction, distributions: bool = False) -> float:
         """The least epsilon that is known to hold with `delta`. Distributions give the tightest,
         take longer, and need the extra `accounting`."""
-        bounds = [math.inf if (pure := self.pure()) is None else _above(pure)]
+        bounds = [math.inf if (pure := self.pure()) is None else above(pure)]
         if delta > 0:
             if (rho := self.rho()) is not None:
-                bounds.append(_above(epsilon_for(rho, delta)))
+                bounds.append(above(epsilon_for(rho, delta)))
             slack = np.log1p(-1 / ORDERS) - np.log(ORDERS * float(delta)) / (ORDERS - 1)
             bounds.append(max(float((self.renyi() * _UP + slack).min()), 0) * _UP)
         if distributions and delta > 100 * _FOURIER_ERROR and 0 < min(bounds) < 500:
@@ -100,7 +101,7 @@ class Laplace(Pure):
 
     def distribution(self, grid: float, rate: float = 1) -> Any:
         make = _library().pld.privacy_loss_distribution.from_laplace_mechanism
-        return make(1 / _above(self.amount), value_discretization_interval=grid, sampling_prob=rate)
+        return make(1 / above(self.amount), value_discretization_interval=grid, sampling_prob=rate)
 
 
 @dataclass(frozen=True)
@@ -122,27 +123,10 @@ class Gaussian(Loss):
 class IntegerGaussian(Concentrated):
     """Discrete Gaussian noise that gives this rho, on a sum of vectors of whole numbers."""
 
-    def sampled_renyi(self, rate: float) -> Floats:
-        """Let P be the noise, Q the same moved by a record's vector, and M = (1 - rate) P + rate Q.
-
-        Any multiple of the vector maps the integers onto themselves, so the mean of (Q / P)^k under
-        P is exactly exp(k (k - 1) rho). At whole orders, the binomial theorem then gives the
-        divergence of M from P that continuous noise has (Mironov, Talwar and Zhang 2019). That of P
-        from M is no greater, by their argument too: a reflection swaps P and Q, which pairs the
-        outcomes off into coins. Other orders, and the loss's distribution, do not carry over.
-        """
-        orders = ORDERS[ORDERS % 1 == 0].astype(int)
-        log_factorials = np.array([math.lgamma(k + 1) for k in range(orders[-1] + 1)])
-        moments = []
-        for order in orders:
-            k = np.arange(2, order + 1)
-            ways = log_factorials[order] - log_factorials[k] - log_factorials[order - k]
-            chances = ways + k * math.log(rate) + (order - k) * math.log1p(-rate)
-            growth = k * (k - 1) * (float(self.amount) * _UP)
-            # Each term less its chance, so that a tiny loss keeps its digits.
-            excess = np.logaddexp.reduce(chances + growth + np.log(-np.expm1(-growth)))
-            moments.append(np.logaddexp(0, excess) * _UP_FROM_FACTORIALS)
-        return _between(ORDERS, orders, np.array(moments)) / (ORDERS - 1)
+    def sampled_renyi(self, rate: Fraction) -> Floats:
+        return _between(
+            ORDERS, sampling.ORDERS[1:], sampling.log_moments(rate, self.amount)[1:]
+        ) / (ORDERS - 1)
 
 
 @dataclass(frozen=True)
@@ -249,19 +233,19 @@ class Sampled(Loss):
 
     def renyi(self) -> Floats:
         bound = np.minimum(super().renyi(), self.part.renyi())
-        if isinstance(self.part, IntegerGaussian) and _above(self.rate) < 1:
-            return np.minimum(bound, self.part.sampled_renyi(_above(self.rate)))
+        if isinstance(self.part, IntegerGaussian) and above(self.rate) < 1:
+            return np.minimum(bound, self.part.sampled_renyi(self.rate))
         if not isinstance(self.part, Gaussian):
             return bound
         library = _library()
         noise = library.GaussianDpEvent(float(self.part.multiplier) / _UP)
         accountant = library.rdp.RdpAccountant(ORDERS)
-        accountant.compose(library.PoissonSampledDpEvent(_above(self.rate), noise))
+        accountant.compose(library.PoissonSampledDpEvent(above(self.rate), noise))
         return np.minimum(bound, accountant.rdp)
 
     def distribution(self, grid: float) -> Any:
         if isinstance(self.part, Gaussian | Laplace):
-            return self.part.distribution(grid, _above(self.rate))
+            return self.part.distribution(grid, above(self.rate))
         return super().distribution(grid) or self.part.distribution(grid)
 
 
@@ -295,13 +279,6 @@ def _largest_sum(amounts: list[Fraction | None], most: int, times: int) -> Fract
     if len(known) < len(amounts):
         return None
     return times * sum(sorted(known, reverse=True)[:most], Fraction(0))
-
-
-def _above(amount: Fraction) -> float:
-    """The nearest float that is not below it, unless that float is how it is written."""
-    nearest = float(amount)
-    is_enough = nearest >= amount or Fraction(str(nearest)) == amount
-    return nearest if is_enough else math.nextafter(nearest, math.inf)
 
 
 def _library() -> Any:

@@ -16,9 +16,9 @@ from noisewall.audit.rebuilding import Rebuilt, rebuild
 from noisewall.audit.reconstruction import Truth
 from noisewall.audit.report import Findings, Listing, Report, percent
 from noisewall.errors import InputError, counted, listing, quoted, suggestion
-from noisewall.measuring.records import count_microdata
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import SpecSource
+from noisewall.truth import count_microdata
 from noisewall.work.workers import Resources, Workers
 
 _DEVIATIONS = 1.96  # of a 95% interval

@@ -15,12 +15,12 @@ from noisewall.audit.report import Findings, Listing, Report
 from noisewall.errors import InputError
 from noisewall.files.places import read_facts
 from noisewall.measurements.plan import make_plan
-from noisewall.measuring.records import count_in_memory
 from noisewall.planning.simulation import check_one_table
 from noisewall.privacy.budget import Budget, exact
 from noisewall.privacy.conversion import epsilon_for
 from noisewall.privacy.noise import NoiseSource
 from noisewall.spec.loading import SpecSource, load_spec
+from noisewall.truth import count_in_memory
 from noisewall.work.workers import Resources, Workers
 
 _RISK = 0.01  # that any bound of one audit is too high
@@ -85,15 +85,15 @@ def _name(call: Difference) -> tuple[str, str]:
 
 def _scores(call: Difference, runs: int) -> Floats:
     """[neighbour, run]: the log of the likelihood ratio of the second neighbour to the first."""
-    linear, square = map(float, call.budget.noise.decay)
+    linear, square = map(float, call.noise.decay)
     scores = np.zeros((2, runs))
     for neighbour, counts in enumerate(call.counts):
         source, repeated = NoiseSource.from_seed(neighbour), np.tile(counts, runs)
         if call.is_sparse:
             places = np.arange(len(repeated))
-            noisy = source.noisy_counts_at(repeated, places, call.budget, call.label)
+            noisy = source.noisy_at(repeated, places, call.noise, call.label)
         else:
-            noisy = source.noisy_counts(repeated, call.budget, call.label)
+            noisy = source.noisy(repeated, call.noise, call.label)
         for sign, centre in zip((1, -1), call.counts, strict=True):
             distance = np.abs(noisy.reshape(runs, -1) - centre).astype(float)
             scores[neighbour] += sign * (distance * (linear + square * (distance - 1) / 2)).sum(1)

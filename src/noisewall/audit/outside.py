@@ -13,8 +13,8 @@ from noisewall.errors import InputError, quoted
 from noisewall.files.categories import find_categories
 from noisewall.files.leaves import find_leaves
 from noisewall.files.names import as_text
-from noisewall.files.sources import find_sections
 from noisewall.files.table import ROW, Table, joined
+from noisewall.privacy.records.histograms import find_sections
 from noisewall.spec.geography import Geography
 
 

@@ -13,8 +13,8 @@ from noisewall.files.categories import MISSING_MARKS, find_categories
 from noisewall.files.leaves import find_leaves
 from noisewall.files.names import describe_path
 from noisewall.files.numbers import read_numbers
+from noisewall.files.sources import MOST_RECORDS
 from noisewall.files.table import ROW, Table
-from noisewall.measuring.records import MOST_RECORDS
 from noisewall.publishing.tables import Place, places_of
 from noisewall.spec.facts import Facts
 from noisewall.spec.geography import Geography

@@ -17,11 +17,11 @@ from noisewall.audit.report import Findings, Listing, Report, percent, share
 from noisewall.errors import InputError, counted
 from noisewall.evaluation.scores import size_label
 from noisewall.files.places import read_facts
-from noisewall.measuring.records import count_in_memory
 from noisewall.publishing.tables import Place
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import SpecSource, load_spec
 from noisewall.storage import whole_file
+from noisewall.truth import count_in_memory
 from noisewall.work.workers import Resources, Workers
 
 _RECORDS_FILE = "reconstructed.parquet"

@@ -11,8 +11,8 @@ from noisewall.audit.neighbours import Change
 from noisewall.measurements.plan import Plan, Query
 from noisewall.measurements.store import Measurements, Part
 from noisewall.measuring.capacity import check_size
-from noisewall.measuring.mechanism import LentSecret, Mechanism
-from noisewall.privacy.budget import Budget
+from noisewall.privacy.distributions import Distribution
+from noisewall.privacy.measurer import LentSecret, Measurer
 from noisewall.privacy.noise import NoiseSource
 from noisewall.spec.facts import Facts
 from noisewall.work.job import Job
@@ -29,7 +29,7 @@ class Difference:
     place: str
     query: Query
     label: str
-    budget: Budget
+    noise: Distribution
     counts: Ints  # [neighbour, count]
     is_sparse: bool = False
 
@@ -38,11 +38,11 @@ class Difference:
 class _Recorder(NoiseSource):
     """It answers zeros, so whatever the mechanism stores must be the same for both neighbours."""
 
-    calls: list[tuple[str, Budget, Ints]] = field(default_factory=list)
+    calls: list[tuple[str, Distribution, Ints]] = field(default_factory=list)
 
-    def noisy_counts(self, counts: Ints, budget: Budget, label: str) -> Ints:
-        self.calls.append((label, budget, counts.copy()))
-        return np.zeros_like(counts)
+    def noisy(self, exact: Ints, noise: Distribution, label: str) -> Ints:
+        self.calls.append((label, noise, exact.copy()))
+        return np.zeros_like(exact)
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,8 @@ def differences(
     if stored != other_stored or shapes[0] != shapes[1]:
         return [], True
     found = [
-        Difference(*_query_of(facts, plan, label), label, budget, np.array([counts, other]))
-        for (label, budget, counts), (_, _, other) in zip(calls, other_calls, strict=True)
+        Difference(*_query_of(facts, plan, label), label, noise, np.array([counts, other]))
+        for (label, noise, counts), (_, _, other) in zip(calls, other_calls, strict=True)
     ]
     for depth, level in enumerate(facts.geography.levels):
         if query := plan.sparse_query(depth):  # at worst, the cells of the change are chosen
@@ -90,7 +90,9 @@ def differences(
             places = unit_of_leaf[change.leaves], change.cells
             counts = np.array([each.regroup(unit_of_leaf).at(*places) for each in neighbours])
             found.append(
-                Difference(level, query, f"{depth}/cells", plan.budget_of(query), counts, True)
+                Difference(
+                    level, query, f"{depth}/cells", plan.budget_of(query).noise, counts, True
+                )
             )
     return [
         replace(each, counts=each.counts[:, differs])
@@ -101,7 +103,7 @@ def differences(
 
 def _measure(
     facts: Facts, plan: Plan, records: Histogram, change: Change
-) -> tuple[list[tuple[str, Budget, Ints]], dict[str, bytes]]:
+) -> tuple[list[tuple[str, Distribution, Ints]], dict[str, bytes]]:
     """The calls for noise in the order of their labels, and the files that were stored."""
     geography, cells = facts.geography, len(facts.schema)
     job, recorder = Job(Workers(Resources()), Shelf()), _Recorder(b"")
@@ -111,8 +113,8 @@ def _measure(
         whole = Measurements.planned(Path(scratch), facts, plan, None)
         measurements = _AroundChange(**vars(whole), change=change)
         check_size(whole)
-        lent = _LentRecorder(b"", job.shelf, recorder)
-        Mechanism(sums, measurements, lent).measure_dense(job.workers)
+        lent = _LentRecorder(0, job.shelf, recorder)
+        Measurer(facts, sums, whole.questions, lent).measure_dense(measurements, job.workers)
         stored = {path.name: path.read_bytes() for path in Path(scratch).rglob("*.npy")}
     return sorted(recorder.calls, key=lambda call: call[0]), stored
 

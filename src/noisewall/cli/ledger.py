@@ -3,22 +3,29 @@
 import json
 import math
 from collections.abc import Iterator
-from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import noisewall
 from noisewall.cli.common import AsJson, LedgerFile, new_app
 from noisewall.errors import InputError
-from noisewall.privacy.accounts import Account
-from noisewall.privacy.budget import exact, show
-from noisewall.privacy.ledger import Ledger
 from noisewall.storage import refuse_to_overwrite, write_text
 
-_HISTORY = ("time", "account", "event", "analyst", "unit", "amount", "exactly", "note")
+if TYPE_CHECKING:
+    from noisewall.privacy.accounts import Account, Amount, Charge
+
+_HISTORY = ("time", "account", "event", "analyst", "unit", "amount", "exactly", "note", "delta")
 
 app = new_app("Show what each account has spent.", no_args_is_help=False)
+
+Name = Annotated[str, typer.Argument(metavar="ACCOUNT", help="The name in its specs.")]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Kept in the ledger.")]
+Unit = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="rho, epsilon, or delta for selecting groups."),
+]
 
 
 @app.callback(invoke_without_command=True)
@@ -31,48 +38,62 @@ def accounts(
     context.obj = ledger
     if context.invoked_subcommand:
         return
-    book = Ledger.at(ledger)
-    found = book.accounts()
-    text = json.dumps({"ledger": str(book.path), "accounts": list(map(_record, found))}, indent=2)
+    found = noisewall.ledger(ledger)
     if out is not None:
         refuse_to_overwrite(out)
-        write_text(out, text + "\n")
+        write_text(out, json.dumps(found, indent=2) + "\n")
     elif as_json:
-        print(text)
+        print(json.dumps(found, indent=2))
     else:
-        print(f"Ledger: {book.path}")
-        print("\n".join(map(_summary, found)) or "No charges yet.")
+        print(f"Ledger: {found['ledger']}")
+        print("\n".join(map(_summary, found["accounts"])) or "No charges yet.")
 
 
 @app.command()
 def set_limit(
     context: typer.Context,
-    account: Annotated[str, typer.Argument(metavar="ACCOUNT", help="The name in its specs.")],
+    account: Name,
     limit: Annotated[float, typer.Argument(metavar="LIMIT", help="In the account's unit.")],
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept in the ledger.")] = "",
+    reason: Reason = "",
     ledger: LedgerFile = None,
+    unit: Unit = None,
+    delta: Annotated[
+        float | None, typer.Option(metavar="D", help="Keep the account in epsilon at this delta.")
+    ] = None,
 ) -> None:
     """Raise or lower an account's lifetime limit. The change is logged."""
-    if not 0 <= limit < math.inf:
-        raise InputError(f"the limit is {limit}.\nGive a number from 0 up.")
-    Ledger.at(ledger or context.obj).set_limit(account, exact(limit), reason)
-    print(f'The limit of "{account}" is now {show(exact(limit))}.')
+    from noisewall.accounting.totals import account_and_unit, given_amount
+    from noisewall.accounting.words import amount_text
+    from noisewall.privacy.ledger import Ledger
+
+    if not 0 <= limit <= 1e15:
+        raise InputError(f"the limit is {limit}.\nGive a number from 0 to 1e15.")
+    found, unit = account_and_unit(book := Ledger.at(ledger or context.obj), account, unit)
+    book.set_limit(found.name, amount := given_amount(found.terms, limit, unit, delta), reason)
+    print(f'The limit of "{found.name}" is now {amount_text(amount)}.')
 
 
 @app.command()
 def allow(
     context: typer.Context,
-    account: Annotated[str, typer.Argument(metavar="ACCOUNT", help="The name in its specs.")],
+    account: Name,
     analyst: Annotated[str, typer.Argument(metavar="ANALYST", help="The name for --analyst.")],
     amount: Annotated[float, typer.Argument(metavar="AMOUNT", help="In the account's unit.")],
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept in the ledger.")] = "",
+    reason: Reason = "",
     ledger: LedgerFile = None,
+    unit: Unit = None,
 ) -> None:
     """Set what an analyst may spend from an account, in all. The change is logged."""
+    from noisewall.accounting.totals import account_and_unit, given_amount
+    from noisewall.accounting.words import amount_text
+    from noisewall.privacy.ledger import Ledger
+
     if not 0 <= amount < math.inf or not analyst.strip():
         raise InputError("the allowance is not valid.\nGive a name, and a number from 0 up.")
-    Ledger.at(ledger or context.obj).allow(account, analyst.strip(), exact(amount), reason)
-    print(f'The allowance of "{analyst.strip()}" in "{account}" is now {show(exact(amount))}.')
+    found, unit = account_and_unit(book := Ledger.at(ledger or context.obj), account, unit)
+    given = given_amount(found.terms, min(amount, 1e15), unit, None)
+    book.allow(found.name, analyst.strip(), given, reason)
+    print(f'The allowance of "{analyst.strip()}" in "{found.name}" is now {amount_text(given)}.')
 
 
 @app.command()
@@ -85,12 +106,14 @@ def history(
     """Every charge, limit and allowance, one to a row."""
     import polars as pl
 
+    from noisewall.privacy.ledger import Ledger
     from noisewall.publishing.tables import as_csv
 
     accounts = Ledger.at(ledger or context.obj).accounts()
-    events = [event for account in accounts for event in _events(account)]
+    events = [event for found in accounts for event in _events(*found)]
     events.sort(key=lambda event: event["time"])
-    frame = pl.DataFrame(events, dict.fromkeys(_HISTORY, pl.String) | {"amount": pl.Float64})
+    numbers = dict.fromkeys(("amount", "delta"), pl.Float64)
+    frame = pl.DataFrame(events, dict.fromkeys(_HISTORY, pl.String) | numbers)
     as_json = as_json or (out is not None and out.suffix.lower() == ".json")
     text = frame.write_json() + "\n" if as_json else as_csv(frame, private=True)
     if out is None:
@@ -100,74 +123,48 @@ def history(
         write_text(out, text)
 
 
-def _events(account: Account) -> Iterator[dict[str, Any]]:
+def _events(account: "Account", charges: list["Charge"]) -> Iterator[dict[str, Any]]:
+    from noisewall.accounting.totals import stated_cost
+
     def event(
-        time: str, kind: str, amount: Fraction, note: str, analyst: str | None = None
+        time: str, kind: str, analyst: str | None, own: "Amount", note: str
     ) -> dict[str, Any]:
-        values = (time, account.name, kind, analyst, account.unit, float(amount), str(amount), note)
+        amount = own.unit, float(own.value), str(own.value)
+        values = (time, account.name, kind, analyst, *amount, note, float(own.delta))
         return dict(zip(_HISTORY, values, strict=True))
 
-    for change in account.limits:
-        yield event(change.time, f"limit by {change.source}", change.amount, change.reason)
-    for given in account.allowances:
-        yield event(given.time, "allowance", given.amount, given.reason, given.analyst)
-    for charge in account.charges:
-        kind = "charge" if charge.measured else "unfinished charge"
-        yield event(charge.time, kind, charge.cost, charge.purpose, charge.analyst)
+    for change in account.changes:
+        kind = "allowance" if change.analyst else f"limit by {change.source}"
+        yield event(change.time, kind, change.analyst, change.amount, change.reason)
+    for charge in charges:
+        kind, limit = "charge" if charge.measured else "unfinished charge", account.terms.limit
+        cost = stated_cost(account.terms, charge)
+        own = limit._replace(value=cost, delta=limit.delta + charge.guarantee.loss.delta)
+        yield event(charge.time, kind, charge.analyst, own, charge.purpose)
 
 
-def _summary(account: Account) -> str:
-    limit = "no limit"
-    if account.limit is not None and account.left is not None:
-        limit = f"limit {show(account.limit)}, left {show(account.left)}"
-    events = [
-        f"{charge.time}  charge {show(charge.cost)} ({charge.budget}, {charge.budget.neighbors})  "
-        f"{charge.purpose}{'' if charge.measured else '  [unfinished]'}"
-        for charge in account.charges
-    ]
+def _summary(account: dict[str, Any]) -> str:
+    from noisewall.accounting.words import balance_text, total_sentences
+
+    unit, events = account["unit"], []
+    for charge in account["charges"]:
+        own = ", ".join(
+            f"{k} = {charge[k]:.6g}" for k in ("rho", "epsilon", "delta") if charge.get(k)
+        )
+        terms = f"{own}, {charge['neighbors']}, {charge['protects']}"
+        note = charge["purpose"] + "  [unfinished]" * (not charge["finished"])
+        events.append(f"{charge['time']}  charge {unit} = {charge['cost']:.6g} ({terms})  {note}")
     events += [
-        f"{change.time}  limit {show(change.amount)}, set by {change.source}  {change.reason}"
-        for change in account.limits
+        f"{c['time']}  limit {c['unit']} = {c['limit']:.12g}, set by {c['source']}  {c['reason']}"
+        for c in account["limit_changes"]
     ]
-    terms = account.neighbors + ", households" * account.for_households
-    title = f"{account.name} ({terms}): spent {account.unit} = {show(account.spent)}"
     analysts = [
-        f"analyst {name}: spent {show(account.spent_by(name))} of {show(amount)}"
-        for name, amount in account.analysts.items()
+        f"analyst {name}: spent {own['spent']:.6g} of {own['allowance']:.6g} in {unit}"
+        + f", and delta = {own['delta_spent']:g} with {own['delta_left']:g} left"
+        * bool(account["selection"]["limit"])
+        for name, own in account["analysts"].items()
     ]
-    return "\n  ".join(
-        [f"\n{title}, {limit}", *(line.rstrip() for line in sorted(events)), *analysts]
-    )
-
-
-def _record(account: Account) -> dict[str, Any]:
-    return {
-        "name": account.name,
-        "unit": account.unit,
-        "neighbors": account.neighbors,
-        "for_households": account.for_households,
-        "spent": float(account.spent),
-        "spent_exactly": str(account.spent),
-        "limit": None if account.limit is None else float(account.limit),
-        "left": None if account.left is None else float(account.left),
-        "charges": [
-            {
-                "time": charge.time,
-                charge.budget.unit: float(charge.budget.amount),
-                "neighbors": charge.budget.neighbors,
-                "cost": float(charge.cost),
-                "purpose": charge.purpose,
-                "finished": charge.measured,
-                "analyst": charge.analyst,
-            }
-            for charge in account.charges
-        ],
-        "analysts": {
-            name: {"allowance": float(amount), "spent": float(account.spent_by(name))}
-            for name, amount in account.analysts.items()
-        },
-        "limit_changes": [
-            {"time": c.time, "limit": float(c.amount), "source": c.source, "reason": c.reason}
-            for c in account.limits
-        ],
-    }
+    terms = account["neighbors"] + ", households" * account["for_households"]
+    title = f"{account['name']} ({terms}): {balance_text(account)}"
+    lines = [f"\n{title}", *total_sentences(account), *map(str.rstrip, sorted(events)), *analysts]
+    return "\n  ".join(lines)

@@ -41,6 +41,7 @@ def randomize(
         Path | None, typer.Option(metavar="FILE", help="For RAPPOR: its lasting secret.")
     ] = None,
     decimal: Decimal = None,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Such as cp1252.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Repeatable, NOT PRIVATE.")] = None,
 ) -> None:
     """Turn each answer into a report that protects it by itself."""
@@ -56,7 +57,15 @@ def randomize(
     )
     columns = column if radius is None else listed(column) or ()
     used = local.randomize(
-        file, survey, columns, out, id=id, memory=memory, decimal=decimal, seed=seed
+        file,
+        survey,
+        columns,
+        out,
+        id=id,
+        memory=memory,
+        decimal=decimal,
+        encoding=encoding,
+        seed=seed,
     )
     print(f'Wrote {out} with the protocol "{used.protocol}". {used.guarantee}')
 

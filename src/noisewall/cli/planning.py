@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import noisewall
-from noisewall.cli.common import AsJson, names, new_app
+from noisewall.cli.common import AsJson, LedgerFile, names, new_app
 from noisewall.cli.releasing import Epsilon, Method, Rho, Spec
 from noisewall.errors import InputError, quoted
 from noisewall.storage import refuse_to_overwrite, write_text
@@ -86,6 +86,10 @@ def explain(
     tightest: Annotated[
         bool, typer.Option("--tightest", help="Also price the very noise of the spec.")
     ] = False,
+    account: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Explain all that this account has spent.")
+    ] = None,
+    ledger: LedgerFile = None,
     as_json: AsJson = False,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JSON.")] = None,
 ) -> None:
@@ -95,7 +99,14 @@ def explain(
     refuse_to_overwrite(*filter(None, [out]))
     groups = group or (2, 4)
     found = noisewall.explain(
-        source, rho=rho, epsilon=epsilon, delta=delta, groups=groups, tightest=tightest
+        source,
+        rho=rho,
+        epsilon=epsilon,
+        delta=delta,
+        groups=groups,
+        tightest=tightest,
+        account=account,
+        ledger=ledger,
     )
     _show(found, explanation_text, as_json, out)
 

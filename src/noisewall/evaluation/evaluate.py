@@ -19,10 +19,8 @@ from noisewall.measurements.folder import check_finished, check_unpublished
 from noisewall.measurements.plan import BLOCK_BY_BLOCK
 from noisewall.measurements.progress import resumable_job
 from noisewall.measurements.store import Measurements
-from noisewall.measuring.households import read_population
-from noisewall.measuring.records import count_in_memory, count_microdata
 from noisewall.measuring.run import Run
-from noisewall.privacy.ledger import Ledger
+from noisewall.privacy.records.households import read_population
 from noisewall.publishing.microdata import read_microdata
 from noisewall.publishing.pages import render
 from noisewall.publishing.tables import Place, places_of
@@ -30,6 +28,7 @@ from noisewall.spec.households import Households
 from noisewall.spec.loading import LoadedSpec, SpecSource, load_spec
 from noisewall.spec.model import BudgetSection
 from noisewall.storage import refuse_to_overwrite, write_text
+from noisewall.truth import count_in_memory, count_microdata
 from noisewall.work.workers import Resources, Workers, workers
 
 FORMAT_VERSION = 1
@@ -119,8 +118,8 @@ def _simulate(
         loaded = replace(loaded, request=replace(loaded.request, budget=like.budget))
     with tempfile.TemporaryDirectory() as scratch:
         (out := Path(scratch, "out")).mkdir()
-        run = Run(loaded, out, data, Ledger(Path(scratch, "unused")), pool, method)
-        *_, leaves = estimate_levels(run.measure(0), method, resumable_job(run.release, pool))
+        run = Run(loaded.paid_by(Path(scratch, "unused"), seed=0), out, data, pool, method)
+        *_, leaves = estimate_levels(run.measure(), method, resumable_job(run.release, pool))
         return leaves.counts.read()
 
 

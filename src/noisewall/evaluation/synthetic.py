@@ -18,7 +18,6 @@ from noisewall.storage import refuse_to_overwrite, write_text
 from noisewall.synthesis.layout import Layout
 from noisewall.synthesis.output import FORMAT_VERSION as FOLDER_VERSION
 from noisewall.synthesis.output import KIND, MARGINALS, MICRODATA
-from noisewall.synthesis.records import Reader
 
 FORMAT_VERSION = 1
 
@@ -48,8 +47,8 @@ def evaluate_synthetic(
                 f'[synth] predict: "{target}" is not in [attributes].\n'
                 f"{suggestion(target, layout.names)}"
             )
-    real = Rows.read(Reader(layout, loaded.spec.data, loaded.folder, data))
-    made = Rows.read(Reader(replace(layout, rules=()), DataSection(), Path(), folder / MICRODATA))
+    real = Rows.read(layout, loaded.spec.data, loaded.folder, data)
+    made = Rows.read(replace(layout, rules=()), DataSection(), Path(), folder / MICRODATA)
     random = np.random.default_rng(0)
     some_real, some_made = (rows.sample(_MOST_ROWS_OF_A_MODEL, random) for rows in (real, made))
     predicted, coefficients = prediction(layout, some_real, some_made, target, random)

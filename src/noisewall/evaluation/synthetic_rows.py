@@ -1,7 +1,8 @@
 """Real or synthetic rows, and the distance between their marginals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 from noisewall.arrays import Array, Floats, Ints, add_by, rank
 from noisewall.errors import InputError
 from noisewall.files.numbers import read_numbers
-from noisewall.measuring.locating import RECORDS
+from noisewall.files.sources import RECORDS, counted_batches, sections_at
+from noisewall.privacy.records.coding import Coder
+from noisewall.spec.model import DataSection
 from noisewall.synthesis.layout import Layout
 from noisewall.synthesis.marginals import positions
-from noisewall.synthesis.records import Reader
 
 _MOST_TABLES = 1500  # of one size; beyond that a random choice of them is scored
 _WORST_SHOWN = 10
@@ -25,15 +27,25 @@ class Rows:
     counts: Ints
 
     @classmethod
-    def read(cls, reader: Reader) -> "Rows":
-        tables, batches = zip(*reader.batches(), strict=True)
+    def read(cls, layout: Layout, rules: DataSection, folder: Path, data: Any) -> "Rows":
+        """Read the rows that lie in the domain, as synthesis codes them, but all of a person's."""
+        found = sections_at(
+            folder, rules, [*layout.names, rules.count], data, rules.unknown == "drop"
+        )
+        tables, batches = [], []
+        for table in counted_batches(found, rules.count):
+            coder = Coder(table, rules)
+            cells = [coder.categories(column.attribute, column.wide) for column in layout.columns]
+            coder.forbid(layout.rules, cells, layout.names)
+            tables.append(replace(table, frame=table.frame.filter(coder.fits)))
+            batches.append([own[coder.fits].astype(np.int16) for own in cells])
         codes = [np.concatenate(column) for column in zip(*batches, strict=True)]
         if not len(codes[0]):
             raise InputError(
-                f"{tables[0].name}: every record lies outside the domain.\nCorrect [attributes]."
+                f"{tables[0].name}: no record lies in the domain.\nCorrect [attributes]."
             )
         numbers = {}
-        for place, column in enumerate(reader.layout.columns):
+        for place, column in enumerate(layout.columns):
             if column.ordered:
                 own = np.concatenate([read_numbers(t, column.name).to_numpy() for t in tables])
                 present = np.isfinite(own) & (codes[place] != column.attribute.missing)

@@ -10,7 +10,7 @@ from typing import IO
 
 import polars as pl
 
-from noisewall.privacy.seeded import NOT_PRIVATE
+from noisewall.privacy.guarantee import NOT_PRIVATE
 from noisewall.storage import refuse_to_overwrite, write_text
 
 MARK = "NOT-PRIVATE.txt"

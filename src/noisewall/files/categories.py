@@ -1,11 +1,13 @@
 """Finding each value's category in an attribute's public domain."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from noisewall.arrays import Ints
+from noisewall.files.names import distinct_names
 from noisewall.files.numbers import read_numbers
 from noisewall.files.table import Table
 from noisewall.spec.schema import Attribute, as_text
@@ -13,11 +15,21 @@ from noisewall.spec.spelling import plain, value_key
 
 MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
 
+_ROWS_WORTH_A_LIST = 1000  # of the distinct values, which are then looked up once
 _TRUTHS = {"true": "1", "false": "0", "1": "true", "0": "false"}
 
 
 def find_categories(table: Table, attribute: Attribute) -> Ints:
     """Each row's code, or -1 for a value outside the domain."""
+    if attribute.edges or table.frame.height < _ROWS_WORTH_A_LIST:
+        return _look_up(table, attribute)
+    names, places = distinct_names(table, attribute.name)
+    rows = np.zeros(len(names), np.int64)
+    rows[places] = np.arange(len(places))
+    return _look_up(replace(table, frame=table.frame[rows]), attribute)[places]
+
+
+def _look_up(table: Table, attribute: Attribute) -> Ints:
     values = table.frame[attribute.name]
     codes = np.full(len(values), -1)
     numeric = {

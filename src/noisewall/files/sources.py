@@ -1,18 +1,25 @@
 """Where the records are, in sections that can be read side by side."""
 
 import glob
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from noisewall.errors import InputError
-from noisewall.files.table import Table, frame_table, read_batches, sections_of
+import polars as pl
+
+from noisewall.arrays import Mask
+from noisewall.errors import InputError, counted, quoted
+from noisewall.files.names import describe_path
+from noisewall.files.numbers import read_counts
+from noisewall.files.table import ROW, Table, frame_table, joined, read_batches, sections_of
 from noisewall.files.text import UNICODE
 from noisewall.locations import Location, Remote, is_uri, locate, size_of
 from noisewall.spec.base import Source
-from noisewall.spec.facts import Facts
 from noisewall.spec.model import DataSection
+
+RECORDS = "\0records"  # the column of how many records a row stands for
+MOST_RECORDS = 2_000_000_000  # so that no sum overflows
 
 _ROWS_IN_A_SECTION = 2_000_000
 _BYTES_A_ROW = 20  # of a text file, roughly
@@ -29,6 +36,9 @@ class FileSection:
     def batches(self) -> Iterator[Table]:
         return read_batches(self.path, self.columns, self.source, self.row_groups)
 
+    def whole(self) -> Table:
+        return joined(self.batches())
+
 
 @dataclass(frozen=True)
 class FrameSection:
@@ -38,30 +48,24 @@ class FrameSection:
     def batches(self) -> Iterator[Table]:
         return self.table.slices()
 
+    def whole(self) -> Table:
+        return self.table
+
 
 Section = FileSection | FrameSection
 
 
-def find_sections(facts: Facts, folder: Path, data: Any = None) -> list[Section]:
-    """Of the spec's own records, or of `data`: a table, or a path."""
-    spec, source = facts.spec, facts.spec.data
-    columns = [*spec.level_columns, *facts.schema.names, *filter(None, (source.count, source.id))]
-    return sections_at(folder, careful(source), columns, data)
-
-
-def careful(data: DataSection) -> Source:
-    """One record could tip the guess of an encoding, and so decide which others are kept."""
-    return unguessed(data) if data.unknown == "drop" or data.max_rows else data
-
-
-def unguessed(source: Source) -> Source:
-    return source.model_copy(update={"encoding": source.encoding or UNICODE})
-
-
 def sections_at(
-    folder: Path, source: Source, columns: list[str], data: Any = None
+    folder: Path, source: Source, named: Iterable[str | None], data: Any, takes_any_text: bool
 ) -> list[Section]:
-    columns = list(dict.fromkeys(columns))
+    """Return those of the source, or of `data`: a table, or a path.
+
+    Where misread text would pass without an error, the encoding is not guessed: one record could
+    tip the guess, and so change how all others are read.
+    """
+    if takes_any_text:
+        source = source.model_copy(update={"encoding": source.encoding or UNICODE})
+    columns = list(dict.fromkeys(filter(None, named)))
     if data is not None and not isinstance(data, str | Path | Remote):
         table = frame_table(data, columns, source)
         firsts = range(0, max(table.frame.height, 1), _ROWS_IN_A_SECTION)
@@ -78,6 +82,76 @@ def sections_at(
         rows = size_of(path) // _BYTES_A_ROW if len(runs) == 1 else _ROWS_IN_A_SECTION
         sections += [FileSection(path, run, columns, source, rows) for run in runs]
     return sections
+
+
+def counted_batches(
+    sections: Iterable[Section], column: str | None, whole: bool = False
+) -> Iterator[Table]:
+    """Yield the rows that stand for any records, with the column `RECORDS`."""
+    total = 0.0
+    for table in (t for own in sections for t in ([own.whole()] if whole else own.batches())):
+        frame = table.frame.with_columns(pl.lit(1, pl.Int64).alias(RECORDS))
+        if column is not None:
+            counts = read_counts(table, column, whole=True).cast(pl.Int64).alias(RECORDS)
+            frame = table.frame.with_columns(counts).filter(counts > 0)
+        total += frame.height if column is None else float(frame[RECORDS].sum())
+        check_total(total or 1, table.name)
+        yield replace(table, frame=frame)
+
+
+def check_total(records: float, file: str) -> None:
+    if records > MOST_RECORDS:
+        raise InputError(
+            f"{file}: there are more than {MOST_RECORDS:,} records, which is the limit.\n"
+            "Check that [data] count names a column of records, not of weights."
+        )
+    if not records:
+        raise InputError(f"{file} has no records.\nExport it again, or correct its path.")
+
+
+def cited(table: Table, rows: Mask, columns: Sequence[str], problem: str) -> str:
+    """Return a sentence for the steward on the records that have a problem, and the first one."""
+    mask = pl.Series(rows)
+    number, first = int(table.frame[RECORDS].filter(mask).sum()), table.first(mask)
+    where, values = table.name, describe_path(first, list(columns))
+    if len(columns) == 1:
+        where += f', column "{columns[0]}"'
+        values = "empty" if first[columns[0]] is None else quoted(first[columns[0]])
+    records = f"{counted(number, 'record')} {'has' if number == 1 else 'have'}"
+    return f"{where}: {records} {problem} (first on {table.place(first[ROW])}: {values})"
+
+
+def repeated_key(
+    sections: Sequence[Section],
+    rules: DataSection,
+    suspects: Callable[[pl.Series], pl.Series],
+    number: int,
+) -> InputError:
+    """Return the error for so many keys with several records. `suspects` gives those keys in one
+    spelling, and null for all others."""
+    seen, column = pl.Series(dtype=pl.String), str(rules.id)
+    for table in counted_batches(sections, rules.count):
+        keys = suspects(table.frame[column])
+        again = ~keys.is_first_distinct() | keys.is_in(seen.implode()) | (table.frame[RECORDS] > 1)
+        if (rows := again.fill_null(False) & keys.is_not_null()).any():
+            first = table.first(rows)
+            return InputError(
+                f"{table.name}, {table.place(first[ROW])}: {column} {quoted(first[column])} has "
+                f"more than one record ({counted(number, 'key')} in all), and the guarantee covers "
+                "one record.\nKeep one record for each person, or set max_rows under [data], or "
+                'keys = "exact" if letter case tells people apart.'
+            )
+        seen.append(keys.drop_nulls())
+    return InputError("the records changed while they were read.\nRun the command again.")
+
+
+def check_not_the_records(path: Path, folder: Path, source: Source) -> None:
+    for records in record_paths(folder, source.path):
+        if isinstance(records, Path) and records.exists() and records.samefile(path):
+            raise InputError(
+                f"{path} holds the records, and analysts would see exact results from it.\n"
+                "Name a file of published microdata."
+            )
 
 
 def record_paths(folder: Path, pattern: str | None) -> list[Location]:

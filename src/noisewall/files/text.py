@@ -37,7 +37,8 @@ def read_text(file: IO[bytes], name: str, encoding: str | None) -> Iterator[str]
         reason = re.sub(position, lambda found: str(int(found[0]) + skipped), str(error))
         raise InputError(
             f"cannot read {name} as {encoding} text: {reason}.\n"
-            'Save it as CSV in UTF-8, or set encoding = "..." beside its path in a spec.'
+            'Save it as CSV in UTF-8, or set encoding = "..." beside its path in a spec, '
+            "or else give --encoding where the command has it."
         ) from None
 
 

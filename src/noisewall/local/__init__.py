@@ -6,11 +6,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from noisewall.local.survey import Survey
+from noisewall.privacy.local.survey import Survey
 
 if TYPE_CHECKING:
     from noisewall.local.aggregating import Estimates, aggregate, shuffled_epsilon
-    from noisewall.local.answers import randomize
+    from noisewall.privacy.local.answers import randomize
 
 __all__ = ["Estimates", "Survey", "aggregate", "randomize", "shuffled_epsilon"]
 
@@ -18,5 +18,5 @@ __all__ = ["Estimates", "Survey", "aggregate", "randomize", "shuffled_epsilon"]
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'noisewall.local' has no attribute {name!r}")
-    home = "answers" if name == "randomize" else "aggregating"
-    return getattr(import_module(f"noisewall.local.{home}"), name)
+    home = "privacy.local.answers" if name == "randomize" else "local.aggregating"
+    return getattr(import_module(f"noisewall.{home}"), name)

@@ -20,11 +20,11 @@ from noisewall.errors import InputError, counted
 from noisewall.estimation.uncertainty import NORMAL_90
 from noisewall.local import estimators
 from noisewall.local.estimators import Tally
-from noisewall.local.reports import Reports, in_order
-from noisewall.local.survey import EPSILONS, SEEDED, Survey
 from noisewall.privacy.budget import exact
 from noisewall.privacy.local.places import Places
-from noisewall.privacy.local.protocols import Mean
+from noisewall.privacy.local.protocols import Mean, Reports
+from noisewall.privacy.local.reports import in_order
+from noisewall.privacy.local.survey import EPSILONS, SEEDED, Survey
 from noisewall.publishing.lone_table import marked, write_table
 from noisewall.spec.options import number_within, whole_within
 from noisewall.storage import refuse_to_overwrite, writing_to

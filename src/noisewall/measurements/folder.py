@@ -1,6 +1,6 @@
 """The release folder: what state it is in, and who may write to it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import filelock
 from noisewall.errors import InputError
 from noisewall.locations import Location, Remote, lies_within
 from noisewall.measurements.store import FOLDER, WRITTEN_FIRST, Measurements
-from noisewall.storage import writing_to
+from noisewall.storage import UNFINISHED_SUFFIX, writing_to
 
 STATEMENT = "privacy.json"  # written last, so it marks a finished release
 
@@ -48,9 +48,12 @@ def claimed(release: Location) -> Iterator[None]:
                 folder.rmdir()
 
 
-def check_empty(release: Location) -> None:
-    """A release folder is published whole, so it must not start with anything else in it."""
+def check_empty(release: Location, unfinished: Iterable[str] = ()) -> None:
+    """A release folder is published whole, so it must not start with anything else in it
+    than the files of an `unfinished` run, which are written again."""
     harmless = {_LOCK, FOLDER, *_LEFT_BY_SYSTEMS}
+    for name in unfinished:
+        harmless |= {name, name + UNFINISHED_SUFFIX, STATEMENT + UNFINISHED_SUFFIX}
     others = [path.name for path in release.glob("*") if path.name not in harmless]
     others += [
         f"{FOLDER}/{p.name}" for p in (release / FOLDER).glob("*") if p.name not in WRITTEN_FIRST

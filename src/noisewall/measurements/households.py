@@ -1,9 +1,4 @@
-"""How a release with households shares its budget, and the sensitivity of each of its parts.
-
-Where a person is protected, so is the whole record of their household: it may change in any way,
-appear or vanish as they come or go. Someone who is replaced may leave one household and join
-another, which touches two.
-"""
+"""How a release with households shares its budget. The kernel says why its noise suffices."""
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -15,12 +10,12 @@ from noisewall.locations import Location
 from noisewall.measurements.plan import Plan, Query, make_plan
 from noisewall.measurements.values import read_values, write_values
 from noisewall.privacy.budget import Budget, exact
+from noisewall.privacy.distributions import Distribution
 from noisewall.spec.geography import Geography
 from noisewall.spec.households import Households
 from noisewall.spec.loading import blaming
 from noisewall.spec.model import BudgetSection
-
-PEOPLE, HOUSEHOLDS, SIZES, JOINED = "people", "households", "sizes", "joined"
+from noisewall.spec.questions import HOUSEHOLDS, JOINED, PEOPLE, SIZES
 
 # Parts of the measurements' format.
 _MOST_CUMULATIVE = 24
@@ -75,11 +70,7 @@ def plan_parts(households: Households, budget: Budget) -> dict[str, Plan]:
 @dataclass(frozen=True)
 class SizeCounts:
     """For each unit: how many households have at least 1, 2, ... members, and then the members
-    beyond that in its largest, second largest, ... household.
-
-    These are the cumulative and the unattributed histogram of Kuo et al. (2018), joined so that
-    each person is in one count. So they cost no more than any table of people, and need no cap.
-    """
+    beyond that in its largest, second largest, ... household."""
 
     plan: Plan
     folder: Location
@@ -100,19 +91,10 @@ class SizeCounts:
         ranks = min(max(_RANKS_IN_A_LEVEL // units, _FEWEST_RANKS), _MOST_RANKS)
         return units, self.cumulative + ranks
 
-    def tabulate(self, depth: int, leaves: Ints, sizes: Ints) -> Ints:
-        """From each household's leaf and size."""
-        table, last = np.zeros(self.shape(depth), np.int64), self.cumulative
-        units = self.geography.ancestors(depth, self.geography.lowest)[leaves]
-        np.add.at(table, (units[sizes > 0], np.minimum(sizes[sizes > 0], last) - 1), 1)
-        table[:, :last] = np.cumsum(table[:, :last][:, ::-1], axis=1)[:, ::-1]
-        units, excess = units[sizes > last], sizes[sizes > last] - last
-        order = np.lexsort((-excess, units))
-        units, excess = units[order], excess[order]
-        columns = last + np.arange(len(units)) - np.searchsorted(units, units)
-        kept = columns < table.shape[1]
-        table[units[kept], columns[kept]] = excess[kept]
-        return table
+    @property
+    def questions(self) -> dict[int, tuple[int, Distribution]]:
+        noises = {depth: self.plan.budget_of(query).noise for depth, query in self.queries.items()}
+        return {depth: (self.shape(depth)[1], noise) for depth, noise in noises.items()}
 
     def write(self, depth: int, values: Ints) -> None:
         write_values(self._path(depth), values)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noisewall.arrays import Array, Floats, Histogram, Ints, running_starts, sum_by
+from noisewall.arrays import Array, Floats, Ints, running_starts
 from noisewall.errors import InputError
 from noisewall.measurements.plan import Query
 from noisewall.spec.facts import Facts
@@ -71,15 +71,3 @@ class Layout:
             for pieces, (low, high) in zip(by_query, spans, strict=True):
                 pieces.append(values[low:high])
         return np.concatenate([piece for pieces in by_query for piece in pieces], dtype=float)
-
-    def tabulate(self, counts: Histogram, units: range) -> list[Ints]:
-        """Each query's counts for a run of units, which `counts` numbers from zero."""
-        pattern = self.patterns(units)[counts.unit]
-        return [
-            sum_by(
-                starts[counts.unit] - starts[0] + self.place[pattern, rows[counts.cell]],
-                counts.count,
-                starts[-1] - starts[0],
-            )
-            for rows, starts in zip(self.rows, self.offsets(units), strict=True)
-        ]

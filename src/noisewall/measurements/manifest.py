@@ -11,14 +11,16 @@ import pyarrow.parquet as pq
 
 from noisewall.errors import InputError
 from noisewall.locations import Location
-from noisewall.measurements.households import PEOPLE
 from noisewall.measurements.marking import write_row_groups
 from noisewall.measurements.plan import Plan, Query
 from noisewall.privacy.budget import Budget
-from noisewall.privacy.seeded import NOT_PRIVATE
-from noisewall.spec.facts import Earlier, Facts
+from noisewall.privacy.guarantee import NOT_PRIVATE, Guarantee
+from noisewall.spec.facts import Earlier, Facts, stated_unit
 from noisewall.spec.geography import Geography, compact
+from noisewall.spec.households import invariants_of
 from noisewall.spec.loading import parse_spec
+from noisewall.spec.model import DataSection
+from noisewall.spec.questions import PEOPLE
 from noisewall.spec.rules import TOTAL
 from noisewall.spec.schema import Schema
 from noisewall.storage import write_text
@@ -62,6 +64,18 @@ class Manifest:
         amount = sum((plan.budget.amount for plan in self.plans.values()), Fraction(0))
         return Budget(self.plan.budget.unit, amount, self.plan.budget.neighbors)
 
+    @property
+    def own_guarantee(self) -> Guarantee:
+        """That of the stored plans, whose noise the kernel draws only if it costs no more."""
+        own = Guarantee.of(stated_unit(self.facts.spec.protected_unit), self.budget)
+        return replace(own, invariants=invariants_of(replace(self.facts, earlier=None)))
+
+    @property
+    def guarantee(self) -> Guarantee:
+        """That of the whole folder, which repeats any earlier release."""
+        earlier = self.facts.earlier
+        return self.own_guarantee + earlier.guarantee if earlier else self.own_guarantee
+
     def as_json(self) -> dict[str, Any]:
         content: dict[str, Any] = {
             "format": self.format,
@@ -69,6 +83,7 @@ class Manifest:
             **({} if self.private else {"warning": NOT_PRIVATE}),
             "run": self.run,
             "spec": self.facts.spec.published(),
+            "protected_unit": self.facts.spec.protected_unit,
             **self._describe(self.plan, self.edges),
         }
         for depth, edges in self.sparse_edges.items():
@@ -124,7 +139,10 @@ def load_manifest(path: Location) -> Manifest:
             f"{path} has format {content['format']}, from a later noisewall.\n"
             "Upgrade noisewall to open it."
         )
-    spec = parse_spec(content["spec"])
+    spec, rows = parse_spec(content["spec"]), content["budget"].get("records", 1)
+    if not spec.households and (rows > 1 or content.get("protected_unit") == "person"):
+        # The name of the key is the steward's own, and is not stored.
+        spec = spec.model_copy(update={"data": DataSection(id="person", max_rows=rows)})
     leaves = _read_leaves(path.parent / GEOGRAPHY) if spec.geography else pl.DataFrame()
     facts = Facts.of(spec, Schema.declared(spec), Geography.of(leaves, spec.level_columns))
     if earlier := content.get("earlier"):

@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from noisewall.locations import Location
-from noisewall.privacy.seeded import NOT_PRIVATE
+from noisewall.privacy.guarantee import NOT_PRIVATE
 from noisewall.storage import whole_file
 
 

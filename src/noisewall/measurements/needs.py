@@ -7,6 +7,7 @@ import numpy as np
 from noisewall.arrays import Floats
 from noisewall.errors import InputError
 from noisewall.measurements.store import CHOSEN_CELLS, Measurements
+from noisewall.spec.facts import Facts
 from noisewall.work.tiles import LARGEST_TILE, family_costs
 from noisewall.work.workers import GIGABYTE, Workers
 
@@ -83,6 +84,11 @@ def prepare_workers(workers: Workers, measurements: Measurements, large: bool = 
     workers.prepare(large or needs.large, needs.memory)
     workers.share(facts.geography, facts.schema, facts, *measurements.layouts, measurements)
     return needs
+
+
+def occupied_leaf_cells(facts: Facts, records: int) -> int:
+    leaves = facts.geography.size(facts.geography.lowest)
+    return int(leaves * _occupied_cells(np.array(records / leaves), len(facts.schema)))
 
 
 def _occupied_cells(records: Floats, cells: int) -> Floats:

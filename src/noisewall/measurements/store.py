@@ -14,14 +14,7 @@ from noisewall.arrays import Array, Floats, Histogram, Ints, split_runs
 from noisewall.errors import InputError
 from noisewall.locations import Location, remove_folder
 from noisewall.measurements.chosen import SparseLevel
-from noisewall.measurements.households import (
-    HOUSEHOLDS,
-    JOINED,
-    PEOPLE,
-    SIZES,
-    SizeCounts,
-    plan_parts,
-)
+from noisewall.measurements.households import SizeCounts, plan_parts
 from noisewall.measurements.layout import Layout
 from noisewall.measurements.manifest import GEOGRAPHY, Edges, Manifest, load_manifest
 from noisewall.measurements.plan import Plan, make_plan
@@ -29,6 +22,7 @@ from noisewall.measurements.values import damaged, read_values, write_values
 from noisewall.privacy.budget import Budget
 from noisewall.spec.facts import Facts
 from noisewall.spec.households import Households
+from noisewall.spec.questions import HOUSEHOLDS, JOINED, PEOPLE, SIZES, Questions, ReleaseQuestions
 from noisewall.storage import (
     UNFINISHED_SUFFIX,
     rename,
@@ -60,7 +54,7 @@ class Part:
 class Measurements(Manifest):
     folder: Location
     layouts: tuple[Layout, ...]  # by depth, of the dense queries
-    prefix: str = ""  # of the names of files and of noise, in a part other than the people
+    prefix: str = ""  # of the names of files, in a part other than the people
 
     @classmethod
     def within_budget(
@@ -172,6 +166,30 @@ class Measurements(Manifest):
             return None
         return SizeCounts.of(self.plans[SIZES], self.folder, self.households)
 
+    @property
+    def questions(self) -> Questions:
+        plan = self.plan
+        dense = [
+            [plan.budget_of(q).noise for q in plan.dense_queries(d)]
+            for d in self.facts.geography.depths
+        ]
+        sparse = {
+            d: plan.budget_of(q).noise for d in self.sparse_edges if (q := plan.sparse_query(d))
+        }
+        areas = {area: plan.budget_of(query).noise for area, query in plan.areas.items()}
+        return Questions(dense, self.layouts, self.edges, sparse, areas)
+
+    @property
+    def stores(self) -> dict[str, "Measurements"]:
+        return {PEOPLE: self} | self.companions
+
+    @property
+    def all_questions(self) -> ReleaseQuestions:
+        parts, sizes = {name: own.questions for name, own in self.stores.items()}, self.sizes
+        if sizes is None:
+            return ReleaseQuestions(self.run, parts, {}, 0)
+        return ReleaseQuestions(self.run, parts, sizes.questions, sizes.cumulative)
+
     def missing_parts(self) -> list[Part]:
         return [part for part in self.parts if not self._path(part).exists()]
 
@@ -213,6 +231,10 @@ class Measurements(Manifest):
 
     def write_invariant(self, index: int, counts: Ints) -> None:
         write_values(self._invariant_path(index), counts)
+
+    def write_sizes(self, depth: int, values: Ints) -> None:
+        if self.sizes:
+            self.sizes.write(depth, values)
 
     def write_area(self, area: str, totals: Ints) -> None:
         write_values(self._area_path(area), totals)

@@ -1,1 +1,1 @@
-"""The confidential side: records in, noisy measurements out."""
+"""Measuring a release: its public checks, its folder, and its calls of the kernel."""

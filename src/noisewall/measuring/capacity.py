@@ -9,11 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from noisewall.errors import InputError, StorageError
-from noisewall.measurements.needs import Needs
+from noisewall.measurements.needs import Needs, occupied_leaf_cells
 from noisewall.measurements.plan import Plan
 from noisewall.measurements.store import Measurements
 from noisewall.spec.loading import blaming
-from noisewall.work.pieces import StoredCounts
 from noisewall.work.workers import GIGABYTE, Workers
 
 MOST_VALUES = 200_000_000_000
@@ -62,11 +61,11 @@ def _check_noise(plan: Plan, levels: Iterable[str], widest: float) -> None:
                 )
 
 
-def check_disk(measurements: Measurements, records: StoredCounts, workers: Workers) -> None:
+def check_disk(measurements: Measurements, rows: int, workers: Workers) -> None:
     """Compare the free space with a generous estimate of the whole release, and say what a large
-    one will take. Only the steward hears of it, since it depends on the records."""
+    one will take. `rows` is the rough size of the input."""
     spec, plan, needs = measurements.facts.spec, measurements.plan, Needs.of(measurements)
-    occupied_cells = sum(len(bundle["counts.cell"]) for bundle in records.pieces)
+    occupied_cells = occupied_leaf_cells(measurements.facts, rows)
     needed = 100_000 + 40 * measurements.facts.geography.leaves.height
     widest = max(plan.budget_of(q).noise.nominal_variance for level in plan.queries for q in level)
     needed += needs.values * (2 if math.sqrt(widest) < 2000 else 4)

@@ -2,26 +2,23 @@
 
 import json
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 
-from noisewall.arrays import add_by
+from noisewall.arrays import Histogram, Ints, add_by
 from noisewall.errors import InputError, listing
-from noisewall.files.sources import find_sections
 from noisewall.locations import Location, is_uri, locate
 from noisewall.measurements.folder import STATEMENT, check_finished
 from noisewall.measurements.store import Measurements
 from noisewall.measurements.values import damaged
-from noisewall.measuring.records import count_records
+from noisewall.privacy.mechanisms.counts import PrivateCounts
 from noisewall.spec.bounds import Bound
 from noisewall.spec.facts import Earlier, Facts
 from noisewall.spec.loading import LoadedSpec, blaming
 from noisewall.spec.model import DataSection
 from noisewall.spec.schema import Marginal, Schema, as_text
-from noisewall.work.job import Job
 from noisewall.work.pieces import StoredCounts
-from noisewall.work.sums import sum_upwards
 
 _PLACE = "[consistent_with]"
 _QUOTED = (
@@ -30,7 +27,9 @@ _QUOTED = (
     "rho",
     "epsilon",
     "delta",
+    "charged",
     "neighbors",
+    "protected_unit",
     "invariants",
     "consistent_with",
     "max_rows",
@@ -75,28 +74,19 @@ class EarlierRelease:
         quoted = {key: statement[key] for key in _QUOTED if key in statement}
         return cls(folder, replace(facts, earlier=Earlier(shared, quoted)), table)
 
-    def count(self, job: Job, records: list[StoredCounts]) -> StoredCounts:
-        """Its counts by leaf and row, once they are known to keep the later release's limits."""
-        coarse, geography = self._coarse_facts(), self.facts.geography
-        sections = find_sections(coarse, Path(), self.folder / "microdata.parquet")
+    def count(self, kernel: PrivateCounts) -> StoredCounts:
+        """Return its counts by leaf and row, once they are known to keep the later invariants."""
         with blaming(_PLACE):
-            leaves = count_records(coarse, sections, job)
-        by_depth = sum_upwards(job, geography, len(self.table), leaves)
-        for number, invariant in enumerate(self.facts.invariants, 1):
-            rows, own = invariant.marginal.row_of_cell, records[invariant.depth]
-            for run in own.runs:
-                kept = (
-                    by_depth[invariant.depth]
-                    .read(run)
-                    .regroup(new_cell=rows[self.table.first_cell])
+            by_depth = kernel.count_earlier(self._coarse_facts(), self.folder)
+        for index, invariant in enumerate(self.facts.invariants):
+            rows = invariant.marginal.row_of_cell[self.table.first_cell]
+            if not kernel.has_invariant(index, partial(_by_rows, by_depth[invariant.depth], rows)):
+                raise InputError(
+                    f"{_PLACE}: {self.folder} does not have the counts of [[invariants]] number "
+                    f"{index + 1}.\nUse the same records, and keep only the invariants of the "
+                    "earlier release."
                 )
-                if not all(map(np.array_equal, kept, own.read(run).regroup(new_cell=rows))):
-                    raise InputError(
-                        f"{_PLACE}: {self.folder} does not have the counts of [[invariants]] "
-                        f"number {number}.\nUse the same records, and keep only the invariants of "
-                        "the earlier release."
-                    )
-        return leaves
+        return by_depth[-1]
 
     def _coarse_facts(self) -> Facts:
         """Facts whose cells are the rows of the table, with what the bounds imply for them."""
@@ -118,6 +108,10 @@ class EarlierRelease:
             )
         spec = self.facts.spec.model_copy(update={"data": DataSection()})
         return Facts(spec, Schema(attributes, positions), self.facts.geography, tuple(bounds), ())
+
+
+def _by_rows(counts: StoredCounts, rows: Ints, units: range) -> Histogram:
+    return counts.read(units).regroup(new_cell=rows)
 
 
 def _shared_attributes(earlier: Schema, later: Schema) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from noisewall.errors import InputError
 from noisewall.files.names import as_text
 from noisewall.microdata_control.output import Job, Protected
 from noisewall.microdata_control.records import Coded, Names, is_missing
-from noisewall.privacy.key_file import key_from
+from noisewall.privacy.local.key_file import key_from
 
 _BYTES = 16
 

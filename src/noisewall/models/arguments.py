@@ -3,11 +3,7 @@
 from numbers import Integral, Real
 from typing import Any
 
-from noisewall.errors import InputError, quoted
-
-
-class ArgumentError(InputError, ValueError, TypeError):
-    """An InputError that is also what scikit-learn and pickle expect."""
+from noisewall.errors import ArgumentError, quoted
 
 
 def number(name: str, value: Any, least: float, most: float) -> float:

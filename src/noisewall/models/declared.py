@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.arrays import Array, Floats
-from noisewall.errors import listing, quoted
-from noisewall.models.arguments import ArgumentError
-from noisewall.models.people import is_missing
+from noisewall.arrays import Array, Floats, is_missing
+from noisewall.errors import ArgumentError, listing, quoted
+from noisewall.privacy.mechanisms.vectors import scaled
 
 _LARGEST = 1e100  # whose square is still a float
 
@@ -59,7 +58,7 @@ class Bounds:
         return np.where(np.isnan(values), middle, np.clip(values, self.low, self.high))
 
     def scaled(self, values: Floats) -> Floats:
-        return (self.confine(values) - self.origin) / self.extent
+        return scaled(values, self.low, self.high)
 
 
 def declared_classes(given: Any) -> Array:
@@ -75,16 +74,3 @@ def declared_classes(given: Any) -> Array:
             "Declare every label that could occur, without looking at the records."
         )
     return classes
-
-
-def class_codes(labels: Array, classes: Array, drop_unknown: bool) -> Floats:
-    """Each label's place among the classes, or NaN if it has none."""
-    places = {label: place for place, label in enumerate(classes.tolist())}
-    codes = np.array([places.get(label, np.nan) for label in labels.tolist()], float)
-    for label in () if drop_unknown else labels[np.isnan(codes)]:
-        if not is_missing(label):
-            raise ArgumentError(
-                f"y has the label {quoted(label)}, which is not in classes.\n"
-                'Declare it, or set unknown = "drop" under [data] in a spec.'
-            )
-    return codes

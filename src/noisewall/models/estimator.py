@@ -1,7 +1,8 @@
 """What the estimators share: checking the limit, validating, charging, and predicting."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,17 +11,14 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from noisewall.arrays import Array, Floats, Ints
-from noisewall.errors import NoisewallError
-from noisewall.models.arguments import ArgumentError
-from noisewall.models.declared import Bounds, class_codes, declared_classes
-from noisewall.models.meter import Meter
-from noisewall.models.people import people_of
-from noisewall.models.records import Records
-from noisewall.models.survey import Frame
+from noisewall.arrays import Array, Floats
+from noisewall.errors import ArgumentError, NoisewallError, before_the_charge
+from noisewall.models.declared import Bounds, declared_classes
+from noisewall.models.survey import Frame, Records
 from noisewall.models.terms import Access, Terms, access_under
 from noisewall.privacy.budget import Budget
-from noisewall.privacy.spending import before_the_charge
+from noisewall.privacy.guarantee import Guarantee, PrivacyUnit
+from noisewall.privacy.mechanisms.vectors import PrivateVectors
 
 MOST_COLUMNS = 1000
 MOST_WEIGHTS = 2048
@@ -28,7 +26,7 @@ MOST_WEIGHTS = 2048
 
 @dataclass(frozen=True)
 class Price:
-    charged: Access
+    charged: Guarantee
     drawn: Budget  # which the model's draws are shares of
     details: dict[str, Any]
 
@@ -38,19 +36,26 @@ class PrivateEstimator(Terms, BaseEstimator):  # type: ignore[misc]
     bounds: Any = None
 
     def fit(self, X: Any, y: Any = None, ids: Any = None) -> Self:  # noqa: N803
-        """Charge the budget, and learn from the rows of X. `ids` has each row's person."""
+        """Charge the budget, and learn from the rows of X. `ids` has each row's person.
+
+        After an interruption, the same call goes on from the answers that it had, at no charge.
+        """
         earlier = dict(vars(self))
         try:
-            with before_the_charge():
-                price = self._price(access_under(self))
-                access = price.charged
-                rows = self._rows(X, y, ids, access)
-            source = access.noise(f"model {type(self).__name__}")
-            self._learn(Records(*rows, Meter(source, price.drawn, access.most_rows)))
+            with ExitStack() as held:
+                with before_the_charge():
+                    access = access_under(self)
+                    price = self._price(access)
+                    name = type(self).__name__, self._settings(), price.charged.dumps()
+                    kernel = PrivateVectors(access.spec, access.request, price.charged, name)
+                    self._read(held.enter_context(kernel), X, y, ids)
+                    kernel.charge(f"model {type(self).__name__}")
+                self._learn(Records(kernel, price.drawn, access.max_rows), price)
+                self.privacy_ = access.statement(kernel.guarantee()) | price.details
+                kernel.finish()
         except BaseException:
             self.__dict__ = earlier  # an earlier fit was paid for, and stays usable
             raise
-        self.privacy_ = access.statement() | price.details
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -63,27 +68,30 @@ class PrivateEstimator(Terms, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _price(self, access: Access) -> Price:
-        access.check(parts=1000)
-        return Price(access, access.budget, {})
+        access.check_size(access.budget, parts=1000)
+        return Price(Guarantee.of(PrivacyUnit(), access.budget), access.budget, {})
 
-    def _rows(
-        self, given: Any, y: Any, ids: Any, access: Access
-    ) -> tuple[Floats, Floats, Ints, int]:
+    def _settings(self) -> str:
+        """Return the arguments that shape a fit, by which an unfinished one is known again."""
+        own = {k: v for k, v in self.get_params(deep=False).items() if k not in ("spec", "ledger")}
+        with np.printoptions(threshold=sys.maxsize, precision=17):
+            return repr(own)
+
+    def _read(self, kernel: PrivateVectors, given: Any, y: Any, ids: Any) -> None:
         values = self._matrix(given, reset=True)
         if values.shape[1] > MOST_COLUMNS:
             raise ArgumentError(f"X has more than {MOST_COLUMNS:,} columns.\nUse fewer.")
         names = list(getattr(self, "feature_names_in_", ()))
         self._bounds = Bounds.declared("bounds", self.bounds, values.shape[1], names)
-        people = people_of(len(values), ids, access.data)
-        targets = self._targets(y, len(values), access)
-        kept = (people >= 0) & ~np.isnan(targets)
-        return self._bounds.scaled(values[kept]), targets[kept], people[kept], len(people)
+        targets, domain = self._targets(y, len(values))
+        with _reading("y"):
+            kernel.read(values, self._bounds.low, self._bounds.high, targets, domain, ids)
 
-    def _targets(self, y: Any, rows: int, access: Access) -> Floats:
-        """NaN leaves a row out. This is also the last place to refuse an option."""
+    def _targets(self, y: Any, rows: int) -> tuple[Array, Any]:
+        """Return the column and its declared domain. This is the last place to refuse an option."""
         raise NotImplementedError
 
-    def _learn(self, records: Records) -> None:
+    def _learn(self, records: Records, price: Price) -> None:
         raise NotImplementedError
 
     def _confined(self, given: Any) -> Floats:
@@ -104,11 +112,10 @@ class PrivateRegressor(RegressorMixin, PrivateEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Floats:  # noqa: N803
         return self._confined(X) @ self.coef_ + self.intercept_
 
-    def _targets(self, y: Any, rows: int, access: Access) -> Floats:
+    def _targets(self, y: Any, rows: int) -> tuple[Array, Any]:
         self._target_bounds = Bounds.declared("target_bounds", self.target_bounds, 1)
         with _reading("y"):
-            targets = _column(y, rows, float)
-        return np.where(np.isnan(targets), np.nan, self._target_bounds.scaled(targets))
+            return _column(y, rows, float), (self._target_bounds.low, self._target_bounds.high)
 
     def _keep(self, frame: Frame, target: Frame, weights: Floats) -> None:
         weights = frame.to_given_units @ weights * target.spread
@@ -135,7 +142,7 @@ class PrivateClassifier(ClassifierMixin, PrivateEstimator):  # type: ignore[misc
     def _outputs(self) -> int:
         return 1 if len(self.classes_) == 2 else len(self.classes_)
 
-    def _targets(self, y: Any, rows: int, access: Access) -> Floats:
+    def _targets(self, y: Any, rows: int) -> tuple[Array, Any]:
         self.classes_ = declared_classes(self.classes)
         if self._outputs * (self.n_features_in_ + 1) > MOST_WEIGHTS:
             raise ArgumentError(
@@ -143,8 +150,7 @@ class PrivateClassifier(ClassifierMixin, PrivateEstimator):  # type: ignore[misc
                 "Use fewer classes or columns."
             )
         with _reading("y"):
-            labels = _column(y, rows, object)
-            return class_codes(labels, self.classes_, access.data.unknown == "drop")
+            return _column(y, rows, object), self.classes_
 
     def _keep(self, frame: Frame, weights: Floats) -> None:
         weights = frame.to_given_units @ weights

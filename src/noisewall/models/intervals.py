@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from noisewall.arrays import Array, Floats
-from noisewall.models.meter import Noisy
+from noisewall.privacy.mechanisms.vectors import Noisy
 
 
 @dataclass(frozen=True)

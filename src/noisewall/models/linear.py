@@ -8,10 +8,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from noisewall.arrays import Floats
 from noisewall.models.arguments import number
-from noisewall.models.estimator import PrivateRegressor
+from noisewall.models.estimator import Price, PrivateRegressor
 from noisewall.models.intervals import Evidence
-from noisewall.models.records import Records
-from noisewall.models.survey import REST, Frame, means_and_covariance, survey
+from noisewall.models.survey import REST, Frame, Records, means_and_covariance, survey
 
 _MEAN, _SQUARES, _TARGET = Fraction(3, 100), Fraction(3, 100), Fraction(30, 100)
 _PRODUCTS = REST - _MEAN - _SQUARES - _TARGET
@@ -36,18 +35,19 @@ class LinearRegression(PrivateRegressor):
         ends[0] += self._target.centre
         return ends
 
-    def _learn(self, records: Records) -> None:
+    def _learn(self, records: Records, price: Price) -> None:
         found, bounds = survey(records, self._bounds, most_shortened=0.5), self._target_bounds
         low, high = bounds.scaled(bounds.low)[0], bounds.scaled(bounds.high)[0]
-        centre = np.clip(records.target_total(_MEAN) / found.rows, low, high)
+        share = records.budget.share
+        centre = np.clip(records.kernel.total(True, share(_MEAN)) / found.rows, low, high)
         extent = max(high - centre, centre - low)
         self._frame = found.frame
         self._target = Frame(bounds.origin + bounds.extent * centre, bounds.extent * extent)
         self._evidence = Evidence(
-            found.design.products(_PRODUCTS),
-            *found.design.target_products(centre, extent, (_TARGET, _SQUARES)),
-            records.meter.most_rows,
-            records.meter.budget.unit == "epsilon",
+            found.products(_PRODUCTS),
+            *records.kernel.target_products(centre, extent, (share(_TARGET), share(_SQUARES))),
+            records.max_rows,
+            records.budget.unit == "epsilon",
         )
         weights = _shrunken(found.blend(self._evidence.products), self._evidence)
         self._keep(self._frame, self._target, weights)

@@ -11,10 +11,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from noisewall.arrays import Floats
-from noisewall.models.estimator import PrivateClassifier
-from noisewall.models.meter import Noisy
-from noisewall.models.records import LARGEST_WEIGHT, Records, class_chances
-from noisewall.models.survey import REST, Survey, means_and_covariance, survey
+from noisewall.models.estimator import Price, PrivateClassifier
+from noisewall.models.survey import REST, Records, Survey, means_and_covariance, survey
+from noisewall.privacy.mechanisms.vectors import LARGEST_WEIGHT, Noisy, class_probabilities
 
 _PRODUCTS = REST / 5
 _MOST_STEPS = 30
@@ -29,7 +28,7 @@ class LogisticRegression(PrivateClassifier):
     Every `fit` charges its budget to `account`, or to that of `spec`. See docs/models.md.
     """
 
-    def _learn(self, records: Records) -> None:
+    def _learn(self, records: Records, price: Price) -> None:
         found = survey(records, self._bounds, most_shortened=0.6)
         products, rest = _products(found)
         classes = len(self.classes_)
@@ -40,7 +39,9 @@ class LogisticRegression(PrivateClassifier):
             share = shares.pop(0)
             # At first all classes are as likely, so none can be missed by much.
             allowed = miss if search.weights.any() else 1 - 1 / classes
-            gradient = found.design.balanced_gradient(search.weights, allowed, share, len(shares))
+            gradient = records.kernel.balanced_gradient(
+                search.weights, allowed, records.budget.share(share), len(shares)
+            )
             search.advance(gradient)
             if shares and np.mean((gradient.values / gradient.deviation) ** 2) < _SETTLED:
                 shares = [sum(shares, Fraction(0))]
@@ -49,16 +50,15 @@ class LogisticRegression(PrivateClassifier):
 
 def _products(found: Survey) -> tuple[Floats, Fraction]:
     """And the share that is left. They are measured only if they would stand out of the noise."""
-    design = found.design
-    level = design.meter.deviation(1, _PRODUCTS) * design.bound**2 / 2 * len(found.guess) ** 0.5
+    level = found.records.deviation(_PRODUCTS) * found.bound**2 / 2 * len(found.guess) ** 0.5
     if level > np.diag(found.guess).mean():
         return found.guess, REST
-    return found.blend(design.products(_PRODUCTS)), REST - _PRODUCTS
+    return found.blend(found.products(_PRODUCTS)), REST - _PRODUCTS
 
 
 def _step_shares(found: Survey, rest: Fraction) -> list[Fraction]:
     """More steps where noise is small. The later ones, which settle the answer, get more."""
-    noise = found.design.meter.deviation(1, rest) * found.design.bound * len(found.guess) ** 0.5
+    noise = found.records.deviation(rest) * found.bound * len(found.guess) ** 0.5
     steps = int(np.clip(round(1.4 * (found.rows / noise) ** 0.25), 2, _MOST_STEPS))
     parts = [steps - 1 + 3 * step for step in range(steps)]
     return [rest * part / sum(parts) for part in parts]
@@ -117,7 +117,7 @@ class _Search:
         variances, axes = np.linalg.eigh(weights.T @ covariance @ weights)
         loadings = covariance @ weights @ axes / np.sqrt(np.maximum(variances, 1e-9))
         points = means + self._normal @ loadings.T
-        chances = class_chances(points @ weights)
+        chances = class_probabilities(points @ weights)
         counts = np.minimum(self._miss / (1 - chances.min(axis=1)), 1)[:, None, None]
         chances = chances[:, -outputs:, None]
         bends = counts * chances * (np.eye(outputs) - chances.transpose(0, 2, 1))

@@ -7,12 +7,10 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from noisewall.arrays import Floats
+from noisewall.arrays import Array, Floats
 from noisewall.models.arguments import whole
-from noisewall.models.estimator import PrivateEstimator
-from noisewall.models.records import Records
-from noisewall.models.survey import REST, means_and_covariance, survey
-from noisewall.models.terms import Access
+from noisewall.models.estimator import Price, PrivateEstimator
+from noisewall.models.survey import REST, Records, means_and_covariance, survey
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -32,15 +30,15 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PrivateEstimator): 
         check_is_fitted(self)
         return np.asarray(X, float) @ self.components_ + self.mean_
 
-    def _targets(self, y: Any, rows: int, access: Access) -> Floats:
+    def _targets(self, y: Any, rows: int) -> tuple[Array, Any]:
         wanted = self.n_features_in_ if self.n_components is None else self.n_components
         self.n_components_ = whole("n_components", wanted, 1, self.n_features_in_)
         self._n_features_out = self.n_components_
-        return np.zeros(rows)
+        return np.zeros(rows), (-1.0, 1.0)
 
-    def _learn(self, records: Records) -> None:
+    def _learn(self, records: Records, price: Price) -> None:
         found = survey(records, self._bounds, most_shortened=0.2)
-        means, covariance = means_and_covariance(found.blend(found.design.products(REST)))
+        means, covariance = means_and_covariance(found.blend(found.products(REST)))
         spread = found.frame.spread
         variances, directions = np.linalg.eigh(covariance[1:, 1:] * np.outer(spread, spread))
         variances, components = np.maximum(variances[::-1], 0), directions.T[::-1]

@@ -4,15 +4,10 @@ import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from noisewall.accounting.accountant import (
-    InSequence,
-    IntegerGaussian,
-    Loss,
-    Pure,
-    Replacing,
-    Sampled,
-)
+from noisewall.accounting.totals import least_epsilon
 from noisewall.privacy.budget import Budget
+from noisewall.privacy.guarantee import Guarantee, PrivacyUnit
+from noisewall.privacy.mechanisms.vectors import sampled_cost
 
 
 @dataclass(frozen=True)
@@ -22,14 +17,12 @@ class Schedule:
     rate: Fraction
     steps: int
 
-    def loss(self, step: Budget) -> Loss:
-        replaces = step.neighbors == "replace"  # its noise is then for twice the clipping norm
-        if step.unit == "rho":
-            one: Loss = IntegerGaussian(step.amount / (4 if replaces else 1))
-        else:
-            one = Pure(step.amount / (2 if replaces else 1))
-        added = InSequence((Sampled(one, self.rate),), self.steps)
-        return Replacing(added) if replaces else added
+    def price(self, step: Budget) -> Guarantee:
+        one = sampled_cost(PrivacyUnit(), step, self.rate)
+        return replace(one, losses={name: loss * self.steps for name, loss in one.losses.items()})
+
+    def epsilon(self, step: Budget, delta: Fraction) -> Fraction:
+        return least_epsilon(self.price(step).loss, delta)
 
     def step_within(self, budget: Budget) -> Budget:
         """Sampling lowers a pure epsilon. It does not lower rho, which must bound every order:
@@ -47,12 +40,10 @@ class Schedule:
         """Sampling gains at most a factor of the rate in epsilon, and about its square in rho."""
         low, high = 0.0, 1 - math.log(self.rate) * (2 if delta else 1)
         found = safe
-        for _ in range(14):
+        for _ in range(14 if self.rate < 1 else 0):
             middle = (low + high) / 2
             tried = replace(safe, amount=Fraction(f"{float(safe.amount) * math.exp(middle):.5g}"))
-            loss = self.loss(tried)
-            reached = loss.epsilon(delta) if delta else loss.pure()
-            if reached is not None and reached <= epsilon:
+            if self.epsilon(tried, delta) <= epsilon:
                 low, found = middle, tried
             else:
                 high = middle

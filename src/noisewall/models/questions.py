@@ -2,23 +2,19 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from typing import Any, NoReturn
 
 import numpy as np
 
-from noisewall.models.arguments import ArgumentError, number, whole
-from noisewall.models.gate import Gate
-from noisewall.models.people import people_of
+from noisewall.errors import ArgumentError, NoisewallError, before_the_charge
+from noisewall.models.arguments import number, whole
 from noisewall.models.terms import Terms, access_under
-from noisewall.privacy.budget import Sensitivity
-from noisewall.privacy.spending import before_the_charge
+from noisewall.privacy.mechanisms.sparse_vector import ONE, AboveThreshold, Statistic
 
-Statistic = Callable[[Any], Any]
-
-_ONE = 2**20  # grid steps from 0 to 1
 _COUNT, _ANSWERS = Fraction(5, 100), Fraction(25, 100)
 
 
@@ -30,23 +26,23 @@ class _Questions:
     ) -> None:
         with before_the_charge():
             self._cutoff = whole("cutoff", cutoff, 1, 1_000_000)
-            access = access_under(Terms(**terms))
-            access.check(parts=self._cutoff)
+            access, name = access_under(Terms(**terms)), type(self).__name__
+            access.check_size(access.budget, parts=self._cutoff)
+            self._kernel = AboveThreshold(access.spec, access.request, self._cutoff, share)
             if not getattr(data, "shape", None):
                 raise ArgumentError(
                     f"data is a {type(data).__name__}.\nPass one data frame or array of the rows."
                 )
-            self._data, self._kept = data, people_of(data.shape[0], ids, access.data) >= 0
-        source = access.noise(type(self).__name__)
-        self._budget, self._change = access.budget, _ONE * access.most_rows
-        self._gate = Gate(source, access.budget.share(share), self._change, self._cutoff)
-        self._process, self._lock = os.getpid(), threading.RLock()
-        self.privacy_ = access.statement()
+            self._kernel.charge(data, ids, name)
+        self._budget, self._process, self._lock = access.budget, os.getpid(), threading.RLock()
+        self.privacy_ = access.statement(self._kernel.price)
+        # Only a kill leaves the run unfinished, for the next one with these terms to go on with.
+        self._finish = weakref.finalize(self, _finish, self._kernel, self._process)
 
     @property
     def left(self) -> int:
         """How many more times the threshold may be passed."""
-        return self._gate.left
+        return self._kernel.left
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise ArgumentError(
@@ -59,24 +55,15 @@ class _Questions:
         if os.getpid() != self._process:
             self.__reduce_ex__(None)
         with self._lock:
-            self._gate.check()
             yield
+            if not self.left:
+                self._finish()
 
-    def _sum(self, statistic: Statistic, origin: int = 0) -> int:
-        """Rows add from -origin to 1 - origin: a range of 1 that holds zero, so that replacing a
-        row changes the sum no more than adding one may."""
-        found = statistic(self._data)
-        try:
-            values = np.asarray(found, float)
-        except (TypeError, ValueError, OverflowError):
-            values = None
-        if values is None or values.shape != self._kept.shape:
-            raise ArgumentError(
-                "the statistic does not give one number for each row.\n"
-                "Return a column of numbers from 0 to 1, or of true and false."
-            )
-        steps = np.rint(np.clip(np.nan_to_num(values[self._kept]), 0, 1) * _ONE).astype(np.int64)
-        return int((steps - origin).sum())
+
+def _finish(kernel: AboveThreshold, process: int) -> None:
+    with suppress(NoisewallError):  # it then stays unfinished, and is paid for all the same
+        if os.getpid() == process:
+            kernel.finish()
 
 
 class SparseVector(_Questions):
@@ -90,9 +77,9 @@ class SparseVector(_Questions):
 
     def above(self, statistic: Statistic, threshold: float) -> bool:
         """`statistic(data)` gives each row a number from 0 to 1, from that row alone."""
-        steps = round(number("threshold", threshold, -1e12, 1e12) * _ONE)
+        steps = round(number("threshold", threshold, -1e12, 1e12) * ONE)
         with self._turn():
-            return self._gate.reaches(self._sum(statistic) - steps)
+            return self._kernel.exceeds(statistic, steps)
 
 
 class ReusableHoldout(_Questions):
@@ -108,19 +95,18 @@ class ReusableHoldout(_Questions):
         with before_the_charge():
             self._tolerance = number("tolerance", tolerance, 0, 1)
         super().__init__(data, cutoff, ids, terms, 1 - _COUNT - _ANSWERS)
-        rows = self._gate.noisy(int(self._kept.sum()) * _ONE, self._budget.share(_COUNT))
-        self._rows = max(rows, _ONE)
+        rows = self._kernel.noisy_sum("rows", self._budget.share(_COUNT), of_rows=True)
+        self._rows = max(rows, ONE)
 
     def mean(self, statistic: Statistic, estimate: float) -> float:
         """`estimate` itself, if the statistic's mean is within the tolerance of it. Otherwise that
         mean, with noise. `statistic(data)` gives each row a number from 0 to 1, from it alone."""
         estimate = number("estimate", estimate, 0, 1)
         with self._turn():
-            excess, source = self._sum(statistic, round(estimate * _ONE)), self._gate.check()
-            if not self._gate.reaches(abs(excess) - round(self._tolerance * self._rows)):
+            tolerance = round(self._tolerance * self._rows)
+            if not self._kernel.exceeds(statistic, tolerance, origin=round(estimate * ONE)):
                 return estimate
             # Fresh noise: the draw that passed the threshold must not be shown.
-            budget, label = self._budget.share(_ANSWERS / self._cutoff), f"answer {self.left}"
-            change = Sensitivity.of_one(self._change)
-            noisy = source.noisy_values(np.array([excess]), change, budget, label)[0]
+            budget = self._budget.share(_ANSWERS / self._cutoff)
+            noisy = self._kernel.noisy_sum(f"answer {self.left}", budget)
             return float(np.clip(estimate + noisy / self._rows, 0, 1))

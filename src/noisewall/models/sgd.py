@@ -1,22 +1,27 @@
 """DP-SGD for linear models: clipped gradients of Poisson samples, with integer noise."""
 
+import logging
 from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
+from noisewall.accounting.statement import above
 from noisewall.arrays import Floats
 from noisewall.models.arguments import number, whole
 from noisewall.models.estimator import Price, PrivateClassifier, PrivateEstimator, PrivateRegressor
 from noisewall.models.pricing import Schedule
-from noisewall.models.records import LARGEST_WEIGHT, Records
-from noisewall.models.survey import Frame
+from noisewall.models.survey import Frame, Records
 from noisewall.models.terms import Access
 from noisewall.privacy.budget import exact
+from noisewall.privacy.ledger import Ledger
+from noisewall.privacy.mechanisms.vectors import FINE, LARGEST_WEIGHT
 
 _REPORTED_DELTA = 1e-6
 _LARGEST_CLIP = 64
 _MEMORY = 5  # steps over which gradients and their size are averaged
+
+_log = logging.getLogger("noisewall")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -37,28 +42,35 @@ class _Descent(PrivateEstimator):
         number("learning_rate", self.learning_rate, 1e-9, 100)
         schedule, delta = self._schedule, exact(float(self.delta or _REPORTED_DELTA))
         if self.epsilon is not None and self.delta is not None:
+            if schedule.rate < 1 and _is_kept_in_rho(access):
+                _log.warning("Sampling earns nothing in rho, so each step takes every row.")
+                schedule = Schedule(Fraction(1), schedule.steps)
             step = schedule.step_for(access.budget, exact(float(self.epsilon)), delta)
-            access = access.costing(step.share(Fraction(schedule.steps)))
         else:
             step = schedule.step_within(access.budget)
-        access.check(parts=schedule.steps)
-        tighter = {"epsilon": schedule.loss(step).epsilon(delta), "delta": float(delta)}
-        return Price(access, step, {"accountant": tighter, "sampling_rate": float(schedule.rate)})
+        access.check_size(step.share(Fraction(schedule.steps)), parts=schedule.steps)
+        tighter = {"epsilon": above(schedule.epsilon(step, delta)), "delta": float(delta)}
+        details = {"accountant": tighter, "sampling_rate": float(schedule.rate)}
+        return Price(schedule.price(step), step, details)
 
-    def _descend(self, records: Records, outputs: int, classifies: bool) -> Floats:
+    def _descend(self, records: Records, price: Price, outputs: int, classifies: bool) -> Floats:
         """Steps as in Adam, but with one scale for all weights, since noise is alike in all.
 
         Their size does not depend on that of a sample, so the number of rows is never needed.
         """
-        design, schedule = records.design(), self._schedule
+        schedule = self._schedule
+        rate = Fraction(1) if price.details["sampling_rate"] == 1 else schedule.rate
+        records.kernel.standardise(0, 1, FINE, shorten=False)
         weights, momentum = np.zeros((2, self.n_features_in_ + 1, outputs))
-        longest = len(weights) ** (1 / records.meter.power)  # of a row
+        longest = len(weights) ** (1 / records.power)  # of a row
         clip = self.clip or min(longest / (2 if classifies else 6), _LARGEST_CLIP)
         power = 0.0
         for step in range(schedule.steps):
-            noisy = design.sampled_gradient(weights, classifies, float(clip), schedule.rate, step)
-            momentum += (noisy.values - momentum) / min(step + 1, _MEMORY)
-            power += (np.mean(noisy.values**2) - power) / min(step + 1, _MEMORY)
+            noisy = records.kernel.sampled_gradient(
+                weights, classifies, float(clip), rate, price.drawn, step
+            )
+            momentum += (noisy - momentum) / min(step + 1, _MEMORY)
+            power += (np.mean(noisy**2) - power) / min(step + 1, _MEMORY)
             pace = self.learning_rate * (1 - step / schedule.steps) / (power**0.5 + 1e-12)
             weights = np.clip(weights + pace * momentum, -LARGEST_WEIGHT, LARGEST_WEIGHT)
         return weights
@@ -68,12 +80,11 @@ class _Descent(PrivateEstimator):
 class SGDClassifier(_Descent, PrivateClassifier):
     """Logistic regression by DP-SGD, for X within `bounds` and two or more `classes`.
 
-    Every `fit` charges `account`, or that of `spec`. Given `epsilon` and `delta`, the charge is
-    more than for other models. See docs/models.md.
+    Every `fit` charges its budget to `account`, or to that of `spec`. See docs/models.md.
     """
 
-    def _learn(self, records: Records) -> None:
-        weights = self._descend(records, self._outputs, classifies=True)
+    def _learn(self, records: Records, price: Price) -> None:
+        weights = self._descend(records, price, self._outputs, classifies=True)
         self._keep(Frame(self._bounds.origin, self._bounds.extent), weights)
 
 
@@ -81,10 +92,16 @@ class SGDClassifier(_Descent, PrivateClassifier):
 class SGDRegressor(_Descent, PrivateRegressor):
     """Least squares by DP-SGD, for X within `bounds` and y within `target_bounds`.
 
-    Every `fit` charges `account`, or that of `spec`. Given `epsilon` and `delta`, the charge is
-    more than for other models. See docs/models.md.
+    Every `fit` charges its budget to `account`, or to that of `spec`. See docs/models.md.
     """
 
-    def _learn(self, records: Records) -> None:
+    def _learn(self, records: Records, price: Price) -> None:
         frame, target = (Frame(b.origin, b.extent) for b in (self._bounds, self._target_bounds))
-        self._keep(frame, target, self._descend(records, 1, classifies=False)[:, 0])
+        self._keep(frame, target, self._descend(records, price, 1, classifies=False)[:, 0])
+
+
+def _is_kept_in_rho(access: Access) -> bool:
+    terms = access.request.terms
+    if access.request.seed is None:
+        terms = Ledger.at(access.request.ledger).standing(access.request).terms
+    return terms.limit.unit == "rho"

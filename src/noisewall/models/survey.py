@@ -11,13 +11,34 @@ from scipy.linalg import eigh
 
 from noisewall.arrays import Floats
 from noisewall.models.declared import Bounds
-from noisewall.models.meter import Noisy
-from noisewall.models.records import Design, Records
+from noisewall.privacy.budget import Budget, Sensitivity
+from noisewall.privacy.mechanisms.vectors import FINE, Noisy, PrivateVectors
+from noisewall.privacy.vector_sums import LONGEST_ROW, VectorSums
 
 _COUNT, _COLUMNS, _NORM = Fraction(1, 100), Fraction(10, 100), Fraction(3, 100)
 REST = 1 - _COUNT - _COLUMNS - _NORM
 
 _NARROWEST = 1 / 64
+_CANDIDATES = 48  # for the bound on norms, six to each halving
+
+
+@dataclass(frozen=True)
+class Records:
+    """The kernel that holds a model's rows, and what foretells the noise of its answers."""
+
+    kernel: PrivateVectors
+    budget: Budget
+    max_rows: int  # of one person
+
+    @property
+    def power(self) -> int:
+        """That of the norm in which rows are bounded."""
+        return 2 if self.budget.unit == "rho" else 1
+
+    def deviation(self, share: Fraction) -> float:
+        """Return that of the noise on a sum, if no row's part of it were longer than 1."""
+        change = VectorSums(self.power, self.max_rows).sensitivities(1)[self.budget.neighbors]
+        return self.budget.share(share).noise_for(change).nominal_variance ** 0.5
 
 
 @dataclass(frozen=True)
@@ -37,11 +58,15 @@ class Frame:
 
 @dataclass(frozen=True)
 class Survey:
-    design: Design
+    records: Records
+    bound: float  # on the norm of a shortened row
     frame: Frame
     rows: float
     guess: Floats  # of the design's sums of products, were the columns unrelated
     noisiness: float  # from 0, where sampling error is all, to 1, where noise is
+
+    def products(self, share: Fraction) -> Noisy:
+        return self.records.kernel.products(self.records.budget.share(share))
 
     def blend(self, products: Noisy) -> Floats:
         """The guess, moved towards the measurement in the directions that stand out of its noise.
@@ -60,11 +85,12 @@ class Survey:
 
 def survey(records: Records, bounds: Bounds, most_shortened: float) -> Survey:
     """Spends all but `REST`. Where noise prevails, that share of the rows is scaled down."""
-    meter, size = records.meter, len(bounds.low) + 1
-    rows = max(records.count(_COUNT), 1)
+    kernel, budget, size = records.kernel, records.budget, len(bounds.low) + 1
+    rows = max(kernel.total(False, budget.share(_COUNT)), 1)
     low, high = bounds.scaled(bounds.low), bounds.scaled(bounds.high)
-    least_weight = rows / (2 * size - 1) ** (1 / meter.power)
-    mean, variance, error = _moments(records.column_sums(_COLUMNS), least_weight, low, high)
+    least_weight = rows / (2 * size - 1) ** (1 / records.power)
+    sums = kernel.column_sums(budget.share(_COLUMNS))
+    mean, variance, error = _moments(sums, least_weight, low, high)
 
     # Of the mean and the two bounds, the centre is the one that values lie nearest to.
     distances = np.array([variance**0.5, mean - low, high - mean])
@@ -75,22 +101,33 @@ def survey(records: Records, bounds: Bounds, most_shortened: float) -> Survey:
     typical = (variance + (mean - centre) ** 2) / distance
     spread = np.clip(np.maximum(np.cbrt(distance * variance), typical / 1.5), _NARROWEST, 2)
 
-    noise = meter.deviation(1, Fraction(1)) ** 2 * size ** (2 / meter.power)
+    noise = records.deviation(Fraction(1)) ** 2 * size ** (2 / records.power)
     noisiness = noise / (noise + rows / 40)
-    hard_to_miss = 12 * meter.most_rows / float(meter.budget.share(_NORM).selection_epsilon)
+    hard_to_miss = 6 / float(budget.share(_NORM).rate_for(Sensitivity.of_one(records.max_rows)))
     shortened = min(max(noisiness * most_shortened * rows, hard_to_miss), most_shortened * rows)
-    design = records.shortened(centre, spread, round(shortened), _NORM)
+    bound = _shorten(records, centre, spread, round(shortened))
 
     means = np.r_[1, (mean - centre) / spread]
     guess = rows * (np.outer(means, means) + np.diag(np.r_[0, variance / spread**2]))
     frame = Frame(bounds.origin + bounds.extent * centre, bounds.extent * spread)
-    return Survey(design, frame, rows, guess, noisiness)
+    return Survey(records, bound, frame, rows, guess, noisiness)
 
 
 def means_and_covariance(products: Floats) -> tuple[Floats, Floats]:
     """The constant is kept, as a first column that does not vary."""
     means = products[0] / products[0, 0]
     return means, products / products[0, 0] - np.outer(means, means)
+
+
+def _shorten(records: Records, centre: Floats, spread: Floats, rows: int) -> float:
+    """Standardise the rows, scale down about so many of the longest, and return the bound."""
+    farthest = np.r_[1, (1 + np.abs(centre)) / spread]
+    longest = min(float(np.linalg.norm(farthest, records.power)), LONGEST_ROW / 16)
+    candidates = np.maximum(longest * 2 ** (np.arange(1 - _CANDIDATES, 1) / 6), 1)
+    candidates = np.unique(np.ceil(candidates * FINE).astype(np.int64))
+    norm = records.kernel.choose_norm(centre, spread, candidates, rows, records.budget.share(_NORM))
+    records.kernel.standardise(centre, spread, one := LONGEST_ROW * FINE // norm, shorten=True)
+    return LONGEST_ROW / one
 
 
 def _moments(

@@ -6,16 +6,15 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, get_args
 
-from noisewall.errors import quoted
-from noisewall.models.arguments import ArgumentError, number, whole
+from noisewall.accounting.statement import above
+from noisewall.errors import ArgumentError, quoted
+from noisewall.models.arguments import number, whole
+from noisewall.privacy import accounts
 from noisewall.privacy.accounts import Request
 from noisewall.privacy.budget import Budget, Neighbors
-from noisewall.privacy.ledger import Ledger
-from noisewall.privacy.noise import NoiseSource
-from noisewall.privacy.seeded import NOT_PRIVATE
-from noisewall.privacy.spending import Spending
+from noisewall.privacy.guarantee import NOT_PRIVATE, Guarantee, PrivacyUnit
 from noisewall.spec.loading import SpecSource, load_spec
-from noisewall.spec.model import DataSection, PrivacySection
+from noisewall.spec.model import PrivacySection, Spec
 
 _LEAST_EPSILON = Fraction(1, 10**6)  # of one draw, whose noise then fits 64 bits
 
@@ -26,45 +25,40 @@ _log = logging.getLogger("noisewall")
 class Access:
     """The terms, checked and joined with those of the spec."""
 
-    spending: Spending
-    data: DataSection
+    request: Request
+    spec: Spec
 
     @property
     def budget(self) -> Budget:
-        return self.spending.request.budget
+        return self.request.budget
 
     @property
-    def most_rows(self) -> int:
-        """Of one person."""
-        return self.data.max_rows or 1
+    def max_rows(self) -> int:
+        """Return the contribution bound, which scales every sensitivity."""
+        return self.spec.data.max_rows or 1
 
-    def costing(self, budget: Budget) -> "Access":
-        request = replace(self.spending.request, budget=budget)
-        return replace(self, spending=replace(self.spending, request=request))
-
-    def check(self, parts: int) -> None:
-        """Refuse what the ledger would, and a budget too small to cut into so many parts."""
-        self.spending.check()
-        least = (_LEAST_EPSILON * self.most_rows) ** (2 if self.budget.unit == "rho" else 1) * parts
-        if self.budget.amount < least:
+    def check_size(self, budget: Budget, parts: int) -> None:
+        """Refuse a budget too small to cut into so many parts."""
+        least = (_LEAST_EPSILON * self.max_rows) ** (2 if budget.unit == "rho" else 1) * parts
+        if budget.amount < least:
             raise ArgumentError(
-                f"with {self.budget}, nothing but noise would be left.\n"
-                f"Give at least {float(least):g}."
+                f"with {budget}, nothing but noise would be left.\nGive at least {float(least):g}."
             )
 
-    def noise(self, purpose: str) -> NoiseSource:
-        if self.spending.seed is not None:
+    def statement(self, guarantee: Guarantee) -> dict[str, Any]:
+        private, loss = self.request.seed is None, guarantee.loss
+        if not private:
             _log.warning(NOT_PRIVATE)
-        return self.spending.noise(purpose)
-
-    def statement(self) -> dict[str, Any]:
-        private = self.spending.seed is None
         return {
             "private": private,
-            **({"account": self.spending.request.account} if private else {"warning": NOT_PRIVATE}),
-            self.budget.unit: float(self.budget.amount),
-            "neighbors": self.budget.neighbors,
-            "protects": "row" if self.data.id is None else "person",
+            **({"account": self.request.account} if private else {"warning": NOT_PRIVATE}),
+            **(
+                {"rho": above(loss.rho)}
+                if loss.epsilon is None
+                else {"epsilon": above(loss.epsilon)}
+            ),
+            "neighbors": guarantee.neighbors,
+            "protects": "row" if guarantee.unit.key is None else guarantee.unit.kind,
         }
 
 
@@ -91,10 +85,9 @@ def access_under(terms: Terms) -> Access:
         raise ArgumentError(
             f'neighbors is {quoted(terms.neighbors)}.\nGive "replace" or "add-remove".'
         )
-    request, data = _by_name(terms, given) if terms.spec is None else _by_spec(terms, given)
+    request, spec = _by_name(terms, given) if terms.spec is None else _by_spec(terms, given)
     seed = None if terms.seed is None else whole("seed", terms.seed, 0, 2**63)
-    request = replace(request, analyst=terms.analyst)
-    return Access(Spending(Ledger.at(terms.ledger), request, seed), data)
+    return Access(replace(request, ledger=terms.ledger, analyst=terms.analyst, seed=seed), spec)
 
 
 def _amounts(terms: Terms) -> dict[str, float]:
@@ -113,31 +106,32 @@ def _amounts(terms: Terms) -> dict[str, float]:
     return given
 
 
-def _budget(given: dict[str, float], neighbors: Neighbors) -> Budget:
-    return PrivacySection.model_validate({**given, "neighbors": neighbors}).budget
+def _section(given: dict[str, float], neighbors: Neighbors) -> PrivacySection:
+    return PrivacySection.model_validate({**given, "neighbors": neighbors})
 
 
-def _by_name(terms: Terms, given: dict[str, float]) -> tuple[Request, DataSection]:
+def _by_name(terms: Terms, given: dict[str, float]) -> tuple[Request, Spec]:
     if terms.account is None and terms.seed is None:
         raise ArgumentError(
             "there is no account to charge.\nGive the data set's name as account, or its spec."
         )
-    budget = _budget(given, terms.neighbors or "replace")
-    return Request((terms.account or "").strip(), budget), DataSection()
+    section = _section(given, terms.neighbors or "replace")
+    form = accounts.Terms(section.amount(0), section.neighbors, PrivacyUnit())
+    return Request((terms.account or "").strip(), section.budget, form), Spec(name="model")
 
 
-def _by_spec(terms: Terms, given: dict[str, float]) -> tuple[Request, DataSection]:
+def _by_spec(terms: Terms, given: dict[str, float]) -> tuple[Request, Spec]:
     if terms.account is not None or not isinstance(terms.spec, str | Path | dict):
         raise ArgumentError(
             "spec must be a path or a dict, and names the account itself.\n"
             "Give either a spec or an account."
         )
     loaded = load_spec(terms.spec, given.get("rho"), given.get("epsilon"), needs_tables=False)
-    request, data, neighbors = loaded.request, loaded.spec.data, loaded.spec.privacy.neighbors
+    request, neighbors = loaded.request, loaded.spec.privacy.neighbors
     if terms.neighbors not in (None, neighbors):
         raise ArgumentError(
             f'{loaded.name} protects "{neighbors}" neighbours.\nLeave neighbors out.'
         )
     if "delta" in given:
-        request = replace(request, budget=_budget(given, neighbors))
-    return request, data
+        request = replace(request, budget=_section(given, neighbors).budget)
+    return request, loaded.spec

@@ -11,12 +11,16 @@ import numpy as np
 
 from noisewall.accounting.accountant import Concentrated, InSequence, NoisyCounts, Pure
 from noisewall.accounting.attacker import log_odds_shift, simple_epsilon, true_positive_rates
+from noisewall.accounting.statement import listed
+from noisewall.accounting.totals import named_total
 from noisewall.errors import InputError
 from noisewall.files.places import read_facts
 from noisewall.measurements.plan import Plan, Query
 from noisewall.measurements.store import Measurements
+from noisewall.measuring.earlier import EarlierRelease
 from noisewall.privacy.budget import Budget, exact
-from noisewall.publishing.statement import listed_invariants
+from noisewall.privacy.guarantee import Guarantee
+from noisewall.privacy.ledger import Ledger
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import SpecSource, blaming, load_spec, overridden
 from noisewall.spec.model import PrivacySection
@@ -36,6 +40,8 @@ def explain(
     delta: float | None = None,
     groups: Sequence[int] = (2, 4),
     tightest: bool = False,
+    account: str | None = None,
+    ledger: str | Path | None = None,
 ) -> dict[str, Any]:
     """What a budget promises. It reads no record and costs nothing.
 
@@ -43,11 +49,20 @@ def explain(
     the invariants expose. `delta` is the one at which a rho is quoted as an epsilon. `groups` are
     numbers of records that are protected together. `tightest` also prices the very noise of
     `source`, and needs the extra `accounting`.
+
+    With `account`, it explains all that this account of `ledger` has spent: the total `epsilon` and
+    `delta`, the unit that it `protects`, and the other keys of `noisewall.ledger()`.
     """
     if delta is not None and not 0 < delta < 1:
         raise InputError(f"--delta is {delta}.\nGive a number between 0 and 1, such as 1e-10.")
     if not all(isinstance(size, int) and 0 < size <= 10**9 for size in groups):
         raise InputError("--group: give a whole number of records, from 1 to a billion.")
+    if account is not None:
+        if source is not None or rho is not None or epsilon is not None or tightest:
+            raise InputError("--account explains what was spent.\nLeave out the spec and budget.")
+        return _of_account(named_total(Ledger.at(ledger), account.strip(), delta))
+    if ledger is not None:
+        raise InputError("--ledger goes with --account.\nName the account to explain.")
     if source is None:
         if rho is None and epsilon is None:
             raise InputError(
@@ -59,16 +74,19 @@ def explain(
         return guarantee(budget, delta or QUOTED_DELTA, groups)
 
     measurements = _measurements(source, rho, epsilon)
-    facts, plan = measurements.facts, measurements.plan
+    facts, plan, whole = measurements.facts, measurements.plan, measurements.guarantee
     delta = delta or facts.spec.privacy.delta or QUOTED_DELTA
-    found = guarantee(measurements.budget, delta, groups) | breakdown(facts, plan, delta)
-    found["protected_unit"] = "person" if plan.budget.records > 1 else "record"
-    if households := measurements.households:
-        # A secret of one person shows in every part, so no single one is known to lose less.
-        found |= {"by_level": {}, "by_attribute": {}, "protected_unit": facts.spec.protected_unit}
-        found["invariants"] += listed_invariants(households.sized)
-    if tightest and found["protected_unit"] != "record":
-        raise InputError("--tightest prices noise for single records.\nLeave it out.")
+    found = guarantee(_budget_of(whole), delta, groups) | breakdown(facts, plan, delta)
+    found |= {"neighbors": whole.neighbors, "protected_unit": whole.unit.kind}
+    found["invariants"] = listed(whole.invariants)
+    if whole.unit.kind != "record" or facts.earlier or facts.spec.data.max_rows:
+        # One secret can decide which rows are kept, and shows in every part and in an earlier
+        # release. So none is known to lose less than the whole.
+        found |= {"by_level": {}, "by_attribute": {}}
+    if facts.earlier:
+        found["charged"] = _loss(measurements.budget, delta)
+    if tightest and (whole.unit.kind != "record" or facts.earlier):
+        raise InputError("--tightest prices one release's noise for single records.\nLeave it out.")
     if tightest:
         queries = [*(query for level in plan.queries for query in level), *plan.areas.values()]
         noise = InSequence(tuple(NoisyCounts(plan.budget_of(query)) for query in queries))
@@ -134,9 +152,28 @@ def breakdown(facts: Facts, plan: Plan, delta: float) -> dict[str, Any]:
             }
             for name in spec.attributes
         },
-        "invariants": listed_invariants(facts),
         "public_columns": spec.number_columns,
     }
+
+
+def _of_account(total: dict[str, Any]) -> dict[str, Any]:
+    rates, factor = np.array(FALSE_RATES), math.exp(min(total["epsilon"], 700))
+    true = np.minimum(factor * rates + total["delta"], 1 - (1 - total["delta"] - rates) / factor)
+    if total.get("rho") and not total["selection"]["spent"]:
+        true = np.minimum(
+            true, true_positive_rates(Budget("rho", exact(total["rho"]), "replace"), rates)
+        )
+    attacker = [
+        {"false_positive": false, "true_positive": min(found, 1.0)}
+        for false, found in zip(FALSE_RATES, true.tolist(), strict=True)
+    ]
+    return {"format": FORMAT_VERSION, **total, "attacker": attacker}
+
+
+def _budget_of(whole: Guarantee) -> Budget:
+    if whole.loss.epsilon is None:
+        return Budget("rho", whole.loss.rho, whole.neighbors)
+    return Budget("epsilon", whole.loss.epsilon, whole.neighbors)
 
 
 def _measurements(source: SpecSource, rho: float | None, epsilon: float | None) -> Measurements:
@@ -154,6 +191,8 @@ def _measurements(source: SpecSource, rho: float | None, epsilon: float | None) 
         return measurements
     loaded = load_spec(source, rho, epsilon)
     facts = read_facts(loaded)
+    if earlier := EarlierRelease.named_in(loaded, facts, private=True):
+        facts = earlier.facts
     with blaming(loaded.name):
         return Measurements.within_budget(Path(), facts, loaded.request.budget, None)
 

@@ -2,7 +2,7 @@
 
 import tempfile
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ from noisewall.estimation.result import Estimate
 from noisewall.measurements.plan import Plan, make_plan
 from noisewall.measurements.store import Measurements
 from noisewall.measuring.capacity import check_size
-from noisewall.measuring.mechanism import LentSecret, Mechanism
+from noisewall.measuring.sparse import between_levels
+from noisewall.privacy.measurer import LentSecret, Measurer
 from noisewall.privacy.noise import NoiseSource
 from noisewall.publishing.tables import Place, places_of
 from noisewall.spec.facts import Facts
@@ -101,9 +102,11 @@ class Simulator:
             measurements = Measurements.planned(Path(scratch), scenario.facts, scenario.plan, None)
             check_size(measurements)
             secret = LentSecret.of(NoiseSource.from_seed(seed), job.shelf)
-            mechanism = Mechanism(self._records, measurements, secret)
-            mechanism.measure_dense(self.workers)
-            estimates = mechanism.between_levels(
-                estimate_levels(measurements, scenario.method, job), self.workers
+            measurer = Measurer(scenario.facts, self._records, measurements.questions, secret)
+            measurer.measure_dense(measurements, self.workers)
+            estimates = between_levels(
+                measurements,
+                estimate_levels(measurements, scenario.method, job),
+                partial(measurer.measure_cells, self.workers),
             )
             return Trial(measurements, [*islice(estimates, levels)], job)

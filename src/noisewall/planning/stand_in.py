@@ -11,9 +11,9 @@ import numpy as np
 from noisewall.arrays import Histogram
 from noisewall.errors import InputError, counted
 from noisewall.files.sources import record_paths
-from noisewall.measuring.records import count_in_memory
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import LoadedSpec
+from noisewall.truth import count_in_memory
 from noisewall.work.workers import Workers
 
 _UNHINTED_LEAF = 100.0  # records, as the default split assumes

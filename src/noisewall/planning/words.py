@@ -7,9 +7,11 @@ from typing import Any
 
 import tomlkit
 
+from noisewall.accounting.words import balance_text, total_sentences
+
 
 def explanation_text(found: dict[str, Any]) -> str:
-    return _paragraphs(_explanation(found))
+    return _paragraphs(_account(found) if "protects" in found else _explanation(found))
 
 
 def plan_text(found: dict[str, Any]) -> str:
@@ -26,20 +28,16 @@ def _explanation(found: dict[str, Any]) -> Iterator[str]:
             f"delta = {found['delta']:g} that is epsilon = {found['epsilon']:.4g}, or "
             f"{found['epsilon_simple']:.4g} by the simpler conversion of the Census Bureau."
         )
+    if "charged" in found:
+        yield (
+            f"That is the sum of its own, {_loss(found['charged'])}, and that of the earlier "
+            "release, whose counts and invariants it repeats."
+        )
     if (unit := found.get("protected_unit", "record")) != "record":
         yield f"It protects a whole {unit}, so below a record stands for all that concerns one."
     if "epsilon_tightest" in found:
         yield f"By its exact distribution, the noise has epsilon = {found['epsilon_tightest']:.4g}."
-    yield (
-        "Take an attacker who knows every record but yours, and must decide between two guesses "
-        "about it. Each rate of wrong accusations allows at most this rate of right ones. With no "
-        "release at all, the two would be equal."
-    )
-    shown = [row for row in found["attacker"] if row["false_positive"] in (0.001, 0.01, 0.05, 0.2)]
-    yield _table(
-        ["wrong", "right"],
-        ([f"{r['false_positive']:.1%}", _percent_up(r["true_positive"])] for r in shown),
-    )
+    yield from _attacker(found)
     if is_pure:
         yield f"Their odds never move by more than a factor of {_factor(found['odds'][0])}."
     else:
@@ -78,11 +76,10 @@ def _explanation(found: dict[str, Any]) -> Iterator[str]:
             ),
         )
     for invariant in found["invariants"]:
-        what = (
-            f"counts by {' and '.join(invariant['table'])} are"
-            if invariant["table"]
-            else "total is"
-        )
+        of = f" of {invariant['of']}" if "of" in invariant else ""
+        what = f"total{of} is"
+        if invariant["table"]:
+            what = f"counts{of} by {' and '.join(invariant['table'])} are"
         values = " and with which values" if invariant["table"] else ""
         yield (
             f'At level "{invariant["level"]}" the {what} exact. Someone who knows all other '
@@ -92,6 +89,27 @@ def _explanation(found: dict[str, Any]) -> Iterator[str]:
         yield "There are no invariants, so no count is published exactly."
     if found["public_columns"]:
         yield f"These columns of the geography are published: {', '.join(found['public_columns'])}."
+
+
+def _attacker(found: dict[str, Any]) -> Iterator[str]:
+    yield (
+        "Take an attacker who knows every record but yours, and must decide between two guesses "
+        "about it. Each rate of wrong accusations allows at most this rate of right ones. With no "
+        "release at all, the two would be equal."
+    )
+    shown = [row for row in found["attacker"] if row["false_positive"] in (0.001, 0.01, 0.05, 0.2)]
+    yield _table(
+        ["wrong", "right"],
+        ([f"{r['false_positive']:.1%}", _percent_up(r["true_positive"])] for r in shown),
+    )
+
+
+def _account(found: dict[str, Any]) -> Iterator[str]:
+    yield f'Account "{found["name"]}" has {balance_text(found)}.'
+    yield from total_sentences(found)
+    if not (found["invariants"] or found["unrecorded_charges"]):
+        yield "No count has been published exactly."
+    yield from _attacker(found)
 
 
 def _plan(found: dict[str, Any]) -> Iterator[str]:

@@ -1,148 +1,257 @@
-"""What the ledger holds, and the rules that decide whether a charge may be made."""
+"""What an account holds, and the rules that decide whether a charge may be made.
 
-from dataclasses import dataclass
+Costs add up in pure epsilon or in rho, and beside them the deltas of selecting groups. A limit on
+both sums holds even if each budget is chosen after earlier answers (Feldman and Zrnic 2021;
+Whitehouse, Ramdas, Rogers and Wu 2023). A limit in (epsilon, delta) needs only one Rényi order,
+which the limit alone fixes. So there a cost is the loss at that order, where sampling earns credit.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Literal
+from pathlib import Path
+from typing import NamedTuple
 
 from noisewall.errors import BudgetError, InputError, quoted
-from noisewall.privacy.budget import Budget, Neighbors, Unit, show
+from noisewall.privacy.budget import Budget, Neighbors, show
+from noisewall.privacy.conversion import epsilon_for, rho_and_order, rho_for
+from noisewall.privacy.guarantee import Guarantee, PrivacyUnit
+
+_ZERO = Fraction(0)
+
+
+class Amount(NamedTuple):
+    """A limit or an allowance, as the steward gave it."""
+
+    unit: str  # "rho", "epsilon", or "delta" for selecting groups
+    value: Fraction
+    delta: Fraction = _ZERO  # that goes with an epsilon
+
+    @property
+    def is_pure(self) -> bool:
+        return self.unit == "epsilon" and not self.delta
+
+    @property
+    def rho(self) -> Fraction:
+        if self.delta:
+            return rho_for(self.value, self.delta)
+        return self.value**2 / 2 if self.is_pure else self.value
+
+
+class Cost(NamedTuple):
+    amount: Fraction = _ZERO
+    delta: Fraction = _ZERO
+
+    def plus(self, other: "Cost", sign: int = 1) -> "Cost":
+        return Cost(self.amount + sign * other.amount, self.delta + sign * other.delta)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The form of an account. `limit` gives its unit, and binds only if `limited`."""
+
+    limit: Amount
+    neighbors: Neighbors
+    protects: PrivacyUnit
+    limited: bool = False
+    delta_limit: Fraction = _ZERO  # for selecting groups
+    declared: bool = False  # by a spec; until then the form follows the charges
+
+    @property
+    def limits(self) -> list[Amount]:
+        deltas = [Amount("delta", self.delta_limit)] * bool(self.delta_limit)
+        return [self.limit] * self.limited + deltas
+
+    @property
+    def selection_delta(self) -> Fraction:
+        """It is set aside in advance: a split that followed the answers could double the delta."""
+        is_shared = self.limited and self.limit.delta
+        return min(self.delta_limit, self.limit.delta / 2) if is_shared else self.delta_limit
+
+    @property
+    def binding(self) -> Amount:
+        """The limit, less the delta that is set aside."""
+        return self.limit._replace(delta=max(self.limit.delta - self.selection_delta, _ZERO))
+
+    @property
+    def order(self) -> float:
+        return rho_and_order(self.binding.value, self.binding.delta)[1]
+
+    def capacity(self, amount: Amount) -> Fraction:
+        return amount.value if self.limit.is_pure else amount.rho
+
+    def stated(self, cost: Fraction) -> Fraction:
+        """Return a cost in the steward's unit: the budget of one mechanism that costs as much."""
+        if not self.limit.delta or cost <= 0:
+            return max(cost, _ZERO)
+        return Fraction(f"{float(epsilon_for(cost, self.limit.delta)):.9g}")
+
+    def cost(self, guarantee: Guarantee) -> Cost:
+        if (own := guarantee.for_unit(self.protects)) is None:
+            raise BudgetError(
+                f"it counts the loss of {_named(self.protects)}, and this protects "
+                f"{_named(guarantee.unit)}.\nUse the data set's spec, or another account."
+            )
+        if (loss := own.losses.get(self.neighbors)) is None:
+            raise BudgetError(
+                'it protects "add-remove" neighbours, which a "replace" release does not.\n'
+                'Set neighbors = "add-remove" under [privacy].'
+            )
+        if not self.limit.is_pure:
+            if self.limited and self.limit.delta and self.limit.value:
+                return Cost(loss.rho_at(self.order), loss.delta)
+            return Cost(loss.rho, loss.delta)
+        if loss.epsilon is None:
+            raise BudgetError(
+                "it is kept in pure epsilon, which Gaussian noise cannot give.\n"
+                "Set epsilon, without delta, or change the unit with `noisewall ledger set-limit`."
+            )
+        return Cost(loss.epsilon, loss.delta)
 
 
 @dataclass(frozen=True)
 class Request:
-    """A budget to spend from an account, and the lifetime limit that the spec declares."""
+    """Who pays for a mechanism, and the terms that its spec or its arguments declare."""
 
     account: str
     budget: Budget
-    limit: Budget | None = None
+    terms: Terms
+    ledger: str | Path | None = None  # None for the default one
     analyst: str | None = None  # whose allowance it also comes out of
-    for_households: bool = False  # whether its neighbours differ in a whole household
+    seed: int | None = None  # repeatable, uncharged and not private
 
 
-@dataclass(frozen=True)
-class Charge:
+class Charge(NamedTuple):
     run: str
-    time: str
-    budget: Budget
-    cost: Fraction  # in the account's terms
+    guarantee: Guarantee
     purpose: str
-    digest: str
-    measured: bool
+    digest: str = ""
+    measured: bool = False
+    time: str = ""  # the ledger adds it, and the analyst of the request
     analyst: str | None = None
 
 
-@dataclass(frozen=True)
-class LimitChange:
-    time: str
-    amount: Fraction
-    source: Literal["spec", "command"]
-    reason: str
-
-
-@dataclass(frozen=True)
-class Allowance:
-    """The most that an analyst may have spent in all, from this time on."""
+class Change(NamedTuple):
+    """A new limit or, with an analyst, the most that they may have spent in all."""
 
     time: str
-    analyst: str
-    amount: Fraction
+    amount: Amount
+    source: str  # "spec" or "command"
     reason: str
+    analyst: str | None
 
 
 @dataclass(frozen=True)
 class Account:
     name: str
-    unit: Unit
-    neighbors: Neighbors
-    charges: tuple[Charge, ...] = ()
-    limits: tuple[LimitChange, ...] = ()
-    allowances: tuple[Allowance, ...] = ()
-    for_households: bool = False
-
-    @classmethod
-    def opened_by(cls, request: Request) -> "Account":
-        terms = request.limit or request.budget
-        return cls(
-            request.account, terms.unit, terms.neighbors, for_households=request.for_households
-        )
+    terms: Terms
+    changes: tuple[Change, ...] = ()
+    spent: Mapping[str | None, Cost] = field(default_factory=dict)  # by analyst; None for all
 
     @property
-    def spent(self) -> Fraction:
-        return sum((charge.cost for charge in self.charges), Fraction(0))
+    def analysts(self) -> dict[str, Amount]:
+        changes = self.changes
+        return {c.analyst: c.amount for c in changes if c.analyst and c.amount.unit != "delta"}
 
-    @property
-    def limit(self) -> Fraction | None:
-        return self.limits[-1].amount if self.limits else None
+    def left(self, analyst: str | None = None, one_query: Fraction = _ZERO) -> Cost:
+        """Return what the limit leaves, if there is one, or else the analyst's allowance. By
+        default that has its share of the delta, and at least a tenth of it and `one_query`."""
+        terms = self.terms
+        allowed = Cost(terms.capacity(terms.binding), terms.selection_delta)
+        if analyst is not None:
+            amount = terms.capacity(self.analysts[analyst])
+            share = amount / allowed.amount if terms.limited and allowed.amount else 0
+            deltas = [c.amount for c in self.changes if c.analyst == analyst]
+            given = [own.value for own in deltas if own.unit == "delta"]
+            default = max(allowed.delta * max(share, Fraction(1, 10)), one_query)
+            allowed = Cost(amount, given[-1] if given else default)
+        return allowed.plus(self.spent.get(analyst, Cost()), -1)
 
-    @property
-    def left(self) -> Fraction | None:
-        return None if self.limit is None else max(self.limit - self.spent, Fraction(0))
+    def terms_for(self, asked: Terms, price: Guarantee) -> Iterator[Terms]:
+        """Yield the terms that a charge would leave the account with, the preferred ones first."""
+        terms = self._limited(self._formed(asked, price), asked)
+        is_new = asked.delta_limit and not self._has_had(Amount("delta", asked.delta_limit))
+        if is_new and not 0 < terms.delta_limit <= asked.delta_limit:
+            yield replace(terms, delta_limit=asked.delta_limit)
+            if price.loss.delta:
+                return
+        yield terms  # a charge that needs the whole limit need not give way to the delta
 
-    @property
-    def analysts(self) -> dict[str, Fraction]:
-        """Each one's allowance."""
-        return {allowance.analyst: allowance.amount for allowance in self.allowances}
-
-    def spent_by(self, analyst: str) -> Fraction:
-        return sum((c.cost for c in self.charges if c.analyst == analyst), Fraction(0))
-
-    def limit_under(self, request: Request) -> Fraction | None:
-        """A spec can set or lower the limit, but not raise it.
-
-        A value that the account has had before is not applied again, or an unchanged spec would
-        undo the command that raised it.
-        """
-        declared = request.limit
-        if declared is None:
-            return self.limit
-        if (declared.unit, declared.neighbors) != (self.unit, self.neighbors):
-            if self.limit is None:
-                raise InputError(
-                    f'[privacy] limit is in {declared.unit} for "{declared.neighbors}" neighbours, '
-                    f'but account "{self.name}" is kept in {self.unit} for "{self.neighbors}".\n'
-                    "Set the account's limit with `noisewall ledger set-limit`."
-                )
-            return self.limit
-        if self.limit is None:
-            return declared.amount
-        if any(change.amount == declared.amount for change in self.limits):
-            return self.limit
-        return min(self.limit, declared.amount)
-
-    def admit(self, request: Request) -> Fraction:
-        """The cost of a request that the account can afford."""
-        if request.for_households != self.for_households:
-            ours, theirs = ("people", "households")[:: -1 if self.for_households else 1]
-            raise BudgetError(
-                f'account "{self.name}" counts the loss of {ours}, and this protects {theirs}.\n'
-                "Change protect under [households], or keep an account of another name for it."
-            )
+    def admit(self, price: Guarantee, analyst: str | None) -> Cost:
+        """Return the cost of a charge that the account, as it stands, can afford."""
+        terms, name, unit = self.terms, f'account "{self.name}"', self.terms.limit.unit
         try:
-            cost = request.budget.cost(self.unit, self.neighbors)
+            cost = terms.cost(price)
         except BudgetError as error:
-            raise BudgetError(f'account "{self.name}" refuses the charge: {error}') from None
-        limit = self.limit_under(request)
-        if limit is not None and self.spent + cost > limit:
-            left = max(limit - self.spent, Fraction(0))
+            raise BudgetError(f"{name} refuses the charge: {error}") from None
+        if analyst is not None and analyst not in self.analysts:
             raise BudgetError(
-                f'account "{self.name}" has {self.unit} = {show(left)} left of its limit of '
-                f"{show(limit)}, and this costs {show(cost)}.\n"
-                "Ask for less, or raise the limit with `noisewall ledger set-limit`; "
-                "editing the spec cannot raise it."
-            )
-        if request.analyst is not None:
-            self._admit_analyst(request.analyst, cost)
-        return cost
-
-    def _admit_analyst(self, analyst: str, cost: Fraction) -> None:
-        if analyst not in self.analysts:
-            raise BudgetError(
-                f'{quoted(analyst)} has no allowance in account "{self.name}".\n'
+                f"{quoted(analyst)} has no allowance in {name}.\n"
                 "The steward can give one with `noisewall ledger allow`."
             )
-        if (left := self.analysts[analyst] - self.spent_by(analyst)) < cost:
+        for who in dict.fromkeys((None, analyst)):
+            left, payer = self.left(who, cost.delta), f"{quoted(who)} has" if who else f"{name} has"
+            limit = f"in {name}" if who else f"of its limit of {show(terms.limit.value)}"
+            fix = "`noisewall ledger allow`" if who else "`noisewall ledger set-limit`"
+            if (who or terms.limited) and cost.amount > left.amount:
+                raise BudgetError(
+                    f"{payer} {unit} = {show(terms.stated(left.amount))} left {limit}, and this "
+                    f"costs {show(terms.stated(cost.amount))}.\nAsk for less. The steward can "
+                    f"raise it with {fix}; editing the spec cannot raise it."
+                )
+            if cost.delta > max(left.delta, _ZERO):
+                raise BudgetError(
+                    f"{payer} delta = {show(max(left.delta, _ZERO))} left for selecting groups, "
+                    f"and this costs {show(cost.delta)}.\nList the groups with WHERE ... IN (...), "
+                    f"or have the steward lower [query] delta or use {fix} with --unit delta."
+                )
+        return cost
+
+    def _formed(self, asked: Terms, price: Guarantee) -> Terms:
+        """The first spec decides the form, as far as the earlier charges can be stated in it."""
+        own, limit, unit = self.terms, self.terms.limit, self.terms.protects
+        if not (own.declared or own.limited or self.analysts):
+            # A pure account may become any other, and another only what a spec says.
+            if limit.is_pure or (asked.declared and not asked.limit.is_pure):
+                limit = asked.limit
+            neighbors = "replace" if own.neighbors == "replace" else price.neighbors
+            own = replace(own, limit=limit, neighbors=neighbors, protects=unit.meet(price.unit))
+            return replace(own, declared=asked.declared)
+        if (unit.kind == "household") != (price.unit.kind == "household"):
             raise BudgetError(
-                f"{quoted(analyst)} has {self.unit} = {show(max(left, Fraction(0)))} left in "
-                f'account "{self.name}", and this costs {show(cost)}.\n'
-                "Ask for less, or ask the steward for more."
+                f'account "{self.name}" counts the loss of {_named(unit)}, and this protects '
+                f"{_named(price.unit)}.\nChange protect under [households], or keep an account of "
+                "another name for it."
             )
+        # A ledger before format 4 has no unit of privacy, and a spec's (epsilon, delta) as a rho.
+        if limit.unit == "rho" and asked.declared and asked.limit.delta and not own.declared:
+            limit = asked.limit if not own.limited or limit.rho == asked.limit.rho else limit
+        if not own.limited or (not unit.is_recorded and price.unit.kind != "window"):
+            unit = unit.meet(price.unit)
+        return replace(own, limit=limit, protects=unit, declared=own.declared or asked.declared)
+
+    def _limited(self, own: Terms, asked: Terms) -> Terms:
+        """A spec can set or lower the limit, but not raise it. A value that the account has had is
+        not applied again, or an unchanged spec would undo the command that raised it."""
+        new, old = asked.limit, own.limit
+        if not asked.limited or (own.limited and (new.rho >= old.rho or self._has_had(new))):
+            return own
+        if new.is_pure != old.is_pure or (own.limited and 0 < old.delta < new.delta):
+            raise InputError(
+                f'[privacy] limit is in another unit than account "{self.name}" is kept in.\n'
+                "Set the account's limit with `noisewall ledger set-limit`."
+            )
+        keeps_rho = own.limited and old.unit == "rho"
+        return replace(own, limit=Amount("rho", new.rho) if keeps_rho else new, limited=True)
+
+    def _has_had(self, amount: Amount) -> bool:
+        limits = (change.amount for change in self.changes if change.analyst is None)
+        is_delta = amount.unit == "delta"
+        return any((own.unit == "delta") == is_delta and own.rho == amount.rho for own in limits)
+
+
+def _named(unit: PrivacyUnit) -> str:
+    kind = {"household": "households", "window": "a window of events"}.get(unit.kind, "people")
+    return (
+        f"{kind} by {quoted(unit.key)}" if unit.key else kind.replace("people", "people by record")
+    )

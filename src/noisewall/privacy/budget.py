@@ -1,11 +1,11 @@
 """Amounts of privacy loss, in exact arithmetic, and the noise that each one buys."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Literal
 
-from noisewall.errors import BudgetError
 from noisewall.privacy.distributions import DiscreteGaussian, Distribution, TwoSidedGeometric
 
 Unit = Literal["rho", "epsilon"]
@@ -13,7 +13,7 @@ Neighbors = Literal["replace", "add-remove"]
 
 
 def exact(number: float) -> Fraction:
-    """The decimal that was written, not the binary number nearest to it: 0.1 is 1/10."""
+    """Return the decimal that was written, not the binary number nearest to it: 0.1 is 1/10."""
     return Fraction(str(number))
 
 
@@ -33,6 +33,18 @@ class Sensitivity:
         return cls(change, change**2)
 
 
+Sensitivities = Mapping[Neighbors, Sensitivity]
+
+
+def count_sensitivities(rows: int, counts: int = 1) -> Sensitivities:
+    """Return those of a table to which a unit adds at most `rows` in each of `counts` counts.
+
+    A replacement takes from as many counts as it adds to, and at worst from other ones.
+    """
+    added = Sensitivity(counts * rows, counts * rows**2)
+    return {"add-remove": added, "replace": Sensitivity(2 * added.l1, 2 * added.l2_squared)}
+
+
 @dataclass(frozen=True)
 class Budget:
     """Either rho-zCDP or pure epsilon-DP, under one neighbour relation."""
@@ -40,65 +52,33 @@ class Budget:
     unit: Unit
     amount: Fraction
     neighbors: Neighbors
-    records: int = 1  # the most that are added, removed or replaced at once
+    records: int = 1  # of one unit, as a plan expects; the kernel relies on its own bound
 
     def __str__(self) -> str:
         return f"{self.unit} = {show(self.amount)}"
 
     def share(self, fraction: Fraction) -> "Budget":
-        """A part of the budget. In both units, the losses of the parts add up."""
+        """Return a part of the budget. In both units, the losses of the parts add up."""
         return replace(self, amount=self.amount * fraction)
 
     @property
     def changed_counts(self) -> int:
-        """How many counts of a table one record changes between neighbours, each by one."""
         return 2 if self.neighbors == "replace" else 1
 
     @property
     def noise(self) -> Distribution:
-        """The noise that spends exactly this budget on a table that counts each record once.
-
-        At worst, all the records that change are in the same counts.
-        """
-        changed = self.changed_counts
-        return self.noise_for(Sensitivity(changed * self.records, changed * self.records**2))
+        """The noise that spends exactly this budget on a table that counts each record once."""
+        return self.noise_for(count_sensitivities(self.records)[self.neighbors])
 
     def noise_for(self, sensitivity: Sensitivity) -> Distribution:
-        """The noise that spends exactly this budget on values of the given sensitivity.
-
-        Discrete Gaussian noise with σ² = Δ₂² / (2 rho) gives rho-zCDP (Canonne, Kamath and
-        Steinke 2020, theorem 14). Geometric noise of scale Δ₁ / epsilon gives epsilon-DP,
-        since a shift by one changes the logarithm of any mass by at most 1 / scale.
-        """
+        """Return the noise that spends exactly this budget; `Guarantee.of_noise` says why."""
         if self.unit == "rho":
             return DiscreteGaussian(sensitivity.l2_squared / (2 * self.amount))
         return TwoSidedGeometric(sensitivity.l1 / self.amount)
 
-    @property
-    def selection_epsilon(self) -> Fraction:
-        """The epsilon of an exponential mechanism that spends no more than this budget.
-
-        Its loss lies in a range of epsilon, which gives rho = epsilon² / 8 (Cesar and Rogers 2021).
-        """
+    def rate_for(self, sensitivity: Sensitivity) -> Fraction:
+        """Return the rate of an exponential mechanism within this budget."""
         if self.unit == "epsilon":
-            return self.amount
-        return Fraction(math.isqrt(math.floor(8 * self.amount * 4**64)), 2**64)
-
-    def cost(self, unit: Unit, neighbors: Neighbors) -> Fraction:
-        """What this budget costs an account that is kept in the given terms."""
-        amount = self.amount
-        if self.neighbors != neighbors:
-            if self.neighbors == "replace":
-                raise BudgetError(
-                    'it protects "add-remove" neighbours, which a "replace" release does not.\n'
-                    'Set neighbors = "add-remove" under [privacy].'
-                )
-            amount *= 4 if self.unit == "rho" else 2  # to replace is to remove and then to add
-        if self.unit == unit:
-            return amount
-        if self.unit == "rho":
-            raise BudgetError(
-                "it is kept in pure epsilon, which Gaussian noise cannot give.\n"
-                "Set epsilon, without delta, under [privacy]."
-            )
-        return amount**2 / 2  # epsilon-DP implies (epsilon² / 2)-zCDP
+            return self.amount / (2 * sensitivity.l1)
+        squared = 2 * self.amount / sensitivity.l2_squared
+        return Fraction(math.isqrt(math.floor(squared * 4**128)), 2**128)

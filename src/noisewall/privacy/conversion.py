@@ -9,22 +9,29 @@ import math
 from collections.abc import Callable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal, localcontext
 from fractions import Fraction
+from functools import lru_cache
 
 _WORKING_DIGITS = 80
 _KEPT_DIGITS = 12
 _MARGIN = Decimal("1e-40")  # far above the error of the working precision
 
 
-def rho_for(epsilon: Fraction, delta: Fraction) -> Fraction:
-    """The largest rho, to twelve digits, that this bound turns into (epsilon, delta)."""
+@lru_cache(maxsize=256)
+def rho_and_order(epsilon: Fraction, delta: Fraction) -> tuple[Fraction, float]:
+    """Return the largest rho, to twelve digits, that gives (epsilon, delta), and the one order at
+    which a mechanism must keep that rho to do so."""
     with localcontext(prec=_WORKING_DIGITS):
         order, slack = _best_order(delta, lambda order, slack: (slack - epsilon) / order)
-        rho = (_decimal(epsilon) - slack) / order
-        return Fraction(Context(_KEPT_DIGITS, ROUND_FLOOR).plus(rho * (1 - _MARGIN)))
+        rho = max(_decimal(epsilon) - slack, Decimal(0)) / order
+        return Fraction(Context(_KEPT_DIGITS, ROUND_FLOOR).plus(rho * (1 - _MARGIN))), float(order)
+
+
+def rho_for(epsilon: Fraction, delta: Fraction) -> Fraction:
+    return rho_and_order(epsilon, delta)[0]
 
 
 def epsilon_for(rho: Fraction, delta: Fraction) -> Fraction:
-    """An epsilon, tight to twelve digits, such that rho-zCDP implies (epsilon, delta)-DP."""
+    """Return an epsilon, tight to twelve digits, such that rho-zCDP implies (epsilon, delta)-DP."""
     with localcontext(prec=_WORKING_DIGITS):
         order, slack = _best_order(delta, lambda order, slack: order * rho + slack)
         epsilon = max(order * _decimal(rho) + slack, Decimal(0))

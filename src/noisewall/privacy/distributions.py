@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from statistics import NormalDist
 
 
 @dataclass(frozen=True)
@@ -54,3 +55,18 @@ class TwoSidedGeometric:
 
 
 Distribution = DiscreteGaussian | TwoSidedGeometric
+
+
+def beyond(noise: Distribution, probability: float) -> int:
+    """Return a number from 1 up that the noise reaches with at most this probability.
+
+    The Gaussian's masses from m on lie under the continuous density from m - 1 on, and it is
+    subgaussian. Geometric noise reaches m with probability r^m / (1 + r).
+    """
+    if isinstance(noise, DiscreteGaussian):
+        sigma = math.sqrt(noise.sigma_squared)
+        by_density = 1 + sigma * max(-NormalDist().inv_cdf(probability), 0)
+        reach = min(by_density, sigma * math.sqrt(-2 * math.log(probability)))
+    else:
+        reach = -float(noise.scale) * math.log(probability * (1 + math.exp(-1 / noise.scale)))
+    return max(math.ceil(reach * (1 + 1e-9)), 1)

@@ -1,48 +1,25 @@
 """The ledger: a SQLite file of accounts, charges and limits. Amounts are exact fractions."""
 
-import sqlite3
+import difflib
+import json
+import logging
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass, replace
 from datetime import UTC, datetime
 from fractions import Fraction
 from pathlib import Path
+from sqlite3 import Connection
 
 import platformdirs
 
-from noisewall.errors import InputError, StorageError, suggestion
-from noisewall.privacy.accounts import Account, Allowance, Charge, LimitChange, Request
-from noisewall.privacy.budget import Budget
-from noisewall.storage import writing_to
+from noisewall.errors import BudgetError, InputError, suggestion
+from noisewall.privacy.accounts import Account, Amount, Change, Charge, Cost, Request, Terms
+from noisewall.privacy.guarantee import Guarantee, PrivacyUnit
+from noisewall.privacy.ledger_format import bring_up_to_date
+from noisewall.storage import transaction
 
-FORMAT_VERSION = 3
-_APPLICATION_ID = int.from_bytes(b"nwal")
-_PATIENCE_SECONDS = 60
-_TABLES = (
-    """CREATE TABLE accounts (
-        name TEXT PRIMARY KEY COLLATE NOCASE, unit TEXT NOT NULL, neighbors TEXT NOT NULL)""",
-    """CREATE TABLE charges (
-        id INTEGER PRIMARY KEY, account TEXT NOT NULL, run TEXT NOT NULL UNIQUE,
-        time TEXT NOT NULL, unit TEXT NOT NULL, amount TEXT NOT NULL, neighbors TEXT NOT NULL,
-        cost TEXT NOT NULL, purpose TEXT NOT NULL, digest TEXT NOT NULL,
-        measured INTEGER NOT NULL)""",
-    """CREATE TABLE limits (
-        id INTEGER PRIMARY KEY, account TEXT NOT NULL, time TEXT NOT NULL, amount TEXT NOT NULL,
-        source TEXT NOT NULL, reason TEXT NOT NULL)""",
-)
-# A ledger becomes format 2 with its first allowance, which an older noisewall would not enforce.
-_FOR_ANALYSTS = (
-    "ALTER TABLE charges ADD COLUMN analyst TEXT",
-    """CREATE TABLE allowances (
-        id INTEGER PRIMARY KEY, account TEXT NOT NULL, time TEXT NOT NULL, analyst TEXT NOT NULL,
-        amount TEXT NOT NULL, reason TEXT NOT NULL)""",
-    "PRAGMA user_version = 2",
-)
-# It becomes format 3 with its first account of households, to which no person may be charged.
-_FOR_HOUSEHOLDS = (
-    "ALTER TABLE accounts ADD COLUMN for_households INTEGER NOT NULL DEFAULT 0",
-    "PRAGMA user_version = 3",
-)
+_log = logging.getLogger("noisewall")
 
 
 @dataclass(frozen=True)
@@ -54,185 +31,188 @@ class Ledger:
         default = platformdirs.user_data_path("noisewall", appauthor=False) / "ledger.sqlite"
         return cls(Path(path or default).expanduser().resolve())
 
-    def accounts(self) -> list[Account]:
-        with self._transaction(create=False) as database:
-            rows = database.execute("SELECT * FROM accounts ORDER BY name").fetchall()
-            return [_load(database, row) for row in rows]
+    def create(self) -> None:
+        with self._transaction(write=True):
+            pass
+
+    def accounts(self, only: str | None = None) -> list[tuple[Account, list[Charge]]]:
+        with self._transaction() as database:
+            found = (_find(database, name) for name in ([only] if only else _names(database)))
+            return [(own, _charges(database, "account = ?", own.name)) for own in found if own]
+
+    def find_account(self, name: str) -> Account | None:
+        with self._transaction() as database:
+            return _find(database, name)
 
     def find_charge(self, run: str) -> Charge | None:
-        with self._transaction(create=False) as database:
-            row = database.execute("SELECT * FROM charges WHERE run = ?", (run,)).fetchone()
-            return _charge(row) if row else None
+        with self._transaction() as database:
+            return next(iter(_charges(database, "run = ?", run)), None)
 
-    def check(self, request: Request) -> None:
+    def resumable(self, name: str) -> list[Charge]:
+        """Return the unfinished charges of a name, or the charge of a run."""
+        with self._transaction() as database:
+            unfinished = _charges(database, "measured = 0 AND name = ?", name)
+            return unfinished or _charges(database, "run = ?", name)
+
+    def standing(self, request: Request) -> Account:
+        """Return the account as a charge of nothing would leave it, and change nothing."""
+        nothing = Guarantee.nothing(request.terms.protects, request.terms.neighbors)
+        with self._transaction() as database:
+            return next(_candidates(database, request, nothing))
+
+    def check(self, request: Request, price: Guarantee) -> None:
         """Refuse now what `charge` would refuse, and change nothing."""
-        with self._transaction(create=False) as database:
-            (_find(database, request.account) or Account.opened_by(request)).admit(request)
+        with self._transaction() as database:
+            _admitted(database, request, price)
 
-    def charge(
-        self, request: Request, run: str, digest: str, purpose: str, measured: bool = False
-    ) -> None:
-        """Check the limit and record the charge, as one step that is on the disk on return."""
-        with self._transaction(create=True) as database:
-            account = _find(database, request.account) or Account.opened_by(request)
-            cost, limit = account.admit(request), account.limit_under(request)
-            _open(database, account)
-            if limit is not None and limit != account.limit:
-                _log_limit(database, account, LimitChange(_now(), limit, "spec", ""))
-            terms = (request.budget.unit, str(request.budget.amount), request.budget.neighbors)
+    def charge(self, request: Request, charge: Charge, name: str = "") -> None:
+        """Check the limit and record the charge, as one step that is on the disk on return.
+        An unfinished run is found again by its `name`."""
+        with self._transaction(write=True) as database:
+            account, cost = _admitted(database, request, charge.guarantee)
+            _announce(database, account, request)
+            _save(database, _spending(account, request.analyst, cost), source="spec")
+            row = account.name, name, charge.run, charge.guarantee.dumps(), *charge[2:5], _now()
             database.execute(
-                "INSERT INTO charges (account, run, time, unit, amount, neighbors, cost, purpose, "
-                "digest, measured) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (account.name, run, _now(), *terms, str(cost), purpose, digest, measured),
+                f"INSERT INTO charges VALUES (NULL{', ?' * 9})", (*row, request.analyst)
             )
-            if request.analyst is not None:
-                database.execute(
-                    "UPDATE charges SET analyst = ? WHERE run = ?", (request.analyst, run)
+
+    def finish(self, run: str, drawn: Guarantee | None = None) -> None:
+        """Mark a run as done, and give back whatever part of its charge was not `drawn`."""
+        with self._transaction(write=True) as database:
+            for charge in _charges(database, "measured = 0 AND run = ?", run):
+                found = database.execute("SELECT account FROM charges WHERE run = ?", (run,))
+                account, drawn = (
+                    self._account(database, *found.fetchone()),
+                    drawn or charge.guarantee,
                 )
+                update = "UPDATE charges SET measured = 1, guarantee = ? WHERE run = ?"
+                database.execute(update, (drawn.dumps(), run))
+                refund = account.terms.cost(drawn).plus(account.terms.cost(charge.guarantee), -1)
+                _save(database, _spending(account, charge.analyst, refund))
 
-    def mark_measured(self, run: str) -> None:
-        with self._transaction(create=True) as database:
-            database.execute("UPDATE charges SET measured = 1 WHERE run = ?", (run,))
-
-    def set_limit(self, name: str, amount: Fraction, reason: str) -> None:
-        with self._transaction(create=False) as database:
-            change = LimitChange(_now(), amount, "command", reason)
-            _log_limit(database, self._account(database, name), change)
-
-    def allow(
-        self, name: str, analyst: str, amount: Fraction, reason: str, opening: Request | None = None
-    ) -> None:
-        """Set what an analyst may spend in all. The account's own limit holds as well.
-
-        An account that has no charge yet is opened in the terms of `opening`.
-        """
-        with self._transaction(create=opening is not None) as database:
-            if opening is not None:
-                _open(database, _find(database, name) or Account.opened_by(opening))
+    def set_limit(self, name: str, amount: Amount, reason: str) -> None:
+        with self._transaction(write=self.path.exists()) as database:
             account = self._account(database, name)
-            _upgrade(database, 2)
-            database.execute(
-                "INSERT INTO allowances VALUES (NULL, ?, ?, ?, ?, ?)",
-                (account.name, _now(), analyst, str(amount), reason),
-            )
+            terms = replace(account.terms, limit=amount, limited=True)
+            if amount.unit == "delta":
+                terms = replace(account.terms, delta_limit=amount.value)
+            elif amount.is_pure and not all(own.is_pure for own in account.analysts.values()):
+                raise InputError(f'"{name}" has allowances of another unit.\nKeep that unit.')
+            _log_change(database, account, Change(_now(), amount, "command", reason, None))
+            _save(database, _under(database, account, terms))
 
-    def _account(self, database: sqlite3.Connection, name: str) -> Account:
+    def open(self, request: Request) -> None:
+        """Give an account the terms of a spec, as its first charge would."""
+        nothing = Guarantee.nothing(request.terms.protects, request.terms.neighbors)
+        with self._transaction(write=True) as database:
+            _save(database, next(_candidates(database, request, nothing)), source="spec")
+
+    def allow(self, name: str, analyst: str, amount: Amount, reason: str) -> None:
+        """Set what an analyst may spend in all. The account's own limit holds as well."""
+        with self._transaction(write=self.path.exists()) as database:
+            account = self._account(database, name)
+            if account.terms.limit.is_pure and amount.unit != "delta" and not amount.is_pure:
+                raise InputError(f'"{account.name}" is kept in pure epsilon.\nGive that unit.')
+            _log_change(database, account, Change(_now(), amount, "command", reason, analyst))
+
+    def _account(self, database: Connection, name: str) -> Account:
         if (account := _find(database, name)) is None:
-            names = [row["name"] for row in database.execute("SELECT name FROM accounts")]
-            raise InputError(f'{self.path} has no account "{name}".\n{suggestion(name, names)}')
+            hint = suggestion(name, _names(database))
+            raise InputError(f'{self.path} has no account "{name}".\n{hint}')
         return account
 
     @contextmanager
-    def _transaction(self, create: bool) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, write: bool = False) -> Iterator[Connection]:
         """Hold the write lock throughout, so that two processes cannot spend the same budget."""
-        with writing_to(self.path):
-            if create:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-            place = self.path if create or self.path.exists() else ":memory:"
+        keys, answers = (Path(f"{self.path}.{ending}") for ending in ("keys", "answers"))
+        was_used = (keys / "digest.key").exists() or any(answers.glob("*.json"))
+        was_used |= (keys / "streams.sqlite").exists() and self.path.exists()
+        with transaction(self.path, "ledger", write) as database:
+            if was_used and not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+                raise InputError(
+                    f"the ledger {self.path} is missing or empty, but the folders beside it show "
+                    "that it was used, so all that was spent would be forgotten.\nRestore it from "
+                    "a backup. To start afresh on purpose, move its .keys and .answers away too."
+                )
+            for account in bring_up_to_date(database, self.path):
+                _save(database, _under(database, account, account.terms))
+            yield database
+
+
+def _candidates(database: Connection, request: Request, price: Guarantee) -> Iterator[Account]:
+    unlimited = replace(request.terms, protects=price.unit, limited=False, delta_limit=Fraction(0))
+    account = _find(database, request.account) or Account(request.account, unlimited)
+    for terms in account.terms_for(request.terms, price):
+        yield account if terms == account.terms else _under(database, account, terms)
+
+
+def _admitted(database: Connection, request: Request, price: Guarantee) -> tuple[Account, Cost]:
+    refusals = []
+    for account in _candidates(database, request, price):
         try:
-            with closing(sqlite3.connect(place, _PATIENCE_SECONDS, isolation_level=None)) as opened:
-                opened.row_factory = sqlite3.Row
-                opened.execute("PRAGMA synchronous = EXTRA")
-                opened.execute("BEGIN IMMEDIATE")
-                self._check_format(opened)
-                yield opened
-                opened.execute("COMMIT")
-        except sqlite3.OperationalError as error:
-            raise StorageError(
-                f"cannot use the ledger {self.path}: {error}.\n"
-                "Check that it is a file that you can write to, and that its disk is not full."
-            ) from error
-        except sqlite3.DatabaseError as error:
-            raise self._not_a_ledger() from error
-
-    def _check_format(self, database: sqlite3.Connection) -> None:
-        if database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0] == 0:
-            for table in _TABLES:
-                database.execute(table)
-            database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            database.execute("PRAGMA user_version = 1")
-        if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-            raise self._not_a_ledger()
-        if (version := _version(database)) > FORMAT_VERSION:
-            raise InputError(
-                f"the ledger {self.path} has format {version}, from a later noisewall.\n"
-                "Upgrade noisewall to use it."
-            )
-
-    def _not_a_ledger(self) -> InputError:
-        return InputError(
-            f"{self.path} is not a noisewall ledger, or is damaged.\n"
-            "Check --ledger, or restore the file from a backup."
-        )
+            return account, account.admit(price, request.analyst)
+        except BudgetError as error:
+            refusals.append(error)
+    raise refusals[-1]
 
 
-def _version(database: sqlite3.Connection) -> int:
-    return database.execute("PRAGMA user_version").fetchone()[0]
+def _under(database: Connection, account: Account, terms: Terms) -> Account:
+    """Add every charge up again. Only a change of terms needs that, so checks take flat time."""
+    account = replace(account, terms=terms, spent={})
+    for charge in _charges(database, "account = ?", account.name):
+        account = _spending(account, charge.analyst, terms.cost(charge.guarantee))
+    return account
 
 
-def _upgrade(database: sqlite3.Connection, version: int) -> None:
-    for statements in (_FOR_ANALYSTS, _FOR_HOUSEHOLDS)[_version(database) - 1 : version - 1]:
-        for statement in statements:
-            database.execute(statement)
+def _spending(account: Account, analyst: str | None, cost: Cost) -> Account:
+    spent = {who: account.spent.get(who, Cost()).plus(cost) for who in (None, analyst)}
+    return replace(account, spent={**account.spent, **spent})
 
 
-def _open(database: sqlite3.Connection, account: Account) -> None:
-    database.execute(
-        "INSERT OR IGNORE INTO accounts (name, unit, neighbors) VALUES (?, ?, ?)",
-        (account.name, account.unit, account.neighbors),
-    )
-    if account.for_households:
-        _upgrade(database, 3)
-        database.execute("UPDATE accounts SET for_households = 1 WHERE name = ?", (account.name,))
+def _announce(database: Connection, account: Account, request: Request) -> None:
+    if _find(database, account.name) is None:
+        names = {name.casefold(): name for name in _names(database)}
+        for near in difflib.get_close_matches(account.name.casefold(), names, 1, 0.75):
+            _log.warning('Opened a new account "%s". Did you mean "%s"?', account.name, names[near])
+    elif not (unit := account.terms.protects).covers(request.terms.protects):
+        _log.warning('The total of account "%s" holds for one %s only.', account.name, unit.kind)
+
+
+def _save(database: Connection, account: Account, source: str = "") -> None:
+    """With a `source`, a limit that is new is logged."""
+    before, terms = _find(database, account.name), account.terms
+    for amount in set(terms.limits) - set(before.terms.limits if before else ()) if source else ():
+        _log_change(database, account, Change(_now(), amount, source, "", None))
+    texts = (json.dumps(part, default=str) for part in (astuple(terms), [*account.spent.items()]))
+    database.execute("REPLACE INTO accounts VALUES (?, ?, ?)", (account.name, *texts))
+
+
+def _log_change(database: Connection, account: Account, change: Change) -> None:
+    row = (account.name, change.time, *map(str, change.amount), *change[2:])
+    database.execute("INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+
+def _names(database: Connection) -> list[str]:
+    return [name for (name,) in database.execute("SELECT name FROM accounts ORDER BY name")]
+
+
+def _find(database: Connection, name: str) -> Account | None:
+    if not (row := database.execute("SELECT * FROM accounts WHERE name = ?", (name,)).fetchone()):
+        return None
+    (unit, *limit), neighbors, protects, limited, delta, declared = json.loads(row[1])
+    amount = Amount(unit, *map(Fraction, limit))
+    terms = Terms(amount, neighbors, PrivacyUnit(*protects), limited, Fraction(delta), declared)
+    rows = database.execute("SELECT * FROM changes WHERE account = ? ORDER BY id", row[:1])
+    changes = (Change(r[2], Amount(r[3], Fraction(r[4]), Fraction(r[5])), *r[6:]) for r in rows)
+    spent = {who: Cost(*map(Fraction, cost)) for who, cost in json.loads(row[2])}
+    return Account(row[0], terms, tuple(changes), spent)
+
+
+def _charges(database: Connection, condition: str, value: str) -> list[Charge]:
+    rows = database.execute(f"SELECT * FROM charges WHERE {condition} ORDER BY id", (value,))
+    return [Charge(r[3], Guarantee.loads(r[4]), r[5], r[6], bool(r[7]), *r[8:]) for r in rows]
 
 
 def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
-
-
-def _find(database: sqlite3.Connection, name: str) -> Account | None:
-    row = database.execute("SELECT * FROM accounts WHERE name = ?", (name,)).fetchone()
-    return _load(database, row) if row else None
-
-
-def _load(database: sqlite3.Connection, account: sqlite3.Row) -> Account:
-    key = (account["name"],)
-    charges = database.execute("SELECT * FROM charges WHERE account = ? ORDER BY id", key)
-    limits = database.execute("SELECT * FROM limits WHERE account = ? ORDER BY id", key)
-    query = "SELECT * FROM allowances WHERE account = ? ORDER BY id"
-    allowances = database.execute(query, key).fetchall() if _version(database) > 1 else []
-    return Account(
-        account["name"],
-        account["unit"],
-        account["neighbors"],
-        tuple(_charge(row) for row in charges),
-        tuple(
-            LimitChange(row["time"], Fraction(row["amount"]), row["source"], row["reason"])
-            for row in limits
-        ),
-        tuple(
-            Allowance(row["time"], row["analyst"], Fraction(row["amount"]), row["reason"])
-            for row in allowances
-        ),
-        bool(dict(account).get("for_households")),
-    )
-
-
-def _charge(row: sqlite3.Row) -> Charge:
-    return Charge(
-        run=row["run"],
-        time=row["time"],
-        budget=Budget(row["unit"], Fraction(row["amount"]), row["neighbors"]),
-        cost=Fraction(row["cost"]),
-        purpose=row["purpose"],
-        digest=row["digest"],
-        measured=bool(row["measured"]),
-        analyst=dict(row).get("analyst"),
-    )
-
-
-def _log_limit(database: sqlite3.Connection, account: Account, change: LimitChange) -> None:
-    database.execute(
-        "INSERT INTO limits VALUES (NULL, ?, ?, ?, ?, ?)",
-        (account.name, change.time, str(change.amount), change.source, change.reason),
-    )

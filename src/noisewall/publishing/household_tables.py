@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from noisewall.arrays import Histogram, Ints
-from noisewall.measurements.households import HOUSEHOLDS, JOINED
 from noisewall.publishing.tables import Place
 from noisewall.spec.facts import Facts
 from noisewall.spec.household_rules import SIZE
 from noisewall.spec.households import Households
 from noisewall.spec.population import Population
+from noisewall.spec.questions import HOUSEHOLDS, JOINED
 from noisewall.spec.schema import Marginal
 
 AVERAGE = "average"

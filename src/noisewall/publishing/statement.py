@@ -1,47 +1,42 @@
 """The privacy statement: what was promised, from the measurements that were really made."""
 
-from fractions import Fraction
 from typing import Any
 
-from noisewall.measurements.households import PEOPLE
+from noisewall.accounting.statement import listed, stated, stated_loss
 from noisewall.measurements.store import Measurements
 from noisewall.privacy.budget import Budget
-from noisewall.privacy.conversion import epsilon_for
-from noisewall.privacy.seeded import NOT_PRIVATE
-from noisewall.spec.facts import Facts
-from noisewall.spec.model import PrivacySection
+from noisewall.privacy.guarantee import NOT_PRIVATE
+from noisewall.spec.questions import PEOPLE
 
-FORMAT_VERSION = 1
-
-_QUOTED_DELTA = Fraction(1, 10**10)
+FORMAT_VERSION = 2  # only with an earlier release, whose loss and invariants are then included
 
 
 def privacy_statement(measurements: Measurements) -> dict[str, Any]:
     facts, plan = measurements.facts, measurements.plan
     spec, levels = facts.spec, facts.geography.levels
+    guarantee, own_guarantee = measurements.guarantee, measurements.own_guarantee
+    of_households = [own for own in own_guarantee.invariants if own.of == "households"]
     statement: dict[str, Any] = {
-        "format": FORMAT_VERSION,
+        "format": FORMAT_VERSION if facts.earlier else 1,
         "name": spec.name,
         "private": measurements.private,
         **({} if measurements.private else {"warning": NOT_PRIVATE}),
-        **stated_loss(measurements.budget, spec.privacy),
-        "neighbors": plan.budget.neighbors,
-        "protected_unit": spec.protected_unit,
+        **stated(guarantee, spec.privacy.delta),
         "noise": plan.budget.noise.name,
-        "invariants": listed_invariants(facts),
+        "invariants": listed(own for own in guarantee.invariants if own not in of_households),
         "public_columns": {
             "bounds": spec.bound_columns,
             "size_hint": spec.estimate.size_hint,
         },
         "levels": _spending(measurements),
     }
-    if plan.budget.records > 1 and not spec.households:
+    if spec.data.max_rows and guarantee.unit.kind == "person":
         statement["max_rows"] = plan.budget.records
     if households := measurements.households:
         statement["households"] = {
             "linked": households.linked,
             "max_size": households.section.max_size,
-            "invariants": listed_invariants(households.sized),
+            "invariants": listed(own._replace(of="records") for own in of_households),
             "shares": {
                 name: float(own.budget.amount / measurements.budget.amount)
                 for name, own in measurements.plans.items()
@@ -50,15 +45,9 @@ def privacy_statement(measurements: Measurements) -> dict[str, Any]:
     if measurements.sparse_edges:
         statement["sparse_from"] = levels[min(measurements.sparse_edges)]
     if earlier := facts.earlier:
+        statement["charged"] = stated_loss(own_guarantee.loss, spec.privacy.delta)
         statement["consistent_with"] = earlier.statement | {"attributes": list(earlier.attributes)}
     return statement
-
-
-def listed_invariants(facts: Facts) -> list[dict[str, Any]]:
-    return [
-        {"table": list(invariant.attributes), "level": facts.geography.levels[invariant.depth]}
-        for invariant in facts.invariants
-    ]
 
 
 def _spending(measurements: Measurements) -> dict[str, Any]:
@@ -82,13 +71,3 @@ def _spending(measurements: Measurements) -> dict[str, Any]:
         for place, budgets in found.items()
         if budgets
     }
-
-
-def stated_loss(budget: Budget, declared: PrivacySection) -> dict[str, Any]:
-    loss: dict[str, Any] = {budget.unit: float(budget.amount)}
-    if declared.delta is not None:
-        loss |= {"epsilon": declared.epsilon, "delta": declared.delta}
-    elif budget.unit == "rho":
-        epsilon = epsilon_for(budget.amount, _QUOTED_DELTA)
-        loss["implies"] = {"epsilon": float(epsilon), "delta": float(_QUOTED_DELTA)}
-    return loss

@@ -98,7 +98,7 @@ class Sums:
             sums = replace(sums, variances=(*sums.variances, pieces))
         for depth in reversed(geography.depths):
             title = f"Tabulating {geography.levels[depth]}"
-            pieces = job.stage("tables", title, sums._sum_tile, tiles[depth])
+            pieces = job.stage("tables", title, sums.sum_tile, tiles[depth])
             sums = replace(sums, levels=(*sums.levels, pieces))
         return sums
 
@@ -209,7 +209,7 @@ class Sums:
             found.append([keys[own] - shift, *(array[own] for array in others)])
         return [np.concatenate(arrays) for arrays in zip(*found, strict=True)]
 
-    def _sum_tile(self, tile: Tile) -> Bundle:
+    def sum_tile(self, tile: Tile) -> Bundle:
         counts = centres = self._read(self.published, "counts", tile)
         parents = tile.parent_of_unit(self.facts.geography)
         bundle: dict[str, Array] = {}

@@ -17,7 +17,7 @@ from noisewall.measurements.folder import STATEMENT
 from noisewall.measurements.marking import write_row_groups
 from noisewall.measurements.progress import forget_progress
 from noisewall.measurements.store import Measurements
-from noisewall.privacy.seeded import NOT_PRIVATE
+from noisewall.privacy.guarantee import NOT_PRIVATE
 from noisewall.publishing.microdata import microdata_frames
 from noisewall.publishing.report import Margin, render_report
 from noisewall.publishing.statement import privacy_statement

@@ -1,5 +1,1 @@
-"""Private SQL.
-
-Only `reading`, `exact` and `mechanism` see records. All other modules work on the spec, the query,
-public tables and noisy values.
-"""
+"""Private SQL: a query is compiled to calls of the kernel, whose noisy values make an answer."""

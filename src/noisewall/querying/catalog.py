@@ -5,21 +5,17 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from noisewall.errors import InputError, suggestion
-from noisewall.files.categories import MISSING_MARKS
-from noisewall.files.names import as_text
-from noisewall.files.numbers import read_numbers
 from noisewall.files.places import read_geography
-from noisewall.files.table import ROW, Table, frame_table, read_table
+from noisewall.files.public import read_public
 from noisewall.querying.people import person_key
 from noisewall.querying.ranges import Range
 from noisewall.querying.terms import Column
-from noisewall.spec.asking import PublicTable, QueryColumn
+from noisewall.spec.asking import QueryColumn
 from noisewall.spec.geography import Geography
 from noisewall.spec.loading import LoadedSpec, blaming
 from noisewall.spec.model import Domain, Spec
@@ -42,11 +38,6 @@ class Relation:
     @property
     def person(self) -> str:
         return f"{self.stored}_person"
-
-    @property
-    def own_number(self) -> str:
-        """The column of a number that depends on a person's key alone. Two may share one."""
-        return f"{self.stored}_own"
 
     def find(self, name: str) -> Column | None:
         return next((c for c in self.columns if column_key(c.name) == column_key(name)), None)
@@ -84,7 +75,7 @@ class Catalog:
                 columns = list(_declared_columns(stored, table.columns))
                 relations.append(_private(name, stored, columns, table.id or key))
         for name, source in section.public.items():
-            rows = _read_public(name, source, loaded.folder, tables.get(name))
+            rows = read_public(name, source, loaded.folder, tables.get(name))
             relations.append(_public(name, f"t{len(relations)}", rows))
         return cls(spec, geography, tuple(relations))
 
@@ -202,33 +193,8 @@ def _of_domain(name: str, stored: str, domain: pl.DataFrame) -> Column:
     return replace(column, kind="number", range=ends, whole=(values == values.floor()).all())
 
 
-def _read_public(name: str, source: PublicTable, folder: Path, given: Any) -> Table:
-    if given is not None and not isinstance(given, str | Path):
-        return frame_table(given, None, source)
-    if given is not None:
-        return read_table(Path(given).expanduser(), None, source)
-    if source.path is None:
-        raise InputError(f'[query.public] {name} has no path.\nAdd path = "..." for its file.')
-    return read_table(folder / Path(source.path).expanduser(), None, source)
-
-
-def _public(name: str, stored: str, table: Table) -> Relation:
-    names = {n: f"{stored}_c{i}" for i, n in enumerate(table.frame.drop(ROW).columns)}
-    rows = pl.DataFrame([_public_values(table, column).alias(names[column]) for column in names])
+def _public(name: str, stored: str, table: pl.DataFrame) -> Relation:
+    names = {n: f"{stored}_c{i}" for i, n in enumerate(table.columns)}
+    rows = table.rename(names)
     columns = tuple(_of_domain(column, names[column], rows) for column in names)
     return Relation(name, stored, columns, public=rows)
-
-
-def _public_values(table: Table, column: str) -> pl.Series:
-    """A public column's type may come from its values. Codes with leading zeros stay text."""
-    values = table.frame[column]
-    if values.dtype == pl.Boolean:
-        return values
-    if values.dtype.is_numeric():
-        return read_numbers(table, column)
-    text = as_text(values).str.normalize("NFC")
-    if table.row_word != "line" or text.str.contains(r"^0\d").any():
-        return text
-    numbers = read_numbers(table, column)
-    words = text.filter(numbers.is_null()).drop_nulls().str.to_lowercase()
-    return numbers if numbers.count() and words.is_in(MISSING_MARKS).all() else text

@@ -1,4 +1,4 @@
-"""The order of answering: plan, look for a stored answer, check the limit, read, charge, draw."""
+"""The order of answering: plan, look for a stored answer, and only then ask the kernel."""
 
 import hashlib
 import json
@@ -7,28 +7,30 @@ from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
 import duckdb
 
-from noisewall.errors import BudgetError, InputError
+from noisewall.database import Database
+from noisewall.errors import BudgetError, InputError, before_the_charge
+from noisewall.privacy.accounts import Request
+from noisewall.privacy.guarantee import NOT_PRIVATE
 from noisewall.privacy.ledger import Ledger
-from noisewall.privacy.seeded import NOT_PRIVATE
-from noisewall.privacy.spending import before_the_charge
+from noisewall.privacy.mechanisms.aggregates import PrivateAggregates, PrivateTables
 from noisewall.querying.answers import Answer, Store
+from noisewall.querying.asking import ask
 from noisewall.querying.catalog import DATA, Catalog
-from noisewall.querying.database import Database
+from noisewall.querying.fields import check_paths, private_relation
 from noisewall.querying.finishing import empty_table, finish
-from noisewall.querying.mechanism import measure
 from noisewall.querying.noisy import Noisy
-from noisewall.querying.payment import Payment
 from noisewall.querying.people import person_key
-from noisewall.querying.plan import Plan
+from noisewall.querying.plan import Plan, declared_delta
 from noisewall.querying.question import Question
-from noisewall.querying.reading import Frames, read_private
 from noisewall.querying.statement import notes, statement
+from noisewall.spec.fields import Relations
 from noisewall.spec.loading import LoadedSpec, overridden
+
+_LONGEST_PURPOSE = 500
 
 
 class Desk:
@@ -37,31 +39,19 @@ class Desk:
     def __init__(
         self, loaded: LoadedSpec, ledger: Ledger, data: Any, tables: Mapping[str, Any]
     ) -> None:
-        self.loaded, self.ledger, self.database = loaded, ledger, Database()
-        self.catalog = Catalog.declared(loaded, tables)
+        self.loaded, self.ledger, self.database = loaded.paid_by(ledger.path), ledger, Database()
+        self.catalog = catalog = Catalog.declared(loaded, tables)
         self._given, self._store = {**tables, DATA: data}, Store.beside(ledger.path)
-        self._frames: Frames | None = None
-        self._reading = Lock()
+        private = [own for own in catalog.relations if own.public is None]
+        relations = [private_relation(catalog, own, self._given.get(own.name)) for own in private]
+        self.tables = PrivateTables(
+            Relations(loaded.spec, loaded.folder, catalog.geography, relations)
+        )
 
     def plan(self, sql: str, rho: float | None, epsilon: float | None) -> Plan:
         with before_the_charge():
             budget = overridden(self.loaded.spec.privacy, rho, epsilon).budget
             return Plan.of(Question.read(sql, self.catalog), budget, self.database)
-
-    def records(self, for_analyst: bool = False) -> Frames:
-        """They are read once."""
-        with self._reading:
-            try:
-                if self._frames is None:
-                    folder = self.loaded.folder
-                    self._frames = read_private(self.catalog, folder, self._given, not for_analyst)
-            except InputError:
-                if not for_analyst:
-                    raise
-                raise InputError(
-                    "the records cannot be used.\nThe steward sees why by asking without --analyst."
-                ) from None
-            return self._frames
 
     def preview(self, plan: Plan, analyst: str | None, seed: int | None, fresh: bool) -> Answer:
         """A dry run, which reads no record and writes nothing."""
@@ -70,44 +60,51 @@ class Desk:
             seed is None and not fresh and bool(self._store.get(self._digest(plan, analyst)))
         )
         try:
-            if not is_repeat:
-                Payment.of(plan, self.loaded, self.ledger, analyst, seed).check()
+            if seed is None and not is_repeat:
+                self.ledger.check(self._request(plan, analyst, None), plan.price)
         except BudgetError as error:
             remarks.append(f"The ledger would refuse it: {' '.join(str(error).splitlines())}")
-        privacy = statement(plan, Noisy(), seed is None) | {"repeat": is_repeat, "answered": None}
+        privacy = statement(plan, Noisy(), plan.price, seed is None)
+        privacy |= {"repeat": is_repeat, "answered": None}
         return Answer(empty_table(plan.question, self.database), privacy, tuple(remarks))
 
     def answer(self, plan: Plan, analyst: str | None, seed: int | None, fresh: bool) -> Answer:
-        if seed is not None:
-            answer = self._measured(plan, analyst, seed)
-            return replace(answer, notes=(NOT_PRIVATE, *answer.notes))
-        digest = self._digest(plan, analyst)
+        digest = self._digest(plan, analyst) if seed is None else ""
         with ExitStack() as held:
             with before_the_charge():
-                # Whoever asks the same at the same time waits, and then pays nothing.
-                held.enter_context(self._store.locked(digest[:2]))
-                stored = None if fresh else self._store.get(digest)
-            if stored is not None:
-                return replace(stored, privacy=stored.privacy | {"repeat": True})
-            answer = self._measured(plan, analyst, None)
-            self._store.put(digest, answer)
+                if seed is None:
+                    # Whoever asks the same at the same time waits, and then pays nothing.
+                    held.enter_context(self._store.locked(digest[:2]))
+                    if not fresh and (stored := self._store.get(digest)) is not None:
+                        return replace(stored, privacy=stored.privacy | {"repeat": True})
+                kernel = held.enter_context(self._prepared(plan, analyst, seed, digest))
+                text = "".join(c if c.isprintable() else " " for c in plan.question.text)
+                kernel.charge(f"query {text[:_LONGEST_PURPOSE]}")
+            try:
+                noisy = ask(plan, kernel)
+            except (duckdb.OutOfMemoryException, MemoryError):
+                raise InputError(
+                    "the query ran out of memory.\nAsk the same again with more: it is paid for."
+                ) from None
+            now = datetime.now(UTC).isoformat(timespec="seconds") if seed is None else None
+            privacy = statement(plan, noisy, kernel.guarantee(), seed is None)
+            privacy |= {"repeat": False, "answered": now}
+            remarks = [NOT_PRIVATE] * (seed is not None) + [*notes(plan, noisy)]
+            answer = Answer(finish(plan, noisy, self.database), privacy, tuple(remarks))
+            if seed is None:
+                self._store.put(digest, answer)
+            kernel.finish()
             return answer
 
-    def _measured(self, plan: Plan, analyst: str | None, seed: int | None) -> Answer:
-        payment = Payment.of(plan, self.loaded, self.ledger, analyst, seed)
-        with before_the_charge():
-            payment.check()
-            private = self.records(analyst is not None)
-            source = payment.noise(plan.question.text)
-        try:
-            noisy = measure(plan, private, self.database, source)
-        except (duckdb.OutOfMemoryException, MemoryError):
-            raise InputError(
-                "the query ran out of memory, and its charge stands.\nUse a larger machine."
-            ) from None
-        now = datetime.now(UTC).isoformat(timespec="seconds") if seed is None else None
-        privacy = statement(plan, noisy, seed is None) | {"repeat": False, "answered": now}
-        return Answer(finish(plan, noisy, self.database), privacy, tuple(notes(plan, noisy)))
+    def _request(self, plan: Plan, analyst: str | None, seed: int | None) -> Request:
+        return replace(self.loaded.request, budget=plan.budget, analyst=analyst, seed=seed)
+
+    def _prepared(
+        self, plan: Plan, analyst: str | None, seed: int | None, name: str
+    ) -> PrivateAggregates:
+        check_paths(self.catalog, self._given)
+        request, name = self._request(plan, analyst, seed), f"{name} {plan.delta}"
+        return PrivateAggregates(self.tables, request, plan.price, name, plan.rows)
 
     def _digest(self, plan: Plan, analyst: str | None) -> str:
         """Of all that makes two queries the same. No record has a part in it."""
@@ -125,7 +122,7 @@ class Desk:
         ]
         parts = [
             (self.loaded.request.account.casefold(), analyst, plan.budget.neighbors),
-            (plan.budget.unit, plan.budget.amount, plan.delta),
+            (plan.budget.unit, plan.budget.amount, plan.delta and declared_delta(question)),
             (described, person_key(spec)),
             (self.loaded.folder.resolve(), sorted(paths.items()), self.catalog.digest),
             (question.rows_sql, question.key_sql),

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from noisewall.arrays import Floats
+from noisewall.privacy.statistics import Grid
 from noisewall.querying.aggregates import Aggregate
-from noisewall.querying.grids import Grid
+from noisewall.querying.grids import offsets
 from noisewall.querying.noisy import Noisy
 from noisewall.querying.plan import Measurement, Plan, measurements_of
 from noisewall.querying.tails import deviations, margin, reach
@@ -99,7 +100,7 @@ def _quantile(
     below = np.arange(1, bins)
     deviation = np.sqrt(noise.variance * (below * (1 - rank) ** 2 + (bins - below) * rank**2))
     clearly = deviations(noise, miss) * deviation + np.clip(deviation, 1e-6, 0.5)
-    edges = chosen[:, None] + grid.offsets
+    edges = chosen[:, None] + offsets(grid)
     from_below = np.logical_and.accumulate(excess < -clearly, axis=1)
     from_above = np.logical_and.accumulate((excess > clearly)[:, ::-1], axis=1)[:, ::-1]
     low = np.where(from_below, edges, 0).max(axis=1, initial=0)

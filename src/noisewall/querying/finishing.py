@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from noisewall.arrays import Array
-from noisewall.querying.database import Database
+from noisewall.database import Database
 from noisewall.querying.estimates import estimate
 from noisewall.querying.noisy import Noisy
 from noisewall.querying.plan import Plan

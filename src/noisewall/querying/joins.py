@@ -1,4 +1,4 @@
-"""FROM and its joins. After any that is allowed, each row still belongs to exactly one person."""
+"""FROM and its joins. One that the kernel would refuse gets a message that says what to do."""
 
 from dataclasses import dataclass, field, replace
 
@@ -8,7 +8,9 @@ from noisewall.errors import listing, quoted, suggestion
 from noisewall.querying.catalog import Catalog, Relation
 from noisewall.querying.expressions import Compiler
 from noisewall.querying.parsing import arguments, conjuncts, is_aggregate, not_allowed, shown
-from noisewall.querying.terms import Column, QueryError, Term
+from noisewall.querying.terms import Column, QueryError, Term, conjunction
+from noisewall.spec.fields import Join
+from noisewall.spec.spelling import column_key
 
 
 @dataclass
@@ -16,7 +18,8 @@ class Source:
     """The joined tables, and what the names in a query mean."""
 
     catalog: Catalog
-    sql: str = ""
+    sql: str = ""  # plain SQL, for synthetic data and for telling queries apart
+    joins: list[Join] = field(default_factory=list)  # the same for the kernel
     tables: dict[str, Relation] = field(default_factory=dict)  # by alias
     optional: list[Relation] = field(default_factory=list)  # on the right of a LEFT JOIN
     conditions: list[Term] = field(default_factory=list)  # that hold for every joined row
@@ -110,6 +113,13 @@ class Source:
         name = (arguments(alias, "this")[0] if alias else node).name.casefold()
         if relation in self.tables.values() or name in self.tables:
             raise QueryError(f"{shown(node)} is in the query twice.\nUse each table and name once.")
+        unit = self.catalog.spec.row_unit
+        if unit.kind == "household" and relation.key and column_key(relation.key) != unit.key:
+            raise QueryError(
+                f'households are protected, but the rows of "{relation.name}" go by '
+                f"{quoted(relation.key)}.\nThe steward must give that table the household's key, "
+                f"{quoted(self.catalog.data.key)}, and remove its id under [query.private]."
+            )
         self.tables[name] = relation
         return relation
 
@@ -122,11 +132,14 @@ class Source:
         tests = conjuncts(on) + [self._equality(name.name, earlier) for name in using or ()]
         self.merged.update(filter(None, (relation.find(name.name) for name in using or ())))
         if relation.public is None:
-            link, tests = self._on_person(relation, tests)
-            terms = [self.condition(test) for test in tests]
+            other, tests = self._on_person(relation, tests)
+            link, terms = f"{other.person} = {relation.person}", [*map(self.condition, tests)]
+            equal, rest = {}, f"{other.person} IS NOT NULL AND {conjunction(terms)}"
         else:
-            link, terms = "TRUE", [self.condition(test) for test in tests]
-            self._check_one_match(relation, tests)
+            link, terms = "TRUE", [*map(self.condition, tests)]
+            equal = self._one_match(relation, tests)
+            rest = conjunction(term for place, term in enumerate(terms) if place not in equal)
+        self.joins.append(Join(relation.stored, bool(side), tuple(equal.values()), rest))
         if side:
             self.optional.append(relation)
         else:
@@ -142,25 +155,27 @@ class Source:
         left, right = next(owners, earlier[0]), list(self.tables)[-1]
         return exp.EQ(this=exp.column(name, left), expression=exp.column(name, right))
 
-    def _on_person(self, relation: Relation, tests: list[exp.Expr]) -> tuple[str, list[exp.Expr]]:
-        """The SQL that equates the person keys, and the other conditions."""
+    def _on_person(
+        self, relation: Relation, tests: list[exp.Expr]
+    ) -> tuple[Relation, list[exp.Expr]]:
+        """Return the table whose person key is equated with its own, and the other conditions."""
         for test in tests:
             if not isinstance(test, exp.EQ):
                 continue
             sides = [self.keyed(test.this), self.keyed(test.expression)]
             others = [side[0] for side in sides if len(side) == 1 and side != [relation]]
             if [relation] in sides and others:
-                link = f"{others[0].person} = {relation.person}"
-                return link, [other for other in tests if other is not test]
+                return others[0], [other for other in tests if other is not test]
         raise QueryError(
             f'the join to "{relation.name}" could mix the rows of two people.\n'
             f"Join it ON {self.first.name}.{self.first.key} = {relation.name}.{relation.key}."
         )
 
-    def _check_one_match(self, relation: Relation, tests: list[exp.Expr]) -> None:
-        """The columns that are equated with the row so far must tell the table's rows apart."""
-        fixed = set()
-        for test in tests:
+    def _one_match(self, relation: Relation, tests: list[exp.Expr]) -> dict[int, tuple[str, str]]:
+        """Return by test the column that it equates with the row so far, and to what. Together
+        these must tell the table's rows apart."""
+        equal = {}
+        for place, test in enumerate(tests):
             if not isinstance(test, exp.EQ):
                 continue
             sides = [self.term(test.this), self.term(test.expression)]
@@ -175,10 +190,11 @@ class Source:
                         f"{shown(test)} compares a {own.kind} value with a {other.kind} value.\n"
                         f'CAST the side that is not from "{relation.name}".'
                     )
-                fixed.add(column.stored)
-        rows = relation.public
+                equal[place] = column.stored, other.sql
+        rows, fixed = relation.public, {stored for stored, _ in equal.values()}
         if not fixed or rows is None or rows.select(*fixed).drop_nulls().is_duplicated().any():
             raise QueryError(
                 f'a record could match several rows of "{relation.name}", and so count several '
                 "times.\nJoin it with = on columns that tell its rows apart."
             )
+        return equal

@@ -4,8 +4,8 @@ import math
 
 import polars as pl
 
+from noisewall.database import Database
 from noisewall.querying.catalog import MOST_GROUPS
-from noisewall.querying.database import Database
 from noisewall.querying.question import Key, Question
 from noisewall.querying.terms import Column, QueryError, Term, all_of
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from noisewall.arrays import Ints
-from noisewall.querying.grids import Grid
+from noisewall.privacy.statistics import Grid
 from noisewall.querying.plan import Measurement
 from noisewall.querying.ranges import Range
 from noisewall.querying.terms import Term

@@ -8,18 +8,21 @@ from typing import Literal
 
 import polars as pl
 
+from noisewall.database import Database
 from noisewall.errors import listing, quoted
-from noisewall.privacy.budget import Budget, Sensitivity, exact
+from noisewall.privacy import statistics
+from noisewall.privacy.budget import Budget, Sensitivities, exact
 from noisewall.privacy.distributions import Distribution
+from noisewall.privacy.guarantee import Guarantee
+from noisewall.privacy.statistics import Grid, threshold
 from noisewall.querying.aggregates import Aggregate
-from noisewall.querying.database import Database
-from noisewall.querying.grids import Grid, declared_bounds, is_bounded
+from noisewall.querying.grids import declared_bounds, for_sums, is_bounded
 from noisewall.querying.keys import public_keys
-from noisewall.querying.people import Caps
+from noisewall.querying.people import declared_caps
 from noisewall.querying.question import Question
 from noisewall.querying.ranges import Range
-from noisewall.querying.tails import beyond
-from noisewall.querying.terms import QueryError, Term
+from noisewall.querying.terms import QueryError, Term, conjunction
+from noisewall.spec.fields import ContributionBounds, RowQuery
 
 Statistic = Literal[
     "keys",  # each group's people, to select the groups that may be shown
@@ -75,13 +78,13 @@ class Plan:
     question: Question
     budget: Budget
     keys: pl.DataFrame | None  # None: they are selected privately
-    caps: Caps
+    caps: ContributionBounds
     delta: Fraction
 
     @classmethod
     def of(cls, question: Question, budget: Budget, database: Database) -> "Plan":
         spec, keys = question.source.catalog.spec, public_keys(question, database)
-        caps = Caps.declared(spec, bool(question.keys), None if keys is None else keys.height)
+        caps = declared_caps(spec, bool(question.keys), None if keys is None else keys.height)
         plan = cls(
             question, budget, keys, caps, Fraction(0) if keys is not None else _delta(question)
         )
@@ -96,45 +99,63 @@ class Plan:
     def share(self) -> Budget:
         return self.budget.share(Fraction(1, len(self.measurements)))
 
+    @cached_property
+    def arguments(self) -> list[Term]:
+        return list(dict.fromkeys(m.argument for m in self.measurements if m.argument))
+
+    @property
+    def rows(self) -> RowQuery:
+        question, source = self.question, self.question.source
+        keys = tuple(key.term.scalar for key in question.keys) or (Term.constant(True).scalar,)
+        where, values = conjunction(question.conditions), (term.scalar for term in self.arguments)
+        public = {
+            own.stored: own.public for own in source.tables.values() if own.public is not None
+        }
+        rows = source.first.stored, tuple(source.joins), where
+        return RowQuery(*rows, keys, tuple(values), public, self.keys, self.caps)
+
     @property
     def threshold(self) -> int:
-        """The noisy number of people that a group needs, if keys are selected.
+        """The noisy number of people that a group needs, if keys are selected."""
+        return threshold(self.noise(KEYS), self.delta, self.caps.groups)
 
-        A group that exists in only one of two neighbours has one person, who has at most
-        `caps.groups` groups. The chance that any of them reaches this is at most `delta`. Short of
-        that, both neighbours give noisy counts of the same groups.
-        """
-        return 1 + beyond(self.noise(KEYS), float(self.delta / self.caps.groups))
+    @cached_property
+    def price(self) -> Guarantee:
+        """What the kernel will debit, or the most that it may where a grid is not known yet."""
+        unit = self.question.source.catalog.spec.row_unit
+        price = Guarantee.nothing(unit, self.budget.neighbors)
+        for measurement in self.measurements:
+            change = self._sensitivities(measurement, grid := self._declared_grid(measurement))
+            if measurement.statistic == "quantile":
+                price += Guarantee.of_choice(unit, self.share, change)
+            elif grid is None and measurement.statistic in ON_A_GRID:
+                price += Guarantee.of(unit, self.share)
+            else:
+                delta = self.delta if measurement == KEYS else Fraction(0)
+                price += Guarantee.of_noise(unit, self.noise(measurement, grid), change, delta)
+        return price
 
-    def sensitivity(self, measurement: Measurement, grid: Grid | None = None) -> Sensitivity:
-        statistic, caps = measurement.statistic, self.caps
-        if statistic == "bounds":  # a person is in two counts
-            changed = 2 * self.budget.changed_counts
-            return Sensitivity(changed, changed)
-        if statistic in ("keys", "people"):
-            return caps.for_people().sensitivity(0, 1)
-        if grid is None or statistic not in ON_A_GRID:
-            return caps.sensitivity(0, 1, split=statistic == "ranks")
-        if statistic == "sum":
-            return caps.sensitivity(grid.low, grid.high)
-        width = grid.width if statistic == "centred" else grid.square_width
-        return caps.sensitivity(-width, width)
+    def statistic(self, measurement: Measurement, grid: Grid | None = None) -> statistics.Statistic:
+        kind, term = measurement.statistic, measurement.argument
+        return statistics.Statistic(
+            "people" if kind == "keys" else kind,
+            None if term is None else self.arguments.index(term),
+            grid or Grid(),
+            measurement.rank or Fraction(1, 2),
+        )
 
     def noise(self, measurement: Measurement, grid: Grid | None = None) -> Distribution:
-        return self.share.noise_for(self.sensitivity(measurement, grid))
+        return self.share.noise_for(self._sensitivities(measurement, grid)[self.budget.neighbors])
 
-    def choice(self, rank: Fraction) -> tuple[int, Budget]:
-        """The sensitivity and the budget of one group's choice of a quantile.
+    def _sensitivities(self, measurement: Measurement, grid: Grid | None) -> Sensitivities:
+        one_group = self.keys is not None and self.keys.height == 1
+        return self.statistic(measurement, grid).sensitivities(self.caps, one_group)
 
-        A row adds one of two amounts to each side of a candidate's score, so scores change as sums
-        do. A group whose scores change by a part of the sensitivity loses that part of epsilon,
-        or its square of rho. Over all groups, those parts add up to one measurement's share.
-        """
-        ends = -rank.numerator, rank.denominator - rank.numerator
-        most, overall = self.caps.change_in_group(*ends), self.caps.sensitivity(*ends)
-        if self.budget.unit == "rho":
-            return most, self.share.share(Fraction(most**2, overall.l2_squared))
-        return most, self.share.share(Fraction(most, overall.l1))
+    def _declared_grid(self, measurement: Measurement) -> Grid | None:
+        if (term := measurement.argument) is None or measurement.statistic not in ON_A_GRID:
+            return None
+        bounds = declared_bounds(term)
+        return for_sums(bounds, term.whole) if is_bounded(bounds) else None
 
     def _needed(self) -> Iterator[Measurement]:
         if self.keys is None:
@@ -158,11 +179,7 @@ class Plan:
                 "quantiles.\nAsk for fewer groups or aggregates."
             )
         for measurement in self.measurements:
-            grid, term = None, measurement.argument
-            if term is not None and measurement.statistic in ON_A_GRID:
-                bounds = declared_bounds(term)
-                finest = Grid.for_sums(Range(-1.0, 1.0), False)
-                grid = Grid.for_sums(bounds, term.whole) if is_bounded(bounds) else finest
+            grid = self._declared_grid(measurement) or for_sums(Range(-1.0, 1.0), False)
             if self.noise(measurement, grid).nominal_variance > _WIDEST_VARIANCE:
                 raise QueryError(
                     f"at {self.budget}, the noise would be too wide to draw.\nSpend more."
@@ -170,6 +187,16 @@ class Plan:
 
 
 def _delta(question: Question) -> Fraction:
+    """A limit in epsilon and delta leaves at most half of its delta for selecting groups."""
+    spec = question.source.catalog.spec
+    if spec.privacy.limit and spec.privacy.delta and spec.query.delta is None:
+        return min(
+            declared_delta(question), exact(spec.privacy.delta) / 2 / _QUERIES_IN_A_DELTA_LIMIT
+        )
+    return declared_delta(question)
+
+
+def declared_delta(question: Question) -> Fraction:
     section = question.source.catalog.spec.query
     if section.delta_limit is None:
         names = listing(quoted(key.column.name) for key in question.keys)

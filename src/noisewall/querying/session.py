@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from noisewall.accounting.totals import standing
+from noisewall.errors import StorageError, before_the_charge
 from noisewall.privacy.ledger import Ledger
-from noisewall.privacy.spending import before_the_charge
 from noisewall.querying.answers import Answer, write_answer
 from noisewall.querying.desk import Desk
 from noisewall.spec.loading import SpecSource, load_spec
-from noisewall.storage import refuse_to_overwrite
+from noisewall.storage import check_writable, refuse_to_overwrite
 
 __all__ = ["Session", "query"]
 
@@ -66,6 +67,18 @@ class Session:
             )
         return answer
 
+    def remaining(self, analyst: str | None = None) -> dict[str, Any]:
+        """Return what the data set has spent and has left, as `noisewall.ledger()` gives it.
+
+        `left` is the largest budget that the limit still allows, in `unit`, or None without a
+        limit. With `analyst`, it is also no more than their allowance leaves. It costs nothing.
+        """
+        found = standing(self._desk.loaded.request)
+        if analyst is not None:
+            own = found["analysts"].get(analyst.strip(), {"left": 0.0})["left"]
+            found["left"] = own if found["left"] is None else min(own, found["left"])
+        return found
+
 
 def query(
     spec: SpecSource,
@@ -87,9 +100,16 @@ def query(
     A dry run writes nothing.
     """
     with before_the_charge():
-        refuse_to_overwrite(*([] if out is None else [Path(out)]))
+        if out is not None:
+            refuse_to_overwrite(Path(out))
+        if out is not None and not dry_run:
+            check_writable(Path(out))
     session = Session(spec, data=data, tables=tables, rho=rho, epsilon=epsilon, ledger=ledger)
     answer = session.query(sql, analyst=analyst, seed=seed, dry_run=dry_run, fresh=fresh)
     if out is not None and not dry_run:
-        write_answer(answer, Path(out))
+        try:
+            write_answer(answer, Path(out))
+        except StorageError as error:
+            paid = " The answer is stored: ask without --fresh, and it costs nothing more."
+            raise StorageError(f"{error}{paid * (seed is None)}") from error.__cause__
     return answer

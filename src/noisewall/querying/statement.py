@@ -4,9 +4,11 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from noisewall.accounting.statement import above
 from noisewall.errors import counted
+from noisewall.privacy.guarantee import Guarantee
 from noisewall.querying.finishing import MISS
-from noisewall.querying.grids import Grid, declared_bounds, is_bounded
+from noisewall.querying.grids import declared_bounds, for_sums, is_bounded
 from noisewall.querying.noisy import Noisy
 from noisewall.querying.people import person_key
 from noisewall.querying.plan import ON_A_GRID, Measurement, Plan
@@ -26,15 +28,15 @@ _NAMES = {
 }
 
 
-def statement(plan: Plan, noisy: Noisy, private: bool) -> dict[str, Any]:
-    """For a dry run, `noisy` is empty."""
-    spec, budget, caps = plan.question.source.catalog.spec, plan.budget, plan.caps
+def statement(plan: Plan, noisy: Noisy, guarantee: Guarantee, private: bool) -> dict[str, Any]:
+    """For a dry run, `noisy` is empty and the guarantee is the price."""
+    spec, loss, caps = plan.question.source.catalog.spec, guarantee.loss, plan.caps
     return {
         "name": spec.name,
         "query": plan.question.text,
-        budget.unit: float(budget.amount),
-        "delta": float(plan.delta),
-        "neighbors": budget.neighbors,
+        **({"rho": above(loss.rho)} if loss.epsilon is None else {"epsilon": above(loss.epsilon)}),
+        "delta": above(loss.delta),
+        "neighbors": guarantee.neighbors,
         "private": private,
         "protects": person_key(spec)[0] or "record",
         "max_rows": caps.rows,
@@ -82,7 +84,7 @@ def _described(measurement: Measurement, plan: Plan, noisy: Noisy) -> dict[str, 
         bounds = noisy.bounds.get(term) or declared_bounds(term)
         if not is_bounded(bounds):
             return entry
-        entry["bounds"], grid = list(bounds), Grid.for_sums(bounds, term.whole)
+        entry["bounds"], grid = list(bounds), for_sums(bounds, term.whole)
         half = grid.step / 2
         unit = {"sum": grid.step, "centred": half}.get(statistic, half**2 * grid.square_step / 2)
     if statistic == "quantile":

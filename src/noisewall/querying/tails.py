@@ -5,25 +5,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-from noisewall.privacy.distributions import DiscreteGaussian, Distribution
+from noisewall.privacy.distributions import DiscreteGaussian, Distribution, beyond
 
-_ROUNDING_MARGIN = 1 + 1e-9
 _WIDEST_SUMMED = 200
-
-
-def beyond(noise: Distribution, chance: float) -> int:
-    """A number from 1 up that the noise reaches with at most this chance. It errs upwards.
-
-    The Gaussian's masses from m on lie under the continuous density from m - 1 on, and it is
-    subgaussian. Geometric noise reaches m with the chance r^m / (1 + r).
-    """
-    if isinstance(noise, DiscreteGaussian):
-        sigma = math.sqrt(noise.sigma_squared)
-        by_density = 1 + sigma * max(-NormalDist().inv_cdf(chance), 0)
-        reach = min(by_density, sigma * math.sqrt(-2 * math.log(chance)))
-    else:
-        reach = -float(noise.scale) * math.log(chance * (1 + math.exp(-1 / noise.scale)))
-    return max(math.ceil(reach * _ROUNDING_MARGIN), 1)
 
 
 def margin(noise: Distribution, miss: float) -> int:

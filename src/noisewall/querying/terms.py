@@ -13,6 +13,7 @@ import polars as pl
 
 from noisewall.errors import InputError, quoted
 from noisewall.querying.ranges import EVERYTHING, NOTHING, Range, settled
+from noisewall.spec.fields import Scalar
 
 Kind = Literal["number", "text", "truth", "null"]
 
@@ -80,6 +81,10 @@ class Term:
         """The column that it is, if it is no more than that."""
         return next((column for column in self.columns if Term.of(column) == self), None)
 
+    @property
+    def scalar(self) -> Scalar:
+        return Scalar(self.sql, _TYPES[self.kind])
+
     def range(self, known: Known | None = None) -> Range:
         with np.errstate(all="ignore"):
             return settled(self.rule(known or {}))
@@ -133,7 +138,11 @@ def alike(*terms: Term) -> list[Term]:
 
 
 def all_of(conditions: Iterable[Term]) -> str:
-    return f"TRY({' AND '.join(['TRUE', *(term.sql for term in conditions)])})"
+    return f"TRY({conjunction(conditions)})"
+
+
+def conjunction(conditions: Iterable[Term]) -> str:
+    return " AND ".join(["TRUE", *(term.sql for term in conditions)])
 
 
 def literal(value: bool | float | str) -> str:

@@ -4,7 +4,9 @@ The synthetic result is public, and the real one is an ordinary private answer. 
 costs nothing more.
 """
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,16 +16,18 @@ import numpy as np
 import polars as pl
 
 from noisewall.errors import InputError, listing, quoted
-from noisewall.files.sources import record_paths
-from noisewall.files.table import read_batches, read_table
+from noisewall.files.public import column_names
+from noisewall.measurements.folder import STATEMENT
+from noisewall.privacy.guarantee import NOT_PRIVATE
 from noisewall.querying.aggregates import Aggregate
 from noisewall.querying.desk import Desk
+from noisewall.querying.fields import private_relation
 from noisewall.querying.finishing import select
 from noisewall.querying.plan import Plan
 from noisewall.querying.question import Question
-from noisewall.querying.reading import WEIGHT, convert
 from noisewall.querying.terms import QueryError
 from noisewall.spec.base import Source
+from noisewall.spec.fields import PrivateRelation
 from noisewall.spec.spelling import column_key
 
 _PLAIN = {"count": "count", "people": "count", "sum": "sum", "mean": "avg"}
@@ -39,24 +43,25 @@ class Synthetic:
 
     @classmethod
     def read(cls, path: Path, desk: Desk) -> "Synthetic":
-        spec, data = desk.loaded.spec, desk.catalog.data
-        header = {*map(column_key, next(read_batches(path, None, Source())).frame.columns)}
-        for records in record_paths(desk.loaded.folder, spec.data.path):
-            if isinstance(records, Path) and records.exists() and records.samefile(path):
-                raise InputError(
-                    f"{path} holds the records, and analysts would see exact results from it.\n"
-                    "Name a file of published microdata."
-                )
-        declared = [*spec.level_columns, *spec.attributes, *spec.query.columns]
-        if not (names := [name for name in declared if column_key(name) in header]):
+        spec, header = desk.loaded.spec, {*map(column_key, column_names(path))}
+        if _is_seeded(path, header):
+            raise InputError(
+                f"{path} was made with a seed, so it does not protect the records, and analysts "
+                "would see exact results from it.\nName a file that was made without one."
+            )
+        whole = private_relation(desk.catalog, desk.catalog.data, path)
+        fields = tuple(f for f in whole.fields if header >= {*map(column_key, f.sources)})
+        if not fields:
+            declared = [*spec.level_columns, *spec.attributes, *spec.query.columns]
             raise InputError(
                 f"{path} has none of the spec's columns.\nThey are: {listing(declared)}."
             )
-        if spec.data.count and column_key(spec.data.count) in header:
-            names.append(spec.data.count)
-        rows = convert(read_table(path, names, Source()), desk.catalog, data, notes=True)
-        if WEIGHT in rows:
-            rows = rows[np.repeat(np.arange(rows.height), rows[WEIGHT].to_numpy())]
+        count = whole.count_column if column_key(whole.count_column or "") in header else None
+        rows = desk.tables.read_published(
+            PrivateRelation("", Source(), None, count, fields, path.absolute())
+        )
+        if count:
+            rows = rows[np.repeat(np.arange(rows.height), rows["weight"].to_numpy())]
         return cls(desk, rows)
 
     def result(self, plan: Plan) -> pl.DataFrame:
@@ -91,6 +96,17 @@ class Synthetic:
                 )
             frames[relation.stored] = self.rows if relation.public is None else relation.public
         return frames
+
+
+def _is_seeded(path: Path, header: set[str]) -> bool:
+    """A seeded file says so in a column or in its metadata, and a seeded folder beside it."""
+    with suppress(OSError, pl.exceptions.PolarsError):
+        if NOT_PRIVATE in pl.read_parquet_metadata(path).values():
+            return True
+    with suppress(OSError, ValueError, AttributeError):
+        if json.loads((path.parent / STATEMENT).read_bytes()).get("private") is False:
+            return True
+    return any(name.startswith(column_key("NOT PRIVATE")) for name in header)
 
 
 def verdicts(

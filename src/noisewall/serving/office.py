@@ -7,13 +7,13 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from noisewall.accounting.totals import allowance
 from noisewall.errors import quoted
 from noisewall.querying.answers import as_record
 from noisewall.querying.desk import Desk
 from noisewall.querying.plan import Plan
 from noisewall.querying.terms import Column, QueryError
 from noisewall.serving.checking import Synthetic, verdicts
-from noisewall.serving.tokens import find_account
 from noisewall.spec.base import Amount, Share
 
 Record = dict[str, Any]
@@ -47,16 +47,14 @@ class Office:
 
     def account(self, analyst: str, _: bytes) -> Record:
         request = self.desk.loaded.request
-        account = find_account(self.desk.ledger, request.account)
-        allowance = account.analysts.get(analyst, 0) if account else 0
-        spent = account.spent_by(analyst) if account else 0
+        account = self.desk.ledger.standing(request)
+        own = dict.fromkeys(("allowance", "spent", "left", "delta_spent", "delta_left"), 0.0)
         return {
             "name": request.account,
             "analyst": analyst,
-            "unit": (account or request.budget).unit,
-            "allowance": float(allowance),
-            "spent": float(spent),
-            "left": float(max(allowance - spent, 0)),
+            "unit": account.terms.limit.unit,
+            "unit_delta": float(account.terms.limit.delta),
+            **(allowance(account, analyst) if analyst in account.analysts else own),
             "synthetic": self.synthetic is not None,
             "tables": [
                 {"name": r.name, "key": r.key, "columns": list(map(_described, r.columns))}

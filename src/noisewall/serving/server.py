@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from noisewall.errors import InputError
 from noisewall.privacy.ledger import Ledger
 from noisewall.querying.desk import Desk
+from noisewall.querying.fields import check_paths
 from noisewall.serving.checking import Synthetic
 from noisewall.serving.office import Office
 from noisewall.serving.tokens import Tokens
@@ -59,7 +60,8 @@ def prepared(
             f'the server needs {error.name}.\nInstall it with pip install "noisewall[serve]".'
         ) from None
     desk = Desk(load_spec(spec, needs_tables=False), Ledger.at(ledger), None, {})
-    desk.records()
+    check_paths(desk.catalog, {})
+    desk.tables.read()
     office = Office(desk, None if synthetic is None else Synthetic.read(Path(synthetic), desk))
     tokens = Tokens.beside(desk.ledger.path, desk.loaded.request.account)
     if not tokens.hashes:

@@ -5,16 +5,16 @@ import hmac
 import json
 import logging
 import math
+import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
+from noisewall.accounting.words import amount_text
 from noisewall.errors import InputError, quoted
-from noisewall.privacy.accounts import Account
-from noisewall.privacy.budget import exact, show
+from noisewall.privacy.budget import exact
 from noisewall.privacy.ledger import Ledger
-from noisewall.privacy.vault import new_run_id
 from noisewall.spec.loading import SpecSource, load_spec
 from noisewall.storage import whole_file, writing_to
 
@@ -74,15 +74,17 @@ def grant_token(spec: SpecSource, analyst: str, allow: float | None, ledger: Pat
         )
     tokens = Tokens.beside(book.path, request.account)
     if allow is not None:
-        book.allow(request.account, analyst, exact(allow), "given with a token", request)
-    account = find_account(book, request.account)
+        book.open(request)
+        amount = book.standing(request).terms.limit._replace(value=exact(allow))
+        book.allow(request.account, analyst, amount, "given with a token")
+    account = book.find_account(request.account)
     if account is None or analyst not in account.analysts:
         raise InputError(f"{quoted(analyst)} has no allowance yet.\nGive one with --allow AMOUNT.")
-    token = f"nw_{new_run_id()}"
+    token = f"nw_{secrets.token_hex(16)}"
     tokens.put(analyst, token)
     logging.getLogger("noisewall").info(
-        "%s may spend %s = %s in all. The token is shown only now.",
-        *(quoted(analyst), account.unit, show(account.analysts[analyst])),
+        "%s may spend %s in all. The token is shown only now.",
+        *(quoted(analyst), amount_text(account.analysts[analyst])),
     )
     return token
 
@@ -93,10 +95,6 @@ def revoke_token(spec: SpecSource, analyst: str, ledger: Path | None) -> None:
     if analyst.strip() not in tokens.hashes:
         raise InputError(f'{quoted(analyst)} has no token for "{account}".\nCheck the name.')
     tokens.put(analyst.strip(), None)
-
-
-def find_account(ledger: Ledger, name: str) -> Account | None:
-    return next((a for a in ledger.accounts() if _folded(a.name) == _folded(name)), None)
 
 
 def _folded(account: str) -> str:

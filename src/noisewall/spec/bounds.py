@@ -54,6 +54,18 @@ class Bound:
         counts = self.counts(records, leaves)
         return (counts < self.low(leaves)) | (counts > self.high(leaves))
 
+    def breach(self, units: int, first: int, count: int) -> InputError:
+        """Return the error for so many leaves, of which the first has `count` records."""
+        leaf = range(first, first + 1)
+        limit = f"at most {self.high(leaf)[0]:,.0f}"
+        if count < self.low(leaf)[0]:
+            limit = f"at least {self.low(leaf)[0]:,.0f}"
+        return InputError(
+            f"{self.place}: the records break this bound in {counted(units, 'unit')}. "
+            f"In {self.geography.describe(first)} it asks for {limit}, and there are "
+            f"{count:,}.\nCorrect the records, the bound, or its geography column."
+        )
+
 
 def check_compatible(bounds: tuple[Bound, ...], geography: Geography) -> None:
     """Refuse a bound that asks for more records than a bound around it allows."""

@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 
 from noisewall.arrays import Array, Floats, Mask, classify, narrow
+from noisewall.privacy import guarantee
+from noisewall.privacy.budget import Budget, Unit, exact
+from noisewall.privacy.guarantee import Guarantee, PrivacyUnit
 from noisewall.spec.bounds import Bound, check_compatible
 from noisewall.spec.geography import Geography
 from noisewall.spec.model import Spec
@@ -33,6 +36,31 @@ class Earlier:
 
     attributes: tuple[str, ...]
     statement: dict[str, Any]  # what its own privacy statement says of its loss
+
+    @property
+    def guarantee(self) -> Guarantee:
+        return stated_guarantee(self.statement)
+
+
+def stated_guarantee(statement: dict[str, Any]) -> Guarantee:
+    """Return the guarantee of a release's `privacy.json`, with those of the releases before it."""
+    unit: Unit = "rho" if "rho" in statement else "epsilon"
+    budget = Budget(unit, exact(statement[unit]), statement["neighbors"])
+    kind = "person" if "max_rows" in statement else statement.get("protected_unit", "record")
+    of_households = statement.get("households", {}).get("invariants", [])
+    invariants = tuple(
+        guarantee.Invariant(tuple(own["table"]), own["level"], own.get("of", of))
+        for of, listed in (("records", statement["invariants"]), ("households", of_households))
+        for own in listed
+    )
+    own = replace(Guarantee.of(stated_unit(kind), budget), invariants=invariants)
+    is_total = "charged" in statement or "consistent_with" not in statement
+    return own if is_total else own + stated_guarantee(statement["consistent_with"])
+
+
+def stated_unit(kind: Any) -> PrivacyUnit:
+    """A published folder names no key, so its kind stands in for that."""
+    return PrivacyUnit(kind, None if kind == "record" else kind)
 
 
 @dataclass(frozen=True)

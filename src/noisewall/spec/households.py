@@ -10,6 +10,7 @@ import numpy as np
 
 from noisewall.arrays import Ints, Mask
 from noisewall.errors import InputError
+from noisewall.privacy.guarantee import Invariant
 from noisewall.spec.base import Where
 from noisewall.spec.facts import Facts
 from noisewall.spec.household_rules import BAND, SIZE
@@ -22,6 +23,7 @@ from noisewall.spec.model import (
     HouseholdsSection,
     Spec,
 )
+from noisewall.spec.questions import HOUSEHOLDS, JOINED, PEOPLE
 from noisewall.spec.rules import DETAILED, check_attributes, check_rules
 from noisewall.spec.schema import Attribute, Schema, check_cell_count
 
@@ -62,7 +64,7 @@ class Households:
             return None
         with blaming("[households]"):
             found = cls._declared(people, section)
-            found._check()
+            found.check()
         return found
 
     @classmethod
@@ -93,7 +95,7 @@ class Households:
             )
         return cls(section, people, own, residents, rules, smallest * occupied, largest * occupied)
 
-    def _check(self) -> None:
+    def check(self) -> None:
         section, sized = self.section, self.sized.spec
         both = sized.model_copy(
             update={"attributes": self.people.spec.attributes | sized.attributes}
@@ -317,3 +319,26 @@ def _own_seats(rules: tuple[Rule, ...]) -> list[int]:
         within = (own for inner, own in zip(rules, seats, strict=False) if inner.lies_in(rule))
         seats.append(rule.number - sum(within))
     return seats
+
+
+def parts_of(people: Facts) -> dict[str, Facts]:
+    """Return the facts of each histogram that a release has."""
+    if (households := Households.of(people)) is None:
+        return {PEOPLE: people}
+    joined = {JOINED: households.joined} if households.joined else {}
+    return {PEOPLE: people, HOUSEHOLDS: households.sized} | joined
+
+
+def invariants_of(people: Facts) -> tuple[Invariant, ...]:
+    """Return all that a release publishes exactly, with what it repeats of an earlier one."""
+    own = (
+        Invariant(
+            found.attributes,
+            people.geography.levels[found.depth],
+            "records" if part == PEOPLE else part,
+        )
+        for part, facts in parts_of(people).items()
+        for found in facts.invariants
+    )
+    inherited = people.earlier.guarantee.invariants if people.earlier else ()
+    return tuple(dict.fromkeys((*own, *inherited)))

@@ -11,7 +11,8 @@ from typing import Annotated, Any, get_args, get_origin
 from pydantic import ValidationError
 
 from noisewall.errors import InputError, suggestion
-from noisewall.privacy.accounts import Request
+from noisewall.privacy.accounts import Request, Terms
+from noisewall.privacy.budget import exact
 from noisewall.spec.household_rules import check_files, data_for_questions
 from noisewall.spec.model import PrivacySection, Spec
 from noisewall.spec.rules import check_rules
@@ -26,8 +27,13 @@ class LoadedSpec:
     folder: Path  # that its paths are relative to
     request: Request
 
-    def for_analyst(self, analyst: str | None) -> "LoadedSpec":
-        return replace(self, request=replace(self.request, analyst=analyst and analyst.strip()))
+    def paid_by(
+        self, ledger: str | Path | None, analyst: str | None = None, seed: int | None = None
+    ) -> "LoadedSpec":
+        request = replace(
+            self.request, ledger=ledger, analyst=analyst and analyst.strip(), seed=seed
+        )
+        return replace(self, request=request)
 
     def with_method(self, method: str) -> "LoadedSpec":
         estimate = self.spec.estimate.model_copy(update={"method": method})
@@ -80,10 +86,16 @@ def load_spec(
     spec = declared.model_copy(update={"privacy": overridden(declared.privacy, rho, epsilon)})
     if spec.privacy.rho is None and spec.privacy.epsilon is None:
         raise InputError(f"{name}, [privacy]: there is no budget.\nGive rho or epsilon.")
-    terms = declared.privacy if declared.privacy.rho or declared.privacy.epsilon else spec.privacy
-    limit = terms.in_own_terms(terms.limit) if terms.limit else None
-    for_households = spec.protected_unit == "household"
-    request = Request(spec.name.strip(), spec.privacy.budget, limit, for_households=for_households)
+    own = declared.privacy if declared.privacy.rho or declared.privacy.epsilon else spec.privacy
+    terms = Terms(
+        own.amount(own.limit or 0),
+        own.neighbors,
+        spec.privacy_unit,
+        limited=own.limit is not None,
+        delta_limit=exact(spec.query.delta_limit or 0),
+        declared=True,
+    )
+    request = Request(spec.name.strip(), spec.privacy.budget, terms)
     return LoadedSpec(spec, name, folder, request)
 
 

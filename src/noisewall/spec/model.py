@@ -10,8 +10,10 @@ from pydantic import (
     model_validator,
 )
 
+from noisewall.privacy import accounts
 from noisewall.privacy.budget import Budget, Neighbors, Unit, exact
 from noisewall.privacy.conversion import rho_for
+from noisewall.privacy.guarantee import PrivacyUnit
 from noisewall.spec.asking import QuerySection
 from noisewall.spec.base import (
     Amount,
@@ -28,6 +30,7 @@ from noisewall.spec.base import (
     as_list,
     level_or_false,
 )
+from noisewall.spec.spelling import column_key
 from noisewall.spec.synthesis import SynthSection
 
 
@@ -35,7 +38,13 @@ class DataSection(Source):
     count: Name | None = None
     id: Name | None = None
     max_rows: Size | None = None
+    keys: Literal["loose", "exact"] = "loose"
     unknown: Literal["error", "drop"] = "error"
+
+    @property
+    def keeps_some(self) -> bool:
+        """Whether a record's text can decide, without an error, that it or another is left out."""
+        return self.unknown == "drop" or self.max_rows is not None
 
 
 class GeographySection(Source):
@@ -121,6 +130,12 @@ class PrivacySection(Section):
     @property
     def budget(self) -> Budget:
         return self.in_own_terms(self.rho or self.epsilon or 0)
+
+    def amount(self, value: float) -> "accounts.Amount":
+        """Return a limit in this section's unit."""
+        if self.delta is not None:
+            return accounts.Amount("epsilon", exact(value), exact(self.delta))
+        return accounts.Amount("rho" if self.epsilon is None else "epsilon", exact(value))
 
     def in_own_terms(self, amount: float) -> Budget:
         """An amount in this section's unit. An (epsilon, delta) is spent as a rho."""
@@ -285,6 +300,21 @@ class Spec(Section):
         if self.households:
             return self.households.protect
         return "person" if self.data.max_rows else "record"
+
+    @property
+    def privacy_unit(self) -> PrivacyUnit:
+        """What neighbouring data sets differ in: all the records that share one key."""
+        if self.households and self.households.protect == "household":
+            return PrivacyUnit("household", ", ".join(map(column_key, self.households.key)))
+        return PrivacyUnit("person", column_key(self.data.id)) if self.data.id else PrivacyUnit()
+
+    @property
+    def row_unit(self) -> PrivacyUnit:
+        """The unit that is protected if the rows of one table are bounded by [data] id alone."""
+        key = self.data.id and column_key(self.data.id)
+        if key == self.privacy_unit.key:
+            return self.privacy_unit
+        return PrivacyUnit("person", key) if key else PrivacyUnit()
 
     @property
     def number_columns(self) -> list[str]:

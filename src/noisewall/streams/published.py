@@ -7,8 +7,9 @@ import polars as pl
 
 from noisewall.estimation.uncertainty import NORMAL_90
 from noisewall.publishing.lone_table import marked
-from noisewall.streams.terms import Measurement, Terms
+from noisewall.spec.streams import Measurement, Terms
 from noisewall.streams.tracking import Tracker
+from noisewall.streams.tree import Tree
 
 
 def table_of(terms: Terms, periods: Sequence[Measurement]) -> pl.DataFrame:
@@ -19,7 +20,9 @@ def table_of(terms: Terms, periods: Sequence[Measurement]) -> pl.DataFrame:
             tracker.take(period)
             counts[index], variances[index] = tracker.counts, tracker.variances
     elif periods:
-        counts, variances = terms.tree.totals([period.noisy for period in periods], terms.budget)
+        counts, variances = Tree(terms.periods, terms.branches).totals(
+            [period.noisy for period in periods], terms.budget
+        )
 
     columns = {"period": np.repeat(terms.labels(len(periods)), terms.width)}
     if terms.values:

@@ -10,7 +10,7 @@ import numpy as np
 
 from noisewall.arrays import Floats
 from noisewall.privacy.budget import Budget
-from noisewall.streams.terms import Measurement
+from noisewall.spec.streams import Measurement
 
 _DRIFTS = np.logspace(-3, 13, 33)[:, None]  # the variances of a period's step that are weighed
 _TO_NEIGHBOURS = 0.1  # the chance that the drift moves one place between two measurements
@@ -31,6 +31,12 @@ class Tracker:
         self._choice = 0
         self._drift = self._settled = np.zeros(width)
         self.counts, self.variances = np.zeros(width), np.full(width, np.inf)
+
+    def schedule(self, last: Measurement | None) -> Fraction:
+        """Take in the last period, if there was one, and return what the next one wants."""
+        if last is not None:
+            self.take(last)
+        return self.wanted()
 
     def wanted(self) -> Fraction:
         """The share of the window's budget to spend on the coming period. It may be 0."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from noisewall.arrays import Floats, Ints
 from noisewall.privacy.budget import Budget, Sensitivity
+from noisewall.spec.streams import tree_spans
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Tree:
 
         def cost(tree: "Tree") -> float:
             nodes = np.minimum(periods // np.array(tree.spans), tree.branches - 1)
-            return float(nodes @ tree._variances(budget))
+            return float(nodes @ tree.variances_of(budget))
 
         heights = range(1, periods.bit_length() + 1)
         shapes = {int(periods ** (1 / height)) + 1 for height in heights} | {2}
@@ -30,24 +31,19 @@ class Tree:
     @cached_property
     def spans(self) -> list[int]:
         """The periods in a node of each level."""
-        spans = (self.branches**level for level in range(self.periods.bit_length()))
-        return [span for span in spans if span <= self.periods]
+        return tree_spans(self.periods, self.branches)
 
     @property
     def sensitivity(self) -> Sensitivity:
         """Of all nodes together, for ever: an event lies in one node of each level."""
         return Sensitivity(len(self.spans), len(self.spans))
 
-    def ending_with(self, period: int) -> list[int]:
-        """The spans of the nodes that are complete once so many periods are."""
-        return [span for span in self.spans if period % span == 0]
-
     def totals(self, nodes: Sequence[Ints], budget: Budget) -> tuple[Floats, Floats]:
         """Unbiased totals after each period, and their variances, from the nodes that it ended.
 
         A node is first pooled with the sum of its children, which end no later than it does.
         """
-        periods, variances = np.arange(1, len(nodes) + 1), self._variances(budget)
+        periods, variances = np.arange(1, len(nodes) + 1), self.variances_of(budget)
         totals, variance = np.zeros((len(nodes), nodes[0].shape[1])), np.zeros(len(nodes))
         pooled = np.zeros(0)
         for level, span in enumerate(span for span in self.spans if span <= len(nodes)):
@@ -61,7 +57,7 @@ class Tree:
             variance += stop % self.branches * variances[level]
         return totals, variance[:, None]
 
-    def _variances(self, budget: Budget) -> Floats:
+    def variances_of(self, budget: Budget) -> Floats:
         """Of a pooled node of each level."""
         noise = max(budget.noise_for(self.sensitivity).variance, 1e-300)
         return noise / np.cumsum(float(self.branches) ** -np.arange(len(self.spans)))

@@ -1,4 +1,4 @@
-"""Starting a stream and adding to it. The order is: check the limit, validate, charge, draw."""
+"""Starting a stream, adding to it, and showing it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,14 +9,14 @@ import polars as pl
 from noisewall.errors import InputError, quoted
 from noisewall.privacy.budget import Budget, Unit, exact
 from noisewall.privacy.ledger import Ledger
+from noisewall.privacy.mechanisms import streams
 from noisewall.publishing.lone_table import write_table
+from noisewall.spec.base import Source
 from noisewall.spec.options import declared_values, number_within, whole_within
-from noisewall.storage import refuse_to_overwrite
-from noisewall.streams.noising import measure
+from noisewall.spec.streams import Periods, Terms, moment
+from noisewall.storage import check_writable, refuse_to_overwrite
 from noisewall.streams.published import table_of
-from noisewall.streams.reading import read_periods
-from noisewall.streams.store import Stream, opened
-from noisewall.streams.terms import Terms, moment
+from noisewall.streams.tracking import Tracker
 from noisewall.streams.tree import Tree
 
 _MOST_VALUES = 10_000
@@ -65,16 +65,7 @@ def start(
     begins = str(moment(first))
     terms = Terms(account or name, unit, amount, listed, begins, periods, window, branches, seed)
 
-    book = Ledger.at(ledger)
-    with opened(book, create=True) as store:
-        if (found := store.find(name)) is None:
-            if seed is None:
-                book.check(terms.request)
-            store.create(name, terms)
-        elif found.terms != terms:
-            raise InputError(f"the stream {quoted(name)} has other terms.\nChoose another name.")
-    with opened(book) as store:
-        _charge_once(book, store.stream(name))
+    streams.start(Ledger.at(ledger), name, terms)
     return terms.guarantee
 
 
@@ -94,15 +85,9 @@ def add(
     """
     if out is not None:
         refuse_to_overwrite(Path(out))
-    book = Ledger.at(ledger)
-    with opened(book) as store:
-        stream = store.stream(name)
-        terms, earlier = stream.terms, store.measurements(stream)
-        counts = read_periods(data, terms, store.counts(stream), terms.closed_by(through), decimal)
-        _charge_once(book, stream)
-        found = measure(terms, counts, earlier, stream.source)
-        store.append(stream, len(earlier), counts[len(earlier) :], found)
-    return show(name, out, ledger=ledger)  # nothing leaves before it is on the disk
+        check_writable(Path(out))
+    streams.add(Ledger.at(ledger), name, Periods(data, Source(decimal=decimal), through), _schedule)
+    return show(name, out, ledger=ledger)
 
 
 def show(
@@ -111,18 +96,12 @@ def show(
     """All that is published so far, with 90% intervals. It costs nothing."""
     if out is not None:
         refuse_to_overwrite(Path(out))
-    with opened(Ledger.at(ledger)) as store:
-        stream = store.stream(name)
-        periods = store.measurements(stream)
-    table = table_of(stream.terms, periods)
+    terms, periods = streams.published(Ledger.at(ledger), name)
+    table = table_of(terms, periods)
     if out is not None:
-        write_table(Path(out), table, stream.terms.seed is None)
+        write_table(Path(out), table, terms.seed is None)
     return table
 
 
-def _charge_once(ledger: Ledger, stream: Stream) -> None:
-    """A stream is stored before its charge, so a kill between the two costs nothing twice."""
-    terms = stream.terms
-    if terms.seed is None and ledger.find_charge(stream.run) is None:
-        purpose = f"stream {stream.name}: {terms.guarantee}"
-        ledger.charge(terms.request, stream.run, "", purpose, measured=True)
+def _schedule(terms: Terms) -> streams.Schedule:
+    return Tracker(terms.window or 1, terms.budget, terms.width).schedule

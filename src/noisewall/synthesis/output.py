@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from noisewall.accounting.statement import listed, stated
 from noisewall.locations import Location
 from noisewall.measurements.folder import STATEMENT
 from noisewall.measurements.marking import write_parquet
-from noisewall.privacy.budget import Budget
-from noisewall.privacy.seeded import NOT_PRIVATE
-from noisewall.publishing.statement import stated_loss
+from noisewall.privacy.distributions import DiscreteGaussian, TwoSidedGeometric
+from noisewall.privacy.guarantee import NOT_PRIVATE, Guarantee
 from noisewall.spec.model import Spec
 from noisewall.spec.synthesis import MOST_ROWS, SynthSection
 from noisewall.storage import write_text
@@ -29,14 +29,19 @@ _STEPS, _TOLERANCE = 3000, 0.0005
 
 
 def publish(
-    folder: Location, spec: Spec, budget: Budget, layout: Layout, inquiry: Inquiry, private: bool
+    folder: Location,
+    spec: Spec,
+    guarantee: Guarantee,
+    layout: Layout,
+    inquiry: Inquiry,
+    private: bool,
 ) -> None:
     """The statement comes last, so it marks a finished folder."""
     heading = {"format": FORMAT_VERSION, "kind": KIND, "name": spec.name, "private": private}
     heading |= {} if private else {"warning": NOT_PRIVATE}
     write_text(folder / MARGINALS, json.dumps(heading | _marginals(layout, inquiry)) + "\n")
     write_parquet(folder / MICRODATA, rows := microdata(layout, inquiry, spec.synth), private)
-    statement = heading | _guarantee(spec, budget) | {"method": spec.synth.method}
+    statement = heading | _guarantee(spec, guarantee) | {"method": spec.synth.method}
     statement |= {"rows": rows.height} | _spending(layout, inquiry)
     write_text(folder / STATEMENT, json.dumps(statement, indent=2) + "\n")
 
@@ -73,13 +78,13 @@ def _marginals(layout: Layout, inquiry: Inquiry) -> dict[str, Any]:
     }
 
 
-def _guarantee(spec: Spec, budget: Budget) -> dict[str, Any]:
-    return stated_loss(budget, spec.privacy) | {
-        "neighbors": budget.neighbors,
-        "protected_unit": spec.protected_unit,
+def _guarantee(spec: Spec, guarantee: Guarantee) -> dict[str, Any]:
+    noise = TwoSidedGeometric if guarantee.loss.epsilon is not None else DiscreteGaussian
+    return stated(guarantee, spec.privacy.delta) | {
+        "protected_unit": guarantee.unit.kind if spec.data.max_rows else spec.protected_unit,
         "max_rows": spec.data.max_rows or 1,
-        "noise": budget.noise.name,
-        "invariants": [],
+        "noise": noise.name,
+        "invariants": listed(guarantee.invariants),
     }
 
 

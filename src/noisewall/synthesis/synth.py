@@ -1,28 +1,30 @@
 """One run of synthesis: check the limit, validate, charge, draw."""
 
 import logging
+from contextlib import ExitStack
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from noisewall.errors import InputError, suggestion
+from noisewall.errors import InputError, before_the_charge, suggestion
 from noisewall.locations import locate
 from noisewall.measurements.folder import check_empty, check_ledger_outside, claimed
+from noisewall.privacy.budget import Budget
 from noisewall.privacy.ledger import Ledger
-from noisewall.privacy.spending import Spending, before_the_charge
+from noisewall.privacy.mechanisms.marginals import PrivateMarginals
 from noisewall.spec.loading import LoadedSpec, SpecSource, blaming, load_spec
 from noisewall.spec.model import Spec
 from noisewall.spec.rules import check_confirmed
-from noisewall.spec.synthesis import MOST_MODEL_CELLS, MOST_ROWS
+from noisewall.spec.synthesis import MOST_MODEL_CELLS
+from noisewall.storage import check_writable
 from noisewall.synthesis.aim import aim, candidates_for
-from noisewall.synthesis.curator import Curator, sensitivity_of
+from noisewall.synthesis.curator import Curator
 from noisewall.synthesis.inference import Network
 from noisewall.synthesis.layout import Layout
 from noisewall.synthesis.marginals import Clique
 from noisewall.synthesis.mst import mst
-from noisewall.synthesis.output import publish
-from noisewall.synthesis.records import Reader, Records
+from noisewall.synthesis.output import MARGINALS, MICRODATA, publish
 from noisewall.synthesis.tree import Graph
 from noisewall.verbs import Release
 
@@ -49,39 +51,41 @@ def synth(
     """Charge the ledger once, and write private synthetic microdata to the folder `out`.
 
     `method` is "aim" or "mst", in place of the spec's. The other arguments are those of
-    `measure`. The result has `privacy` and `microdata()`, and no tables.
+    `measure`. The result has `privacy` and `microdata()`, and no tables. Called again after an
+    interruption, it goes on from the answers that it had, and makes no second charge.
     """
     with before_the_charge():
-        loaded, folder = _load(spec, method, rho, epsilon, analyst), locate(out)
-        spending = Spending(Ledger.at(ledger), loaded.request, seed)
+        loaded = _load(spec, method, rho, epsilon).paid_by(ledger, analyst, seed)
+        declared, folder = loaded.spec, locate(out)
         with blaming(loaded.name):
             layout = _checked_layout(loaded)
-    declared, budget = loaded.spec, loaded.request.budget
-    with claimed(folder):
+    with claimed(folder), ExitStack() as held:
         with before_the_charge():
-            check_ledger_outside(spending.ledger.path, folder, "output")
-            spending.check()
-            check_empty(folder)
-            records = _read(loaded, layout, data)
-            noise = spending.noise(f"synth {folder.resolve()}")
-        curator = Curator(records, layout.sizes, declared.data.max_rows or 1, budget, noise)
+            check_ledger_outside(Ledger.at(ledger).path, folder, "output")
+            # Neither the folder nor the limit is in the name, so a run may go on under others.
+            name = declared.published(), declared.synth.model_dump(), declared.data.max_rows
+            kernel = held.enter_context(PrivateMarginals(loaded, name))
+            check_empty(folder, unfinished=(MARGINALS, MICRODATA) if kernel.resumes else ())
+            check_writable(folder / MICRODATA)
+            kernel.read(
+                [(column.attribute, column.wide) for column in layout.columns], layout.rules, data
+            )
+            kernel.charge(f"synth {folder.resolve()}")
+        curator = Curator(kernel, _budget(loaded))
         if declared.synth.method == "mst":
             inquiry = mst(curator, layout, declared.synth.max_cells)
         else:
             candidates = candidates_for(len(layout.columns), _workload(declared, layout))
             inquiry = aim(curator, layout, declared.synth.max_cells, candidates)
-        publish(folder, declared, budget, layout, inquiry, private=seed is None)
+        publish(folder, declared, kernel.guarantee(), layout, inquiry, private=seed is None)
+        kernel.finish()
     return Release(folder)
 
 
 def _load(
-    source: SpecSource,
-    method: str | None,
-    rho: float | None,
-    epsilon: float | None,
-    analyst: str | None,
+    source: SpecSource, method: str | None, rho: float | None, epsilon: float | None
 ) -> LoadedSpec:
-    loaded = load_spec(source, rho, epsilon, needs_tables=False).for_analyst(analyst)
+    loaded = load_spec(source, rho, epsilon, needs_tables=False)
     if method is None:
         return loaded
     if method not in _METHODS:
@@ -93,7 +97,7 @@ def _load(
 
 
 def _checked_layout(loaded: LoadedSpec) -> Layout:
-    spec, budget = loaded.spec, loaded.request.budget
+    spec, budget = loaded.spec, _budget(loaded)
     check_confirmed(spec.model_copy(update={"geography": None, "households": None}))
     layout = Layout.declared(spec)
     if spec.synth.workload == "tables" and not any(layout.tables.values()):
@@ -101,8 +105,7 @@ def _checked_layout(loaded: LoadedSpec) -> Layout:
             '[synth]: workload = "tables", but no table has an attribute.\n'
             "Add some to [tables], or remove the workload."
         )
-    part = budget.share(Fraction(1, len(layout.columns)))
-    noise = part.noise_for(sensitivity_of(budget, spec.data.max_rows or 1))
+    noise = budget.share(Fraction(1, len(layout.columns))).noise
     if noise.nominal_variance > _WIDEST_NOISE**2:
         raise InputError(
             f"[privacy]: at {budget} the noise would exceed {_WIDEST_NOISE:,.0f} records in every "
@@ -131,14 +134,8 @@ def _check_rules(layout: Layout) -> None:
         raise InputError("[[impossible]]: every combination is ruled out.\nRemove a rule.")
 
 
-def _read(loaded: LoadedSpec, layout: Layout, data: Any) -> Records:
-    records = Reader(layout, loaded.spec.data, loaded.folder, data).records()
-    if loaded.spec.synth.rows is None and records.counts.sum() > MOST_ROWS:
-        raise InputError(
-            f"there are more than {MOST_ROWS:,} records, which is the most rows that are made.\n"
-            "Set rows under [synth], for a smaller table with the same shares."
-        )
-    return records
+def _budget(loaded: LoadedSpec) -> Budget:
+    return replace(loaded.request.budget, records=loaded.spec.data.max_rows or 1)
 
 
 def _workload(spec: Spec, layout: Layout) -> dict[Clique, float] | None:

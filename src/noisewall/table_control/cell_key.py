@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from noisewall.arrays import Array, Floats, Ints
-from noisewall.privacy.key_file import key_from
+from noisewall.privacy.local.key_file import key_from
 from noisewall.table_control.layout import Tables, parse_tables
 from noisewall.table_control.outputs import Place, check_outputs, write
 from noisewall.table_control.perturbation_table import perturbation_table

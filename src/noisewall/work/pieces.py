@@ -1,8 +1,9 @@
 """What a stage left for each tile of a level, read back for any run of units."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -85,6 +86,16 @@ class StoredCounts:
             np.concatenate(cells, dtype=np.int64),
             np.concatenate(counts, dtype=np.int64),
         )
+
+    def columns(self) -> list[Callable[[], Iterator[bytes]]]:
+        """Return the units, the cells and the counts, each as bytes in slices, for a digest."""
+
+        def slices(column: int) -> Iterator[bytes]:
+            for run in self.runs:
+                own = [*self.read(run).shifted(run.start)][column]
+                yield own.astype("<i8", copy=False).tobytes()
+
+        return [partial(slices, column) for column in range(3)]
 
     def occupied_cells(self, unit: int) -> int:
         ((run, bundle),) = self.pieces.overlapping(range(unit, unit + 1))

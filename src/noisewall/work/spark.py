@@ -28,7 +28,7 @@ class Spark:
             raise InputError(
                 '--engine spark needs PySpark.\nInstall it with: pip install "noisewall[spark]"'
             ) from None
-        self._borrowed = SparkContext._active_spark_context is not None
+        self._borrowed = SparkContext._active_spark_context is not None  # noqa: SLF001
         settings = {
             "spark.app.name": "noisewall",
             "spark.speculation": "false",  # two attempts at once would write one file

@@ -12,11 +12,11 @@ from noisewall.estimation.households.seating import fitted_sizes, seated
 from noisewall.estimation.households.sizes import estimate_sizes, likely_homes
 from noisewall.estimation.methods import DEFAULT_METHOD, estimate_levels
 from noisewall.estimation.result import Estimate
-from noisewall.measurements.households import HOUSEHOLDS, JOINED
 from noisewall.measurements.plan import Plan
 from noisewall.measurements.store import Measurements
 from noisewall.spec.households import Households
 from noisewall.spec.population import Homes, People, Population
+from noisewall.spec.questions import HOUSEHOLDS, JOINED
 from noisewall.work.job import Job
 
 _HINT = "\0residents"

@@ -1,1 +1,1 @@
-"""The randomisers that a respondent runs. They load only NumPy and `cryptography`."""
+"""The randomisers that a respondent runs. All but `answers` load only NumPy and `cryptography`."""

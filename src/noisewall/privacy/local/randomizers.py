@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from noisewall.arrays import Array, Floats, Ints, Mask, rank
+from noisewall.privacy.local.coins import coins, words_for
 from noisewall.privacy.local.places import WIDENING, Places, moved
 from noisewall.privacy.local.protocols import (
     GRAIN,
@@ -124,11 +125,11 @@ def _rappor(
     size, people = len(answers.given), answers.people
     # The same flips under other settings would give away the bits that differ.
     label = f"{protocol.flip}/{protocol.salt}"
-    cohorts = memory.words_for(people, 1, f"cohort/{label}")[:, 0] % protocol.outcomes
+    cohorts = words_for(memory, people, 1, f"cohort/{label}")[:, 0] % protocol.outcomes
     keys = [
         f"{who}\0{answers.texts[code]}" for who, code in zip(people, answers.given, strict=True)
     ]
-    words = memory.words_for(keys, protocol.bits, f"permanent/{label}")
+    words = words_for(memory, keys, protocol.bits, f"permanent/{label}")
     permanent = np.packbits(words < int(protocol.flip * GRAIN), axis=1)
     for places in _places(protocol, answers, cohorts).T:
         _flip(permanent, np.arange(size), places)
@@ -142,11 +143,11 @@ def _places(protocol: Sketch | Rappor, answers: Answers, rows: Array) -> Array:
 
 
 def _coins(chance: Fraction, size: int, source: NoiseSource, label: str) -> Mask:
-    return np.unpackbits(source.coins(chance, -(-size // 8), label), count=size).view(np.bool_)
+    return np.unpackbits(coins(source, chance, -(-size // 8), label), count=size).view(np.bool_)
 
 
 def _bits(chance: Fraction, rows: int, width: int, source: NoiseSource, label: str) -> Array:
-    bits = source.coins(chance, rows * -(-width // 8), label).reshape(rows, -1)
+    bits = coins(source, chance, rows * -(-width // 8), label).reshape(rows, -1)
     bits[:, -1] &= 0xFF << (-width % 8) & 0xFF
     return bits
 

@@ -17,19 +17,15 @@ _TICKETS = 2**36  # of the likeliest candidate
 _ROUNDING_MARGIN = 1 + 1e-6
 
 
-def draw(scores: Ints, weights: Ints, rate: Fraction, stream: Stream) -> int:
-    """An index, with a chance proportional to weight * exp(rate * score)."""
-    candidates = np.flatnonzero(weights > 0)
-    gaps, weights = scores[candidates].max() - scores[candidates], weights[candidates]
-    log_masses = np.log(weights) - gaps * float(rate)
-    top = float(log_masses.max())
-    tickets = (np.exp(log_masses - top) * (_TICKETS * _ROUNDING_MARGIN)).astype(np.int64) + 1
+def draw(scores: Ints, rate: Fraction, stream: Stream) -> int:
+    """Return an index, with a probability proportional to exp(rate * score)."""
+    gaps = scores.max() - scores
+    tickets = (np.exp(-gaps * float(rate)) * (_TICKETS * _ROUNDING_MARGIN)).astype(np.int64) + 1
     ends = np.cumsum(tickets)
     while True:
         index = int(np.searchsorted(ends, uniform_below(int(ends[-1]), stream), "right"))
-        factor = Fraction(int(weights[index]) * _TICKETS, int(tickets[index]))
-        if _happens(factor, rate * int(gaps[index]) + Fraction(top), stream):
-            return int(candidates[index])
+        if _happens(Fraction(_TICKETS, int(tickets[index])), rate * int(gaps[index]), stream):
+            return index
 
 
 def _happens(factor: Fraction, exponent: Fraction, stream: Stream) -> bool:

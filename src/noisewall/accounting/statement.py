@@ -1,0 +1,47 @@
+"""A guarantee as the keys that every statement, explanation and report shows."""
+
+import math
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import Any
+
+from noisewall.privacy.budget import exact
+from noisewall.privacy.conversion import epsilon_for, rho_for
+from noisewall.privacy.guarantee import Guarantee, Invariant, Loss
+
+QUOTED_DELTA = Fraction(1, 10**10)
+
+
+def stated(guarantee: Guarantee, delta: float | None) -> dict[str, Any]:
+    """`delta` is the one that the steward gave with an epsilon, if they did."""
+    unit = {"neighbors": guarantee.neighbors, "protected_unit": guarantee.unit.kind}
+    return stated_loss(guarantee.loss, delta) | unit
+
+
+def stated_loss(loss: Loss, delta: float | None) -> dict[str, Any]:
+    if loss.epsilon is not None:
+        return {"epsilon": above(loss.epsilon)}
+    quoted = QUOTED_DELTA if delta is None else exact(delta)
+    pair = {"epsilon": above(epsilon_at(loss.rho, quoted)), "delta": float(quoted)}
+    return {"rho": above(loss.rho)} | ({"implies": pair} if delta is None else pair)
+
+
+def listed(invariants: Iterable[Invariant]) -> list[dict[str, Any]]:
+    return [
+        {"table": list(table), "level": level} | ({} if of == "records" else {"of": of})
+        for table, level, of in invariants
+    ]
+
+
+def epsilon_at(rho: Fraction, delta: Fraction) -> Fraction:
+    """Return an epsilon that this rho gives: the very one that it came from, if it did."""
+    epsilon = epsilon_for(rho, delta)
+    rounder = Fraction(f"{float(epsilon):.9g}")
+    return rounder if rounder and rho_for(rounder, delta) == rho else epsilon
+
+
+def above(amount: Fraction) -> float:
+    """Return the nearest float that is not below it, unless that float is how it is written."""
+    nearest = float(amount)
+    is_enough = nearest >= amount or Fraction(str(nearest)) == amount
+    return nearest if is_enough else math.nextafter(nearest, math.inf)

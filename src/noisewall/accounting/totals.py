@@ -1,0 +1,213 @@
+"""The one answer to what an account has spent, in the steward's own unit."""
+
+import json
+import math
+from contextlib import suppress
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+from noisewall.accounting.accountant import ORDERS
+from noisewall.accounting.statement import QUOTED_DELTA, above, epsilon_at, listed
+from noisewall.errors import InputError, suggestion
+from noisewall.privacy.accounts import Account, Amount, Charge, Request, Terms
+from noisewall.privacy.budget import exact
+from noisewall.privacy.conversion import rho_for
+from noisewall.privacy.guarantee import Guarantee, Invariant, Loss
+from noisewall.privacy.ledger import Ledger
+from noisewall.spec.facts import stated_guarantee
+
+_OF_DELTA = " (delta)"  # after an account's name, it once named the limit on selecting groups
+
+
+def ledger(ledger: str | Path | None = None) -> dict[str, Any]:
+    """Return what each account of a ledger has spent. It costs nothing.
+
+    `ledger` is the file, by default the one in your data directory. The result has its path as
+    `ledger`, and `accounts`. Each has the total `epsilon` and `delta`, the unit of privacy that
+    they hold for as `protects`, the `invariants` that were published, and `spent`, `limit` and
+    `left` in the account's own `unit`. docs/ledger.md lists the other keys.
+
+    Raises `InputError` if the file is no ledger, or has been lost.
+
+    >>> [own["epsilon"] for own in noisewall.ledger("ledger.sqlite")["accounts"]]
+    """
+    book = Ledger.at(ledger)
+    accounts = [total(*found) | history(*found) for found in book.accounts()]
+    return {"ledger": str(book.path), "accounts": accounts}
+
+
+def named_total(book: Ledger, name: str, delta: float | None = None) -> dict[str, Any]:
+    for account, charges in book.accounts(name):
+        return total(account, charges, delta)
+    hint = suggestion(name, [account.name for account, _ in book.accounts()])
+    raise InputError(f'{book.path} has no account "{name}".\n{hint}')
+
+
+def standing(request: Request) -> dict[str, Any]:
+    """Return the total of a spec's account, under the limit that its next charge would meet."""
+    book = Ledger.at(request.ledger)
+    charges = [charge for _, own in book.accounts(request.account) for charge in own]
+    return total(book.standing(request), charges)
+
+
+def total(account: Account, charges: list[Charge], delta: float | None = None) -> dict[str, Any]:
+    """`delta` is the one at which a rho is quoted as an epsilon, if not the account's own."""
+    terms, limit = account.terms, account.terms.limit
+    own = (charge.guarantee.for_unit(terms.protects) for charge in charges)
+    loss = sum((found.losses[terms.neighbors] for found in own if found), Loss())
+    invariants = dict.fromkeys(found for charge in charges for found in _invariants(charge))
+    unrecorded = sum(charge.guarantee.unit.kind == "unrecorded" for charge in charges)
+    epsilon, stated_delta = _epsilon_and_delta(terms, loss, exact(delta) if delta else None)
+    left, spent = account.left(), epsilon if limit.delta else terms.cost(_as(terms, loss)).amount
+    is_known = terms.protects.kind == "window" or not (
+        unrecorded or terms.protects.kind == "unrecorded"
+    )
+    capacity = terms.capacity(terms.binding)
+    return {
+        "name": account.name,
+        "epsilon": above(epsilon),
+        "delta": above(stated_delta),
+        **({} if limit.is_pure else {"rho": above(loss.rho)}),
+        "protects": terms.protects.kind if is_known else "record",
+        "key": terms.protects.key if is_known else None,
+        "neighbors": terms.neighbors,
+        "for_households": terms.protects.kind == "household",
+        "invariants": listed(invariants),
+        "unrecorded_charges": unrecorded,
+        "sampled": bool(loss.sampled),
+        "unit": limit.unit,
+        "unit_delta": float(limit.delta),
+        "spent": float(spent),
+        "spent_exactly": str(spent),
+        "limit": float(limit.value) if terms.limited else None,
+        "left": float(spendable(terms, left.amount)) if terms.limited else None,
+        "used": float(1 - left.amount / capacity) if terms.limited and capacity else None,
+        "selection": {"spent": float(loss.delta), "limit": float(terms.selection_delta)},
+        "analysts": {name: allowance(account, name) for name in account.analysts},
+    }
+
+
+def allowance(account: Account, analyst: str) -> dict[str, Any]:
+    terms, given, left = account.terms, account.analysts[analyst], account.left(analyst)
+    used, delta = account.spent.get(analyst, (Fraction(0), Fraction(0)))
+    is_in_own_unit = (given.unit, given.delta) == (terms.limit.unit, terms.limit.delta)
+    return {
+        "allowance": float(given.value if is_in_own_unit else terms.stated(terms.capacity(given))),
+        "spent": float(terms.stated(used)),
+        "left": float(spendable(terms, left.amount)),
+        "delta_spent": float(delta),
+        "delta_left": float(max(left.delta, Fraction(0))),
+    }
+
+
+def spendable(terms: Terms, cost: Fraction) -> Fraction:
+    """Return the largest budget, in the steward's unit, that costs no more."""
+    budget = terms.stated(cost)
+    if terms.limit.delta and budget and rho_for(budget, terms.limit.delta) > cost:
+        return Fraction(f"{float(budget) * (1 - 1e-7):.9g}")
+    return budget
+
+
+def history(account: Account, charges: list[Charge]) -> dict[str, Any]:
+    def charged(charge: Charge) -> dict[str, Any]:
+        loss = charge.guarantee.loss
+        unit, amount = ("rho", loss.rho) if loss.epsilon is None else ("epsilon", loss.epsilon)
+        return {
+            "time": charge.time,
+            unit: float(amount),
+            "delta": float(loss.delta),
+            "neighbors": charge.guarantee.neighbors,
+            "protects": charge.guarantee.unit.kind,
+            "invariants": listed(_invariants(charge)),
+            "cost": float(stated_cost(account.terms, charge)),
+            "purpose": charge.purpose,
+            "finished": charge.measured,
+            "analyst": charge.analyst,
+        }
+
+    limits = [change for change in account.changes if change.analyst is None]
+    return {
+        "charges": list(map(charged, charges)),
+        "limit_changes": [
+            {"time": c.time, "limit": float(c.amount.value), "unit": c.amount.unit}
+            | {"unit_delta": float(c.amount.delta), "source": c.source, "reason": c.reason}
+            for c in limits
+        ],
+    }
+
+
+def stated_cost(terms: Terms, charge: Charge) -> Fraction:
+    """Return what one charge would spend of an empty account, in the steward's unit."""
+    if terms.limit.delta and charge.guarantee.loss.sampled and not terms.limited:
+        own = charge.guarantee.for_unit(terms.protects) or charge.guarantee
+        return _epsilon_and_delta(terms, own.losses[terms.neighbors], None)[0]
+    return terms.stated(terms.cost(charge.guarantee).amount)
+
+
+def given_amount(terms: Terms, value: float, unit: str | None, delta: float | None) -> Amount:
+    """Return a limit or an allowance from a command, by default in the account's own unit."""
+    if unit not in (None, "rho", "epsilon", "delta"):
+        raise InputError(f'--unit is "{unit}".\nGive rho, epsilon or delta.')
+    if delta is not None and (unit not in (None, "epsilon") or not 0 < delta < 1):
+        raise InputError("--delta goes with an epsilon.\nGive a number between 0 and 1.")
+    if unit == "delta" and value >= 1:
+        raise InputError(f"a delta of {value:g} promises nothing.\nGive a number such as 1e-6.")
+    if delta is not None:
+        return Amount("epsilon", exact(value), exact(delta))
+    if unit in (None, terms.limit.unit):
+        return terms.limit._replace(value=exact(value))
+    return Amount(str(unit), exact(value))
+
+
+def account_and_unit(book: Ledger, name: str, unit: str | None) -> tuple[Account, str | None]:
+    if (account := book.find_account(name)) is not None:
+        return account, unit
+    if (account := book.find_account(name.removesuffix(_OF_DELTA))) is not None:
+        return account, "delta"
+    hint = suggestion(name, [account.name for account, _ in book.accounts()])
+    raise InputError(f'{book.path} has no account "{name}".\n{hint}')
+
+
+def _as(terms: Terms, loss: Loss) -> Guarantee:
+    return Guarantee(terms.protects, {terms.neighbors: loss})
+
+
+def _epsilon_and_delta(
+    terms: Terms, loss: Loss, asked: Fraction | None
+) -> tuple[Fraction, Fraction]:
+    """Return the least epsilon that is known, and its delta with that of selecting groups."""
+    if loss.epsilon is not None and (terms.limit.is_pure or not loss.epsilon):
+        return loss.epsilon, loss.delta
+    whole = asked or terms.limit.delta or QUOTED_DELTA + loss.delta
+    whole += loss.delta if whole <= loss.delta else 0
+    delta = whole - loss.delta
+    bounds = [epsilon_at(loss.rho, delta), *filter(None, [loss.epsilon])]
+    if terms.limited and terms.limit.delta and terms.limit.value:
+        bounds.append(_at_order(loss, terms.order, min(delta, terms.binding.delta)))
+    else:  # with no limit to fix an order, this holds for budgets that were fixed in advance
+        bounds.append(least_epsilon(loss, delta))
+    return min(bounds), whole
+
+
+def least_epsilon(loss: Loss, delta: Fraction) -> Fraction:
+    """Return the best bound at any order, which holds if no budget followed from an answer."""
+    bounds = [] if loss.epsilon is None else [loss.epsilon]
+    if delta:
+        bounds.append(epsilon_at(loss.rho, delta))
+        bounds += (_at_order(loss, float(order), delta) for order in ORDERS if loss.sampled)
+    return min(bounds)
+
+
+def _at_order(loss: Loss, order: float, delta: Fraction) -> Fraction:
+    slack = math.log1p(-1 / order) - math.log(order * delta) / (order - 1)
+    return Fraction(max(order * float(loss.rho_at(order)) + slack, 0) * (1 + 1e-12))
+
+
+def _invariants(charge: Charge) -> tuple[Invariant, ...]:
+    """A ledger before format 4 has only the folder of a release, where they may still be found."""
+    if not charge.guarantee.unit.is_recorded and charge.digest:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            statement = json.loads(Path(charge.purpose, "privacy.json").read_bytes())
+            return stated_guarantee(statement).invariants
+    return charge.guarantee.invariants

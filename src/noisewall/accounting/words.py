@@ -1,0 +1,62 @@
+"""An account's total, for people."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from noisewall.errors import counted
+from noisewall.privacy.accounts import Amount
+from noisewall.privacy.budget import show
+
+_PROTECTS = {
+    "record": "one record, or one event of a stream. Someone with several loses more",
+    "person": "one person, with all their records",
+    "household": "one household, with all its members",
+    "window": "one record and, in a stream, the events of one window. Someone who is counted for "
+    "longer loses that stream's budget again in every window",
+}
+
+
+def amount_text(amount: Amount) -> str:
+    return f"{amount.unit} = {show(amount.value)}" + f" at delta = {show(amount.delta)}" * bool(
+        amount.delta
+    )
+
+
+def balance_text(total: dict[str, Any]) -> str:
+    """Return what is spent and left, in the account's own unit."""
+    digits = ".4g" if total["unit_delta"] else ".12g"
+    text = f"spent {total['unit']} = {total['spent']:{digits}}"
+    text += f" at delta = {total['delta']:g}" * bool(total["unit_delta"])
+    if total["limit"] is None:
+        return f"{text}, no limit"
+    text += f", limit {total['limit']:.12g}, left {total['left']:{digits}}"
+    return text + f" ({total['used'] or 0:.0%} used)" * bool(total["unit_delta"])
+
+
+def total_sentences(total: dict[str, Any]) -> Iterator[str]:
+    change = "replacing" if total["neighbors"] == "replace" else "adding or removing"
+    yield (
+        f"In all, epsilon = {total['epsilon']:.4g} and delta = {total['delta']:.3g} hold for "
+        f"{change} {_PROTECTS[total['protects']]}."
+    )
+    if (selection := total["selection"])["limit"] or selection["spent"]:
+        yield f"Selected groups took delta = {selection['spent']:g} of {selection['limit']:g}."
+    if total["sampled"] and not (total["limit"] and total["unit_delta"]):
+        yield (
+            "That epsilon gives credit for sampling, and so assumes that no budget was chosen in "
+            "the light of earlier results. A limit in epsilon and delta needs no such assumption."
+        )
+    if earlier := total["unrecorded_charges"]:
+        yield (
+            f"An earlier noisewall made {counted(earlier, 'charge')} without recording the unit of "
+            "privacy or any invariants. The total holds for a person only if each of them bounded "
+            "a person's rows, and invariants are listed only where the release is still in place."
+        )
+    for invariant in total["invariants"]:
+        what = f"counts by {' and '.join(invariant['table'])}" if invariant["table"] else "total"
+        yield (
+            f"Published exactly, and outside the guarantee: the {what} of "
+            f'{invariant.get("of", "records")} at level "{invariant["level"]}".'
+        )
+    if len(total["invariants"]) > 1:
+        yield "Together, invariants can reveal more than each one does."

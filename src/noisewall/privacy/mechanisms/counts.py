@@ -1,0 +1,138 @@
+"""The noisy counts of a release. The price is the sum of what the noise of each query costs."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from noisewall.arrays import Histogram
+from noisewall.errors import KernelError
+from noisewall.locations import Location
+from noisewall.privacy.accounts import Request
+from noisewall.privacy.guarantee import Guarantee
+from noisewall.privacy.ledger import Ledger
+from noisewall.privacy.measurer import LentSecret, Measurer
+from noisewall.privacy.records import households
+from noisewall.privacy.records.histograms import count_records, find_sections
+from noisewall.privacy.records.spill import spill_shelf
+from noisewall.privacy.session import MeteredMechanism, MeteredSession
+from noisewall.privacy.vault import Vault
+from noisewall.spec import questions
+from noisewall.spec.facts import Facts
+from noisewall.spec.households import Households, invariants_of, parts_of
+from noisewall.spec.questions import PEOPLE, SIZES, DigestPart, ReleaseQuestions
+from noisewall.work.job import Job
+from noisewall.work.pieces import StoredCounts
+from noisewall.work.shelf import Shelf
+from noisewall.work.sums import sum_upwards
+from noisewall.work.tiles import Tile
+
+
+class PrivateCounts(MeteredMechanism):
+    """Making one checks the limit. Then `read`, `charge`, measure and `finish`, within `with`."""
+
+    _settles = False  # a resumed run may have nothing left to draw
+
+    def __init__(self, facts: Facts, request: Request, asked: ReleaseQuestions) -> None:
+        unit, self._changes = facts.spec.privacy_unit, households.sensitivities(facts.spec)
+        self._cost = Guarantee.nothing(unit, request.budget.neighbors)
+        for part, own in asked.parts.items():
+            for noise in chain(*own.dense, own.sparse.values(), own.areas.values()):
+                self._cost += Guarantee.of_noise(unit, noise, self._changes[part])
+        for _, noise in asked.sizes.values():
+            self._cost += Guarantee.of_noise(unit, noise, self._changes[SIZES])
+        if not self._cost.loss <= Guarantee.of(unit, request.budget).loss:
+            raise KernelError("the noise is too narrow for the budget")
+        price = replace(self._cost, invariants=invariants_of(facts))
+        self._session = MeteredSession(request, price, None, asked.run or "")
+        if self._session.resumes_old_format:  # in which letter case told keys apart
+            rules = facts.spec.data.model_copy(update={"keys": "exact"})
+            facts = replace(facts, spec=facts.spec.model_copy(update={"data": rules}))
+        self._facts, self._asked, self._cleanup = parts_of(facts), asked, ExitStack()
+
+    def read(self, where: questions.Reading) -> None:
+        """Count and check the records."""
+        people = self._facts[PEOPLE]
+        found = find_sections(people, where.folder, where.data)
+        workers = where.prepare(2 ** sum(section.rows for section in found).bit_length())
+        spill = where.spill or Vault(Ledger.at(self._session.request.ledger)).folder
+        shelf = self._cleanup.enter_context(spill_shelf(spill, where.release, workers))
+        self._job, self._homes = Job(workers, shelf), list[Histogram]()
+        if known := Households.of(people):
+            population = households.read_population(known, where.folder, where.data)
+            leaves, self._homes = households.counted_parts(known, population, self._job)
+        else:
+            leaves = {PEOPLE: count_records(people, found, self._job.within(PEOPLE))}
+        self._records = {}
+        for part, own in leaves.items():
+            job, cells = self._job.within(part), len(self._facts[part].schema)
+            self._records[part] = sum_upwards(job, people.geography, cells, own)
+
+    def count_earlier(self, coarse: Facts, release: Location) -> list[StoredCounts]:
+        """Return the published microdata of a finished release, counted at each depth."""
+        if not (release / "privacy.json").exists():
+            raise KernelError("only a finished release is public")
+        folder = self._job.shelf.folder
+        job = Job(self._job.workers, Shelf(folder and folder / "earlier", durable=False))
+        found = find_sections(coarse, Path(), release / "microdata.parquet")
+        leaves = count_records(coarse, found, job)
+        return sum_upwards(job, coarse.geography, len(coarse.schema), leaves)
+
+    def has_invariant(self, index: int, counts: Callable[[range], Histogram]) -> bool:
+        """Return whether an invariant has the `counts` that are given for each run of units."""
+        invariant = self._facts[PEOPLE].invariants[index]
+        own, rows = self._records[PEOPLE][invariant.depth], invariant.marginal.row_of_cell
+        pairs = ((counts(run), own.read(run).regroup(new_cell=rows)) for run in own.runs)
+        return all(all(map(np.array_equal, *pair)) for pair in pairs)
+
+    def charge(self, purpose: str, *public: Iterable[DigestPart]) -> None:
+        """The digest has the people after the first `public` facts, and at last the unit."""
+        parts = [*public[0], *self._records[PEOPLE][-1].columns(), *chain(*public[1:])]
+        parts += (np.array([*homes], "<i8").tobytes() for homes in self._homes)
+        for part in (part for part in self._records if part != PEOPLE):
+            parts += self._records[part][-1].columns()
+        if not self._session.resumes_old_format:
+            parts.append(repr((*self._session.unit, self._changes)).encode())
+        self._session.charge(purpose, parts)
+
+    def measure_dense(self, stores: Mapping[str, questions.Store]) -> None:
+        """The people come last, so that a run with all their parts has everything."""
+        asked, geography = self._asked, self._facts[PEOPLE].geography
+        source = self._session.lend(_fingerprint(asked), self._cost)
+        for depth, (width, noise) in asked.sizes.items():
+            exact = households.size_counts(
+                geography, depth, self._homes[0], asked.cumulative, width
+            )
+            stores[PEOPLE].write_sizes(depth, source.noisy(exact, noise, f"sizes-{depth}"))
+        secret = LentSecret.of(source, self._job.shelf)
+        for part in sorted(asked.parts, key=PEOPLE.__eq__):
+            own = self._facts[part], self._records[part], asked.parts[part]
+            self._measurer = Measurer(*own, secret, "" if part == PEOPLE else f"{part}-")
+            self._measurer.measure_dense(stores[part], self._job.workers)
+
+    def measure_cells(self, title: str, parts: Sequence[Tile], level: questions.Sparse) -> None:
+        self._measurer.measure_cells(self._job.workers, title, parts, level)
+
+    @staticmethod
+    def forget(ledger: Ledger, run: str) -> None:
+        """Remove what a run left beside the ledger before its charge."""
+        if ledger.find_charge(run) is None:
+            Vault(ledger).erase(run)
+
+    def __exit__(self, *_: object) -> None:
+        with self._cleanup:
+            self._session.close()
+
+
+def _fingerprint(asked: ReleaseQuestions) -> bytes:
+    digest = hashlib.sha256(repr((asked.sizes, asked.cumulative)).encode())
+    for part, own in asked.parts.items():
+        digest.update(repr((part, own.dense, own.edges, own.sparse, own.areas)).encode())
+        for array in chain(*((at.rows, at.place, at.width, at.pattern) for at in own.layouts)):
+            digest.update(repr((array.shape, array.dtype)).encode())
+            digest.update(np.ascontiguousarray(array).ravel().view(np.uint8).data)
+    return digest.digest()

@@ -1,0 +1,102 @@
+"""The one way in which a record's values become codes, and in which a misfit is refused or dropped.
+
+Each value is read on its own, so no record affects another. Messages are for the steward alone.
+"""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from noisewall.arrays import Ints, Mask
+from noisewall.errors import InputError
+from noisewall.files.categories import find_categories
+from noisewall.files.leaves import LeafFinder
+from noisewall.files.numbers import read_numbers
+from noisewall.files.sources import cited
+from noisewall.files.table import Table
+from noisewall.privacy.records.keys import unit_keys
+from noisewall.spec.fields import Field
+from noisewall.spec.model import DataSection
+from noisewall.spec.schema import Attribute, Schema
+
+
+class Coder:
+    """Codes the columns of one table. The codes of a row that no longer `fits` mean nothing."""
+
+    def __init__(self, table: Table, rules: DataSection, quiet: bool = False) -> None:
+        self.table, self._rules, self._quiet = table, rules, quiet
+        self.fits: Mask = np.ones(table.frame.height, bool)
+
+    def keys(self, column: str) -> pl.Series:
+        keys = unit_keys(self.table.frame[column], self._rules.keys == "exact")
+        fix = 'Give every record its key; a mark such as NA is one only under keys = "exact"'
+        self._reject(keys.is_null().to_numpy(), [column], "no key", fix)
+        return keys
+
+    def leaves(self, finder: LeafFinder) -> Ints:
+        leaves, problem = finder.find(self.table), "a unit that is missing from the geography"
+        fix = "Add the unit to the geography file, remove any row of totals or notes"
+        self._reject(leaves < 0, finder.geography.columns, problem, fix)
+        return leaves
+
+    def categories(self, attribute: Attribute, whole: bool = False, other: bool = False) -> Ints:
+        """Its bins may hold only `whole` numbers. With `other`, a stranger counts as missing."""
+        codes, domain = find_categories(self.table, attribute), attribute.describe()
+        if whole:
+            fractional = (read_numbers(self.table, attribute.name) % 1 != 0).fill_null(False)
+            codes[fractional.to_numpy() & (codes < len(attribute.edges) - 1)] = -1
+            domain = f"the whole numbers {attribute.edges[0]:.0f}..{attribute.edges[-1] - 1:.0f}"
+        if other and attribute.missing is not None:
+            codes[codes < 0] = attribute.missing
+        self._outside(codes < 0, attribute.name, domain)
+        return codes
+
+    def numbers(self, field: Field) -> pl.Series:
+        """A value that is no accepted number must be one of the attribute's categories."""
+        others, numbers = field.attribute, read_numbers(self.table, field.attribute.name)
+        plain = numbers.is_between(*field.accepted) & (
+            not field.whole or numbers == numbers.floor()
+        )
+        for category, value in zip(others.categories, field.values, strict=False):
+            if isinstance(category, int | float) and category != value:
+                plain &= numbers != category
+        if len(rest := (~plain.fill_null(False)).arg_true()):
+            codes = find_categories(replace(self.table, frame=self.table.frame[rest]), others)
+            numbers, unfit = numbers.clone().scatter(rest, field.values[codes]), self.fits & False
+            unfit[rest.to_numpy()] = codes < 0
+            self._outside(unfit, others.name, field.describe())
+        return numbers
+
+    def cells(self, schema: Schema) -> Ints:
+        positions = np.zeros(len(self.fits), np.int64)
+        for index, attribute in enumerate(schema.attributes):
+            positions += self.categories(attribute) * schema.stride(index)
+        cells = np.minimum(np.searchsorted(schema.positions, positions), len(schema) - 1)
+        self._forbid(schema.positions[cells] != positions, schema.names)
+        return cells
+
+    def forbid(self, rules: Iterable[dict[int, Mask]], codes: list[Ints], names: list[str]) -> None:
+        for rule in rules:
+            matches = np.all([marked[codes[column]] for column, marked in rule.items()], axis=0)
+            self._forbid(matches, [names[column] for column in rule])
+
+    def _forbid(self, impossible: Mask, columns: Sequence[str]) -> None:
+        if (rows := impossible & self.fits).any():
+            found = cited(self.table, rows, columns, "a combination that [[impossible]] rules out")
+            raise InputError(f"{found}.\nCorrect the records, or the rule.")
+
+    def _outside(self, rows: Mask, column: str, domain: str) -> None:
+        fix = "Declare missing = true if it is empty. Otherwise add the value to the spec"
+        self._reject(rows, [column], f"a value outside {domain}", fix)
+
+    def _reject(self, rows: Mask, columns: Sequence[str], problem: str, fix: str) -> None:
+        if rows.any() and (rows := rows & self.fits).any():
+            found, self.fits = cited(self.table, rows, columns, problem), self.fits & ~rows
+            if self._rules.unknown != "drop":
+                advice = f'{fix}, correct the record, or set unknown = "drop" under [data].'
+                raise InputError(f"{found}.\n{advice}")
+            if not self._quiet:
+                logging.getLogger("noisewall").warning("%s, and will be dropped.", found)

@@ -1,0 +1,184 @@
+"""From a steward's records, in any order and number, to their exact histogram.
+
+Each section is counted by itself and spilled by tile, and then each tile adds up its spills. Rows
+with a key are spilled by its hash first, so that all of a person's meet in one bucket.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from noisewall.arrays import Histogram, Ints
+from noisewall.files.leaves import LeafFinder
+from noisewall.files.sources import (
+    RECORDS,
+    FrameSection,
+    Section,
+    check_total,
+    counted_batches,
+    sections_at,
+)
+from noisewall.files.table import ROW, Table, joined
+from noisewall.privacy.records.bounding import kept_of_each, report_cut
+from noisewall.privacy.records.coding import Coder
+from noisewall.privacy.records.keys import hashes
+from noisewall.spec.facts import Facts
+from noisewall.work.job import Job
+from noisewall.work.pieces import StoredCounts, read_entries, stored_counts, stored_entries
+from noisewall.work.shelf import Bundle, Shelf
+from noisewall.work.tiles import Tile, cut_into_tiles, family_costs
+
+PEOPLE_IN_A_BUCKET = 2_000_000
+
+_LEAF_COST = 80
+_ROWS_AT_ONCE = 400_000  # once rows that are alike have been merged
+
+
+@dataclass
+class _Spills:
+    """What one task left on the shelf, by tile or by bucket."""
+
+    file: str = ""
+    records: float = 0  # that were read, or that were cut
+    names: list[tuple[Any, str]] = field(default_factory=list)
+    cut: Ints = field(
+        default_factory=lambda: np.zeros(0, np.int64)
+    )  # hashes of those who lost rows
+
+
+def find_sections(facts: Facts, folder: Path, data: Any = None) -> list[Section]:
+    """Return those of the spec's own records, or of `data`: a table, or a path."""
+    rules = facts.spec.data
+    columns = [*facts.spec.level_columns, *facts.schema.names, rules.count, rules.id]
+    return sections_at(folder, rules, columns, data, rules.keeps_some)
+
+
+def count_records(facts: Facts, found: Sequence[Section], job: Job) -> StoredCounts:
+    """Return the records by leaf and cell, once they are known to agree with the public facts."""
+    rules, buckets = facts.spec.data, sum(s.rows for s in found) // PEOPLE_IN_A_BUCKET + 1
+    reader = _Reader(
+        facts, LeafFinder(facts.geography), _tiles(facts), buckets, job.shelf, job.group
+    )
+    if isinstance(found[0], FrameSection) and job.workers.resources.engine == "spark":
+        spills = [*map(reader.spill, enumerate(found))]  # Spark would copy them to its own files
+    else:
+        spills = job.workers.map("Reading records", reader.spill, [*enumerate(found)])
+    check_total(sum(own.records for own in spills), spills[-1].file)
+    if rules.id:
+        spills = job.workers.map("Checking keys", reader.bound, [*_grouped(spills).items()])
+        cut = np.concatenate([_Spills().cut, *(own.cut for own in spills)])
+        report_cut(found, rules, cut, sum(own.records for own in spills))
+    return _added_up(facts, job, spills)
+
+
+def store_counts(facts: Facts, counts: Histogram, job: Job) -> StoredCounts:
+    """Return the same for records that are counted already."""
+    names = _spill_by_tile(counts, _tiles(facts), job.shelf, f"{job.group}/spills/counted")
+    return _added_up(facts, job, [_Spills(names=names)])
+
+
+@dataclass(frozen=True)
+class _Reader:
+    facts: Facts
+    finder: LeafFinder
+    tiles: tuple[Tile, ...]
+    buckets: int
+    shelf: Shelf
+    group: str
+
+    def spill(self, numbered: tuple[int, Section]) -> _Spills:
+        spills, waiting, spec = _Spills(), list[Table](), self.facts.spec
+        for batch in counted_batches([numbered[1]], spec.data.count):
+            spills.file, spills.records = (
+                batch.name,
+                spills.records + float(batch.frame[RECORDS].sum()),
+            )
+            if not spec.data.id:
+                alike = batch.frame.group_by(spec.level_columns + self.facts.schema.names)
+                batch = replace(batch, frame=alike.agg(pl.sum(RECORDS), pl.min(ROW)))
+            waiting.append(batch)
+            if sum(table.frame.height for table in waiting) > _ROWS_AT_ONCE:
+                spills.names += self._spill(joined(waiting), f"{numbered[0]}/{len(spills.names)}")
+                waiting = []
+        spills.names += self._spill(joined(waiting), f"{numbered[0]}/last") if waiting else []
+        return spills
+
+    def bound(self, bucket: tuple[int, list[str]]) -> _Spills:
+        """Spill the records that the people of one bucket keep."""
+        rows = np.concatenate([self.shelf.get(name)["people"] for name in bucket[1]], axis=1)
+        leaves, cells, counts, one, two = rows
+        kept = kept_of_each(one, two, [leaves, cells], counts, self.facts.spec.data.max_rows or 1)
+        prefix, found = (
+            f"{self.group}/spills/kept/{bucket[0]}",
+            Histogram.tally(leaves, cells, kept),
+        )
+        names = _spill_by_tile(found, self.tiles, self.shelf, prefix)
+        return _Spills("", (counts - kept).sum(), names, one[kept < counts])
+
+    def _spill(self, table: Table, name: str) -> list[tuple[Any, str]]:
+        coder, prefix = Coder(table, rules := self.facts.spec.data), f"{self.group}/spills/{name}"
+        columns = [coder.leaves(self.finder), coder.cells(self.facts.schema), table.frame[RECORDS]]
+        columns += hashes(coder.keys(rules.id)) if rules.id else ()
+        rows = np.array(columns) if coder.fits.all() else np.array(columns)[:, coder.fits]
+        if not rules.id:
+            return _spill_by_tile(Histogram.tally(*rows), self.tiles, self.shelf, prefix)
+        names = []
+        for bucket in np.flatnonzero(np.bincount(buckets := rows[3] % self.buckets)).tolist():
+            names.append((bucket, f"{prefix}-bucket-{bucket}"))
+            self.shelf.put(names[-1][1], {"people": rows[:, buckets == bucket]})
+        return names
+
+
+def _tiles(facts: Facts) -> tuple[Tile, ...]:
+    geography, lowest = facts.geography, facts.geography.lowest
+    return cut_into_tiles(geography, lowest, family_costs(geography, lowest, _LEAF_COST))
+
+
+def _grouped(spills: Iterable[_Spills]) -> dict[Any, list[str]]:
+    names = defaultdict(list)
+    for place, name in (entry for own in spills for entry in own.names):
+        names[place].append(name)
+    return names
+
+
+def _spill_by_tile(
+    counts: Histogram, tiles: tuple[Tile, ...], shelf: Shelf, prefix: str
+) -> list[tuple[Any, str]]:
+    edges, names = np.searchsorted(counts.unit, [tile.units.start for tile in tiles]), []
+    for index in np.flatnonzero(np.diff(edges, append=len(counts.unit))):
+        units = tiles[index].units
+        names.append((tiles[index], name := f"{prefix}-tile-{index}"))
+        shelf.put(name, stored_entries(counts.between(units.start, units.stop), "spill"))
+    return names
+
+
+def _added_up(facts: Facts, job: Job, spills: list[_Spills]) -> StoredCounts:
+    if facts.spec.data.max_rows or facts.spec.protected_unit == "household":
+        # Bounding may take a unit below a minimum that its records keep.
+        facts = replace(facts, bounds=tuple(bound.without_minimum() for bound in facts.bounds))
+    work = partial(_add_up, facts, job.shelf, _grouped(spills))
+    counts = StoredCounts(job.stage("counts", "Counting", work, _tiles(facts)))
+    job.shelf.clear(f"{job.group}/spills")
+    by_tile = np.array([bundle["broken"] + 0 for bundle in counts.pieces])
+    for bound, (leaves, firsts) in zip(facts.bounds, by_tile.transpose(1, 2, 0), strict=True):
+        if leaves.any():
+            leaf = range(first := firsts[leaves > 0][0], first + 1)
+            raise bound.breach(
+                int(leaves.sum()), first, int(bound.counts(counts.read(leaf), leaf)[0])
+            )
+    return counts
+
+
+def _add_up(facts: Facts, shelf: Shelf, spills: dict[Tile, list[str]], tile: Tile) -> Bundle:
+    counts = Histogram.merge(read_entries(shelf.get(n), "spill") for n in spills.get(tile, ()))
+    broken = np.zeros((len(facts.bounds), 2), np.int64)  # how many leaves, and the first
+    for row, bound in zip(broken, facts.bounds, strict=True):
+        leaves = bound.broken(counts, tile.units)
+        row[:] = leaves.sum(), tile.units.start + leaves.argmax()
+    return stored_counts(counts, len(tile.units)) | {"broken": broken}
