@@ -8,7 +8,7 @@ import pytest
 import tomlkit
 
 import noisewall
-from noisewall.privacy.ledger import Ledger
+from support import charges
 
 
 def survey_records(people=600, seed=0):
@@ -75,7 +75,7 @@ class Survey:
         return noisewall.synth(self.write(), out or self.new_out(), ledger=self.ledger, **options)
 
     def charges(self):
-        return [charge for account in Ledger(self.ledger).accounts() for charge in account.charges]
+        return charges(self.ledger)
 
     def refusal(self, error=noisewall.InputError, **options):
         out, before = self.new_out(), self.charges()
