@@ -1,11 +1,30 @@
 """The one way in which inner loops are compiled."""
 
+import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class _OptionalCache(FunctionCache):  # type: ignore[misc]
+    """Kernels compile after the charge too, so a full disk or a cut file may cost only time."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            super().save_overload(signature, compiled)
 
 
 def kernel(function: _Function) -> _Function:
@@ -14,8 +33,7 @@ def kernel(function: _Function) -> _Function:
     Numba's cache notices edits to a kernel's own file only, so a kernel calls no kernel of
     another file.
     """
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    try:
-        return cast(_Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # no writable place for the cache
-        return cast(_Function, numba.njit(**options)(function))
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    with suppress(RuntimeError):  # no writable place for the cache
+        compiled._cache = _OptionalCache(function)  # noqa: SLF001
+    return cast(_Function, compiled)

@@ -57,14 +57,14 @@ class Remote:
             return file.read()
 
     def glob(self, pattern: str) -> Iterator["Remote"]:
+        """Yield what the folder itself holds under a matching name."""
+        return (own for own in self.walk(deep=False) if fnmatch.fnmatchcase(own.name, pattern))
+
+    def walk(self, deep: bool) -> Iterator["Remote"]:
         from pyarrow.fs import FileSelector
 
-        deep = "/" in pattern
         for found in self.system.get_file_info(FileSelector(self.path, True, recursive=deep)):
-            steps, wanted = posixpath.relpath(found.path, self.path), pattern.replace("**/", "*")
-            as_deep = "**" in pattern or steps.count("/") == pattern.count("/")
-            if as_deep and fnmatch.fnmatchcase(steps, wanted):
-                yield replace(self, path=found.path)
+            yield replace(self, path=found.path)
 
     def mkdir(self, mode: int = 0o777, parents: bool = True, exist_ok: bool = True) -> None:
         self.system.create_dir(self.path)

@@ -157,7 +157,7 @@ def estimate(
             elif not measurements.private:  # another seed has the same manifest
                 forget_progress(target)
             measurements.copy_to(target)
-        pool.check_reach(source, "DIR")
+        pool.check_reach(source, "DIR", write=False)
         pool.check_reach(target, "--out")
         return _estimate(measurements, target, method, intervals, csv, pool)
 

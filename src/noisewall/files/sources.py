@@ -1,5 +1,6 @@
 """Where the records are, in sections that can be read side by side."""
 
+import fnmatch
 import glob
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -173,12 +174,28 @@ def _remote_paths(uri: str) -> list[Location]:
     steps: list[str] = []
     while "*" in str(folder):
         folder, steps = folder.parent, [folder.name, *steps]
-    if not steps:
+    if not steps or not isinstance(folder, Remote):
         return [whole]
     try:
-        return _files(sorted(folder.glob("/".join(steps)), key=str), whole)
+        listed = sorted(folder.walk(deep=len(steps) > 1 or "**" in steps), key=str)
     except OSError as error:
         raise InputError(f"cannot read {folder}: {error}.\nCheck its path.") from None
+    start = len(folder.path.rstrip("/")) + 1
+    found = (own for own in listed if _matches(own.path[start:].split("/"), steps))
+    # A file that is reached twice, as through a link, would count its people twice.
+    paths = {Path(own.path).resolve() if own.scheme == "file" else own: own for own in found}
+    return _files([*paths.values()], whole)
+
+
+def _matches(names: list[str], steps: list[str]) -> bool:
+    """Match as `glob.glob` does: name by name, and with no wildcard for a leading dot."""
+    if not names or not steps:
+        return not names and not steps
+    is_visible = not names[0].startswith(".") or steps[0].startswith(".")
+    if steps[0] == "**":
+        goes_on = is_visible and (_matches(names[1:], steps) or _matches(names[1:], steps[1:]))
+        return goes_on or _matches(names, steps[1:])
+    return is_visible and fnmatch.fnmatchcase(names[0], steps[0]) and _matches(names[1:], steps[1:])
 
 
 def _files(matches: list[Location], pattern: Location) -> list[Location]:

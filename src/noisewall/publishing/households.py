@@ -36,8 +36,8 @@ class HouseholdFiles:
         """The households, and the people too if they are linked."""
         households, population = self.estimate.households, self.estimate.population
         homes, people = population.homes, population.people
-        frame = _labelled(households.own, homes.leaf, homes.cell)
-        frame = frame.insert_column(0, pl.Series(KEY, np.arange(len(homes.leaf)) + 1))
+        keys = pl.Series(KEY, np.arange(len(homes.leaf)) + 1)
+        frame = pl.DataFrame([keys, *_labelled(households.own, homes.leaf, homes.cell)])
         if not households.linked:
             self._write("households.parquet", frame)
             return

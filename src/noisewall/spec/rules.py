@@ -12,6 +12,7 @@ ROOT = "all"
 TOTAL, DETAILED = "total", "detailed"
 
 _OUTPUT_COLUMNS = ("count", "low", "high")
+_LONGEST_FILE_NAME = 255 - len(".parquet.unfinished")
 _UNSAFE_FILE_NAME = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$|^$|.{81}')
 
 
@@ -124,6 +125,11 @@ def _check_file_names(place: str, names: Iterable[str]) -> None:
             raise InputError(
                 f'{place}: "{name}" cannot be the name of a file of its own.\nUse up to 80 '
                 "letters, digits, - and _, and names that differ by more than letter case."
+            )
+        if len(name.encode(errors="replace")) > _LONGEST_FILE_NAME:
+            raise InputError(
+                f'{place}: "{name}" is too long for the name of a file.\nShorten it to '
+                f"{_LONGEST_FILE_NAME} bytes; a letter outside ASCII takes two to four."
             )
         seen.add(name.casefold())
 

@@ -37,6 +37,12 @@ class Local:
         if len(tasks) == 1 or self._workers == 1:
             yield from map(work, tasks)
             return
+        # Tasks fill caches in these objects, so they are packed before any task runs here.
+        sent = min((process.shared for process in self._processes), default=len(shared))
+        parcels = {
+            n: Packer.pack(("shared", shared[n]), shared[:n]) for n in range(sent, len(shared))
+        }
+        stage = Packer.pack(("work", work), shared) if self._processes else b""
         idle: queue.SimpleQueue[_Process | None] = queue.SimpleQueue()
         for worker in [None] * (self._workers - len(self._processes)) + self._processes:
             idle.put(worker)
@@ -44,7 +50,7 @@ class Local:
         def dispatch(task: Any) -> Any:
             worker = idle.get()
             try:
-                return work(task) if worker is None else worker.run(work, task, shared)
+                return work(task) if worker is None else worker.run(parcels, stage, task, shared)
             finally:
                 idle.put(worker)
 
@@ -69,18 +75,20 @@ class _Process:
             env=os.environ | _SINGLE_THREADED | paths,
             start_new_session=True,  # Ctrl-C is for the main process, which then ends this one
         )
-        self._shared = 0
-        self._work: Callable[[Any], Any] | None = None
+        self.shared = 0  # how many of the shared objects it has
+        self._stage = b""
 
-    def run(self, work: Callable[[Any], Any], task: Any, shared: Sequence[object]) -> Any:
+    def run(
+        self, parcels: dict[int, bytes], stage: bytes, task: Any, shared: Sequence[object]
+    ) -> Any:
         try:
-            while self._shared < len(shared):
-                self._send("shared", shared[self._shared], shared[: self._shared])
-                self._shared += 1
-            if work is not self._work:
-                self._send("work", work, shared)
-                self._work = work
-            self._send("task", task, shared)
+            while self.shared < len(shared):
+                self._send(parcels[self.shared])
+                self.shared += 1
+            if stage is not self._stage:
+                self._send(stage)
+                self._stage = stage
+            self._send(Packer.pack(("task", task), shared))
             outcome: Outcome = Unpacker(self._process.stdout, ()).load()
         except (EOFError, BrokenPipeError):
             raise NoisewallError(
@@ -89,8 +97,8 @@ class _Process:
             ) from None
         return outcome.unwrap()
 
-    def _send(self, kind: str, item: object, shared: Sequence[object]) -> None:
-        Packer(self._process.stdin, shared).dump((kind, item))
+    def _send(self, parcel: bytes) -> None:
+        self._process.stdin.write(parcel)
         self._process.stdin.flush()
 
     def close(self) -> None:

@@ -31,7 +31,7 @@ class Spark:
         self._borrowed = SparkContext._active_spark_context is not None  # noqa: SLF001
         settings = {
             "spark.app.name": "noisewall",
-            "spark.speculation": "false",  # two attempts at once would write one file
+            "spark.speculation": "false",
             "spark.ui.showConsoleProgress": "false",
             "spark.log.level": "ERROR",
         }
@@ -48,6 +48,11 @@ class Spark:
                 f"Spark did not start: {_gist(error)}\n"
                 "Check --master, and that Java 17 or later is installed."
             ) from None
+        if self._context.getConf().get("spark.speculation", "false").lower() == "true":
+            raise InputError(
+                "the running Spark session speculates, so two attempts could write one file.\n"
+                "Start it with spark.speculation=false."
+            )
         self._run = uuid.uuid4().hex
         self._shared: list[Any] = []
 

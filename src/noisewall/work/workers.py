@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from operator import methodcaller
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -109,13 +109,14 @@ class Workers:
         else:
             self._engine = Local(self.resources.workers_within_memory(bytes_each), processes=large)
 
-    def check_reach(self, folder: Location, option: str) -> None:
+    def check_reach(self, folder: Location, option: str, write: bool = True) -> None:
         """An executor on another machine would write to a folder of that name on its own disk."""
         probes = [folder] * _PROBES * (self.resources.engine == "spark")
-        if not all(self.map("Reaching executors", methodcaller("exists"), probes)):
+        if not all(self.map("Reaching executors", partial(_reaches, write), probes)):
             raise InputError(
-                f"Spark's executors cannot reach {folder}.\n"
-                f"Give {option} a shared folder, or a URI such as hdfs:// or s3://."
+                f"Spark's executors cannot reach {folder}{', or write there' * write}.\n"
+                f"Give {option} a shared folder, or a URI such as hdfs:// or s3://. In a folder, "
+                "they must run as the same user as the driver."
             )
 
     def share(self, *items: object) -> None:
@@ -149,6 +150,12 @@ def workers(progress: bool, resources: Resources | None = None) -> Iterator[Work
             yield pool
         finally:
             pool.close()
+
+
+def _reaches(write: bool, folder: Location) -> bool:
+    if write and isinstance(folder, Path):
+        return os.access(folder, os.W_OK | os.X_OK)
+    return folder.exists()
 
 
 def _next_bar(bars: rich.progress.Progress, title: str, tasks: int) -> rich.progress.TaskID:

@@ -1,0 +1,179 @@
+"""What could count a person twice, or fail after the charge, is dealt with before it."""
+
+import errno
+import glob
+import importlib
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import noisewall
+from noisewall import local
+from noisewall.files.sources import record_paths
+from noisewall.work import spark, workers
+from noisewall.work.local import Local
+from support import charges
+
+NAMES = ["persons.csv", "old_persons.csv", ".persons.csv"]
+FOLDERS = ["", "a/", "a/b/", ".ipynb_checkpoints/", "a/.hidden/"]
+
+
+@pytest.fixture(scope="module")
+def tree(tmp_path_factory):
+    top = tmp_path_factory.mktemp("tree")
+    for folder in FOLDERS:
+        (top / folder).mkdir(exist_ok=True)
+        for name in NAMES:
+            (top / folder / name).write_text("x\n")
+    return top
+
+
+@settings(max_examples=120)
+@given(
+    st.lists(st.sampled_from(["**", "*", "a", ".*", "b*"]), max_size=3),
+    st.sampled_from(["persons.csv", "*.csv", "*", "**", ".*", "p*"]),
+)
+def test_a_glob_in_a_uri_takes_the_files_of_the_local_one(tree, folders, name):
+    pattern = "/".join([*folders, name])
+    expected = set(glob.glob(f"{tree}/{pattern}", recursive=True))  # noqa: PTH207
+    expected = sorted(path for path in expected if Path(path).is_file())
+    if not expected and "*" in pattern:
+        with pytest.raises(noisewall.InputError, match="no file matches"):
+            record_paths(Path(), f"file://{tree}/{pattern}")
+    elif expected:
+        found = record_paths(Path(), f"file://{tree}/{pattern}")
+        assert sorted(own.path for own in found) == expected
+
+
+def test_a_file_that_a_uri_reaches_twice_is_read_once(tmp_path):
+    (tmp_path / "2020.csv").write_text("x\n")
+    (tmp_path / "latest.csv").symlink_to(tmp_path / "2020.csv")
+    assert len(record_paths(Path(), f"file://{tmp_path}/*.csv")) == 1
+
+
+@pytest.mark.parametrize("protocol", ["sketch", "rappor"])
+def test_one_row_in_another_encoding_changes_no_other_answer(tmp_path, protocol):
+    rows = "".join(f"{number},café\n" for number in range(50))
+    (path := tmp_path / "answers.csv").write_bytes(f"id,drink\n{rows}".encode() + b"50,th\xe9\n")
+    survey = local.Survey(epsilon=50, values=["café", "thé"], protocol=protocol)
+    memory = {"id": "id", "memory": tmp_path / "memory"} if protocol == "rappor" else {}
+    with pytest.raises(noisewall.InputError, match="as utf-8 text"):
+        local.randomize(path, survey, "drink", tmp_path / "mixed", **memory)
+    assert not (tmp_path / "mixed").exists()
+
+    def reports(saved_as, **options):
+        path.write_bytes(f"id,drink\n{rows}".encode(saved_as))
+        local.randomize(path, survey, "drink", tmp_path / saved_as, seed=1, **memory, **options)
+        return (tmp_path / saved_as).read_bytes()
+
+    assert reports("cp1252", encoding="cp1252") == reports("utf-8")
+
+
+def test_a_table_name_of_too_many_bytes_is_refused(study):
+    study.spec["tables"] = {"ก" * 79: ["adult"]}
+    assert "too long for the name of a file" in study.refusal()
+    study.spec["tables"] = {"ก" * 78: ["adult"]}
+    assert study.release().table("all", "ก" * 78).height == 2
+
+
+def test_households_need_no_geography_and_no_attribute(tmp_path):
+    spec = {
+        "name": "pairs",
+        "attributes": {"sex": ["F", "M"]},
+        "tables": {"total": []},
+        "privacy": {"rho": 1000},
+        "households": {"key": "home", "max_size": 4, "tables": {"sizes": ["size"]}},
+    }
+    data = pl.DataFrame({"home": [n // 2 for n in range(80)], "sex": ["F", "M"] * 40})
+    release = noisewall.release(spec, tmp_path / "out", data=data)
+    assert release.households()["size"].to_list() == [2] * 40
+
+
+class Caching:
+    """Every task adds to its cache, as a schema does, and pickling it takes long."""
+
+    def __init__(self):
+        self.cache = {number: list(range(300)) for number in range(3000)}
+
+    def work(self, task):
+        for number in range(2000):
+            self.cache[task, number] = None
+        return task
+
+
+def test_tasks_may_fill_a_cache_of_what_the_processes_share():
+    engine, shared = Local(2, processes=True), Caching()
+    try:
+        assert list(engine.run(shared.work, range(40), [shared])) == list(range(40))
+    finally:
+        engine.close()
+
+
+@pytest.mark.parametrize("trouble", ["full disk", "emptied index"])
+def test_a_broken_cache_of_kernels_costs_only_time(tmp_path, monkeypatch, trouble):
+    source = "from noisewall.compiled import kernel\n\n@kernel\ndef twice(x):\n    return 2 * x\n"
+    (tmp_path / "own_kernel.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def twice(number):
+        sys.modules.pop("own_kernel", None)
+        return importlib.import_module("own_kernel").twice(number)
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    if trouble == "full disk":
+        monkeypatch.setattr("numba.core.caching.IndexDataCacheFile._open_for_write", full)
+    else:
+        assert twice(1) == 2
+        (index,) = tmp_path.rglob("*.nbi")
+        index.write_bytes(b"")
+    assert twice(4) == 8
+    assert all(index.stat().st_size for index in tmp_path.rglob("*.nbi"))
+
+
+class Executors:
+    """Stands in for Spark, and keeps what was sent to it."""
+
+    shares_memory = False
+
+    def __init__(self, sent):
+        self.sent = sent
+
+    def run(self, work, tasks, shared):
+        self.sent += tasks
+        return map(work, tasks)
+
+    def close(self):
+        pass
+
+
+def test_spark_is_never_sent_the_rows_of_a_data_frame(study, monkeypatch):
+    sent = []
+    monkeypatch.setattr(spark, "Spark", lambda _: Executors(sent))
+    study.measure(data=study.records, engine="spark")
+    assert sent and "FrameSection" not in repr(sent)
+    study.measure(engine="spark")
+    assert "FileSection" in repr(sent)
+
+
+def test_executors_that_cannot_write_the_spill_are_refused(study, monkeypatch):
+    monkeypatch.setattr(spark, "Spark", lambda _: Executors([]))
+    monkeypatch.setattr(workers.os, "access", lambda folder, _: "spill" not in folder.name)
+    assert "same user as the driver" in study.refusal(engine="spark")
+
+
+def test_a_borrowed_session_that_speculates_is_refused(study, monkeypatch):
+    running = SimpleNamespace(getConf=lambda: {"spark.speculation": "true"})
+    context = SimpleNamespace(_active_spark_context=running, getOrCreate=lambda _: running)
+    settings = SimpleNamespace(setAll=lambda _: None)
+    stand_in = SimpleNamespace(SparkContext=context, SparkConf=lambda: settings)
+    monkeypatch.setitem(sys.modules, "pyspark", stand_in)
+    monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
+    assert "spark.speculation=false" in study.refusal(engine="spark")
+    assert not charges(study.ledger)
