@@ -22,20 +22,22 @@ DELTA = Fraction(1, 10)  # for Gaussian noise
 @contextmanager
 def halved_noise():
     """A fault in calibration, which no budget or plan shows."""
-    noise_for, selection_epsilon = Budget.noise_for, Budget.selection_epsilon.fget
+    noise_for, rate_for = Budget.noise_for, Budget.rate_for
 
     def narrower(budget, sensitivity):
         return noise_for(budget.share(4 if budget.unit == "rho" else 2), sensitivity)
 
-    sharper = property(lambda budget: 2 * selection_epsilon(budget))
-    with patch.multiple(Budget, noise_for=narrower, selection_epsilon=sharper):
+    def sharper(budget, sensitivity):
+        return 2 * rate_for(budget, sensitivity)
+
+    with patch.multiple(Budget, noise_for=narrower, rate_for=sharper):
         yield
 
 
 def noise_bound(budget, runs):
     """The bound and the claim, for a count of 0 or 1."""
-    source, one = NoiseSource.from_seed(0), Sensitivity.of_one(1)
-    outputs = [source.noisy_values(np.full(runs, n), one, budget, str(n)) for n in (0, 1)]
+    source, noise = NoiseSource.from_seed(0), budget.noise_for(Sensitivity.of_one(1))
+    outputs = [source.noisy(np.full(runs, n), noise, str(n)) for n in (0, 1)]
     if budget.unit == "epsilon":
         return audit.epsilon_lower_bound(*outputs).epsilon, float(budget.amount)
     found = audit.epsilon_lower_bound(*outputs, delta=float(DELTA))
@@ -44,9 +46,9 @@ def noise_bound(budget, runs):
 
 def selection_bound(budget, runs):
     """One candidate's score falls while those of nine others rise."""
-    source, weights = NoiseSource.from_seed(0), np.array([1, 9])
+    source, rate = NoiseSource.from_seed(0), budget.rate_for(Sensitivity.of_one(1))
     outputs = [
-        [source.choose(np.array(scores), 1, budget, f"{scores}/{n}", weights) for n in range(runs)]
+        [source.choose(np.repeat(scores, [1, 9]), rate, f"{scores}/{n}") > 0 for n in range(runs)]
         for scores in ([1, 0], [0, 1])
     ]
     return audit.epsilon_lower_bound(*outputs).epsilon, float(budget.amount)

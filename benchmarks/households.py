@@ -144,7 +144,7 @@ def baseline_distance(counts, budget, protect):
     number of groups, which it is given for free. A person who moves changes four counts."""
     counts = np.tile(counts, (-(-100 // len(counts)), 1))
     sensitivity = Sensitivity(4, 6) if protect == "person" else Sensitivity(2, 2)
-    noisy = NoiseSource.from_seed(0).noisy_values(counts, sensitivity, budget, "sizes")
+    noisy = NoiseSource.from_seed(0).noisy(counts, budget.noise_for(sensitivity), "sizes")
     surplus = -np.sort(-noisy, axis=1).cumsum(axis=1) - counts.sum(axis=1)[:, None]
     shifts = (surplus / np.arange(1, counts.shape[1] + 1)).max(axis=1)
     errors = (noisy - shifts[:, None]).clip(0) - counts

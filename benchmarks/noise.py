@@ -7,6 +7,7 @@ import os
 import time
 from fractions import Fraction
 
+import numpy as np
 import opendp.prelude as dp
 
 from noisewall.privacy.distributions import DiscreteGaussian, TwoSidedGeometric
@@ -24,7 +25,8 @@ def rate(draw, size, calls):
 
 def compare(source, noise, peer):
     """Our time includes building the distribution's table."""
-    ours = rate(lambda call: source.draw(noise, OURS, str(call)), OURS, 50)
+    counts = np.zeros(OURS, np.int64)
+    ours = rate(lambda call: source.noisy(counts, noise, str(call)), OURS, 50)
     theirs = rate(lambda _: peer([0] * THEIRS), THEIRS, 1)
     figures = (f"{figure:,.0f}" for figure in (noise.variance, ours, theirs, ours / theirs))
     print(f"| {noise.name} | {' | '.join(figures)} |")
@@ -33,7 +35,7 @@ def compare(source, noise, peer):
 def main():
     dp.enable_features("contrib")
     source, integers = NoiseSource(os.urandom(32)), dp.vector_domain(dp.atom_domain(T=int))
-    source.draw(DiscreteGaussian(Fraction(2)), 1, "loads the kernel")
+    source.noisy(np.zeros(1, np.int64), DiscreteGaussian(Fraction(2)), "loads the kernel")
     print("| noise | variance | noisewall | OpenDP | ratio |\n|---|---|---|---|---|")
     for sigma in (1, 10, 90):
         peer = dp.m.make_gaussian(integers, dp.l2_distance(T=int), float(sigma))

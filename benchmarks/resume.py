@@ -9,9 +9,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import noisewall
 from benchmarks.scale import country, fresh_release, watch
 from benchmarks.verify import require
-from noisewall.privacy.ledger import Ledger
 
 
 def main():
@@ -46,7 +46,7 @@ def main():
         after = written()
         kept = [path for path in before if kill_when or path.suffix == ".npy"]
         require(all(after.get(path) == before[path] for path in kept), "nothing is done twice")
-        charges = len(Ledger(folder / "run" / "ledger").accounts()[0].charges)
+        charges = len(noisewall.ledger(folder / "run" / "ledger")["accounts"][0]["charges"])
         require(charges == 1, "there is one charge")
         print(
             f"{step}: {seconds:.0f} s, {peak:.0f} MB, {len(kept):,} files kept, {charges} charge",

@@ -4,14 +4,17 @@ python -m benchmarks.streams
 """
 
 import math
+import tempfile
+from pathlib import Path
 
 import numpy as np
-from noisewall.streams.noising import measure
+import polars as pl
 
+from noisewall import streams
 from noisewall.privacy.budget import Budget, exact
-from noisewall.privacy.noise import NoiseSource
+from noisewall.privacy.ledger import Ledger
+from noisewall.privacy.mechanisms.streams import start
 from noisewall.spec.streams import Terms
-from noisewall.streams.published import table_of
 from noisewall.streams.tree import Tree
 
 BUDGET = Budget("epsilon", exact(1), "add-remove")
@@ -23,8 +26,13 @@ def published(counts, window=None, branches=None, seed=0):
     periods, width = counts.shape
     branches = branches or Tree.best(periods, BUDGET).branches
     terms = Terms("", "epsilon", 1, [*map(str, range(width))], "1", periods, window, branches, seed)
-    found = list(measure(terms, counts, [], NoiseSource.from_seed(seed)))
-    return {c.name: c.to_numpy().reshape(counts.shape) for c in table_of(terms, found)[:, 2:]}
+    period, value = np.indices(counts.shape).reshape(2, -1)
+    rows = pl.DataFrame({"period": period + 1, "value": value, "count": counts.ravel()})
+    with tempfile.TemporaryDirectory() as folder:
+        ledger = Path(folder, "ledger")
+        start(Ledger.at(ledger), "counts", terms)  # the public verb chooses the branches itself
+        table = streams.add("counts", rows, through=periods, ledger=ledger)
+    return {c.name: c.to_numpy().reshape(counts.shape) for c in table[:, 2:]}
 
 
 def scores(table, column, truth):

@@ -43,7 +43,7 @@ def main(path, column, size):
         truth, loose, errors = np.bincount(codes, minlength=size), largest_local_epsilon(people), []
         for seed in range(TRIALS):
             found = [collected(codes, size, epsilon, seed) for epsilon in (EPSILON, loose)]
-            found.append(NoiseSource.from_seed(seed).noisy_counts(truth, budget, "table"))
+            found.append(NoiseSource.from_seed(seed).noisy(truth, budget.noise, "table"))
             errors.append([estimators.consistent(1.0 * f, people, True) - truth for f in found])
         figures = " | ".join(f"{error:,.1f}" for error in np.abs(errors).mean(axis=(0, 2)))
         print(f"| {people:,} | {figures} | {loose} |")

@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 from fractions import Fraction
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -27,9 +28,13 @@ from noisewall.accounting.attacker import log_odds_shift, simple_epsilon, true_p
 from noisewall.privacy.budget import Budget, exact
 from support import SHARED, needs_shared
 
-pytest.importorskip("dp_accounting")
+needs_dp_accounting = pytest.mark.skipif(
+    not find_spec("dp_accounting"), reason="needs dp-accounting"
+)
+WITH_AND_WITHOUT_DISTRIBUTIONS = [False, pytest.param(True, marks=needs_dp_accounting)]
 
 
+@needs_dp_accounting
 @needs_shared
 def test_the_reference_values():
     for case in json.loads((SHARED / "reference" / "accounting.json").read_text()):
@@ -82,9 +87,10 @@ def shifted(budget):
     return [mass / mass.sum() for mass in masses]
 
 
-@settings(max_examples=12)
-@given(st.sampled_from(["rho", "epsilon"]), st.integers(8, 30), st.integers(3, 8), st.booleans())
-def test_the_loss_of_our_noise_is_never_understated(unit, tenths, digits, distributions):
+@pytest.mark.parametrize("distributions", WITH_AND_WITHOUT_DISTRIBUTIONS)
+@settings(max_examples=8)
+@given(st.sampled_from(["rho", "epsilon"]), st.integers(8, 30), st.integers(3, 8))
+def test_the_loss_of_our_noise_is_never_understated(distributions, unit, tenths, digits):
     amount, delta = Fraction(tenths, 10 if unit == "epsilon" else 100), Fraction(1, 10**digits)
     budgets = (
         Budget(unit, amount * 2, "replace"),
@@ -97,7 +103,7 @@ def test_the_loss_of_our_noise_is_never_understated(unit, tenths, digits, distri
         assert true_delta(pairs, 0.99 * epsilon) > delta
 
 
-@pytest.mark.parametrize("distributions", [False, True])
+@pytest.mark.parametrize("distributions", WITH_AND_WITHOUT_DISTRIBUTIONS)
 def test_sampling_amplifies_no_more_than_it_truly_does(distributions):
     keep, rate = math.e / (1 + math.e), 0.1
     without = np.array([keep, 1 - keep])
@@ -119,9 +125,14 @@ def test_compositions_add_exactly_and_disjoint_parts_cost_their_largest():
     assert InParallel((tenth, third), "add-remove").rho() == Fraction(1, 3)
     assert InParallel((tenth, third), "replace").rho() == Fraction(4, 3)
     assert InParallel((tenth, Pure(Fraction(1))), "replace").pure() == 2
+
+
+@pytest.mark.parametrize("distributions", WITH_AND_WITHOUT_DISTRIBUTIONS)
+def test_a_loss_by_orders_converts_and_composes(distributions):
+    tenth, third = Pure(Fraction(1, 10)), Concentrated(Fraction(1, 3))
     delta, by_orders = Fraction(1, 10**6), Renyi({order: order / 3 for order in range(2, 30)})
     assert third.epsilon(delta) <= by_orders.epsilon(delta) < 1.01 * third.epsilon(delta)
-    assert InSequence((by_orders, tenth)).epsilon(delta, True) > by_orders.epsilon(delta)
+    assert InSequence((by_orders, tenth)).epsilon(delta, distributions) > by_orders.epsilon(delta)
 
 
 @pytest.mark.parametrize("rho", [0.01, 0.5, 2.56])
@@ -185,7 +196,8 @@ def test_explain_a_bare_budget(command, tmp_path):
         assert command("explain", *bad)[0] == 2
 
 
-def test_explain_a_spec_by_level_and_attribute_without_its_records(study, command):
+@pytest.mark.parametrize("tightest", WITH_AND_WITHOUT_DISTRIBUTIONS)
+def test_explain_a_spec_by_level_and_attribute_without_its_records(study, command, tightest):
     study.spec["invariants"] = [{"table": ["home"], "level": "region"}]
     study.spec["budget"] = {
         "levels": {"town": 1, "block": 2, "ward": 1},
@@ -193,7 +205,7 @@ def test_explain_a_spec_by_level_and_attribute_without_its_records(study, comman
     }
     release = study.release()
     (study.folder / "records.csv").unlink()
-    found = noisewall.explain(study.folder / "spec.toml", tightest=True)
+    found = noisewall.explain(study.folder / "spec.toml", tightest=tightest)
     assert {k: (v["rho"], v["exposed"]) for k, v in found["by_level"].items()} == {
         "region": (1, True),
         "town": (1, False),
@@ -204,6 +216,7 @@ def test_explain_a_spec_by_level_and_attribute_without_its_records(study, comman
         "adult": (0.5, False),
         "group": (0.25, False),
     }
-    assert 0.9 * found["epsilon"] < found.pop("epsilon_tightest") < found["epsilon"]
+    if tightest:
+        assert 0.9 * found["epsilon"] < found.pop("epsilon_tightest") < found["epsilon"]
     assert noisewall.explain(release.path) == found
     assert "exposed by an invariant" in command("explain", release.path)[1]

@@ -5,14 +5,14 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from noisewall.measuring.mechanism import Mechanism
 from scipy.stats import binomtest
 
 from benchmarks.audit_epsilon import halved_noise, noise_bound, selection_bound
 from noisewall import InputError, audit
 from noisewall.audit.epsilon import binomial_limits
-from noisewall.measurements.plan import Plan
 from noisewall.privacy.budget import Budget
+from noisewall.privacy.distributions import DiscreteGaussian
+from noisewall.privacy.measurer import Measurer
 
 
 def test_the_limits_are_clopper_and_pearsons():
@@ -96,17 +96,13 @@ def test_a_release_keeps_its_claim_and_is_caught_with_half_the_noise(study, chan
 
 
 def test_one_query_with_half_the_noise_is_named(study, monkeypatch):
-    honest = Mechanism._measure_areas
+    honest = Measurer._measure_areas
 
-    class Generous(Plan):
-        def budget_of(self, query):
-            return self.budget.share(4 * query.share)
+    def measure(self, store):
+        areas = {"ward": DiscreteGaussian(self.questions.areas["ward"].sigma_squared / 4)}
+        honest(replace(self, questions=self.questions._replace(areas=areas)), store)
 
-    def measure(self):
-        plan = Generous(**vars(self.measurements.plan))
-        honest(replace(self, measurements=replace(self.measurements, plan=plan)))
-
-    monkeypatch.setattr(Mechanism, "_measure_areas", measure)
+    monkeypatch.setattr(Measurer, "_measure_areas", measure)
     study.spec["budget"] = {"levels": {"block": 9, "ward": 1}}
     found = audit.check_epsilon(study.write(), runs=10_000)
     assert [query["place"] for query in found["queries"] if not query["within_claim"]] == ["ward"]
@@ -115,10 +111,10 @@ def test_one_query_with_half_the_noise_is_named(study, monkeypatch):
 
 
 def test_a_count_that_is_stored_without_noise_is_caught(study, monkeypatch):
-    def measure(self):
-        self.measurements.write_area("ward", self.records[-1].read().count)
+    def measure(self, store):
+        store.write_area("ward", self.records[-1].read().count)
 
-    monkeypatch.setattr(Mechanism, "_measure_areas", measure)
+    monkeypatch.setattr(Measurer, "_measure_areas", measure)
     found = audit.check_epsilon(study.write(), runs=1000)
     assert found["lower_bound"] == found["reach"]
     assert not found["within_claim"]

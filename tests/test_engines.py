@@ -8,15 +8,18 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from types import SimpleNamespace
+from uuid import UUID
 
 import numpy as np
 import polars as pl
 import pytest
-from noisewall.measuring.mechanism import Mechanism
 
 import noisewall
 from benchmarks.verify import verify
 from noisewall.estimation.descent import Batch
+from noisewall.privacy.ledger import Ledger
+from noisewall.privacy.measurer import Measurer
 from noisewall.privacy.vault import Vault
 from noisewall.work.shelf import Shelf
 from noisewall.work.workers import Resources, Workers
@@ -78,11 +81,11 @@ def test_records_in_any_order_and_any_files_are_counted_alike(study, monkeypatch
     expected = files(study.measure(seed=1))
     small_tiles(monkeypatch)
     for name in (
-        "records._ROWS_AT_ONCE",
-        "records.PEOPLE_IN_A_BUCKET",
-        "sources._ROWS_IN_A_SECTION",
+        "privacy.records.histograms._ROWS_AT_ONCE",
+        "privacy.records.histograms.PEOPLE_IN_A_BUCKET",
+        "files.sources._ROWS_IN_A_SECTION",
     ):
-        monkeypatch.setattr(f"noisewall.measuring.{name}", 50)
+        monkeypatch.setattr(f"noisewall.{name}", 50)
     monkeypatch.setattr("noisewall.arrays.MERGED_AT_ONCE", 3)
     shuffled = study.records.sample(fraction=1, shuffle=True, seed=0)
     shuffled[:200].write_csv(study.folder / "part-1.csv")
@@ -111,21 +114,21 @@ def test_a_worker_hands_back_errors_and_notes(study, large, caplog):
 def test_exact_counts_are_spilled_beside_the_ledger_for_their_owner_alone(
     study, large, monkeypatch
 ):
-    seen, real = [], Mechanism.measure_dense
+    seen, real = [], Measurer.measure_dense
 
-    def spy(mechanism, workers):
+    def spy(measurer, store, workers):
         (spill,) = study.folder.rglob("spill-*")
         (secret,) = study.folder.rglob("*.secret")
         leaked = any(secret.read_bytes() in content for content in files(spill).values())
         seen.append(
             (spill.parent, stat.S_IMODE(spill.stat().st_mode), len(files(spill)) > 5, leaked)
         )
-        real(mechanism, workers)
+        real(measurer, store, workers)
 
-    monkeypatch.setattr(Mechanism, "measure_dense", spy)
+    monkeypatch.setattr(Measurer, "measure_dense", spy)
     study.measure(workers=1)
     study.measure(workers=1, spill=study.folder / "elsewhere")
-    places = (Vault.beside(study.ledger).folder, study.folder / "elsewhere")
+    places = (Vault(Ledger.at(study.ledger)).folder, study.folder / "elsewhere")
     assert seen == [(place, 0o700, True, False) for place in places]
     assert not list(study.folder.rglob("spill-*"))
     with pytest.raises(noisewall.InputError, match="lies in the release folder"):
@@ -137,7 +140,7 @@ def test_a_large_run_that_is_stopped_again_and_again_does_no_task_twice(
     study, large, monkeypatch, sparse_from
 ):
     study.spec["budget"] = {"sparse_from": sparse_from}
-    monkeypatch.setattr("noisewall.measuring.run.new_run_id", lambda: "abc")
+    monkeypatch.setattr("noisewall.measuring.run.uuid", SimpleNamespace(uuid4=lambda: UUID(int=1)))
     monkeypatch.setattr("noisewall.privacy.vault.secrets.token_bytes", lambda size: b"k" * size)
     expected = files(study.release(workers=1).path)
     shutil.rmtree(study.ledger.parent)

@@ -14,6 +14,7 @@ from benchmarks import local_accuracy as accuracy
 from noisewall.accounting.accountant import ORDERS, InSequence
 from noisewall.accounting.shuffling import Shuffled
 from noisewall.local import Survey, estimators
+from noisewall.privacy.local import coins as tossing
 from noisewall.privacy.local import places
 from noisewall.privacy.local.protocols import Hashing, Mean, Rappor, Response, Sketch, Unary
 from noisewall.privacy.noise import NoiseSource
@@ -22,7 +23,7 @@ from noisewall.privacy.noise.stream import Stream
 
 @pytest.mark.parametrize("chance", [Fraction(1, 3), Fraction(3, 4), Fraction(1, 700), Fraction(0)])
 def test_coins_have_their_chance_and_no_other(chance):
-    coins = np.unpackbits(NoiseSource(b"secret").coins(chance, 1_000_001, "coins"))
+    coins = np.unpackbits(tossing.coins(NoiseSource(b"secret"), chance, 1_000_001, "coins"))
     heads, deviation = np.count_nonzero(coins), math.sqrt(len(coins) * chance * (1 - chance))
     assert abs(heads - len(coins) * chance) <= 4 * deviation
     assert not chance or abs(heads - len(coins) * chance * 1.05) > 4 * deviation
@@ -30,16 +31,17 @@ def test_coins_have_their_chance_and_no_other(chance):
     assert abs(pairs - len(coins) / 2 * chance**2) <= 4 * deviation
 
 
-def test_a_coin_follows_the_digits_of_its_chance_to_any_depth():
+def test_a_coin_follows_the_digits_of_its_chance_to_any_depth(monkeypatch):
     class Late(Stream):
         def next_bytes(self, size):
             self.rounds -= 1
             return bytes([255 * (self.rounds == 0)]) * size
 
+    monkeypatch.setattr(tossing, "Stream", Late)
     for rounds in (1, 2, 8, 9, 200, 201):
-        stream = Late(b"", "")
-        stream.rounds = rounds
-        assert stream.coins(Fraction(1, 3), 1) == [255 * (rounds % 2 == 0)]  # 0.010101...
+        Late.rounds = rounds
+        tossed = tossing.coins(NoiseSource(b""), Fraction(1, 3), 1, "")
+        assert tossed == [255 * (rounds % 2 == 0)]  # 0.010101...
 
 
 def test_two_coins_give_ln_3():

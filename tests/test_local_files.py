@@ -12,7 +12,8 @@ import pytest
 
 from benchmarks.local_accuracy import vectors
 from noisewall import InputError, local
-from noisewall.local import Survey, aggregating, reports
+from noisewall.local import Survey, aggregating
+from noisewall.privacy.local import reports
 from support import SHARED, needs_shared
 from test_docs import blocks
 

@@ -57,11 +57,11 @@ def test_the_checks_of_scikit_learn(model, monkeypatch):
     """The checks make up their own labels, so those are declared on the way in."""
     real_targets = PrivateClassifier._targets
 
-    def targets(self, y, rows, access):
+    def targets(self, y, rows):
         found = [] if y is None else np.unique(np.asarray(y))
         with monkeypatch.context() as patch:
             patch.setattr(self, "classes", found if len(found) > 1 else [0, 1, 2])
-            return real_targets(self, y, rows, access)
+            return real_targets(self, y, rows)
 
     monkeypatch.setattr(PrivateClassifier, "_targets", targets)
     monkeypatch.setattr("noisewall.models.logistic._MOST_STEPS", 2)

@@ -26,6 +26,10 @@ def geometric(scale):
     return TwoSidedGeometric(Fraction(str(scale)))
 
 
+def draw(noise, size, label, source=SOURCE):
+    return source.noisy(np.zeros(size, np.int64), noise, label)
+
+
 def log_mass(family, scale, x):
     return -((x / scale) ** 2) / 2 if family is gaussian else -abs(x) / scale
 
@@ -44,7 +48,7 @@ def fit(draws, family, scale):
 @pytest.mark.parametrize("family", [gaussian, geometric])
 @pytest.mark.parametrize("scale", [0.45, 1, 7.3, 90, 2500])
 def test_table_sampler_fits_its_mass_function_and_no_other(family, scale):
-    draws = SOURCE.draw(family(scale), 400_000, "fit")
+    draws = draw(family(scale), 400_000, "fit")
     assert draws.dtype == np.int64
     assert fit(draws, family, scale) > 1e-3
     assert fit(draws, family, scale * 1.05) < 1e-9
@@ -60,7 +64,7 @@ def test_rejection_sampler_fits_its_mass_function_and_no_other(family, scale):
 
 
 def test_noise_too_wide_for_a_table_is_still_drawn():
-    assert SOURCE.draw(gaussian(10**6), 3000, "wide").std() == pytest.approx(10**6, rel=0.05)
+    assert draw(gaussian(10**6), 3000, "wide").std() == pytest.approx(10**6, rel=0.05)
 
 
 def exact_threshold(family, scale, magnitude, bits):
@@ -105,23 +109,21 @@ def test_draws_are_exact_at_a_threshold_and_beyond_the_table(family, magnitude):
 
 @pytest.mark.parametrize("noise", [gaussian(0.3), gaussian(3), geometric(0.4), geometric(12)])
 def test_stated_variance_is_that_of_the_draws(noise):
-    assert SOURCE.draw(noise, 2_000_000, "variance").var() == pytest.approx(
-        noise.variance, rel=0.03
-    )
+    assert draw(noise, 2_000_000, "variance").var() == pytest.approx(noise.variance, rel=0.03)
 
 
 @pytest.mark.parametrize("family", [gaussian, geometric])
 def test_a_vanishing_scale_adds_nothing(family):
-    assert not SOURCE.draw(family(1e-8), 300_000, "none").any()
+    assert not draw(family(1e-8), 300_000, "none").any()
 
 
 def test_noise_is_fixed_by_secret_and_label_and_otherwise_unrelated():
-    def draw(source, label):
-        return source.draw(gaussian(500), 200_000, label)
+    def noise(source, label):
+        return draw(gaussian(500), 200_000, label, source)
 
-    first = draw(SOURCE, "a")
-    assert np.array_equal(first, draw(SOURCE, "a"))
-    others = [draw(SOURCE, "b"), draw(NoiseSource(os.urandom(32)), "a")]
+    first = noise(SOURCE, "a")
+    assert np.array_equal(first, noise(SOURCE, "a"))
+    others = [noise(SOURCE, "b"), noise(NoiseSource(os.urandom(32)), "a")]
     for other in others + [np.roll(first, lag) for lag in (1, 1 << 16)]:
         assert abs(np.corrcoef(first, other)[0, 1]) < 0.015
 

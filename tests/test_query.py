@@ -1,6 +1,7 @@
 """The command and the session: files, refusals, charges and stored answers."""
 
 import json
+import re
 import shlex
 import shutil
 from fractions import Fraction
@@ -11,10 +12,10 @@ import pytest
 
 import noisewall
 from noisewall import BudgetError, InputError
-from noisewall.privacy.ledger import Ledger
 from noisewall.querying.answers import Store
+from noisewall.serving.tokens import grant_token
 from query_world import HUGE, SHOP_FACTS, nearly_exact, session, spec, spent, visits
-from support import SHARED, needs_shared
+from support import SHARED, accounts, needs_shared
 from test_docs import blocks
 
 COUNT = "SELECT COUNT(*) AS n FROM data"
@@ -121,19 +122,20 @@ def test_delta_adds_up_to_a_limit_that_the_spec_cannot_raise(tmp_path, command):
     generous = session(spec(delta_limit=0.1, delta=1e-6), ledger=ledger)
     with pytest.raises(BudgetError, match=r"delta = 0 left"):
         generous.query(BY_TOWN, rho=3)
-    assert spent(ledger) == {"shops": 3, "shops (delta)": Fraction(2, 10**6)}
+    assert spent(ledger) == {"shops": 3}
+    assert accounts(ledger)["shops"]["selection"] == {"spent": 2e-6, "limit": 2e-6}
     assert command("ledger", "set-limit", "shops (delta)", 3e-6, "--ledger", ledger)[0] == 0
     generous.query(BY_TOWN, rho=3)
-    assert "spent delta = 3e-06, limit 3e-06" in command("ledger", "--ledger", ledger)[1]
+    assert "took delta = 3e-06 of 3e-06" in command("ledger", "--ledger", ledger)[1]
 
 
 def test_records_that_do_not_fit_are_for_the_steward_alone(study, command):
     study.records[3, "home"] = "CANARY"
     ask = ("query", study.write(), COUNT, "--ledger", study.ledger, "--epsilon", HUGE)
     code, _, error = command(*ask)
-    assert code == 2 and 'line 5: home "CANARY"' in error and "No budget was spent" in error
-    request = noisewall.spec.loading.load_spec(study.write()).request
-    Ledger(study.ledger).allow("study", "ann", Fraction(10**30), "", request)
+    assert code == 2 and 'column "home"' in error and 'line 5: "CANARY"' in error
+    assert "No budget was spent" in error
+    grant_token(study.write(), "ann", HUGE**2, study.ledger)
     code, _, error = command(*ask, "--analyst", "ann")
     assert code == 2 and "CANARY" not in error and not study.charges()
     assert command(*ask, "--analyst", "bob")[0] == 3
@@ -142,7 +144,7 @@ def test_records_that_do_not_fit_are_for_the_steward_alone(study, command):
     study.write()
     _, out, error = command(*ask, "--analyst", "ann")
     assert out.splitlines()[1].startswith(f"{study.records.height - 1},") and "drop" not in error
-    assert "1 row did not fit" in command(*ask)[2]
+    assert re.search("1 record has a value outside .* will be dropped", command(*ask)[2])
 
 
 def test_values_are_read_as_the_spec_declares():
@@ -173,7 +175,7 @@ def test_values_are_read_as_the_spec_declares():
         )
     ]
     for column, value in (("Size", "1.5"), ("pay", "lots"), ("pay", "0.5"), ("age", "-3")):
-        with pytest.raises(InputError, match=f'{column.lower()} "{value}"'):
+        with pytest.raises(InputError, match=f'column "{column.lower()}": .* row 1: "{value}"'):
             noisewall.query(content, COUNT, data=pl.DataFrame(rows | {column: value}), rho=1)
 
 

@@ -134,10 +134,12 @@ def test_the_intervals_of_quantiles_cover_and_are_narrow():
 
 
 def test_the_check_of_coverage_rejects_wider_noise(monkeypatch):
-    real = NoiseSource.draw
-    monkeypatch.setattr(
-        NoiseSource, "draw", lambda *given: (real(*given) * 1.25).round().astype(int)
-    )
+    real = NoiseSource.noisy
+
+    def wider(source, exact, noise, label):
+        return exact + (real(source, 0 * exact, noise, label) * 1.25).round().astype(int)
+
+    monkeypatch.setattr(NoiseSource, "noisy", wider)
     assert coverage(1000, 100, "even", {"rho": 0.1}, {"mean": "AVG(x)"})["mean"] < 0.875
 
 

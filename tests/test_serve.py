@@ -16,9 +16,11 @@ import tomlkit
 
 import noisewall
 from browser import CHROMIUM
+from noisewall.privacy.noise import NoiseSource
 from noisewall.serving.server import prepared
 from noisewall.serving.tokens import Tokens, grant_token
 from query_world import SHOP_FACTS, spec, spent, visits
+from support import accounts
 
 httpx = pytest.importorskip("httpx")
 pytest.importorskip("fastapi")
@@ -89,8 +91,11 @@ def test_a_missing_wrong_or_withdrawn_token_gets_nothing(steward, command):
     assert spent(steward.ledger) == {"other": 0, "shops": 0}
 
 
-def test_fifty_clients_never_overspend_and_a_restart_forgets_nothing(steward):
+def test_fifty_clients_never_overspend_and_a_restart_forgets_nothing(steward, command):
     tokens = {"ann": steward.token("ann", 1), "bob": steward.token("bob", 9)}
+    # Bob's own delta is ample, so it is the account's limit that stops him.
+    allow = ("ledger", "allow", "shops", "bob", 1e-4, "--unit", "delta")
+    assert command(*allow, "--ledger", steward.ledger)[0] == 0
     by_town = "SELECT town, COUNT(*) AS n FROM data GROUP BY town"
     asked = [("ann", f"{COUNT} LIMIT {n + 1}") for n in range(50)]
     asked += [("bob", f"{by_town} LIMIT {n}") for n in range(8)] + [("bob", COUNT)] * 4
@@ -109,8 +114,9 @@ def test_fifty_clients_never_overspend_and_a_restart_forgets_nothing(steward):
     assert (
         sorted(reply.json()["privacy"]["repeat"] for reply in replies[58:]) == [False] + [True] * 3
     )
-    charged = {"shops": Fraction(16, 10), "shops (delta)": Fraction(5, 10**6)}
-    assert spent(steward.ledger) == charged
+    charged = accounts(steward.ledger)
+    assert spent(steward.ledger) == {"shops": Fraction(16, 10)}
+    assert charged["shops"]["selection"]["spent"] == 5e-6
 
     with steward.serving(tokens["ann"]) as client:
         assert client.get("/api/account").json()["left"] == 0
@@ -118,10 +124,12 @@ def test_fifty_clients_never_overspend_and_a_restart_forgets_nothing(steward):
         assert ask(client, "bob", f"{by_town} LIMIT 99").status_code == 403
         paid = codes.index(200)
         assert ask(client, *asked[paid]).json()["rows"] == replies[paid].json()["rows"]
-    assert spent(steward.ledger) == charged
+    assert accounts(steward.ledger) == charged
 
 
-def test_checking_a_synthetic_result(steward):
+def test_checking_a_synthetic_result(steward, monkeypatch):
+    # An interval may miss, so about 1 draw in 100 gives a verdict even at the smallest budget.
+    monkeypatch.setattr(NoiseSource, "fresh", lambda: NoiseSource.from_seed(0))
     sql = "SELECT shop, AVG(items) AS mean FROM data GROUP BY shop ORDER BY shop DESC"
     with steward.serving(steward.token("ann", 1000)) as client:
 
@@ -165,7 +173,8 @@ def test_the_server_does_not_start_on_bad_files(steward, command):
     records, start = steward.spec.with_name("visits.csv"), ("serve", steward.spec, "--port", 0)
     assert "holds the records" in command(*start, "--synthetic", records)[2]
     visits().with_columns(items=99).write_csv(records)
-    assert 'items "99"' in command(*start)[2]
+    error = command(*start)[2]
+    assert 'column "items"' in error and 'line 2: "99"' in error
 
 
 def test_stored_tokens_of_format_1(tmp_path):

@@ -5,14 +5,15 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from uuid import UUID
 
 import pytest
 
 import noisewall
-from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.vault import Vault
 from noisewall.work import spark
-from support import files
+from support import charges, files
 
 pyspark = pytest.importorskip("pyspark")
 
@@ -25,9 +26,9 @@ def test_spark_gives_the_local_release_though_tasks_fail_and_never_sees_the_secr
     study.spec["budget"] = {"sparse_from": "block"}
     spec = study.write()
     # With one secret for both, a private run is as repeatable as a seeded one.
-    secret, create = os.urandom(32), Vault.create_secret
-    monkeypatch.setattr("noisewall.measuring.run.new_run_id", lambda: "abc")
-    monkeypatch.setattr(Vault, "create_secret", lambda keys, run: create(keys, run) and secret)
+    secret, read = os.urandom(32), Vault.secret
+    monkeypatch.setattr("noisewall.measuring.run.uuid", SimpleNamespace(uuid4=lambda: UUID(int=1)))
+    monkeypatch.setattr(Vault, "secret", lambda vault, run: read(vault, run) and secret)
     local = noisewall.release(spec, tmp_path / "local", ledger=tmp_path / "local.sqlite")
 
     seen, attempt = tmp_path / "spark-saw", spark._attempt
@@ -40,7 +41,7 @@ def test_spark_gives_the_local_release_though_tasks_fail_and_never_sees_the_secr
             b"".join([stage, *tasks, *(p.value for p in parcels)])
         )
         outcomes = list(attempt(run, parcels, stage, tasks))
-        if task.attemptNumber() == 0 and (b"Mechanism" in stage or task.stageId() % 30 == 0):
+        if task.attemptNumber() == 0 and (b"Measurer" in stage or task.stageId() % 30 == 0):
             Path(seen, f"{task.stageId()}-{task.partitionId()}.failed").touch()
             raise OSError("made to fail")
         return outcomes
@@ -59,7 +60,7 @@ def test_spark_gives_the_local_release_though_tasks_fail_and_never_sees_the_secr
     )
 
     assert files(tmp_path / "spark") == files(local.path)
-    assert len(Ledger(ledger).accounts()[0].charges) == 1
+    assert len(charges(ledger)) == 1
     assert len(list(seen.glob("*.failed"))) >= 4
     everything = b"".join(files(seen).values()) + "".join(capfd.readouterr()).encode()
     assert b'"Executor ID":"1"' in everything and b"made to fail" in everything

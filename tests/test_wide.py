@@ -136,20 +136,20 @@ def test_levels_turn_sparse_where_dense_noise_is_too_large(study, monkeypatch):
 @pytest.mark.parametrize("widest", [inversion.WIDEST_VARIANCE, 0], ids=["table", "rejection"])
 def test_the_noise_of_a_cell_does_not_depend_on_which_others_are_chosen(monkeypatch, widest):
     monkeypatch.setattr(inversion, "WIDEST_VARIANCE", widest)
-    source, budget = NoiseSource(b"secret"), Budget("rho", Fraction(1, 100), "replace")
+    source, noise = NoiseSource(b"secret"), Budget("rho", Fraction(1, 100), "replace").noise
     places = np.arange(400) * 10**12
-    everywhere = source.noisy_counts_at(0 * places, places, budget, "cells")
+    everywhere = source.noisy_at(0 * places, places, noise, "cells")
     assert (
-        source.noisy_counts_at(0 * places[::-3], places[::-3], budget, "cells") == everywhere[::-3]
+        source.noisy_at(0 * places[::-3], places[::-3], noise, "cells") == everywhere[::-3]
     ).all()
-    assert (source.noisy_counts_at(0 * places, places, budget, "other") != everywhere).mean() > 0.9
+    assert (source.noisy_at(0 * places, places, noise, "other") != everywhere).mean() > 0.9
     assert everywhere.std() == pytest.approx(10, rel=0.12)
 
 
 @pytest.mark.parametrize(("scale", "fits"), [(1, True), (1.05, False)])
 def test_noise_by_cell_has_the_exact_distribution(scale, fits):
-    places, budget = np.arange(200_000) * 7, Budget("rho", Fraction(1, 16), "replace")
-    draws = NoiseSource(b"secret").noisy_counts_at(0 * places, places, budget, "cells")
+    places, noise = np.arange(200_000) * 7, Budget("rho", Fraction(1, 16), "replace").noise
+    draws = NoiseSource(b"secret").noisy_at(0 * places, places, noise, "cells")
     values = np.arange(-60, 61)
     mass = np.bincount(values.clip(-13, 13) + 13, np.exp(-(values**2) / (32 * scale**2)))
     observed = np.bincount(draws.clip(-13, 13) + 13)
@@ -181,7 +181,8 @@ def test_a_later_release_has_every_count_of_the_earlier_one(
             .equals(earlier.table(place, "full").drop("low", "high"))
         )
     assert [charge.cost for charge in study.charges()] == [1, 2]
-    assert (later.privacy["rho"], later.privacy["consistent_with"]["rho"]) == (2, 1)
+    stated = later.privacy, later.privacy["charged"], later.privacy["consistent_with"]
+    assert [own["rho"] for own in stated] == [3, 2, 1]
     assert "earlier" in (later.path / "report.html").read_text("utf-8")
     assert not any(earlier.path.name.encode() in content for content in files(later.path).values())
     scores = noisewall.evaluate(study.write(), later.path)
@@ -224,7 +225,7 @@ def test_an_earlier_release_that_does_not_fit_is_refused(study, earlier, fault, 
 def test_a_choice_of_cells_that_was_edited_draws_no_noise(study, monkeypatch):
     study.spec["budget"], out = {"sparse_from": "block"}, study.new_out()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(NoiseSource, "noisy_counts_at", lambda *_: 1 / 0)
+        patch.setattr(NoiseSource, "noisy_at", lambda *_: 1 / 0)
         study.release(out)
     path = out / "measurements" / "chosen-3-from-0.npy"
     np.save(path, np.load(path) + np.array([[0], [12]]))
