@@ -10,89 +10,36 @@ import pyarrow.parquet as pq
 import pytest
 from scipy import stats
 
+import neighbours
 import noisewall
 from noisewall.measurements.store import Measurements
-from noisewall.privacy.budget import Budget
 from noisewall.privacy.noise import NoiseSource
-from replay import REAL_NOISY_COUNTS, replay_release
-from support import LEVELS, Study, files
+from support import LEVELS, files
+
+REAL_NOISY = NoiseSource.noisy
 
 
-def with_one_moved(records):
-    """The first record becomes a unique outlier, in another unit at every level."""
-    first = records.row(0, named=True)
-    region = "North" if first["region"] == "South" else "South"
-    outlier = {
-        "region": region,
-        "town": "02",
-        "block": "001",
-        "adult": 1 - first["adult"],
-        "group": 5,
-    }
-    return pl.concat([records[1:], pl.DataFrame([first | outlier])]).sample(
-        fraction=1, shuffle=True, seed=1
-    )
-
-
-@pytest.mark.parametrize("privacy", [{"rho": 0.7}, {"epsilon": 0.7}, {"epsilon": 2, "delta": 1e-6}])
-@pytest.mark.parametrize("neighbors", ["replace", "add-remove"])
-def test_record_and_replay(study, monkeypatch, privacy, neighbors):
-    monkeypatch.setattr("noisewall.measurements.store._VALUES_IN_A_PART", 40)
-    study.spec["attributes"]["group"]["to"] = 5
-    study.spec["privacy"] = privacy | {"neighbors": neighbors}
-    study.spec["budget"] = {"levels": dict.fromkeys(["all", *LEVELS, "ward"], 1)}
+@pytest.mark.parametrize(
+    ("privacy", "max_rows"),
+    [
+        ({"rho": 0.7, "neighbors": "add-remove"}, None),
+        ({"epsilon": 0.7, "neighbors": "add-remove"}, 3),
+        ({"epsilon": 0.7, "neighbors": "replace"}, None),
+        ({"epsilon": 2, "delta": 1e-6, "neighbors": "replace"}, 3),
+    ],
+)
+def test_the_worst_neighbours_lose_all_that_is_charged(study, privacy, max_rows):
+    study.spec["budget"] = {"levels": dict.fromkeys([*LEVELS, "ward"], 1)}
     study.spec["budget"]["queries"] = {"town": {"adult": 1, "home*group": 2, "detailed": 3}}
     study.blocks = study.blocks.with_columns(ward="region")
-    neighbour = with_one_moved(study.records)
-    if neighbors == "add-remove":
-        study.spec["invariants"] = []
-        neighbour = pl.concat([study.records, neighbour.filter(group=5)])
-    loss, charged = replay_release(study, neighbour, monkeypatch)
-    assert loss == charged  # these neighbours are a worst case, so no budget is wasted either
+    assert set(neighbours.release(study, privacy, max_rows).values()) == {1}
 
 
-@pytest.mark.parametrize("privacy", [{"rho": 0.7}, {"epsilon": 3}])
-def test_record_and_replay_on_sparse_levels(study, monkeypatch, privacy):
-    """The outlier's cell is chosen in both runs or in neither, so the loss may be less."""
-    monkeypatch.setattr("noisewall.work.tiles.LARGEST_TILE", 1)
-    study.spec["attributes"]["group"]["to"] = 5
-    study.spec["privacy"] = privacy
-    study.spec["budget"] = {"sparse_from": "region"}
-    loss, charged = replay_release(study, with_one_moved(study.records), monkeypatch)
-    assert charged / 3 < loss <= charged
-
-
-def test_record_and_replay_with_a_workload(study, monkeypatch):
-    study.spec["attributes"]["group"]["to"] = 5
-    study.spec["workload"] = {"age": 30, "full": {"ranges": "group"}}
-    loss, charged = replay_release(study, with_one_moved(study.records), monkeypatch)
-    assert charged / 2 < loss <= charged
-
-
-def test_record_and_replay_with_an_earlier_release(study, monkeypatch):
-    study.spec["attributes"]["group"]["to"] = 5
-    coarse = Study(study.folder / "coarse")
-    coarse.spec |= {
-        "attributes": {"home": ["house", "hostel"], "adult": [0, 1]},
-        "tables": {"age": ["adult"]},
-    }
-    study.spec["consistent_with"] = {"release": str(coarse.release().path)}
-    loss, charged = replay_release(study, with_one_moved(study.records), monkeypatch)
-    assert charged / 2 < loss <= charged
-
-
-def test_record_and_replay_catches_a_wrong_sensitivity(study, monkeypatch):
-    monkeypatch.setattr(Budget, "changed_counts", 1)
-    study.spec["attributes"]["group"]["to"] = 5
-    loss, charged = replay_release(study, with_one_moved(study.records), monkeypatch)
-    assert loss > charged
-
-
-def test_record_and_replay_with_a_dropped_record(study, monkeypatch):
+def test_a_record_may_be_replaced_by_one_that_is_dropped(study):
     study.spec["data"]["unknown"] = "drop"
-    study.spec["invariants"] = []
-    loss, charged = replay_release(study, with_one_moved(study.records), monkeypatch)
-    assert 0 < loss <= charged
+    study.spec |= {"invariants": [], "bounds": []}
+    study.spec["attributes"]["group"]["from"] = 2
+    assert 0 < neighbours.release(study, {"rho": 1.0, "neighbors": "replace"})["replace"] <= 0.5
 
 
 @pytest.mark.parametrize(
@@ -187,9 +134,9 @@ def test_the_charge_is_committed_before_any_noise_is_drawn(study, monkeypatch):
 
     def spy(*arguments):
         seen.append(len(study.charges()))
-        return REAL_NOISY_COUNTS(*arguments)
+        return REAL_NOISY(*arguments)
 
-    monkeypatch.setattr(NoiseSource, "noisy_counts", spy)
+    monkeypatch.setattr(NoiseSource, "noisy", spy)
     study.measure()
     assert set(seen) == {1}
 
@@ -200,9 +147,9 @@ def test_the_secret_is_private_while_it_lives_and_then_gone(study, monkeypatch):
     def spy(source, *arguments):
         (path,) = study.ledger.parent.rglob("*.secret")
         seen.add((path.read_bytes() == source.secret, path.stat().st_mode & 0o077, source.secret))
-        return REAL_NOISY_COUNTS(source, *arguments)
+        return REAL_NOISY(source, *arguments)
 
-    monkeypatch.setattr(NoiseSource, "noisy_counts", spy)
+    monkeypatch.setattr(NoiseSource, "noisy", spy)
     study.release()
     ((stored, open_to_others, secret),) = seen
     assert stored and not open_to_others

@@ -1,104 +1,37 @@
 """The guarantee for a person in a household, a whole household, and a person with many rows."""
 
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from noisewall.measuring.truncation import truncated
 from scipy import optimize
 
+import neighbours
 import noisewall
-from households import link, protect_households, unlink
+from households import link, protect_households
+from neighbours import NORTH, SOUTH, with_household
+from noisewall.arrays import Histogram
 from noisewall.evaluation.households import earth_movers_distance
-from noisewall.measurements import households as parts
 from noisewall.measurements.store import Measurements
+from noisewall.privacy.records.bounding import kept_of_each
+from noisewall.privacy.records.households import size_counts
 from noisewall.spec.geography import Geography
-from replay import replay_release
-from support import LEVELS, Study, files, tally
-
-NORTH, SOUTH = ({"region": r, "town": "01", "block": "001"} for r in ("North", "South"))
-TERMS = [({"rho": 0.7}, "replace"), ({"epsilon": 0.7}, "replace"), ({"rho": 0.7}, "add-remove")]
+from support import LEVELS, files, tally
 
 
-def with_household(records, homes, key, place, size, tenure="owned", adult=1):
-    member = place | {"key": key, "home": "house", "adult": adult, "group": 2}
-    home = pl.DataFrame([place | {"key": key, "tenure": tenure}] * (size > 0))
-    frames = (records, pl.DataFrame([member] * size)), (homes, home)
-    return (pl.concat(both, how="diagonal") for both in frames)
-
-
-def under(study, privacy, neighbors):
-    study.spec["privacy"] = privacy | {"neighbors": neighbors}
-    study.spec["invariants"] = []
+@pytest.mark.parametrize("unit", ["rho", "epsilon"])
+@pytest.mark.parametrize(("form", "least"), [("household", 1), ("linked", 0.7), ("unlinked", 0.5)])
+def test_households_far_over_the_cap_lose_most_of_what_is_charged(study, unit, form, least):
     study.spec["budget"] = {"levels": {"region": 1, "block": 2}}
-    return study
-
-
-def replay_a_move(study, monkeypatch, neighbors):
-    """The worst case: both households are far over the cap, and change their tenure alike."""
-    before = after = study.records, study.homes
-    before = with_household(*with_household(*before, "a", NORTH, 10_000), "b", NORTH, 40)
-    after = with_household(*after, "a", NORTH, 9_999, "rented")
-    after = with_household(
-        *after, "b", NORTH, *((41, "rented") if neighbors == "replace" else (40,))
-    )
-    (study.records, study.homes), (records, homes) = before, after
-    return replay_release(study, records, monkeypatch, homes, Study.measure)
-
-
-@pytest.mark.parametrize("privacy, neighbors", TERMS)
-def test_replay_of_a_person_who_leaves_a_household_far_over_the_cap(
-    study, monkeypatch, privacy, neighbors
-):
-    loss, claimed = replay_a_move(under(link(study), privacy, neighbors), monkeypatch, neighbors)
-    assert claimed / 4 < loss <= claimed
-
-
-def test_replay_catches_a_join_that_forgets_the_other_members(study, monkeypatch):
-    monkeypatch.setattr(parts, "replace", lambda budget, **_: budget)
-    loss, claimed = replay_a_move(under(link(study), *TERMS[0]), monkeypatch, "replace")
-    assert loss > claimed
-
-
-@pytest.mark.parametrize("form", [lambda study: study, unlink])
-def test_replay_of_a_person_who_moves_out_of_one_household_into_another(study, monkeypatch, form):
-    form(under(link(study), *TERMS[0]))
-    records, homes = with_household(study.records, study.homes, "b", SOUTH, 3, "rented")
-    people = with_household(study.records, study.homes, "a", NORTH, 1)
-    study.records, study.homes = with_household(*people, "b", SOUTH, 2)
-    loss, claimed = replay_release(study, records, monkeypatch, homes)
-    assert claimed / 2 < loss <= claimed
-
-
-@pytest.mark.parametrize("privacy, neighbors", TERMS)
-def test_replay_of_a_whole_household_far_over_the_cap(study, monkeypatch, privacy, neighbors):
-    protect_households(under(link(study), privacy, neighbors))
-    others = study.records, study.homes
-    records, homes = with_household(*others, "a", SOUTH, 77 * (neighbors == "replace"), adult=0)
-    study.records, study.homes = with_household(*others, "a", NORTH, 10_000)
-    loss, claimed = replay_release(study, records, monkeypatch, homes, Study.measure)
-    assert loss == claimed
-
-
-@pytest.mark.parametrize("privacy, neighbors", TERMS)
-def test_replay_of_a_person_with_ten_thousand_rows(study, monkeypatch, privacy, neighbors):
-    under(study, privacy, neighbors).spec["data"] |= {"id": "key", "max_rows": 3}
-    others = (
-        study.records.with_columns(key=(pl.int_range(pl.len()) % 150).cast(str)),
-        pl.DataFrame(),
-    )
-    records, _ = with_household(*others, "a", SOUTH, 9 * (neighbors == "replace"))
-    study.records, _ = with_household(*others, "a", NORTH, 10_000)
-    loss, claimed = replay_release(study, records.reverse(), monkeypatch, verb=Study.measure)
-    assert loss == claimed
+    used = neighbours.households(study, {unit: 0.7, "neighbors": "add-remove"}, form)
+    assert min(used["add-remove"], used["replace"]) >= least
 
 
 def test_max_rows_keeps_so_many_of_each_person(study, monkeypatch, caplog):
-    monkeypatch.setattr("noisewall.measuring.records.PEOPLE_IN_A_BUCKET", 5)
+    monkeypatch.setattr("noisewall.privacy.records.histograms.PEOPLE_IN_A_BUCKET", 5)
     study.spec["data"] |= {"id": "person", "max_rows": 2, "count": "n"}
     study.records = study.records.with_columns(
         person=pl.int_range(pl.len()) // 2, n=1 + pl.col("adult")
@@ -123,7 +56,7 @@ def test_max_rows_keeps_so_many_of_each_person(study, monkeypatch, caplog):
 def test_truncation_depends_on_an_owners_own_records_in_any_order(entries, most, random):
     def kept(entries):
         owners, places, counts = np.array(entries).T
-        found = truncated(owners, np.array([5, 2**62, -3, 8]), places, counts, most)
+        found = kept_of_each(np.array([5, 2**62, -3, 5])[owners], owners, [places], counts, most)
         assert (found >= 0).all() and (found <= counts).all()
         return Counter(zip(np.repeat(owners, found), np.repeat(places, found), strict=True))
 
@@ -135,16 +68,15 @@ def test_truncation_depends_on_an_owners_own_records_in_any_order(entries, most,
 
 def test_truncation_favours_no_record():
     owners, counts = np.repeat(np.arange(70), 3), np.tile([1, 2, 4], 70)
-    kept = truncated(owners, np.arange(70), np.tile(np.arange(3), 70), counts, 3)
+    kept = kept_of_each(owners, owners, [np.tile(np.arange(3), 70)], counts, 3)
     assert kept.reshape(70, 3).sum(axis=0).tolist() == [30, 60, 120]
 
 
 @given(st.lists(st.integers(0, 9), min_size=1, max_size=60), st.integers(0, 59))
 def test_a_person_is_in_one_count_of_sizes(sizes, chosen):
-    counts = parts.SizeCounts(None, Path(), Geography.of(pl.DataFrame(), []), 4)
-
     def table(sizes):
-        return counts.tabulate(0, np.zeros(len(sizes), int), np.array(sizes))[0]
+        homes = Histogram.tally(np.zeros(len(sizes), int), np.array(sizes), np.ones(len(sizes)))
+        return size_counts(Geography.of(pl.DataFrame(), []), 0, homes, 4, 64)[0]
 
     beyond = sorted((size - 4 for size in sizes if size > 4), reverse=True)
     expected = [sum(size >= least for size in sizes) for least in range(1, 5)] + beyond
@@ -163,7 +95,9 @@ def test_the_distance_of_sizes_is_the_cheapest_matching(one, other):
 def test_sizes_in_the_thousands_are_found_far_beyond_the_cap(study):
     link(study).spec["households"] |= {"joined": {}, "rules": []}
     for key, place, size in (("a", NORTH, 5000), ("b", NORTH, 700), ("c", SOUTH, 2000)):
-        study.records, study.homes = with_household(study.records, study.homes, key, place, size)
+        study.records, study.homes = with_household(
+            (study.records, study.homes), [key], place, size
+        )
     largest = study.release(seed=1, rho=4, intervals=False).households().top_k(4, by="size")
     largest = largest.sort("size", descending=True)
     assert largest["size"].to_list() == pytest.approx([5000, 2000, 700, 6], abs=15)

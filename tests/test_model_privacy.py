@@ -9,20 +9,24 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from noisewall.models.people import people_of
 from scipy import stats
 from scipy.special import logsumexp
 
+import neighbours
 import noisewall
+from neighbours import FEATURES, TARGETS
+from neighbours import MODELS as OPTIONS
 from noisewall import models
-from noisewall.accounting.accountant import ORDERS, IntegerGaussian, Replacing, Sampled
-from noisewall.models.meter import LONGEST_ROW, Meter
 from noisewall.models.pricing import Schedule
+from noisewall.privacy.accounts import Amount
 from noisewall.privacy.budget import Budget, exact
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.noise import NoiseSource
+from noisewall.privacy.records.arrays import owners_of
+from noisewall.privacy.sampling import SampledStep
+from noisewall.privacy.vector_sums import LONGEST_ROW, VectorSums
 from noisewall.spec.model import DataSection
-from replay import record_and_replay
+from support import accounts, charges
 
 pytest.importorskip("sklearn")
 
@@ -30,16 +34,6 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
-OPTIONS = {
-    "LinearRegression": {"target_bounds": (0, 2)},
-    "LogisticRegression": {"classes": [0, 2]},
-    "LogisticRegression of three": {"classes": [0, 1, 2]},
-    "PCA": {},
-    "SGDClassifier": {"classes": [0, 1, 2], "steps": 3, "sampling_rate": 1, "clip": 0.5},
-    "SGDRegressor": {"target_bounds": (0, 2), "steps": 3, "sampling_rate": 0.9, "clip": 0.5},
-}
-RANDOM = np.random.default_rng(0)
-FEATURES, TARGETS = RANDOM.uniform(-0.3, 0.3, (60, 2)), RANDOM.choice([0.0, 2.0], 60)
 SPEC = {"name": "survey", "attributes": {"adult": [0, 1]}}
 every_model = pytest.mark.parametrize("name", OPTIONS)
 
@@ -48,54 +42,16 @@ def make(name, **terms):
     return getattr(models, name.split()[0])(**{"bounds": (-1, 1), **OPTIONS[name], **terms})
 
 
-def charges():
-    return [charge for account in Ledger.at(None).accounts() for charge in account.charges]
-
-
 def with_person(row, target, copies=1):
     features = np.vstack((FEATURES, np.tile(row, (copies, 1))))
     return features, np.r_[TARGETS, [target] * copies], np.r_[np.arange(60), [60] * copies]
 
 
-def replayed(model, data, neighbour):
-    """All that a fitted model holds must be the same, since all of it may be published."""
-    return record_and_replay(lambda rows: pickle.dumps(clone(model).fit(*rows)), data, neighbour)
-
-
 @every_model
 @pytest.mark.parametrize("unit", ["epsilon", "rho"])
-@pytest.mark.parametrize("neighbors", ["replace", "add-remove"])
-def test_record_and_replay(name, unit, neighbors):
-    model = make(name, **{unit: 200}, neighbors=neighbors, seed=1)
-    pairs = [(with_person([np.inf, -1e308], 2), with_person([-1, 1], 0))]
-    pairs.append((with_person([np.nan, 1], 0), with_person([1, 1], np.nan)))
-    for data, other in pairs:
-        spent = replayed(
-            model, data, other if neighbors == "replace" else with_person([0, 0], 0, 0)
-        )
-        if name == "SGDRegressor" and unit == "epsilon":  # sampling pays for the rest
-            changes = 2 if neighbors == "replace" else 1
-            spent = 3 * changes * math.log1p(0.9 * math.expm1(spent / 3 / changes))
-            assert 199.9 < spent <= 200
-        else:
-            assert spent == 200
-
-
-@pytest.mark.parametrize("name", ["LinearRegression", "PCA", "SGDClassifier"])
-def test_replay_catches_a_sensitivity_that_ignores_a_persons_other_rows(name, monkeypatch):
-    spec = SPEC | {"data": {"id": "who", "max_rows": 3}}
-    model = make(name, spec=spec | {"privacy": {"rho": 200, "neighbors": "add-remove"}}, seed=1)
-    busy, absent = with_person([1, -1], 2, copies=10_000), with_person([0, 0], 0, 0)
-    assert replayed(model, absent, busy) == 200
-    monkeypatch.setattr("noisewall.models.terms.Access.most_rows", 1)
-    with pytest.raises(AssertionError, match="exceeds its sensitivity"):
-        replayed(model, absent, busy)
-
-
-class Recorder:
-    def noisy_values(self, values, sensitivity, budget, label):
-        self.values, self.sensitivity = values.astype(object), sensitivity
-        return values
+def test_a_person_at_the_bounds_loses_most_of_what_is_charged(name, unit):
+    used = neighbours.model(name, {unit: 0.7, "neighbors": "add-remove"}, max_rows=2)
+    assert used["add-remove"] > 0.6
 
 
 ROWS = st.lists(
@@ -106,26 +62,25 @@ ROWS = st.lists(
 @settings(max_examples=30)
 @given(ROWS, ROWS, st.sampled_from(["rho", "epsilon"]), st.sampled_from(["replace", "add-remove"]))
 def test_no_row_moves_a_sum_beyond_its_sensitivity(rows, weights, unit, neighbors):
-    recorder = Recorder()
-    meter, found = Meter(recorder, Budget(unit, Fraction(1), neighbors), 1), []
+    sums, found = VectorSums(2 if unit == "rho" else 1, 1), []
     for row, weight in zip(rows, weights, strict=True):
-        grid = meter.grid(np.array([row], float), LONGEST_ROW)
-        meter.products(grid, Fraction(1), "")
-        found.append((recorder.values, recorder.sensitivity))
-        meter.weighted_sum(grid, np.array([weight], float), 2**30, Fraction(1), "")
-        found.append((recorder.values, recorder.sensitivity))
+        grid = sums.rounded(np.array([row], float), LONGEST_ROW)
+        for values, change, *_ in (
+            sums.products(grid),
+            sums.weighted(grid, np.array([weight], float), 2**30),
+        ):
+            found.append((values.astype(object), change[neighbors]))
     for (one, sensitivity), (other, _) in zip(found[:2], found[2:], strict=True):
         moved = np.abs(one - other * (neighbors == "replace"))
-        assert (moved**2).sum() <= sensitivity.l2_squared or unit == "epsilon"
+        assert (moved**2).sum() <= sensitivity.l2_squared
         assert moved.sum() <= sensitivity.l1 or unit == "rho"
 
 
 def test_sums_at_the_bounds_are_exact_beyond_the_reach_of_floats():
-    recorder, rows = Recorder(), 2**21 + 1001
-    meter = Meter(recorder, Budget("epsilon", Fraction(1), "replace"), 1)
-    meter.products(meter.grid(np.full((rows, 1), LONGEST_ROW - 1.0)), Fraction(1), "")
+    sums, rows = VectorSums(1, 1), 2**21 + 1001
+    found, *_ = sums.products(sums.rounded(np.full((rows, 1), LONGEST_ROW - 1.0)))
     total = rows * (LONGEST_ROW - 1) ** 2
-    assert recorder.values[0] == total != int(float(total))
+    assert int(found[0]) == total != int(float(total))
 
 
 @every_model
@@ -174,7 +129,7 @@ def test_the_charge_comes_before_the_noise_and_no_secret_is_kept(monkeypatch):
 
 def test_every_step_and_fit_of_a_search_pays_from_the_allowance():
     make("PCA", account="survey", rho=1).fit(FEATURES)
-    Ledger.at(None).allow("survey", "ada", Fraction(1), "")
+    Ledger.at(None).allow("survey", "ada", Amount("rho", Fraction(1)), "")
     terms = {"account": "survey", "analyst": "ada", "rho": 0.1}
     steps = make_pipeline(make("PCA", **terms), make("LogisticRegression", **terms))
     search = GridSearchCV(steps, {"pca__n_components": np.arange(1, 3)}, cv=2)
@@ -215,6 +170,7 @@ PEOPLE = SPEC | {"data": {"id": "who"}, "privacy": {"neighbors": "add-remove"}}
             "Name their key as id",
         ),
         ("PCA", {}, {"ids": [np.nan, *range(59)]}, "missing value"),
+        ("PCA", {}, {"ids": ["NA", *range(59)]}, "missing value"),
         ("PCA", {}, {"ids": [1, 2]}, "one key for each row"),
         ("PCA", {}, {"X": [["one", 2]]}, "cannot use X"),
         ("PCA", {}, {"X": [[10**400, 2]]}, "cannot use X"),
@@ -237,23 +193,28 @@ def test_bad_input_is_refused_for_free(name, terms, change, words):
     assert "No budget was spent" in str(refused.value) and not charges()
 
 
-def test_people_keep_their_first_rows_and_a_spec_may_drop_labels():
+def test_people_keep_a_fair_sample_of_their_rows_and_a_spec_may_drop_labels():
     keys = ["b", 7, " b", "07", 7.0, "b", "B"]
-    assert people_of(7, keys, DataSection(id="who", max_rows=2)).tolist() == [0, 1, 0, 1, -1, -1, 6]
+    for rule, kept in (("loose", [0, 0, 1, 1]), ("exact", [0, 0, 1, 1, 6])):
+        owners = owners_of(7, keys, DataSection(id="who", max_rows=2, keys=rule))
+        assert sorted(owners[owners >= 0]) == kept
+    owners = owners_of(4000, np.arange(4000) // 4, DataSection(id="who", max_rows=1))
+    assert (owners.reshape(-1, 4) >= 0).sum(axis=0) == pytest.approx([250] * 4, abs=55)
     with pytest.raises(noisewall.InputError, match="Take a sample"):
-        people_of(2**27 + 1, None, DataSection())
+        owners_of(2**27 + 1, None, DataSection())
     model = make("LogisticRegression", spec=SPEC | {"data": {"unknown": "drop"}}, rho=9, seed=0)
     expected = model.fit(FEATURES, TARGETS).coef_
     assert (model.fit(*with_person([1, 1], 77)).coef_ == expected).all()
 
 
 def test_people_are_sampled_independently_at_the_priced_rate(monkeypatch):
-    sizes, real = [], Meter.weighted_sum
-    monkeypatch.setattr(
-        Meter,
-        "weighted_sum",
-        lambda m, grid, *rest: sizes.append(len(grid.rows)) or real(m, grid, *rest),
-    )
+    sizes, real = [], VectorSums.weighted
+
+    def weighted(sums, rows, *rest):
+        sizes.append(len(rows.values))
+        return real(sums, rows, *rest)
+
+    monkeypatch.setattr(VectorSums, "weighted", weighted)
     spec = SPEC | {"data": {"id": "who", "max_rows": 2}}
     model = make("SGDRegressor", spec=spec, rho=1, steps=300, sampling_rate=0.3, seed=0)
     model.fit(FEATURES[:10, :1], TARGETS[:10], ids=np.arange(10) // 2)
@@ -277,32 +238,39 @@ def sampled_noise(shift, rho, rate):
 
 @pytest.mark.parametrize(("rho", "rate"), [(0.25, 0.1), (1, 0.01), (8, 0.001), (0.5, 0.9)])
 def test_the_sampled_integer_gaussian_against_enumeration(rho, rate):
-    orders = ORDERS <= 12
-    places = np.flatnonzero(orders)[np.r_[4:100:5, 99, 100]]
+    orders = np.array([1.1, 1.5, 2, 2.5, 3, 4, 5.25, 7, 9.9, 12])
     absent, added, *others = (sampled_noise(s, rho, rate) for s in (0, (2, 1), (-2, -1), (-1, 2)))
 
     def divergence(p, q):
-        return np.array([logsumexp(a * p + (1 - a) * q) / (a - 1) for a in ORDERS[places]])
+        return np.array([logsumexp(a * p + (1 - a) * q) / (a - 1) for a in orders])
 
-    loss = Sampled(IntegerGaussian(exact(rho)), exact(rate))
-    bound, truth = loss.renyi()[places], divergence(added, absent)
+    def charged(replaces):
+        step = SampledStep(exact(rate), exact(rho), replaces)
+        return np.array([float(step.rho_at(order)) * order for order in orders])
+
+    bound, truth = charged(False), divergence(added, absent)
     assert (np.maximum(truth, divergence(absent, added)) <= bound).all()
-    whole = ORDERS[places] % 1 == 0
+    whole = orders % 1 == 0
     assert bound[whole] == pytest.approx(truth[whole], rel=1e-6)
     replaced = np.max([divergence(added, other) for other in others], axis=0)
-    assert (replaced <= Replacing(loss).renyi()[places]).all() and (replaced > bound).any()
-    # No smaller rho would bound the highest orders, so sampling earns nothing in the ledger.
-    assert loss.renyi()[-1] / ORDERS[-1] > 0.98 * rho == 0.98 * loss.rho()
+    assert (replaced <= charged(True)).all() and (replaced > bound).any()
+    # No smaller rho would bound the highest orders, so sampling earns nothing in rho.
+    assert SampledStep(exact(rate), exact(rho), False).rho_at(2048) > 0.98 * rho
 
 
-def test_descent_is_charged_its_full_rho_and_reports_less():
-    terms = {"account": "survey", "steps": 20, "sampling_rate": 0.02}
-    model = make("SGDRegressor", epsilon=0.01, delta=1e-5, **terms).fit(FEATURES, TARGETS)
-    reported, (charge,) = model.privacy_["accountant"], charges()
+def test_descent_earns_credit_for_sampling_only_on_an_account_in_epsilon_and_delta():
+    terms = {"epsilon": 0.01, "delta": 1e-5, "steps": 20, "sampling_rate": 0.02}
+    model = make("SGDRegressor", account="pair", **terms).fit(FEATURES, TARGETS)
+    reported, total = model.privacy_["accountant"], accounts()["pair"]
     assert 0.0099 < reported["epsilon"] <= 0.01 and reported["delta"] == 1e-5
-    assert noisewall.explain(rho=float(charge.cost), delta=1e-5)["epsilon"] > 0.05
-    quiet = clone(model).set_params(seed=0)
-    assert replayed(quiet, (FEATURES, TARGETS), (FEATURES, TARGETS)) == charge.cost
+    assert 0.0099 < total["epsilon"] <= 0.01 and model.privacy_["sampling_rate"] == 0.02
+    assert noisewall.explain(rho=total["rho"], delta=1e-5)["epsilon"] > 0.05
+
+    make("PCA", account="rho", rho=1).fit(FEATURES)
+    model = make("SGDRegressor", account="rho", **terms).fit(FEATURES, TARGETS)
+    assert model.privacy_["sampling_rate"] == 1 and not charges()[-1].guarantee.loss.sampled
+    stated = noisewall.explain(rho=float(charges()[-1].cost), delta=1e-5)
+    assert stated["epsilon"] == pytest.approx(0.01)
 
 
 def test_a_sampled_pure_step_loses_no_more_than_its_share():

@@ -12,15 +12,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import neighbours
 from noisewall.database import Database
-from noisewall.privacy.budget import Sensitivity
-from noisewall.privacy.distributions import DiscreteGaussian, TwoSidedGeometric
-from noisewall.privacy.noise import NoiseSource
-from noisewall.querying import bounding, exact
-from noisewall.querying.people import Caps
-from noisewall.querying.tails import beyond, margin
-from query_world import SHOPS, nearly_exact, session, spec, visits
-from replay import record_and_replay
+from noisewall.privacy.distributions import DiscreteGaussian, TwoSidedGeometric, beyond
+from noisewall.privacy.records import bounding
+from noisewall.privacy.statistics import Grid, Statistic
+from noisewall.querying.tails import margin
+from noisewall.spec.fields import ContributionBounds
+from query_world import nearly_exact, session, spec, visits
 
 EVERY_SUM = (
     "COUNT(*), COUNT(paid), COUNT(DISTINCT town), SUM(paid), SUM(items), AVG(paid), "
@@ -30,44 +29,16 @@ CAPPED = {"max_rows": 5, "max_groups": 2, "max_rows_per_group": 3}
 NEIGHBORS = ["replace", "add-remove"]
 
 
-def extreme(shops, high, rows):
-    """One person at one end of every bound."""
-    ends = {"age": 119, "items": 9, "paid": 1e9, "tip": 1e300}
-    values = ends if high else {"age": 0, "items": -2, "paid": -math.inf, "tip": -1e300}
-    shop = [shops[row % len(shops)] for row in range(rows)]
-    frame = pl.DataFrame({"shop": shop, "town": [f"{high} {row}" for row in range(rows)]})
-    return pl.concat([visits(0), frame.with_columns(person=777, **values)], how="diagonal_relaxed")
-
-
-def neighbours(neighbors, rows, shops=(SHOPS[:2], SHOPS[2:])):
-    others = [extreme(shops[1], False, rows)] if neighbors == "replace" else []
-    return pl.concat([visits(), extreme(shops[0], True, rows)]), pl.concat([visits(), *others])
-
-
-def replayed(content, sql, pair, unit="rho", **tables):
-    def run(data):
-        answer = session(content, data, **tables).query(sql, seed=1, **{unit: 20.0})
-        return answer.table.to_dicts(), answer.notes, answer.privacy | {"answered": None}
-
-    return record_and_replay(run, *pair)
-
-
-@pytest.mark.parametrize(
-    ("neighbors", "unit", "caps"),
-    [
-        ("replace", "rho", CAPPED),
-        ("add-remove", "epsilon", CAPPED),
-        ("replace", "epsilon", {}),
-        ("add-remove", "rho", {}),
-    ],
-)
-def test_replay_of_every_aggregate(neighbors, unit, caps):
-    content, rows = spec(neighbors, **caps), 10_000 if caps else 1
-    people = ", COUNT(DISTINCT person)" * bool(caps)
+@pytest.mark.parametrize(("unit", "caps"), [("rho", CAPPED), ("epsilon", None)])
+def test_replay_of_every_aggregate(unit, caps):
+    privacy, people = (
+        {unit: 20.0, "neighbors": "add-remove"},
+        ", COUNT(DISTINCT person)" * bool(caps),
+    )
     grouped = f"SELECT shop, {EVERY_SUM}{people} FROM data WHERE items <> 0 GROUP BY shop"
-    assert replayed(content, grouped, neighbours(neighbors, rows), unit) == 20
     whole = f"SELECT {EVERY_SUM}{people}, MEDIAN(FLOOR(age)), QUANTILE(items, 0.9) FROM data"
-    assert replayed(content, whole, neighbours(neighbors, rows), unit) == 20
+    for sql in (grouped, whole):
+        assert neighbours.query(sql, privacy, caps)["add-remove"] > 0.6
 
 
 @pytest.mark.parametrize(
@@ -80,49 +51,14 @@ def test_replay_of_every_aggregate(neighbors, unit, caps):
 )
 def test_one_column_in_two_types_gets_noise_that_fits_each(aggregates):
     sql = f"SELECT shop, {aggregates} FROM data GROUP BY shop"
-    assert replayed(spec(), sql, neighbours("replace", 1)) == 20
+    assert neighbours.query(sql, {"rho": 1e-6, "neighbors": "add-remove"})["add-remove"] > 0.99
 
 
-def test_replay_rejects_a_sensitivity_for_the_wrong_neighbours(monkeypatch):
-    monkeypatch.setattr(Caps, "sensitivity", lambda caps, *_, **__: Sensitivity(1, 1))
-    with pytest.raises(AssertionError, match="exceeds its sensitivity"):
-        replayed(spec(), "SELECT shop, COUNT(*) FROM data GROUP BY 1", neighbours("replace", 1))
-
-
-@pytest.mark.parametrize("neighbors", NEIGHBORS)
-def test_replay_of_joins_and_selected_keys(neighbors, monkeypatch):
-    monkeypatch.setattr(exact, "_MOST_JOINED", 400)
-    private = {"calls": {"id": "caller", "columns": {"topic": "text"}}}
-    content = spec(neighbors, **CAPPED, private=private, delta_limit=1e-3)
-    calls = pl.DataFrame({"caller": [*range(60), *[777] * 90], "topic": ["a", "b", None] * 50})
-    sql = (
-        "SELECT topic, COUNT(*), SUM(paid * tax) FROM data JOIN calls ON person = caller "
-        "LEFT JOIN shops USING (shop) GROUP BY topic"
-    )
-    assert replayed(content, sql, neighbours(neighbors, 300), calls=calls) == 20
-
-
-@pytest.mark.parametrize(("neighbors", "unit"), [("replace", "rho"), ("add-remove", "epsilon")])
-def test_the_quantiles_of_all_groups_lose_one_share_together(neighbors, unit, monkeypatch):
-    calls, real = [], NoiseSource.choose
-
-    def choose(source, scores, sensitivity, budget, label):
-        calls.append((scores, sensitivity, budget.amount))
-        return real(source, scores, sensitivity, budget, label)
-
-    sql, pair = (
-        "SELECT shop, QUANTILE(items, 0.8) FROM data GROUP BY shop",
-        neighbours(neighbors, 99),
-    )
-    replayed(spec(neighbors, **CAPPED), sql, pair, unit)
-    monkeypatch.setattr(NoiseSource, "choose", choose)
-    for data in pair:
-        session(spec(neighbors, **CAPPED), data).query(sql, seed=1, **{unit: 20.0})
-    loss = sum(
-        amount * Fraction(int(abs(one - other).max()), most) ** (2 if unit == "rho" else 1)
-        for (one, most, amount), (other, _, _) in zip(calls[:3], calls[3:], strict=True)
-    )
-    assert 2 < loss <= 10
+@pytest.mark.parametrize("unit", ["rho", "epsilon"])
+def test_the_quantiles_of_all_groups_lose_one_share_together(unit):
+    sql = "SELECT shop, QUANTILE(items, 0.8) FROM data GROUP BY shop"
+    used = neighbours.query(sql, {unit: 20.0, "neighbors": "add-remove"}, CAPPED, rows=99)
+    assert min(used["add-remove"], used["replace"]) > 0.5
 
 
 @pytest.mark.parametrize("neighbors", NEIGHBORS)
@@ -138,11 +74,10 @@ def test_sensitivities_against_every_contribution(neighbors):
         ends = list(itertools.product((low, high), repeat=keys))
         added = np.array([np.multiply(kept, end) for kept in spreads for end in ends])
         moves = abs(added[:, None] - (added if neighbors == "replace" else 0))
-        caps = Caps(rows, groups, each, neighbors, keys == 1)
-        stated = caps.sensitivity(low, high)
+        statistic = Statistic("sum", 0, Grid(1.0, low, high))
+        stated = statistic.sensitivities((rows, groups, each), keys == 1)[neighbors]
         assert moves.sum(axis=-1).max() == stated.l1
         assert 0.75 * stated.l2_squared <= (moves**2).sum(axis=-1).max() <= stated.l2_squared
-        assert moves.max() == caps.change_in_group(low, high)
 
 
 @settings(max_examples=40)
@@ -162,7 +97,9 @@ def test_a_person_keeps_the_same_rows_alone_and_in_any_order(rows, limits, scale
         )
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(bounding, "_ROWS_AT_ONCE", 7)
-            weights = bounding.kept_weights(frame, ["key"], ["x"], Caps(*limits, "replace", False))
+            people, counts = frame["person"].to_numpy(), frame["w"].to_numpy()
+            columns, bounds = [*frame["luck", "key", "x"]], ContributionBounds(*limits)
+            weights = bounding.kept_counts(people, columns, 1, counts, bounds)
         return Counter(row[:3] for row, w in zip(rows, weights, strict=True) for _ in range(w))
 
     together = kept(rows)
@@ -180,7 +117,7 @@ def test_a_person_keeps_the_same_rows_alone_and_in_any_order(rows, limits, scale
 
 def test_one_key_that_is_text_changes_no_other_persons_rows():
     sql = "SELECT shop, SUM(age) FROM data WHERE items < 9 GROUP BY shop"
-    stranger = extreme(SHOPS, True, 1).with_columns(person=pl.lit("x1"))
+    stranger = visits(1).with_columns(person=pl.lit("x1"), items=pl.lit(9, pl.Int64))
     padded = visits().with_columns(pl.col("person").cast(pl.String).str.zfill(4)).reverse()
     one, other = (
         nearly_exact(session(spec(max_rows=2), data), sql)

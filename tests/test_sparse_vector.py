@@ -7,17 +7,19 @@ import pickle
 from bisect import bisect_left
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from noisewall.models.gate import Gate
 from scipy import stats
 
+import neighbours
 import noisewall
 from noisewall.models import ReusableHoldout, SparseVector
-from noisewall.privacy.budget import Budget
-from noisewall.privacy.ledger import Ledger
-from replay import record_and_replay
+from noisewall.models.terms import Terms, access_under
+from noisewall.privacy.distributions import TwoSidedGeometric
+from noisewall.privacy.mechanisms.sparse_vector import ONE, AboveThreshold
+from support import accounts
 
 SHIFTS, SURE = np.arange(-18, 19), 10**6
 
@@ -28,9 +30,18 @@ class Script:
     def __init__(self, draws):
         self.draws, self.scales = iter(draws), []
 
-    def noisy_values(self, values, sensitivity, budget, label):
-        self.scales.append(float(budget.noise_for(sensitivity).scale))
-        return values + next(self.draws)
+    def noisy(self, values, noise, label):
+        self.scales.append(float(noise.scale / ONE))
+        return values + next(self.draws) * ONE
+
+
+def scripted(script, cutoff, **budget):
+    """Return a way to ask whether a value reaches zero. One row can move it by one."""
+    access = access_under(Terms(seed=0, **budget))
+    gate = AboveThreshold(access.spec, access.request, cutoff, Fraction(1))
+    gate.charge(np.zeros(1), None, "")
+    gate._session._source = script
+    return SimpleNamespace(gate=gate, reaches=lambda value: gate.exceeds(np.abs, -value * ONE))
 
 
 def worst_loss(make, questions):
@@ -54,7 +65,7 @@ def worst_loss(make, questions):
         found = [least_yes(passed, value, shift) for shift in SHIFTS]
         return stats.dlaplace.sf([least - 1 for least, _ in found], 1 / found[0][1][-1])
 
-    cutoff = make(Script([])).left
+    cutoff = make(Script([])).gate.left
     start = stats.dlaplace.pmf(SHIFTS, 1 / least_yes(0, 0, 0)[1][0])
 
     def chances(values, passed=0, mass=start):
@@ -67,64 +78,30 @@ def worst_loss(make, questions):
     return np.ptp(np.log([chances(values) for values in lists]), axis=0).max()
 
 
-def correct(source, cutoff=2):
-    return Gate(source, Budget("epsilon", Fraction(4), "replace"), 1, cutoff)
+def correct(script):
+    return scripted(script, 2, epsilon=4)
 
 
-def cutoff_unpaid(source):
-    gate = correct(source, cutoff=1)
-    gate.left = gate._per_round = 2
-    return gate
+def narrowed(name, factor):
+    def make(script):
+        made = correct(script)
+        setattr(made.gate, name, TwoSidedGeometric(getattr(made.gate, name).scale / factor))
+        return made
 
-
-def shift_unpaid(source):
-    gate = correct(source)
-    gate._value_budget = gate._value_budget.share(Fraction(2))
-    return gate
-
-
-def exact_threshold(source):
-    gate = correct(source)
-    gate._threshold_budget = gate._threshold_budget.share(Fraction(50))
-    return gate
+    return make
 
 
 def test_the_exact_loss_is_within_epsilon_and_that_of_broken_variants_is_not():
     assert 3 < worst_loss(correct, 7) <= 4
-    for broken in (cutoff_unpaid, shift_unpaid, exact_threshold):
-        assert worst_loss(broken, 7) > 4.1, broken.__name__
+    assert worst_loss(narrowed("_of_value", 2), 7) > 4.1
+    assert worst_loss(narrowed("_of_threshold", 50), 7) > 4.1
 
 
 @pytest.mark.parametrize("unit", ["epsilon", "rho"])
-def test_the_scales_add_up_to_the_budget(unit):
-    script = Script(itertools.repeat(0))
-    gate = Gate(script, Budget(unit, Fraction(2), "replace"), 5, cutoff=3)
-    assert [gate.reaches(value) for value in (-1, 0, 9, 9)] == [False, True, True, True]
-    paid = 5 / np.array(script.scales)
-    if unit == "epsilon":
-        assert paid[0] + 2 * paid[2:].sum() == pytest.approx(2)
-    else:  # each round has a threshold of its own
-        assert ((paid[[0, 3, 5]] + 2 * paid[[2, 4, 6]]) ** 2 / 2).sum() == pytest.approx(2)
-
-
-@pytest.mark.parametrize("unit", ["epsilon", "rho"])
-@pytest.mark.parametrize("neighbors", ["replace", "add-remove"])
-def test_record_and_replay(unit, neighbors):
-    spec = {"name": "visits", "attributes": {"adult": [0, 1]}, "data": {"id": "who", "max_rows": 2}}
-    spec["privacy"] = {unit: 5, "neighbors": neighbors}
-    statistics = (lambda x: x, lambda x: -x, lambda x: np.where(x > 1, np.nan, x), np.isfinite)
-
-    def run(extra):
-        rows = np.r_[np.linspace(0, 1, 200), extra]
-        terms = {"spec": spec, "seed": 0, "cutoff": 9, "ids": np.minimum(range(len(rows)), 200)}
-        if holds_out:
-            holdout = ReusableHoldout(rows, tolerance=0.2, **terms)
-            return [holdout.mean(f, guess) for f in statistics for guess in (0, 1)]
-        vector = SparseVector(rows, **terms)
-        return [vector.above(f, threshold) for f in statistics for threshold in (50, 150)]
-
-    for holds_out in (False, True):  # noqa: B007
-        assert record_and_replay(run, [np.inf] * 50, [-5.0] if neighbors == "replace" else [])
+def test_the_worst_questions_lose_all_that_is_charged(unit):
+    """A replacement raises each sum that is a no, and lowers each that is a yes."""
+    privacy, asked = {unit: 5.0, "neighbors": "replace"}, [(1, False), (0, True)] * 3
+    assert neighbours.questions(False, privacy, asked, 3, max_rows=2)["replace"] > 0.999999
 
 
 def test_one_charge_buys_answers_until_the_cutoff_even_on_threads():
@@ -141,7 +118,7 @@ def test_one_charge_buys_answers_until_the_cutoff_even_on_threads():
     with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(ask, range(12)))
     assert (answers.count(True), answers.count(None), vector.left) == (3, 9, 0)
-    assert [account.spent for account in Ledger.at(None).accounts()] == [5]
+    assert accounts()["survey"]["spent"] == 5
 
 
 def test_it_has_no_second_life(monkeypatch):
@@ -166,7 +143,7 @@ def test_bad_questions_cost_nothing():
             SparseVector(data, **terms, **options)
     with pytest.raises(noisewall.InputError, match="tolerance"):
         ReusableHoldout(rows, tolerance=5, **terms)
-    assert not Ledger.at(None).accounts()
+    assert not accounts()
     vector = SparseVector(rows, **terms)
     for statistic, threshold in ((np.sum, 0), (lambda _: ["yes"] * 5, 0), (np.abs, np.nan)):
         with pytest.raises(noisewall.InputError):

@@ -13,14 +13,17 @@ import numpy as np
 import polars as pl
 import pytest
 
+import neighbours
 from benchmarks import streams as benchmark
 from noisewall import BudgetError, InputError, streams
+from noisewall.privacy.accounts import Amount
 from noisewall.privacy.ledger import Ledger
+from noisewall.privacy.mechanisms import streams as kernel
 from noisewall.privacy.noise import NoiseSource
-from noisewall.streams import store, verbs
+from noisewall.streams import verbs
 from noisewall.streams.tracking import Tracker
 from noisewall.streams.tree import Tree
-from replay import record_and_replay
+from support import accounts
 from test_docs import blocks
 
 COUNTS = np.random.default_rng(0).poisson(50 + 40 * np.sin(np.arange(40) / 4)[:, None], (40, 2))
@@ -34,15 +37,15 @@ def in_scratch(tmp_path, monkeypatch):
 
 @pytest.fixture
 def draws(monkeypatch):
-    """The label, exact values, budget and noisy values of every draw."""
-    real, calls = NoiseSource.noisy_values, []
+    """The label, exact values, noise and noisy values of every draw."""
+    real, calls = NoiseSource.noisy, []
 
-    def spy(source, values, sensitivity, budget, label):
-        noisy = real(source, values, sensitivity, budget, label)
-        calls.append((label, values.copy(), budget.amount, noisy.copy()))
+    def spy(source, values, noise, label):
+        noisy = real(source, values, noise, label)
+        calls.append((label, values.copy(), noise, noisy.copy()))
         return noisy
 
-    monkeypatch.setattr(NoiseSource, "noisy_values", spy)
+    monkeypatch.setattr(NoiseSource, "noisy", spy)
     return calls
 
 
@@ -58,23 +61,13 @@ def start(name="s", **terms):
 
 
 def spent():
-    return [account.spent for account in Ledger.at(None).accounts()]
+    return [account["spent"] for account in accounts().values()]
 
 
-@pytest.mark.parametrize("budget", [{"epsilon": 1}, {"epsilon": None, "rho": 1}], ids=str)
-@KINDS
-def test_record_and_replay(kind, budget):
-    names, neighbour = iter("xy"), COUNTS.copy()
-    changed = np.arange(kind.get("window", 1))
-    neighbour[changed + 12, changed % 2] += 1
-
-    def run(counts):
-        start(name := next(names), **kind, **budget)
-        streams.add(name, frame(counts), through=15)
-        return streams.add(name, frame(counts), through=40).to_dict(as_series=False)
-
-    record_and_replay(run, COUNTS, neighbour)
-    assert spent() == [1, 1]
+@pytest.mark.parametrize("unit", ["epsilon", "rho"])
+@pytest.mark.parametrize("window", [None, 6])
+def test_the_worst_events_lose_all_that_is_charged(unit, window):
+    assert neighbours.stream({unit: 1}, window=window) == {"add-remove": 1, "replace": 1}
 
 
 @pytest.mark.parametrize(("periods", "branches"), [(1, 2), (8, 2), (26, 3), (27, 3), (30, 7)])
@@ -88,11 +81,12 @@ def test_an_event_moves_all_nodes_by_the_sensitivity_at_most(periods, branches, 
 @pytest.mark.parametrize(("periods", "branches"), [(8, 2), (26, 3), (30, 7)])
 def test_totals_are_the_least_squares_fit_to_the_nodes_so_far(periods, branches):
     tree, random = Tree(periods, branches), np.random.default_rng(0)
-    nodes = [random.integers(99, size=(len(tree.ending_with(t + 1)), 1)) for t in range(periods)]
+    ending = [[span for span in tree.spans if t % span == 0] for t in range(periods + 1)]
+    nodes = [random.integers(99, size=(len(spans), 1)) for spans in ending[1:]]
     totals, variances = tree.totals(nodes, benchmark.BUDGET)
     noise = benchmark.BUDGET.noise_for(tree.sensitivity).variance
     for now in range(1, periods + 1):
-        ends = [(t, span) for t in range(1, now + 1) for span in tree.ending_with(t)]
+        ends = [(t, span) for t in range(1, now + 1) for span in ending[t]]
         design = [[t - span <= period < t for period in range(now)] for t, span in ends]
         weights = np.linalg.pinv(np.array(design, float)).sum(axis=0)
         assert totals[now - 1] == pytest.approx(weights @ np.concatenate(nodes[:now]))
@@ -116,7 +110,7 @@ def test_no_window_overspends_whatever_is_wanted_and_across_restarts(draws, monk
     start(window=5, epsilon=0.3)
     for through in (3, 4, 17, 40):
         streams.add("s", frame(), through=through)
-    by_period = {int(label.split()[1]): amount for label, _, amount, _ in draws}
+    by_period = {int(label.split()[1]): 1 / noise.scale for label, _, noise, _ in draws}
     windows = [sum(by_period.get(t + n, 0) for n in range(5)) for t in range(40)]
     assert max(windows) == Fraction(3, 10) and len(by_period) == len(draws) > 8
 
@@ -153,7 +147,13 @@ class Killed(BaseException):
 @pytest.mark.parametrize("after", [False, True])
 @pytest.mark.parametrize(
     ("owner", "step"),
-    [(store.Store, "create"), (Ledger, "charge"), (store.Store, "append"), (verbs, "write_table")],
+    [
+        (kernel, "new_run_id"),
+        (Ledger, "charge"),
+        (kernel._Stream, "_noisy"),
+        (kernel, "add"),
+        (verbs, "write_table"),
+    ],
 )
 def test_a_kill_at_any_step_costs_nothing_twice(owner, step, after, draws):
     real = getattr(owner, step)
@@ -200,7 +200,7 @@ def test_of_rival_writers_one_wins(draws):
 
 def test_the_limit_holds_and_terms_are_fixed():
     start(account="clinic")
-    Ledger.at(None).set_limit("clinic", Fraction(3, 2), "policy")
+    Ledger.at(None).set_limit("clinic", Amount("epsilon", Fraction(3, 2)), "policy")
     with pytest.raises(BudgetError):
         start("second", account="clinic")
     with pytest.raises(InputError, match="no stream"):
@@ -257,7 +257,7 @@ def test_stored_streams_go_on(name):
     shutil.copytree(Path(__file__).parent / "stored" / "streams-1", "old")
     table = streams.add(name, frame(), through=12, ledger="old/ledger.sqlite")
     assert table.equals(pl.read_csv(f"old/{name}.csv"))
-    assert [len(a.charges) for a in Ledger.at("old/ledger.sqlite").accounts()] == [1, 1]
+    assert [len(charges) for _, charges in Ledger.at("old/ledger.sqlite").accounts()] == [1, 1]
     sqlite3.connect("old/ledger.sqlite.keys/streams.sqlite").execute("PRAGMA user_version = 2")
     with pytest.raises(InputError, match="later noisewall"):
         streams.show(name, ledger="old/ledger.sqlite")

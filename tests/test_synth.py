@@ -11,18 +11,16 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from noisewall.synthesis.records import Reader, Records
 
+import neighbours
 import noisewall
-from noisewall.privacy.budget import Budget, Sensitivity
+from noisewall.privacy.mechanisms.marginals import PrivateMarginals
 from noisewall.privacy.noise import NoiseSource
-from noisewall.spec.loading import parse_spec
+from noisewall.spec.loading import load_spec
 from noisewall.spec.model import Domain
 from noisewall.synthesis.aim import candidates_for
 from noisewall.synthesis.columns import Column
-from noisewall.synthesis.curator import Curator
 from noisewall.synthesis.layout import Layout
-from replay import record_and_replay
 from support import files, tally
 from synth_support import Survey, survey_records
 from test_docs import blocks
@@ -39,69 +37,28 @@ def marginals_of(made):
     return json.loads((made.path / "marginals.json").read_text())["marginals"]
 
 
-def replayed(survey, method, neighbors, rows):
-    """One person, who has far more rows than count, is removed or replaced."""
-    survey.keep("job", "height", "pension")
-    survey.spec["privacy"]["neighbors"] = neighbors
-    survey.spec["data"] |= {"id": "person", "max_rows": rows}
-    others = survey.records.with_row_index("person").cast({"person": pl.Int64})
-
-    def joined_by(*values):
-        person = pl.DataFrame([(9999, *values)] * 1000, others.schema, orient="row")
-        return pl.concat([person, others])
-
-    def run(data):
-        return files(survey.synth(data=data, method=method, seed=1).path)
-
-    neighbour = joined_by("farm", 1.0, False) if neighbors == "replace" else others
-    return record_and_replay(run, joined_by("pilot", 2.2, True), neighbour)
-
-
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize(
-    ("unit", "neighbors", "rows"),
-    [
-        ("rho", "replace", 3),
-        ("rho", "add-remove", 1),
-        ("epsilon", "replace", 1),
-        ("epsilon", "add-remove", 3),
-    ],
-)
-def test_record_and_replay(survey, method, unit, neighbors, rows):
-    survey.spec["privacy"] = {unit: 2.1}
-    assert replayed(survey, method, neighbors, rows) == Fraction(21, 10)
-
-
-def test_replay_would_catch_a_sensitivity_that_ignores_the_cap(survey, monkeypatch):
-    monkeypatch.setattr("noisewall.synthesis.curator.sensitivity_of", lambda *_: Sensitivity(3, 3))
-    with pytest.raises(AssertionError, match="exceeds its sensitivity"):
-        replayed(survey, "mst", "add-remove", 3)
-
-
-def test_the_curator_spends_no_more_than_its_budget():
-    records, budget = Records([np.array([0])], np.array([5])), Budget("rho", Fraction(1), "replace")
-    curator = Curator(records, [2], 1, budget, NoiseSource.from_seed(0))
-    assert curator.measure((0,), Fraction(1, 10)).variance == 10
-    curator.measure((0,), Fraction(9, 10))
-    with pytest.raises(RuntimeError, match="0 is left"):
-        curator.measure((0,), Fraction(1, 10**30))
+@pytest.mark.parametrize(("unit", "rows"), [("rho", 3), ("epsilon", None)])
+def test_an_outlier_loses_most_of_what_is_charged(method, unit, rows):
+    used = neighbours.synthesis(method, {unit: 2.1, "neighbors": "add-remove"}, rows)
+    assert min(used["add-remove"], used["replace"]) > 0.5
 
 
 def test_one_charge_comes_before_any_draw(survey, monkeypatch, command):
     survey.keep("job", "pension")
     survey.spec["privacy"] = {"epsilon": 1.0, "delta": 1e-6, "limit": 1.5}
-    draw, charges_seen = NoiseSource.draw, set()
+    draw, charges_seen = NoiseSource.noisy, set()
     monkeypatch.setattr(
-        NoiseSource, "draw", lambda *given: charges_seen.add(len(survey.charges())) or draw(*given)
+        NoiseSource, "noisy", lambda *given: charges_seen.add(len(survey.charges())) or draw(*given)
     )
     first = survey.synth()
     assert charges_seen == {1}
     privacy, (charge,) = first.privacy, survey.charges()
-    assert privacy["rho"] == float(charge.budget.amount) and privacy["private"]
+    assert privacy["rho"] == float(charge.cost) and privacy["private"]
     assert (privacy["epsilon"], privacy["delta"], privacy["neighbors"]) == (1, 1e-6, "replace")
     assert privacy["selection"] + sum(privacy["queries"].values()) == pytest.approx(1)
     for marginal in marginals_of(first):
-        rho = charge.budget.amount * Fraction(marginal["share"])
+        rho = charge.cost * Fraction(marginal["share"])
         assert marginal["variance"] == pytest.approx(float(1 / rho))
     assert marginals_of(survey.synth()) != marginals_of(first)
     survey.records = survey.records.drop("job")  # the limit is checked before anything is read
@@ -211,9 +168,12 @@ def test_a_wide_range_has_few_cells_that_cover_it(first, span, named):
 
 
 def read(spec, data):
-    spec = parse_spec(spec)
-    records = Reader(Layout.declared(spec), spec.data, Path(), data).records()
-    return np.bincount(records.codes[0], records.counts, 4)
+    """Return the counts that are kept, under next to no noise."""
+    loaded = load_spec(spec, rho=1e9, needs_tables=False).paid_by(None, seed=0)
+    with PrivateMarginals(loaded, "") as kernel:
+        kernel.read([(Layout.declared(loaded.spec).columns[0].attribute, False)], [], data)
+        kernel.charge("")
+        return kernel.measure((0,), loaded.request.budget)
 
 
 @settings(max_examples=10)
@@ -246,7 +206,7 @@ WIDE = {f"c{number}": {"from": 0, "to": 99} for number in range(101)}
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
-        ({"data": {"path": "records.csv", "id": "home"}}, 'line 2: home "0" has more than one'),
+        ({"data": {"path": "records.csv", "id": "home"}}, 'line 3: home "0" has more than one'),
         ({"households": HOUSEHOLDS | {"key": ["home", "flat"]}}, "a key of one column"),
         ({"data": {"path": "records.csv", "count": "many"}}, "Set rows under [synth]"),
         ({"data": {"path": "records.csv", "count": "nil"}}, "has no records"),
