@@ -48,6 +48,11 @@ def _released(study, verb):
     def run(tables, folder):
         own = Study(folder)
         own.blocks, (own.records, own.homes) = study.blocks, tables
+        if own.homes is not None and "path" not in study.spec["households"]:
+            key = pl.coalesce("^listed_as$", "key")
+            own.records = own.records.with_columns(
+                tenure=key.replace_strict(*own.homes["key", "tenure"], default=None)
+            )
         if "consistent_with" in study.spec:
             own.spec = {
                 name: part for name, part in study.spec.items() if name != "consistent_with"
@@ -62,9 +67,11 @@ def _released(study, verb):
     return run
 
 
-def release(study, privacy, max_rows=None, spellings=NUMBER, verb="measure", spread=False):
+def release(
+    study, privacy, max_rows=None, spellings=NUMBER, verb="measure", spread=False, counted=False
+):
     """An outlier moves to another unit at every level. With `max_rows` they have 10,000 rows,
-    which may be `spread` over several cells."""
+    which may be `spread` over several cells. Rows that are alike may be `counted` in a column."""
     study.spec["attributes"]["group"]["to"], study.spec["privacy"] = 5, privacy
     if max_rows or privacy["neighbors"] == "add-remove":
         study.spec["invariants"] = []
@@ -77,6 +84,9 @@ def release(study, privacy, max_rows=None, spellings=NUMBER, verb="measure", spr
         study.spec["data"] |= {"id": "key", "max_rows": max_rows}
         others = others.with_columns(key=(pl.int_range(pl.len()) % 150).cast(str))
         one, other = (own.with_columns(key=keys(spellings, len(own))) for own in (one, other))
+    if counted:
+        study.spec["data"]["count"] = "n"
+        others, one, other = (own.group_by(pl.all()).len("n") for own in (others, one, other))
     data, neighbours = around(others, one, other)
     neighbours = {relation: (records, None) for relation, records in neighbours.items()}
     unit = "person" if max_rows else "record"
@@ -85,6 +95,7 @@ def release(study, privacy, max_rows=None, spellings=NUMBER, verb="measure", spr
 
 def with_household(tables, spellings, place, size, tenure="owned", adult=1):
     member = place | {"home": "house", "adult": adult, "group": 2, "key": keys(spellings, size)}
+    member |= {"listed_as": spellings[0]}
     home = pl.DataFrame([place | {"key": spellings[0], "tenure": tenure}])
     added = pl.DataFrame(member), home
     return tuple(
@@ -92,14 +103,19 @@ def with_household(tables, spellings, place, size, tenure="owned", adult=1):
     )
 
 
-def households(study, privacy, form, size=10_000, cap=5, spellings=NUMBER, verb="measure"):
+def households(
+    study, privacy, form, size=10_000, cap=5, spellings=NUMBER, verb="measure", listed=True
+):
     """A whole household is protected, or a person in one that is "linked" or "unlinked".
 
-    The person leaves one household and joins another, and both change their tenure alike.
+    The person leaves one household and joins another, and both change their tenure alike. Unless
+    households are `listed` in a file of their own, their members have the tenure.
     """
     link(study).spec |= {"privacy": privacy, "invariants": []}
     study.spec["households"] |= {"max_size": cap, "rules": []}
     others = study.records, study.homes
+    if not listed:
+        del study.spec["households"]["path"], study.spec["households"]["occupied"]
     if form == "household":
         protect_households(study)
         data = with_household(others, spellings, NORTH, size)
@@ -236,7 +252,7 @@ def _in_arrays(others, one, other, max_rows, spellings):
 
 def model(name, privacy, max_rows=None, unit="person", spellings=NUMBER, rows=EXTREMES, **options):
     """All that a fitted model holds must be the same, since all of it may be published."""
-    given = {name: value for name, value in privacy.items() if name != "neighbors"}
+    given = {name: value for name, value in privacy.items() if name not in ("neighbors", "limit")}
     terms = {"spec": _spec(privacy, max_rows, unit, {"adult": [0, 1]}), "bounds": (-1, 1), **given}
 
     def run(data, folder):

@@ -25,9 +25,10 @@ one_of = st.sampled_from
 AMOUNTS = one_of([0.7, 0.05, 3.0, 40.0])
 BUDGETS = st.builds(dict, rho=AMOUNTS) | st.builds(dict, epsilon=AMOUNTS)
 PRIVACY = st.builds(
-    lambda budget, neighbors: budget | {"neighbors": neighbors},
+    lambda budget, neighbors, limit: budget | limit | {"neighbors": neighbors},
     BUDGETS | st.builds(dict, epsilon=AMOUNTS, delta=one_of([1e-6, 1e-3])),
     one_of(["add-remove", "replace"]),
+    one_of([{}, {"limit": 500.0}]),
 )
 SPELLINGS = one_of([NUMBER, NAME, ONE_SPELLING])
 # The arguments that give a mechanism its unit of privacy.
@@ -70,7 +71,7 @@ PLANS = {
 
 
 @pytest.mark.parametrize("plan", PLANS)
-@examples(4)
+@examples(3)
 @given(st.data(), PRIVACY, one_of([None, 1, 3, 6]), SPELLINGS, st.booleans(), st.booleans())
 def test_releases(plan, data, privacy, max_rows, spellings, spread, in_small_parts):
     with new_study() as study, pytest.MonkeyPatch.context() as patch:
@@ -80,21 +81,24 @@ def test_releases(plan, data, privacy, max_rows, spellings, spread, in_small_par
             patch.setattr("noisewall.work.tiles.LARGEST_TILE", 1)
             patch.setattr("noisewall.privacy.records.histograms.PEOPLE_IN_A_BUCKET", 10_000)
         verb = "measure" if in_small_parts else "release"
-        used = neighbours.release(study, privacy, max_rows, spellings, verb, spread)
+        used = neighbours.release(
+            study, privacy, max_rows, spellings, verb, spread, data.draw(st.booleans())
+        )
     assert len(used) == 1 + (privacy["neighbors"] == "add-remove")
 
 
 @pytest.mark.parametrize("form", ["household", "linked", "unlinked"])
 @examples(3)
-@given(PRIVACY, one_of([10_000, 1, 2, 5, 6, 25]), one_of([5, 2, 3, 30]), SPELLINGS, one_of(LEVELS))
-def test_households(form, privacy, size, cap, spellings, level):
+@given(PRIVACY, one_of([10_000, 1, 2, 5, 6, 25]), one_of([5, 2, 3, 30]), SPELLINGS, st.data())
+def test_households(form, privacy, size, cap, spellings, data):
     with new_study() as study:
-        study.spec["budget"] = {"levels": {level: 1, "block": 2}}
-        verb = "release" if size == 2 else "measure"
-        assert (
-            min(neighbours.households(study, privacy, form, size, cap, spellings, verb).values())
-            > 0
+        study.spec["budget"] = {"levels": {data.draw(one_of(LEVELS)): 1, "block": 2}}
+        verb, listed = (
+            "release" if size == 2 else "measure",
+            form == "unlinked" or data.draw(st.booleans()),
         )
+        used = neighbours.households(study, privacy, form, size, cap, spellings, verb, listed)
+    assert min(used.values()) > 0
 
 
 # One column comes in several types, and with bounds that are declared, implied or estimated.
