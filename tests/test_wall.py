@@ -173,11 +173,10 @@ def test_a_price_cannot_name_a_larger_unit_than_is_bounded(tmp_path):
 
 def test_a_negative_price_gives_no_budget_back(tmp_path):
     marginals(tmp_path, limit=1).__exit__()
-    refund = Guarantee(
-        PrivacyUnit(), dict.fromkeys(("add-remove", "replace"), Loss(None, -RHO.amount))
-    )
-    with suppress(*REFUSALS), aggregates(tmp_path, price=refund) as kernel:
-        kernel.charge("test")
+    with suppress(*REFUSALS):
+        losses = dict.fromkeys(("add-remove", "replace"), Loss(None, -RHO.amount))
+        with aggregates(tmp_path, price=Guarantee(PrivacyUnit(), losses)) as kernel:
+            kernel.charge("test")
     assert accounts(ledger_in(tmp_path))["wall"]["left"] == 0
 
 
