@@ -110,6 +110,17 @@ def test_descent_comes_near_the_best_fit():
     assert sorter.score(rows, LABELS) > best.score(rows, LABELS) - 0.02
 
 
+def test_descent_samples_each_person_on_their_own():
+    """A step that takes no one follows the noise, so one lot for all would miss the fit."""
+    rows, people = FEATURES - [20, 0, -3], np.arange(len(FEATURES)) // 3
+    spec = {"name": "x", "attributes": {"adult": [0, 1]}, "data": {"id": "who", "max_rows": 3}}
+    terms = {"bounds": (-6, 6), "target_bounds": (-15, 15), "rho": 1e6, "steps": 25, "spec": spec}
+    whole = models.SGDRegressor(sampling_rate=1, seed=0, **terms).fit(rows, AMOUNTS, ids=people)
+    for seed in range(3):
+        sampled = models.SGDRegressor(sampling_rate=0.2, seed=seed, **terms)
+        assert sampled.fit(rows, AMOUNTS, ids=people).coef_ == pytest.approx(whole.coef_, abs=0.15)
+
+
 def test_without_noise_the_intervals_are_students():
     features, amounts = FEATURES[:25, 0], AMOUNTS[:25]
     model = models.LinearRegression(bounds=(10, 30), target_bounds=(-10, 20), **EXACT)
