@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from collections import namedtuple
+from contextlib import suppress
 from itertools import pairwise
 
 import polars as pl
@@ -42,7 +43,7 @@ def test_a_kill_at_every_step_resumes_with_the_same_noise_and_one_charge(tmp_pat
             (os, "replace"),
             (os, "unlink"),
             (Ledger, "charge"),
-            (Ledger, "mark_measured"),
+            (Ledger, "finish"),
         ]:
             patch.setattr(owner, name, snapshot_around(getattr(owner, name)))
         finished = files(study.release(study.folder / "out").path)
@@ -98,7 +99,7 @@ def interrupted(study, monkeypatch):
     out = study.new_out()
     study.spec["privacy"]["limit"] = 1  # so that resuming must not ask for more
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(NoiseSource, "noisy_counts", interrupt)
+        patch.setattr(NoiseSource, "noisy", interrupt)
         study.release(out)
     return out
 
@@ -120,6 +121,35 @@ def test_resuming_on_anything_edited_is_refused(study, interrupted, edit):
         study.release(interrupted)
     assert len(study.charges()) == 1
     assert not list(interrupted.rglob("level-*"))
+
+
+@pytest.mark.parametrize("is_finished", [False, True])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({}, {"id": "person", "max_rows": 10}),
+        ({}, {"id": "person"}),
+        ({"id": "person", "max_rows": 2}, {"id": "person", "max_rows": 10}),
+        ({"id": "person", "max_rows": 10}, {"id": "family", "max_rows": 10}),
+        ({"id": "person", "max_rows": 10}, {}),
+    ],
+)
+def test_measurements_for_one_unit_of_privacy_are_not_released_for_another(
+    study, monkeypatch, before, after, is_finished
+):
+    """Everyone has one record, so the counts are the same under every unit."""
+    study.records = study.records.with_row_index("person").with_columns(family="person")
+    study.spec |= SMALL | {"invariants": [], "bounds": [], "data": {"path": "records.csv"} | before}
+    out = study.new_out()
+    with monkeypatch.context() as patch, suppress(ZeroDivisionError):
+        if not is_finished:
+            patch.setattr(NoiseSource, "noisy", lambda *_: 1 / 0)
+        study.measure(out)
+    study.spec["data"] = {"path": "records.csv"} | after
+    with pytest.raises(noisewall.InputError, match="have changed"):
+        study.release(out)
+    assert len(study.charges()) == 1
+    assert not (out / "privacy.json").exists()
 
 
 def test_records_in_another_order_resume(study, interrupted):
