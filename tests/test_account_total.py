@@ -95,8 +95,8 @@ def test_a_later_limit_for_people_does_not_hide_the_charges_by_record(steward, c
     assert "holds for one record only" in caplog.text
 
 
-def test_a_total_by_record_allows_for_a_record_that_changes_its_owner(steward):
-    """One person then keeps another row, and the other may too."""
+def test_a_total_by_record_says_that_a_record_keeps_its_owner(steward):
+    """Otherwise one person keeps another row, and the other may too."""
     content = spec({"id": "person", "max_rows": 1}, rho=1)
 
     def women(*rows):
@@ -110,8 +110,9 @@ def test_a_total_by_record_allows_for_a_record_that_changes_its_owner(steward):
     )
     assert moved == 2  # where the noise is for one, so the loss is four times rho
     steward.synth(content)
+    assert not steward.total["same_owner"]
     steward.query(spec(rho=1e-6))
-    assert steward.total["rho"] >= 4 or "of the same" in steward.says("ledger")
+    assert steward.total["same_owner"] and "of the same person" in steward.says("ledger")
 
 
 @pytest.mark.parametrize("limit", [None, 10])
@@ -352,7 +353,7 @@ FIRST_CHARGES = {
     "stream in rho": lambda steward, _: steward.stream(rho=0.01),
     "window stream": lambda steward, _: steward.stream(epsilon=0.1, window=2),
     "model in epsilon": lambda steward, _: steward.fit(models.LinearRegression, epsilon=0.3),
-    "DP-SGD": lambda steward, _: steward.fit(steps=20, **ONE),
+    "DP-SGD": lambda steward, content: steward.fit(spec=content, steps=20, **ONE),
 }
 
 
@@ -368,6 +369,14 @@ def test_the_spec_decides_the_form_whatever_was_charged_first(steward, first, pr
     steward.measure(content)
     assert pick(steward.total, "unit", "unit_delta", "limit", "neighbors") == (*form, "replace")
     assert len(steward.total["charges"]) == 3
+
+
+def test_sampled_steps_are_dear_in_rho_and_cheap_in_epsilon_and_delta(steward):
+    steward.fit(steps=20, **ONE)
+    with pytest.raises(BudgetError):
+        steward.measure(spec(rho=0.1, limit=0.4))
+    steward.measure(spec(limit=5, **ONE))
+    assert steward.total["used"] < 0.11
 
 
 def test_a_spec_without_a_budget_decides_nothing(steward):

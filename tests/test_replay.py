@@ -245,7 +245,7 @@ BY_X = "SELECT x, COUNT(*) FROM data GROUP BY x"
 
 
 def test_an_account_of_mixed_units_holds_for_a_record():
-    """A record that is replaced may pass to another person, and change what both of them keep.
+    """A record that is replaced by another of the same person can change which ones are kept.
     Which of a person's rows is kept depends on their key, so several are tried."""
 
     def run(data, folder):
@@ -258,9 +258,7 @@ def test_an_account_of_mixed_units_holds_for_a_record():
 
     used = []
     for key in range(0, 16, 2):
-        data, other = (
-            pl.DataFrame({"who": [key, key + 1, key + x], "x": [1, 0, x]}) for x in (0, 1)
-        )
+        data, other = (pl.DataFrame({"who": [key, key + 1, key], "x": [1, 0, x]}) for x in (0, 1))
         used.append(replay(run, data, {"replace": other})["replace"])
     assert max(used) > 0.9
 

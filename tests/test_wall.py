@@ -676,20 +676,19 @@ def test_a_person_is_in_one_count_of_sizes_however_they_are_laid_out(tmp_path, c
 # Questions and streams.
 
 
-def test_a_yes_that_cannot_be_stored_still_counts(monkeypatch):
+@pytest.mark.parametrize("threshold", [-1e6, 1e6])
+def test_a_full_disk_does_not_tell_a_yes_from_a_no(monkeypatch, threshold):
     """Otherwise an error for each yes, and none for a no, would answer questions without end."""
-    vector, real = models.SparseVector(TARGETS, cutoff=1, epsilon=9, account="wall"), Journal.add
+    vector = models.SparseVector(TARGETS, cutoff=1, epsilon=9, account="wall")
     assert not vector.above(np.abs, 1e6)
 
-    def full_once(*_):
-        monkeypatch.setattr(Journal, "add", real)
+    def full(*_):
         raise StorageError("the disk is full")
 
-    monkeypatch.setattr(Journal, "add", full_once)
-    with pytest.raises(StorageError):
-        vector.above(np.abs, -1e6)
-    with pytest.raises(REFUSALS):
-        vector.above(np.abs, 1e6)
+    with monkeypatch.context() as patch, pytest.raises(StorageError):
+        patch.setattr(Journal, "add", full)
+        vector.above(np.abs, threshold)
+    assert vector.above(np.abs, -1e6) and not vector.left
 
 
 def test_killed_questions_go_on_only_with_the_same_contribution_bound():

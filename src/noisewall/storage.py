@@ -15,6 +15,7 @@ from noisewall.errors import InputError, StorageError
 from noisewall.locations import Location, Remote
 
 UNFINISHED_SUFFIX = ".unfinished"
+TRIAL_PREFIX = ".noisewall-trial-"  # of a folder that only a kill leaves behind
 
 
 @contextmanager
@@ -122,7 +123,7 @@ def check_writable(path: Location) -> None:
     if isinstance(path, Path):
         with writing_to(path):
             folder = next(above for above in path.absolute().parents if os.path.lexists(above))
-            with tempfile.TemporaryDirectory(dir=folder) as trial:
+            with tempfile.TemporaryDirectory(prefix=TRIAL_PREFIX, dir=folder) as trial:
                 write_text(Path(trial, path.absolute().relative_to(folder)), "trial")
 
 

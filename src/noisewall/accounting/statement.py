@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any
 
+from noisewall.privacy.accounts import QUOTED_DELTA
 from noisewall.privacy.budget import exact
 from noisewall.privacy.conversion import epsilon_for, rho_for
 from noisewall.privacy.guarantee import Guarantee, Invariant, Loss
-
-QUOTED_DELTA = Fraction(1, 10**10)
 
 
 def stated(guarantee: Guarantee, delta: float | None) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from noisewall.accounting.accountant import ORDERS
-from noisewall.accounting.statement import QUOTED_DELTA, above, epsilon_at, listed
+from noisewall.accounting.statement import above, epsilon_at, listed
 from noisewall.errors import InputError, suggestion
-from noisewall.privacy.accounts import Account, Amount, Charge, Request, Terms
+from noisewall.privacy.accounts import QUOTED_DELTA, Account, Amount, Charge, Request, Terms
 from noisewall.privacy.budget import exact
 from noisewall.privacy.conversion import rho_for
 from noisewall.privacy.guarantee import Guarantee, Invariant, Loss
@@ -63,7 +63,8 @@ def total(account: Account, charges: list[Charge], delta: float | None = None) -
     is_known = terms.protects.kind == "window" or not (
         unrecorded or terms.protects.kind == "unrecorded"
     )
-    capacity = terms.capacity(terms.binding)
+    capacity = terms.capacity(terms.binding) if terms.limited and limit.value else None
+    keys = {charge.guarantee.unit.key for charge in charges} - {None}
     return {
         "name": account.name,
         "epsilon": above(epsilon),
@@ -72,6 +73,7 @@ def total(account: Account, charges: list[Charge], delta: float | None = None) -
         "protects": terms.protects.kind if is_known else "record",
         "key": terms.protects.key if is_known else None,
         "neighbors": terms.neighbors,
+        "same_owner": terms.neighbors == "replace" and bool(keys - {terms.protects.key}),
         "for_households": terms.protects.kind == "household",
         "invariants": listed(invariants),
         "unrecorded_charges": unrecorded,
@@ -82,7 +84,9 @@ def total(account: Account, charges: list[Charge], delta: float | None = None) -
         "spent_exactly": str(spent),
         "limit": float(limit.value) if terms.limited else None,
         "left": float(spendable(terms, left.amount)) if terms.limited else None,
-        "used": float(1 - left.amount / capacity) if terms.limited and capacity else None,
+        "used": float(1 - left.amount / capacity)
+        if terms.limited and limit.value and capacity
+        else None,
         "selection": {"spent": float(loss.delta), "limit": float(terms.selection_delta)},
         "analysts": {name: allowance(account, name) for name in account.analysts},
     }

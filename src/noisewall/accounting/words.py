@@ -1,6 +1,7 @@
 """An account's total, for people."""
 
 from collections.abc import Iterator
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any
 
 from noisewall.errors import counted
@@ -24,21 +25,27 @@ def amount_text(amount: Amount) -> str:
 
 def balance_text(total: dict[str, Any]) -> str:
     """Return what is spent and left, in the account's own unit."""
-    digits = ".4g" if total["unit_delta"] else ".12g"
-    text = f"spent {total['unit']} = {total['spent']:{digits}}"
+    digits = 4 if total["unit_delta"] else 12
+    text = f"spent {total['unit']} = {_rounded(total['spent'], digits, ROUND_CEILING)}"
     text += f" at delta = {total['delta']:g}" * bool(total["unit_delta"])
     if total["limit"] is None:
         return f"{text}, no limit"
-    text += f", limit {total['limit']:.12g}, left {total['left']:{digits}}"
-    return text + f" ({total['used'] or 0:.0%} used)" * bool(total["unit_delta"])
+    text += f", limit {total['limit']:.12g}, left {_rounded(total['left'], digits, ROUND_FLOOR)}"
+    return f"{text} ({total['used']:.0%} used)" if total["unit_delta"] and total["used"] else text
 
 
 def total_sentences(total: dict[str, Any]) -> Iterator[str]:
     change = "replacing" if total["neighbors"] == "replace" else "adding or removing"
+    epsilon, delta = (_rounded(total[name], 4, ROUND_CEILING) for name in ("epsilon", "delta"))
     yield (
-        f"In all, epsilon = {total['epsilon']:.4g} and delta = {total['delta']:.3g} hold for "
-        f"{change} {_PROTECTS[total['protects']]}."
+        f"In all, epsilon = {epsilon} and delta = {delta} hold for {change} "
+        f"{_PROTECTS[total['protects']]}."
     )
+    if total["same_owner"]:
+        yield (
+            "Some charges tie records to a person by a key, so a record is replaced by another of "
+            "the same person. One that passes to someone else counts as two."
+        )
     if (selection := total["selection"])["limit"] or selection["spent"]:
         yield f"Selected groups took delta = {selection['spent']:g} of {selection['limit']:g}."
     if total["sampled"] and not (total["limit"] and total["unit_delta"]):
@@ -60,3 +67,7 @@ def total_sentences(total: dict[str, Any]) -> Iterator[str]:
         )
     if len(total["invariants"]) > 1:
         yield "Together, invariants can reveal more than each one does."
+
+
+def _rounded(number: float, digits: int, way: str) -> str:
+    return f"{float(Context(digits, way).create_decimal(str(number))):.{digits}g}"

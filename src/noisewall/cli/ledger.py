@@ -10,7 +10,7 @@ import typer
 
 import noisewall
 from noisewall.cli.common import AsJson, LedgerFile, new_app
-from noisewall.errors import InputError
+from noisewall.errors import BudgetError, InputError
 from noisewall.storage import refuse_to_overwrite, write_text
 
 if TYPE_CHECKING:
@@ -69,8 +69,22 @@ def set_limit(
     if not 0 <= limit <= 1e15:
         raise InputError(f"the limit is {limit}.\nGive a number from 0 to 1e15.")
     found, unit = account_and_unit(book := Ledger.at(ledger or context.obj), account, unit)
-    book.set_limit(found.name, amount := given_amount(found.terms, limit, unit, delta), reason)
+    amount = given_amount(found.terms, limit, unit, delta)
+    try:
+        book.set_limit(found.name, amount, reason)
+    except BudgetError:
+        if not amount.is_pure:
+            raise
+        raise InputError(
+            f'"{found.name}" has paid for Gaussian noise, which has no pure epsilon.\nAdd --delta.'
+        ) from None
     print(f'The limit of "{found.name}" is now {amount_text(amount)}.')
+    in_force = account_and_unit(book, found.name, None)[0].terms.selection_delta
+    if amount.unit == "delta" and in_force != amount.value:
+        print(
+            f"In force is {float(in_force):g}: no less than is spent, and at most half of the "
+            "account's delta, which --delta sets."
+        )
 
 
 @app.command()

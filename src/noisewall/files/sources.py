@@ -17,6 +17,7 @@ from noisewall.files.table import ROW, Table, frame_table, joined, read_batches,
 from noisewall.files.text import UNICODE
 from noisewall.locations import Location, Remote, is_uri, locate, size_of
 from noisewall.spec.base import Source
+from noisewall.spec.fields import PrivateRelation
 from noisewall.spec.model import DataSection
 
 RECORDS = "\0records"  # the column of how many records a row stands for
@@ -136,8 +137,9 @@ def repeated_key(
         again = ~keys.is_first_distinct() | keys.is_in(seen.implode()) | (table.frame[RECORDS] > 1)
         if (rows := again.fill_null(False) & keys.is_not_null()).any():
             first = table.first(rows)
+            key = suspects(pl.Series([first[column]])).item()
             return InputError(
-                f"{table.name}, {table.place(first[ROW])}: {column} {quoted(first[column])} has "
+                f"{table.name}, {table.place(first[ROW])}: {column} {quoted(key)} has "
                 f"more than one record ({counted(number, 'key')} in all), and the guarantee covers "
                 "one record.\nKeep one record for each person, or set max_rows under [data], or "
                 'keys = "exact" if letter case tells people apart.'
@@ -146,8 +148,10 @@ def repeated_key(
     return InputError("the records changed while they were read.\nRun the command again.")
 
 
-def check_not_the_records(path: Path, folder: Path, source: Source) -> None:
-    for records in record_paths(folder, source.path):
+def check_not_the_records(path: Path, folder: Path, private: PrivateRelation) -> None:
+    declared = record_paths(folder, private.source.path) if private.source.path else []
+    given = [Path(private.given)] if isinstance(private.given, str | Path) else []
+    for records in (*declared, *given):
         if isinstance(records, Path) and records.exists() and records.samefile(path):
             raise InputError(
                 f"{path} holds the records, and analysts would see exact results from it.\n"

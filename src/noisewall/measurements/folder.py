@@ -1,5 +1,6 @@
 """The release folder: what state it is in, and who may write to it."""
 
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,7 +10,7 @@ import filelock
 from noisewall.errors import InputError
 from noisewall.locations import Location, Remote, lies_within
 from noisewall.measurements.store import FOLDER, WRITTEN_FIRST, Measurements
-from noisewall.storage import UNFINISHED_SUFFIX, writing_to
+from noisewall.storage import TRIAL_PREFIX, UNFINISHED_SUFFIX, writing_to
 
 STATEMENT = "privacy.json"  # written last, so it marks a finished release
 
@@ -54,6 +55,8 @@ def check_empty(release: Location, unfinished: Iterable[str] = ()) -> None:
     harmless = {_LOCK, FOLDER, *_LEFT_BY_SYSTEMS}
     for name in unfinished:
         harmless |= {name, name + UNFINISHED_SUFFIX, STATEMENT + UNFINISHED_SUFFIX}
+    for trial in release.glob(f"{TRIAL_PREFIX}*") if isinstance(release, Path) else ():
+        shutil.rmtree(trial, ignore_errors=True)
     others = [path.name for path in release.glob("*") if path.name not in harmless]
     others += [
         f"{FOLDER}/{p.name}" for p in (release / FOLDER).glob("*") if p.name not in WRITTEN_FIRST

@@ -1,6 +1,7 @@
 """What DP-SGD costs, and how much noise each of its steps needs."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -30,20 +31,28 @@ class Schedule:
         even = budget.share(Fraction(1, self.steps))
         if budget.unit == "rho":
             return even
-        return self._largest(even, budget.amount, Fraction(0))
+        return self._largest(even, lambda step: self.epsilon(step, Fraction(0)) <= budget.amount)
 
-    def step_for(self, budget: Budget, epsilon: Fraction, delta: Fraction) -> Budget:
-        """`budget` is a rho that gives epsilon and delta without any sampling."""
-        return self._largest(self.step_within(budget), epsilon, delta)
+    def step_for(
+        self, budget: Budget, epsilon: Fraction, delta: Fraction, order: float | None = None
+    ) -> Budget:
+        """`budget` is a rho that gives epsilon and delta without any sampling. An account that
+        keeps one `order` is charged no more than that."""
 
-    def _largest(self, safe: Budget, epsilon: Fraction, delta: Fraction) -> Budget:
+        def fits(step: Budget) -> bool:
+            is_affordable = order is None or self.price(step).loss.rho_at(order) <= budget.amount
+            return is_affordable and self.epsilon(step, delta) <= epsilon
+
+        return self._largest(self.step_within(budget), fits)
+
+    def _largest(self, safe: Budget, fits: Callable[[Budget], bool]) -> Budget:
         """Sampling gains at most a factor of the rate in epsilon, and about its square in rho."""
-        low, high = 0.0, 1 - math.log(self.rate) * (2 if delta else 1)
+        low, high = 0.0, 1 - math.log(self.rate) * (2 if safe.unit == "rho" else 1)
         found = safe
         for _ in range(14 if self.rate < 1 else 0):
             middle = (low + high) / 2
             tried = replace(safe, amount=Fraction(f"{float(safe.amount) * math.exp(middle):.5g}"))
-            if self.epsilon(tried, delta) <= epsilon:
+            if fits(tried):
                 low, found = middle, tried
             else:
                 high = middle

@@ -13,6 +13,7 @@ from noisewall.models.estimator import Price, PrivateClassifier, PrivateEstimato
 from noisewall.models.pricing import Schedule
 from noisewall.models.survey import Frame, Records
 from noisewall.models.terms import Access
+from noisewall.privacy.accounts import Terms
 from noisewall.privacy.budget import exact
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.mechanisms.vectors import FINE, LARGEST_WEIGHT
@@ -42,10 +43,13 @@ class _Descent(PrivateEstimator):
         number("learning_rate", self.learning_rate, 1e-9, 100)
         schedule, delta = self._schedule, exact(float(self.delta or _REPORTED_DELTA))
         if self.epsilon is not None and self.delta is not None:
-            if schedule.rate < 1 and _is_kept_in_rho(access):
+            terms = _account_terms(access)
+            order = terms.order if terms.limited and terms.limit.delta else None
+            is_in_rho = terms.limit.unit == "rho" or (access.request.analyst and not order)
+            if schedule.rate < 1 and is_in_rho:  # as an allowance is, until a limit fixes an order
                 _log.warning("Sampling earns nothing in rho, so each step takes every row.")
                 schedule = Schedule(Fraction(1), schedule.steps)
-            step = schedule.step_for(access.budget, exact(float(self.epsilon)), delta)
+            step = schedule.step_for(access.budget, exact(float(self.epsilon)), delta, order)
         else:
             step = schedule.step_within(access.budget)
         access.check_size(step.share(Fraction(schedule.steps)), parts=schedule.steps)
@@ -100,8 +104,7 @@ class SGDRegressor(_Descent, PrivateRegressor):
         self._keep(frame, target, self._descend(records, price, 1, classifies=False)[:, 0])
 
 
-def _is_kept_in_rho(access: Access) -> bool:
-    terms = access.request.terms
-    if access.request.seed is None:
-        terms = Ledger.at(access.request.ledger).standing(access.request).terms
-    return terms.limit.unit == "rho"
+def _account_terms(access: Access) -> Terms:
+    if access.request.seed is not None:
+        return access.request.terms
+    return Ledger.at(access.request.ledger).standing(access.request).terms

@@ -1,9 +1,9 @@
 """What an account holds, and the rules that decide whether a charge may be made.
 
 Costs add up in pure epsilon or in rho, and beside them the deltas of selecting groups. A limit on
-both sums holds even if each budget is chosen after earlier answers (Feldman and Zrnic 2021;
-Whitehouse, Ramdas, Rogers and Wu 2023). A limit in (epsilon, delta) needs only one Rényi order,
-which the limit alone fixes. So there a cost is the loss at that order, where sampling earns credit.
+both sums holds even if each budget is chosen after earlier answers (Feldman and Zrnic 2021).
+A limit in (epsilon, delta) needs only one Rényi order, which the limit alone fixes. So there a cost
+is the loss at that order, where sampling earns credit.
 """
 
 from collections.abc import Iterator, Mapping
@@ -16,6 +16,8 @@ from noisewall.errors import BudgetError, InputError, quoted
 from noisewall.privacy.budget import Budget, Neighbors, show
 from noisewall.privacy.conversion import epsilon_for, rho_and_order, rho_for
 from noisewall.privacy.guarantee import Guarantee, PrivacyUnit
+
+QUOTED_DELTA = Fraction(1, 10**10)  # at which a rho is stated as an epsilon
 
 _ZERO = Fraction(0)
 
@@ -78,6 +80,9 @@ class Terms:
         return rho_and_order(self.binding.value, self.binding.delta)[1]
 
     def capacity(self, amount: Amount) -> Fraction:
+        """Return what may be spent. Outside a pure account, an epsilon goes with a delta."""
+        if amount.is_pure and not self.limit.is_pure:
+            return rho_for(amount.value, self.limit.delta or QUOTED_DELTA)
         return amount.value if self.limit.is_pure else amount.rho
 
     def stated(self, cost: Fraction) -> Fraction:
@@ -169,13 +174,25 @@ class Account:
 
     def terms_for(self, asked: Terms, price: Guarantee) -> Iterator[Terms]:
         """Yield the terms that a charge would leave the account with, the preferred ones first."""
-        terms = self._limited(self._formed(asked, price), asked)
-        is_new = asked.delta_limit and not self._has_had(Amount("delta", asked.delta_limit))
-        if is_new and not 0 < terms.delta_limit <= asked.delta_limit:
-            yield replace(terms, delta_limit=asked.delta_limit)
+        terms, wanted = self._limited(self._formed(asked, price), asked), asked.delta_limit
+        had = [own.value for own in self._earlier_limits if own.unit == "delta"]
+        if wanted and wanted not in had and (wanted < terms.delta_limit or not had):
+            yield self.covering(replace(terms, delta_limit=wanted))
             if price.loss.delta:
                 return
-        yield terms  # a charge that needs the whole limit need not give way to the delta
+        yield self.covering(terms)  # A charge that needs the whole limit need not give way.
+
+    def covering(self, terms: Terms) -> Terms:
+        """Return the terms with at least the delta set aside that selecting groups has spent."""
+        if not (terms.limited and terms.limit.delta):
+            return terms
+        if 2 * self._spent_delta > terms.limit.delta:
+            raise BudgetError(
+                f'account "{self.name}" has spent delta = {show(self._spent_delta)} on selecting '
+                "groups, which is more than half of this limit's.\n"
+                "Give a larger one, in the spec or with `noisewall ledger set-limit --delta`."
+            )
+        return replace(terms, delta_limit=max(terms.delta_limit, self._spent_delta))
 
     def admit(self, price: Guarantee, analyst: str | None) -> Cost:
         """Return the cost of a charge that the account, as it stands, can afford."""
@@ -210,22 +227,22 @@ class Account:
     def _formed(self, asked: Terms, price: Guarantee) -> Terms:
         """The first spec decides the form, as far as the earlier charges can be stated in it."""
         own, limit, unit = self.terms, self.terms.limit, self.terms.protects
-        if not (own.declared or own.limited or self.analysts):
-            # A pure account may become any other, and another only what a spec says.
-            if limit.is_pure or (asked.declared and not asked.limit.is_pure):
-                limit = asked.limit
-            neighbors = "replace" if own.neighbors == "replace" else price.neighbors
-            own = replace(own, limit=limit, neighbors=neighbors, protects=unit.meet(price.unit))
-            return replace(own, declared=asked.declared)
         if (unit.kind == "household") != (price.unit.kind == "household"):
             raise BudgetError(
                 f'account "{self.name}" counts the loss of {_named(unit)}, and this protects '
                 f"{_named(price.unit)}.\nChange protect under [households], or keep an account of "
                 "another name for it."
             )
+        if not (own.declared or own.limited):
+            # A pure account may become any other, and another only what a spec says.
+            if limit.is_pure or (asked.declared and not asked.limit.is_pure):
+                limit = asked.limit
+            neighbors = "replace" if own.neighbors == "replace" else price.neighbors
+            own = replace(own, limit=limit, neighbors=neighbors, protects=unit.meet(price.unit))
+            return replace(own, declared=asked.declared)
         # A ledger before format 4 has no unit of privacy, and a spec's (epsilon, delta) as a rho.
-        if limit.unit == "rho" and asked.declared and asked.limit.delta and not own.declared:
-            limit = asked.limit if not own.limited or limit.rho == asked.limit.rho else limit
+        is_same = asked.declared and not own.declared and limit == Amount("rho", asked.limit.rho)
+        limit = asked.limit if is_same and 2 * self._spent_delta < asked.limit.delta else limit
         if not own.limited or (not unit.is_recorded and price.unit.kind != "window"):
             unit = unit.meet(price.unit)
         return replace(own, limit=limit, protects=unit, declared=own.declared or asked.declared)
@@ -234,20 +251,26 @@ class Account:
         """A spec can set or lower the limit, but not raise it. A value that the account has had is
         not applied again, or an unchanged spec would undo the command that raised it."""
         new, old = asked.limit, own.limit
-        if not asked.limited or (own.limited and (new.rho >= old.rho or self._has_had(new))):
+        had = [(one.rho, one.is_pure) for one in self._earlier_limits if one.unit != "delta"]
+        is_implied = new.rho >= old.rho and (old.is_pure or not new.is_pure)
+        if not asked.limited or (own.limited and (is_implied or (new.rho, new.is_pure) in had)):
             return own
-        if new.is_pure != old.is_pure or (own.limited and 0 < old.delta < new.delta):
+        frees_delta = own.limited and old.delta and not 0 < new.delta <= old.delta
+        if new.is_pure != old.is_pure or frees_delta:
             raise InputError(
                 f'[privacy] limit is in another unit than account "{self.name}" is kept in.\n'
-                "Set the account's limit with `noisewall ledger set-limit`."
+                "Remove it, and set the account's limit with `noisewall ledger set-limit`."
             )
         keeps_rho = own.limited and old.unit == "rho"
         return replace(own, limit=Amount("rho", new.rho) if keeps_rho else new, limited=True)
 
-    def _has_had(self, amount: Amount) -> bool:
-        limits = (change.amount for change in self.changes if change.analyst is None)
-        is_delta = amount.unit == "delta"
-        return any((own.unit == "delta") == is_delta and own.rho == amount.rho for own in limits)
+    @property
+    def _earlier_limits(self) -> list[Amount]:
+        return [change.amount for change in self.changes if change.analyst is None]
+
+    @property
+    def _spent_delta(self) -> Fraction:
+        return self.spent.get(None, Cost()).delta
 
 
 def _named(unit: PrivacyUnit) -> str:

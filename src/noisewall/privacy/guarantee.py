@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
+from noisewall.errors import KernelError
 from noisewall.privacy.budget import Budget, Neighbors, Sensitivities, Sensitivity
 from noisewall.privacy.distributions import DiscreteGaussian, Distribution
 from noisewall.privacy.sampling import SampledStep
@@ -22,6 +23,11 @@ class Loss:
     unsampled_rho: Fraction = Fraction(0)
     delta: Fraction = Fraction(0)
     sampled: Counter[SampledStep] = field(default_factory=Counter)  # how many of each
+
+    def __post_init__(self) -> None:
+        of_steps = [part for step, n in self.sampled.items() for part in (step.rate, step.rho, n)]
+        if any(part < 0 for part in (self.epsilon or 0, self.unsampled_rho, self.delta, *of_steps)):
+            raise KernelError("a loss below zero would pay for other draws")
 
     @property
     def rho(self) -> Fraction:
@@ -112,9 +118,9 @@ class Guarantee:
         change: Sensitivities,
         delta: Fraction = Fraction(0),
     ) -> "Guarantee":
-        """Gaussian noise gives Δ₂² / (2 σ²) in zCDP (Canonne, Kamath and Steinke 2020, theorem 14).
+        """Gaussian noise gives Δ₂² / (2 σ²) in zCDP (Canonne, Kamath and Steinke 2020).
         Under geometric noise, a value that moves by d loses epsilon = d / scale, and each epsilon
-        costs half its square in rho (Bun and Steinke 2016, proposition 1.4)."""
+        costs half its square in rho (Bun and Steinke 2016)."""
 
         def loss(own: Sensitivity) -> Loss:
             if isinstance(noise, DiscreteGaussian):
@@ -155,7 +161,7 @@ class Guarantee:
         elif self.unit.kind == "window" and unit.kind != "household":
             losses = {name: loss * self.unit.windows for name, loss in self.losses.items()}
         elif unit.key is None and unit.kind != "household":
-            # One more record can change which of its owner's others are kept.
+            # A record that comes, goes or changes, and keeps its key, replaces its owner's rows.
             losses = dict.fromkeys(self.losses, self.losses["replace"])
         else:
             return None

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from contextlib import ExitStack
 from pathlib import Path
 
 import filelock
@@ -10,38 +11,46 @@ import numpy as np
 from noisewall.arrays import Array
 from noisewall.errors import InputError
 from noisewall.privacy.guarantee import Guarantee
-from noisewall.storage import sync_file, writing_to
+from noisewall.storage import sync_file, sync_folder, writing_to
 
 _HEADING = b"noisewall journal 1\n"
 
 
-class Journal:
-    """One process at a time has it open. Any other gets `filelock.Timeout`."""
+class InUseError(Exception):
+    """One session at a time has a journal open."""
 
+
+class Journal:
     def __init__(self, path: Path, new: bool) -> None:
-        self.entries: dict[str, tuple[Guarantee, Array]] = {}  # of earlier attempts, by label
         self._path, self._lock = path, filelock.FileLock(f"{path}.lock", 0, thread_local=False)
-        with writing_to(path):
-            self._lock.acquire()
+        with writing_to(path), ExitStack() as on_failure:
+            try:
+                on_failure.enter_context(self._lock)
+            except filelock.Timeout:
+                raise InUseError from None
             if new:
                 path.touch(0o600)
-                path.write_bytes(_HEADING)
-            heading, *lines = path.read_bytes().splitlines(keepends=True) or [b""]
-        if heading != _HEADING:
-            raise InputError(f"{path} is damaged, or from a later noisewall.\nRemove it.")
-        lines = [line for line in lines if line.endswith(b"\n")]  # nobody saw a cut one
-        self._size = len(heading) + sum(map(len, lines))
-        for label, cost, kind, shape, content in map(json.loads, lines):
-            answer = np.frombuffer(base64.b64decode(content), kind).reshape(shape).copy()
-            self.entries[label] = Guarantee.loads(cost), answer
+                sync_folder(path.parent)
+            content = path.read_bytes()
+            self._size = content.rfind(b"\n") + 1  # Nobody saw a line that was cut.
+            self.entries = _entries(path, content[: self._size] or _HEADING)
+            on_failure.pop_all()
 
     def add(self, label: str, cost: Guarantee, answer: Array) -> None:
         content = base64.b64encode(answer.tobytes()).decode()
         line = json.dumps([label, cost.dumps(), answer.dtype.str, answer.shape, content]) + "\n"
+        self._last = self._size
+        self._end_with((b"" if self._size else _HEADING) + line.encode())
+
+    def take_back(self) -> None:
+        self._size = self._last
+        self._end_with(b"")
+
+    def _end_with(self, content: bytes) -> None:
         with writing_to(self._path), self._path.open("r+b") as file:
             file.truncate(file.seek(self._size))
-            file.write(line.encode())
-        self._size += len(line)
+            file.write(content)
+        self._size += len(content)
 
     def sync(self) -> None:
         with writing_to(self._path), self._path.open("r+b") as file:
@@ -49,3 +58,19 @@ class Journal:
 
     def release(self) -> None:
         self._lock.release()
+
+
+def _entries(path: Path, content: bytes) -> dict[str, tuple[Guarantee, Array]]:
+    """Return the debit and the answer of each label."""
+    entries, (heading, *lines) = {}, content.splitlines(keepends=True)
+    if heading != _HEADING and heading.startswith(_HEADING[:-2]):
+        raise InputError(f"{path} is from a later noisewall.\nUpgrade noisewall to use it.")
+    try:
+        for label, cost, kind, shape, text in map(json.loads, lines):
+            answer = np.frombuffer(base64.b64decode(text), kind).reshape(shape).copy()
+            entries[label] = Guarantee.loads(cost), answer
+        if heading == _HEADING:
+            return entries
+    except (ValueError, TypeError):
+        pass
+    raise InputError(f"{path} is damaged.\nRemove it, and the run is charged anew.")

@@ -81,11 +81,8 @@ class Ledger:
         """Mark a run as done, and give back whatever part of its charge was not `drawn`."""
         with self._transaction(write=True) as database:
             for charge in _charges(database, "measured = 0 AND run = ?", run):
-                found = database.execute("SELECT account FROM charges WHERE run = ?", (run,))
-                account, drawn = (
-                    self._account(database, *found.fetchone()),
-                    drawn or charge.guarantee,
-                )
+                (name,) = next(database.execute("SELECT account FROM charges WHERE run = ?", [run]))
+                account, drawn = self._account(database, name), drawn or charge.guarantee
                 update = "UPDATE charges SET measured = 1, guarantee = ? WHERE run = ?"
                 database.execute(update, (drawn.dumps(), run))
                 refund = account.terms.cost(drawn).plus(account.terms.cost(charge.guarantee), -1)
@@ -100,7 +97,7 @@ class Ledger:
             elif amount.is_pure and not all(own.is_pure for own in account.analysts.values()):
                 raise InputError(f'"{name}" has allowances of another unit.\nKeep that unit.')
             _log_change(database, account, Change(_now(), amount, "command", reason, None))
-            _save(database, _under(database, account, terms))
+            _save(database, _under(database, account, account.covering(terms)))
 
     def open(self, request: Request) -> None:
         """Give an account the terms of a spec, as its first charge would."""
@@ -171,11 +168,12 @@ def _spending(account: Account, analyst: str | None, cost: Cost) -> Account:
 
 
 def _announce(database: Connection, account: Account, request: Request) -> None:
-    if _find(database, account.name) is None:
+    unit = account.terms.protects
+    if (before := _find(database, account.name)) is None:
         names = {name.casefold(): name for name in _names(database)}
         for near in difflib.get_close_matches(account.name.casefold(), names, 1, 0.75):
             _log.warning('Opened a new account "%s". Did you mean "%s"?', account.name, names[near])
-    elif not (unit := account.terms.protects).covers(request.terms.protects):
+    elif not (unit.covers(request.terms.protects) and unit.covers(before.terms.protects)):
         _log.warning('The total of account "%s" holds for one %s only.', account.name, unit.kind)
 
 

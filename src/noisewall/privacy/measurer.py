@@ -73,9 +73,10 @@ class Measurer:
         pool.map(title, partial(self._measure_cells, of), parts)
 
     def _measure_cells(self, level: Sparse, part: Tile) -> None:
-        (units, cells), width = level.choose(part), len(self.facts.schema)
+        (units, cells), width = np.array(level.choose(part), np.int64), len(self.facts.schema)
         # A cell beyond the last would get the noise of the next unit's first, and so reveal it.
-        if ((units < 0) | (units >= len(part.units)) | (cells < 0) | (cells >= width)).any():
+        outside = (units < 0) | (units >= len(part.units)) | (cells < 0) | (cells >= width)
+        if outside.any() or part.units.start < 0:
             raise KernelError("a chosen cell lies outside its table")
         exact = self.records[part.depth].read(part.units).at(units, cells)
         places, label = (part.units.start + units) * width + cells, f"{part.depth}/cells"
@@ -99,7 +100,8 @@ class Measurer:
         for part in parts:
             depth, units, noisy = part.depth, part.units, []
             edges, layout = self.questions.edges[depth], self.questions.layouts[depth]
-            if (units.start, units.stop) not in pairwise(edges) or edges != sorted({*edges}):
+            is_listed = (units.start, units.stop) in pairwise(edges) and edges == sorted({*edges})
+            if not is_listed or min(depth, units.start) < 0:
                 raise KernelError("the parts of a level must not overlap")
             counts = self.records[depth].read(units)
             pattern = layout.pattern[units.start : units.stop].astype(np.int64)

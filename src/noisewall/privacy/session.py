@@ -14,17 +14,17 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from threading import Lock
 from typing import NoReturn, Self
 
-import filelock
 import numpy as np
 
 from noisewall.arrays import Array, Ints
-from noisewall.errors import InputError, KernelError
+from noisewall.errors import BudgetError, InputError, KernelError
 from noisewall.privacy.accounts import Charge, Request
 from noisewall.privacy.budget import Budget, Sensitivities
 from noisewall.privacy.guarantee import Guarantee, Loss
-from noisewall.privacy.journal import Journal
+from noisewall.privacy.journal import InUseError, Journal
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.noise import NoiseSource
 from noisewall.privacy.vault import Vault, new_run_id
@@ -38,12 +38,12 @@ class MeteredSession:
     def __init__(self, request: Request, price: Guarantee, name: object, run: str = "") -> None:
         self.request, self._price, self._run = request, price, run
         self.drawn = replace(price, losses=dict.fromkeys(price.losses, Loss()))
-        known_by = json.dumps([request.account.casefold(), request.analyst, name], default=str)
-        self._name = run or hashlib.sha256(known_by.encode()).hexdigest()
+        known_by = [request.account.casefold(), request.analyst, price.unit, name]
+        self._name = run or hashlib.sha256(json.dumps(known_by, default=str).encode()).hexdigest()
         self._ledger, self._process = Ledger.at(request.ledger), os.getpid()
         self._source: NoiseSource | None = None
         self._journal: Journal | None = None
-        self._labels: set[str] = set()
+        self._labels, self._lock = set[str](), Lock()
         self._earlier = self._ledger.resumable(self._name) if request.seed is None else []
         self.unit, self.is_charged, self.resumes = price.unit, False, bool(self._earlier)
         self.resumes_old_format = any(not own.guarantee.unit.is_recorded for own in self._earlier)
@@ -77,7 +77,12 @@ class MeteredSession:
             if is_release:
                 vault.create_secret(self._run)
             charge = Charge(self._run, self._price, purpose, digest)
-            self._ledger.charge(self.request, charge, self._name)
+            try:
+                self._ledger.charge(self.request, charge, self._name)
+            except BudgetError:
+                self.close()
+                vault.erase(self._run)
+                raise
         self.is_charged = True
         if not is_release:
             self._source = NoiseSource.fresh()
@@ -95,16 +100,17 @@ class MeteredSession:
 
     def answer(self, label: str, cost: Guarantee, draw: Callable[[NoiseSource], Array]) -> Array:
         """Debit `cost`, and return what `draw` makes of the noise under this label."""
-        source = self.source_for(label)
-        if self._journal and label in self._journal.entries:
-            return self._journal.entries[label][1]
-        drawn = self.drawn + cost
-        if not drawn <= self._price:
-            raise KernelError(f'the draw "{label}" would overdraw the charge')
-        self.drawn, answer = drawn, draw(source)
-        if self._journal:
-            self._journal.add(label, cost, answer)
-        return answer
+        with self._lock:
+            source = self.source_for(label)
+            if self._journal and label in self._journal.entries:
+                return self._journal.entries[label][1]
+            if not (drawn := self.drawn + cost) <= self._price:
+                raise KernelError(f'the draw "{label}" would overdraw the charge')
+            self.drawn = drawn
+            answer = draw(source)
+            if self._journal:
+                self._journal.add(label, cost, answer)
+            return answer
 
     def noisy(self, label: str, exact: Ints, change: Sensitivities, budget: Budget) -> Ints:
         """Return whole numbers with noise, given the most that one unit can `change` them."""
@@ -139,6 +145,13 @@ class MeteredSession:
         self.sync()
         return self._source
 
+    def note(self, label: str | None) -> None:
+        """Put a label in the journal, or take the last one out again."""
+        if self._journal and label:
+            self._journal.add(label, Guarantee.nothing(self.unit, "add-remove"), np.zeros(0))
+        elif self._journal:
+            self._journal.take_back()
+
     def sync(self) -> None:
         """Make the journal survive a power cut. It must, before any answer leaves the process."""
         if self._journal:
@@ -161,7 +174,7 @@ class MeteredSession:
         for charge in (own for own in self._earlier if own.digest == digest):
             path = vault.folder / f"{charge.run}.journal"
             if not charge.measured and (path.exists() or self.resumes_old_format):
-                with suppress(filelock.Timeout):
+                with suppress(InUseError):
                     journal = Journal(path, new=self.resumes_old_format and not path.exists())
                     if self._ledger.find_charge(charge.run) == charge:  # it has not just finished
                         self._journal, self._run = journal, charge.run

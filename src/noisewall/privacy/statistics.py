@@ -60,6 +60,8 @@ class Statistic(NamedTuple):
 
     @property
     def column(self) -> str:
+        if self.value is None and self.kind not in ("people", "count"):
+            raise KernelError("the weight of a row is no value of its records")
         return "w" if self.value is None else f"x{self.value:d}"
 
     @property

@@ -62,10 +62,8 @@ class VectorSums:
         such matrices are never at an obtuse angle, which halves their squared distance.
         """
         (on, off), size = (1, 2) if self.power == 1 else (5, 7), rows.values.shape[1]
-        values, weights = (
-            rows.values * (rows.norms <= LONGEST_ROW)[:, None],
-            np.where(np.eye(size), on, off),
-        )
+        values = rows.values * (rows.norms <= LONGEST_ROW)[:, None]
+        weights = np.where(np.eye(size), on, off)
         sums = (_exact_product(values, values) * weights)[np.triu_indices(size)]
         return sums, self.sensitivities(on * LONGEST_ROW**2, 4 // self.power), weights
 

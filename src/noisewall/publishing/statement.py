@@ -46,6 +46,7 @@ def privacy_statement(measurements: Measurements) -> dict[str, Any]:
         statement["sparse_from"] = levels[min(measurements.sparse_edges)]
     if earlier := facts.earlier:
         statement["charged"] = stated_loss(own_guarantee.loss, spec.privacy.delta)
+        statement["charged"]["neighbors"] = own_guarantee.neighbors
         statement["consistent_with"] = earlier.statement | {"attributes": list(earlier.attributes)}
     return statement
 

@@ -56,12 +56,12 @@ class Desk:
     def preview(self, plan: Plan, analyst: str | None, seed: int | None, fresh: bool) -> Answer:
         """A dry run, which reads no record and writes nothing."""
         remarks = list(notes(plan, Noisy()))
-        is_repeat = (
-            seed is None and not fresh and bool(self._store.get(self._digest(plan, analyst)))
-        )
+        stored = self._store.get(digest := self._digest(plan, analyst)) if seed is None else None
+        is_repeat = stored is not None and not fresh
         try:
             if seed is None and not is_repeat:
-                self.ledger.check(self._request(plan, analyst, None), plan.price)
+                request = self._request(plan, analyst, None)
+                PrivateAggregates.check(request, plan.price, _run_name(digest, plan, stored))
         except BudgetError as error:
             remarks.append(f"The ledger would refuse it: {' '.join(str(error).splitlines())}")
         privacy = statement(plan, Noisy(), plan.price, seed is None)
@@ -69,15 +69,16 @@ class Desk:
         return Answer(empty_table(plan.question, self.database), privacy, tuple(remarks))
 
     def answer(self, plan: Plan, analyst: str | None, seed: int | None, fresh: bool) -> Answer:
-        digest = self._digest(plan, analyst) if seed is None else ""
+        digest, stored = self._digest(plan, analyst) if seed is None else "", None
         with ExitStack() as held:
             with before_the_charge():
                 if seed is None:
                     # Whoever asks the same at the same time waits, and then pays nothing.
                     held.enter_context(self._store.locked(digest[:2]))
-                    if not fresh and (stored := self._store.get(digest)) is not None:
+                    if (stored := self._store.get(digest)) is not None and not fresh:
                         return replace(stored, privacy=stored.privacy | {"repeat": True})
-                kernel = held.enter_context(self._prepared(plan, analyst, seed, digest))
+                name = _run_name(digest, plan, stored)
+                kernel = held.enter_context(self._prepared(plan, analyst, seed, name))
                 text = "".join(c if c.isprintable() else " " for c in plan.question.text)
                 kernel.charge(f"query {text[:_LONGEST_PURPOSE]}")
             try:
@@ -103,7 +104,7 @@ class Desk:
         self, plan: Plan, analyst: str | None, seed: int | None, name: str
     ) -> PrivateAggregates:
         check_paths(self.catalog, self._given)
-        request, name = self._request(plan, analyst, seed), f"{name} {plan.delta}"
+        request = self._request(plan, analyst, seed)
         return PrivateAggregates(self.tables, request, plan.price, name, plan.rows)
 
     def _digest(self, plan: Plan, analyst: str | None) -> str:
@@ -129,3 +130,8 @@ class Desk:
             (aggregates, [(n, term.sql) for n, term in question.outputs.items()], question.ending),
         ]
         return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
+
+
+def _run_name(digest: str, plan: Plan, stored: Answer | None) -> str:
+    """A fresh answer must not resume the run that made the `stored` one."""
+    return f"{digest} {plan.delta} {stored and stored.privacy['answered']}"

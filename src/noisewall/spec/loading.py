@@ -86,14 +86,15 @@ def load_spec(
     spec = declared.model_copy(update={"privacy": overridden(declared.privacy, rho, epsilon)})
     if spec.privacy.rho is None and spec.privacy.epsilon is None:
         raise InputError(f"{name}, [privacy]: there is no budget.\nGive rho or epsilon.")
-    own = declared.privacy if declared.privacy.rho or declared.privacy.epsilon else spec.privacy
+    has_unit = any((declared.privacy.rho, declared.privacy.epsilon, declared.privacy.delta))
+    own = declared.privacy if has_unit else spec.privacy
     terms = Terms(
         own.amount(own.limit or 0),
         own.neighbors,
         spec.privacy_unit,
         limited=own.limit is not None,
         delta_limit=exact(spec.query.delta_limit or 0),
-        declared=True,
+        declared=has_unit or own.limit is not None,
     )
     request = Request(spec.name.strip(), spec.privacy.budget, terms)
     return LoadedSpec(spec, name, folder, request)

@@ -63,7 +63,8 @@ def start(
         0 if window else Tree.best(periods, Budget(unit, exact(amount), "add-remove")).branches
     )
     begins = str(moment(first))
-    terms = Terms(account or name, unit, amount, listed, begins, periods, window, branches, seed)
+    account = (account or "").strip() or name
+    terms = Terms(account, unit, amount, listed, begins, periods, window, branches, seed)
 
     streams.start(Ledger.at(ledger), name, terms)
     return terms.guarantee

@@ -46,8 +46,8 @@ class PrivateTables:
 
     def read_published(self, relation: PrivateRelation) -> pl.DataFrame:
         """Return the rows of a file that the steward names as public, coded as the records are."""
-        spec, folder = self._declared.spec, self._declared.folder
-        check_not_the_records(Path(relation.given), folder, spec.data)
+        for own in self._declared.private:
+            check_not_the_records(Path(relation.given), self._declared.folder, own)
         return read_table(self._declared, relation, quiet=False)
 
 
@@ -65,6 +65,11 @@ class PrivateAggregates(MeteredMechanism):
         self._query, self._database, self._groups = query, tables._database, query.groups
         self._names, self._has_people = query.key_names, unit.key is not None
         self._one_group = query.groups is not None and query.groups.height == 1
+
+    @staticmethod
+    def check(request: Request, price: Guarantee, name: str) -> None:
+        """Refuse what the ledger would, and read no record."""
+        MeteredSession(request, price, name)
 
     def charge(self, purpose: str) -> None:
         self._session.charge(purpose)

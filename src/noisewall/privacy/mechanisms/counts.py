@@ -23,6 +23,7 @@ from noisewall.privacy.session import MeteredMechanism, MeteredSession
 from noisewall.privacy.vault import Vault
 from noisewall.spec import questions
 from noisewall.spec.facts import Facts
+from noisewall.spec.geography import Geography
 from noisewall.spec.households import Households, invariants_of, parts_of
 from noisewall.spec.questions import PEOPLE, SIZES, DigestPart, ReleaseQuestions
 from noisewall.work.job import Job
@@ -47,8 +48,12 @@ class PrivateCounts(MeteredMechanism):
             self._cost += Guarantee.of_noise(unit, noise, self._changes[SIZES])
         if not self._cost.loss <= Guarantee.of(unit, request.budget).loss:
             raise KernelError("the noise is too narrow for the budget")
-        price = replace(self._cost, invariants=invariants_of(facts))
-        self._session = MeteredSession(request, price, None, asked.run or "")
+        if not all(1 <= asked.cumulative <= width for width, _ in asked.sizes.values()):
+            raise KernelError("a person would be in several counts of sizes")
+        if not asked.run and request.seed is None:
+            raise KernelError("without a run, a release would draw afresh under its old charge")
+        self._price = replace(self._cost, invariants=invariants_of(facts))
+        self._session = MeteredSession(request, self._price, None, asked.run or "")
         if self._session.resumes_old_format:  # in which letter case told keys apart
             rules = facts.spec.data.model_copy(update={"keys": "exact"})
             facts = replace(facts, spec=facts.spec.model_copy(update={"data": rules}))
@@ -96,13 +101,13 @@ class PrivateCounts(MeteredMechanism):
         for part in (part for part in self._records if part != PEOPLE):
             parts += self._records[part][-1].columns()
         if not self._session.resumes_old_format:
-            parts.append(repr((*self._session.unit, self._changes)).encode())
+            parts.append(repr((self._price.unit, self._price.invariants, self._changes)).encode())
         self._session.charge(purpose, parts)
 
     def measure_dense(self, stores: Mapping[str, questions.Store]) -> None:
         """The people come last, so that a run with all their parts has everything."""
         asked, geography = self._asked, self._facts[PEOPLE].geography
-        source = self._session.lend(_fingerprint(asked), self._cost)
+        source = self._session.lend(_fingerprint(asked, geography), self._cost)
         for depth, (width, noise) in asked.sizes.items():
             exact = households.size_counts(
                 geography, depth, self._homes[0], asked.cumulative, width
@@ -128,11 +133,14 @@ class PrivateCounts(MeteredMechanism):
             self._session.close()
 
 
-def _fingerprint(asked: ReleaseQuestions) -> bytes:
+def _fingerprint(asked: ReleaseQuestions, geography: Geography) -> bytes:
+    """Of all that decides which exact count each draw of noise is added to."""
     digest = hashlib.sha256(repr((asked.sizes, asked.cumulative)).encode())
     for part, own in asked.parts.items():
         digest.update(repr((part, own.dense, own.edges, own.sparse, own.areas)).encode())
-        for array in chain(*((at.rows, at.place, at.width, at.pattern) for at in own.layouts)):
+        arrays = ((at.rows, at.place, at.width, at.pattern) for at in own.layouts)
+        areas = (geography.area(name)[1] for name in own.areas)
+        for array in chain(*arrays, geography.first_leaves, areas):
             digest.update(repr((array.shape, array.dtype)).encode())
             digest.update(np.ascontiguousarray(array).ravel().view(np.uint8).data)
     return digest.digest()

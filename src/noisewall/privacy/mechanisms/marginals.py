@@ -1,6 +1,7 @@
 """Noisy marginals of one table, and the private choice of one. A kept record is in one cell of any
 marginal, and an absolute error from a public guess moves by no more than the counts do."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -31,7 +32,8 @@ class PrivateMarginals(MeteredMechanism):
         price = Guarantee.of(loaded.spec.row_unit, loaded.request.budget)
         self._loaded, self._session = loaded, MeteredSession(loaded.request, price, name)
         self._change = count_sensitivities(loaded.spec.data.max_rows or 1)
-        self._exact, self._answers = lru_cache(_MARGINALS_KEPT)(self._count), 0
+        self._exact = lru_cache(_MARGINALS_KEPT)(self._count)
+        self._labels = map("synth/{}".format, itertools.count(1))
 
     def read(
         self, columns: Sequence[tuple[Attribute, bool]], rules: Sequence[dict[int, Mask]], data: Any
@@ -68,17 +70,14 @@ class PrivateMarginals(MeteredMechanism):
 
     def merge(self, level_of_cell: Sequence[Ints]) -> None:
         """From now on count each column by these coarser levels."""
-        self._codes = [
-            narrow(own)[codes] for own, codes in zip(level_of_cell, self._codes, strict=True)
-        ]
+        if [*map(len, level_of_cell)] != self._sizes or min(map(min, level_of_cell)) < 0:
+            raise KernelError("each cell needs a level, whether or not anyone is in it")
+        self._codes = [narrow(own)[self._codes[n]] for n, own in enumerate(level_of_cell)]
         self._sizes = [int(levels.max()) + 1 for levels in level_of_cell]
         self._exact.cache_clear()
 
     def measure(self, clique: tuple[int, ...], budget: Budget) -> Ints:
-        self._answers += 1
-        noisy = self._session.noisy(
-            f"synth/{self._answers}", self._exact(clique), self._change, budget
-        )
+        noisy = self._session.noisy(next(self._labels), self._exact(clique), self._change, budget)
         return noisy.reshape([self._sizes[column] for column in clique])
 
     def select(
@@ -98,10 +97,7 @@ class PrivateMarginals(MeteredMechanism):
             scores.append(weight * (int(np.abs(self._exact(clique) - counts).sum()) - allowance))
             heaviest = max(heaviest, weight)
         change = {name: Sensitivity.of_one(heaviest * own.l1) for name, own in self._change.items()}
-        self._answers += 1
-        return int(
-            self._session.choose(f"synth/{self._answers}", [np.array(scores)], change, budget)[0]
-        )
+        return int(self._session.choose(next(self._labels), [np.array(scores)], change, budget)[0])
 
     def _count(self, clique: tuple[int, ...]) -> Ints:
         """Sums of floats are exact here, being far below 2^53."""

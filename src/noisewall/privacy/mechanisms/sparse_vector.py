@@ -44,7 +44,7 @@ class AboveThreshold(MeteredMechanism):
         self._change = dict.fromkeys(relations, Sensitivity.of_one(most))
         loss = Guarantee.of(spec.row_unit, budget).loss
         self.price = Guarantee(spec.row_unit, dict.fromkeys(relations, loss))
-        self._session = MeteredSession(request, self.price, (cutoff, budget, share))
+        self._session = MeteredSession(request, self.price, (cutoff, budget, share, most))
         self._per_round, epsilon = 1 if budget.unit == "rho" else cutoff, budget.amount * share
         if budget.unit == "rho":
             epsilon = Fraction(math.isqrt(math.floor(2 * epsilon / cutoff * 4**64)), 2**64)
@@ -60,7 +60,7 @@ class AboveThreshold(MeteredMechanism):
 
     def charge(self, data: Any, ids: Any, purpose: str) -> None:
         self._data, self._kept = data, owners_of(data.shape[0], ids, self._rules) >= 0
-        self._session.charge(purpose)
+        self._session.charge(purpose, [self._kept.tobytes()])
         self._passed = sum(label.startswith("yes") for label in self._session.earlier_labels)
 
     @property
@@ -79,16 +79,19 @@ class AboveThreshold(MeteredMechanism):
             name, zero = f"threshold {self._passed // self._per_round}", np.zeros(1, np.int64)
             draw = methodcaller("noisy", zero, self._of_threshold, name)
             self._threshold = int(session.answer(name, self._round, draw)[0])
+            session.sync()
         self._asked += 1
         label = f"question {self._asked}"  # the round's debit has paid for it
+        source, threshold = session.source_for(label), min(max(threshold, -(2**61)), 2**61)
         value = np.array([(self._sum if origin is None else abs(self._sum)) - threshold])
-        if session.source_for(label).noisy(value, self._of_value, label)[0] < self._threshold:
+        # A yes is written before it is known, so that a full disk cannot tell of an uncounted one.
+        session.note(f"yes {self._passed}")
+        if source.noisy(value, self._of_value, label)[0] < self._threshold:
+            session.note(None)
             return False
-        free = Guarantee.nothing(session.unit, "add-remove")
-        session.answer(f"yes {self._passed}", free, lambda _: np.zeros(0))  # to outlast a kill
-        session.sync()
         self._passed += 1
         self._threshold = self._threshold if self._passed % self._per_round else None
+        session.sync()
         return True
 
     def noisy_sum(self, label: str, budget: Budget, of_rows: bool = False) -> int:

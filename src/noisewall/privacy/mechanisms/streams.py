@@ -64,10 +64,14 @@ def add(ledger: Ledger, name: str, given: Periods, schedule: Callable[[Terms], S
         found = (
             stream.in_window(counts, schedule(terms)) if terms.window else stream.in_tree(counts)
         )
-        for index, period in enumerate(found, len(stream.periods)):
-            blobs = (own.astype("<i8").tobytes() for own in (counts[index], period.noisy))
-            row = stream.run, index + 1, *blobs, str(period.share)
-            database.execute("INSERT INTO periods VALUES (?, ?, ?, ?, ?)", row)
+        try:
+            for index, period in enumerate(found, len(stream.periods)):
+                blobs = (own.astype("<i8").tobytes() for own in (counts[index], period.noisy))
+                row = stream.run, index + 1, *blobs, str(period.share)
+                database.execute("INSERT INTO periods VALUES (?, ?, ?, ?, ?)", row)
+        except Exception:
+            database.commit()  # A schedule that fails has seen these periods.
+            raise
 
 
 def published(ledger: Ledger, name: str) -> tuple[Terms, list[Measurement]]:

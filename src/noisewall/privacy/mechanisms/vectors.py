@@ -43,7 +43,8 @@ class PrivateVectors(MeteredMechanism):
     """
 
     def __init__(self, spec: Spec, request: Request, price: Guarantee, name: object) -> None:
-        self._session = MeteredSession(request, replace(price, unit=spec.row_unit), name)
+        price = replace(price, unit=spec.row_unit)
+        self._session = MeteredSession(request, price, (name, spec.data.max_rows))
         self._rules, self._unit = spec.data, request.budget.unit
         self._sums = VectorSums(2 if self._unit == "rho" else 1, spec.data.max_rows or 1)
 
@@ -64,25 +65,20 @@ class PrivateVectors(MeteredMechanism):
                         'Declare it, or set unknown = "drop" under [data] in a spec.'
                     )
         kept, self._units = (owners >= 0) & ~np.isnan(targets), len(owners)
-        self._values, self._targets, self._owners = (
-            scaled(values[kept], low, high),
-            targets[kept],
-            owners[kept],
-        )
+        self._values = scaled(values[kept], low, high)
+        self._targets, self._owners = targets[kept], owners[kept]
 
     def charge(self, purpose: str) -> None:
-        self._session.charge(
-            purpose, (own.tobytes() for own in (self._values, self._targets, self._owners))
-        )
+        records = self._values, self._targets, self._owners
+        self._session.charge(purpose, (own.tobytes() for own in records))
 
     def total(self, of_targets: bool, budget: Budget) -> float:
         """Return the number of rows, or the sum of their targets."""
         rows = self._sums.rounded(np.full((len(self._values), 1), float(FINE)))
         weights = (self._targets if of_targets else np.ones(len(self._values)))[:, None] * _WEIGHT
         found = self._sums.weighted(rows, weights, FINE * _WEIGHT)
-        return self._noisy(
-            "target" if of_targets else "count", *found, budget, FINE * _WEIGHT
-        ).values.item()
+        label = "target" if of_targets else "count"
+        return self._noisy(label, *found, budget, FINE * _WEIGHT).values.item()
 
     def column_sums(self, budget: Budget) -> Noisy:
         """Sum 1, the values and their squares, with each row divided by the norm of all these."""
@@ -111,10 +107,8 @@ class PrivateVectors(MeteredMechanism):
 
     def products(self, budget: Budget) -> Noisy:
         sums, change, weights = self._sums.products(self._rows)
-        noisy, matrix = (
-            self._noisy("products", sums, change, budget, self._one**2),
-            np.zeros(weights.shape),
-        )
+        noisy = self._noisy("products", sums, change, budget, self._one**2)
+        matrix = np.zeros(weights.shape)
         matrix[np.triu_indices(len(matrix))] = matrix.T[np.triu_indices(len(matrix))] = noisy.values
         return Noisy(matrix / weights, noisy.deviation[0] / weights)
 
@@ -122,12 +116,8 @@ class PrivateVectors(MeteredMechanism):
         self, centre: float, extent: float, budgets: tuple[Budget, Budget]
     ) -> tuple[Noisy, Noisy]:
         """Sum the products of (target - centre) / extent with the rows, and with itself."""
-        targets = (
-            ((self._targets - centre) / extent)[:, None]
-            * self._rows.values[:, :1]
-            / self._one
-            * _WEIGHT
-        )
+        standardised = ((self._targets - centre) / extent)[:, None]
+        targets = standardised * self._rows.values[:, :1] / self._one * _WEIGHT
         alone = self._sums.rounded(targets)
         squares = self._noisy(
             "squares", *self._sums.weighted(alone, alone.values, _WEIGHT**2), budgets[1], _WEIGHT**2
@@ -141,12 +131,8 @@ class PrivateVectors(MeteredMechanism):
         shares = class_probabilities(_scores(self._rows, weights))
         worst = (1 - shares.min(axis=1)) * np.maximum(self._rows.norms, 1) / LONGEST_ROW
         errors = _errors(self._targets, shares) * np.minimum(miss / worst, 1)[:, None]
-        longest = (
-            LONGEST_ROW
-            * _WEIGHT
-            * miss
-            * (1 if weights.shape[1] == 1 else 2 ** (1 / self._sums.power))
-        )
+        of_errors = 1 if weights.shape[1] == 1 else 2 ** (1 / self._sums.power)
+        longest = LONGEST_ROW * _WEIGHT * miss * of_errors
         found = self._sums.weighted(self._rows, errors * _WEIGHT, round(longest))
         return self._noisy(f"gradient {step}", *found, budget, self._one * _WEIGHT)
 
@@ -166,19 +152,14 @@ class PrivateVectors(MeteredMechanism):
         def draw(source: NoiseSource) -> Ints:
             lots = source.below(rate.denominator, self._units, f"sample {step}")
             taken = np.flatnonzero(lots[self._owners] < rate.numerator) if rate < 1 else slice(None)
-            rows, targets = (
-                Rows(self._rows.values[taken], self._rows.norms[taken]),
-                self._targets[taken],
-            )
-            errors = targets[:, None] - (scores := _scores(rows, weights))
-            errors = (
-                _errors(targets, class_probabilities(scores))
-                if classifies
-                else errors.clip(-64, 64)
-            )
-            return source.noisy(
-                self._sums.weighted(rows, errors * _WEIGHT, longest)[0], noise, label
-            )
+            rows = Rows(self._rows.values[taken], self._rows.norms[taken])
+            targets, scores = self._targets[taken], _scores(rows, weights)
+            if classifies:
+                errors = _errors(targets, class_probabilities(scores))
+            else:
+                errors = (targets[:, None] - scores).clip(-64, 64)
+            sums, _ = self._sums.weighted(rows, errors * _WEIGHT, longest)
+            return source.noisy(sums, noise, label)
 
         cost = sampled_cost(self._session.unit, budget, rate)
         return self._session.answer(label, cost, draw) / (self._one * _WEIGHT)
@@ -197,18 +178,11 @@ class PrivateVectors(MeteredMechanism):
 
 def sampled_cost(unit: PrivacyUnit, step: Budget, rate: Fraction) -> Guarantee:
     """Return the cost of one step. Under "replace", its noise is for twice the clipping norm."""
-    added = (
-        step.amount / {"replace": 4 if step.unit == "rho" else 2, "add-remove": 1}[step.neighbors]
-    )
+    added = step.amount / (1 if step.neighbors == "add-remove" else 4 if step.unit == "rho" else 2)
     if step.unit == "rho" and rate < 1:
-        steps = {
-            "add-remove": SampledStep(rate, added, False),
-            "replace": SampledStep(rate, added, True),
-        }
-        return Guarantee(
-            unit, {n: Loss(None, sampled=Counter([steps[n]])) for n in (step.neighbors, "replace")}
-        )
-    if rate < 1 and added < 700:  # Balle, Barthe and Gaboardi 2018, theorem 8
+        steps = {n: SampledStep(rate, added, n == "replace") for n in (step.neighbors, "replace")}
+        return Guarantee(unit, {n: Loss(None, sampled=Counter([own])) for n, own in steps.items()})
+    if rate < 1 and added < 700:  # Balle, Barthe and Gaboardi 2018
         added = min(added, Fraction(math.log1p(rate * math.expm1(added)) * (1 + 1e-12)))
     losses = Guarantee.of(unit, Budget(step.unit, added, "add-remove")).losses
     return Guarantee(unit, {name: losses[name] for name in (step.neighbors, "replace")})

@@ -38,5 +38,5 @@ def owners_of(rows: int, ids: Any, rules: DataSection) -> Ints:
             "covers one row.\nKeep one row for each person, or set id and max_rows under [data] in "
             "a spec."
         )
-    first = pl.DataFrame({"key": keys}).select(pl.int_range(rows).first().over("key"))
-    return np.where(kept, first.to_series().to_numpy(), -1)
+    first = pl.DataFrame({"key": keys}).with_row_index().select(pl.first("index").over("key"))
+    return np.where(kept, first.to_series().cast(pl.Int64).to_numpy(), -1)

@@ -32,13 +32,13 @@ class Coder:
 
     def keys(self, column: str) -> pl.Series:
         keys = unit_keys(self.table.frame[column], self._rules.keys == "exact")
-        fix = 'Give every record its key; a mark such as NA is one only under keys = "exact"'
+        fix = 'Give the record its key. A mark such as NA is a key only under keys = "exact"'
         self._reject(keys.is_null().to_numpy(), [column], "no key", fix)
         return keys
 
     def leaves(self, finder: LeafFinder) -> Ints:
         leaves, problem = finder.find(self.table), "a unit that is missing from the geography"
-        fix = "Add the unit to the geography file, remove any row of totals or notes"
+        fix = "Add the unit to the geography file, correct the record, or remove a row of totals"
         self._reject(leaves < 0, finder.geography.columns, problem, fix)
         return leaves
 
@@ -89,14 +89,16 @@ class Coder:
             raise InputError(f"{found}.\nCorrect the records, or the rule.")
 
     def _outside(self, rows: Mask, column: str, domain: str) -> None:
-        fix = "Declare missing = true if it is empty. Otherwise add the value to the spec"
+        is_empty = rows.any() and self.table.frame[column].filter(rows).has_nulls()
+        fix = "Declare missing = true" if is_empty else "Add the value to the spec"
+        fix += ", or correct the record"
         self._reject(rows, [column], f"a value outside {domain}", fix)
 
     def _reject(self, rows: Mask, columns: Sequence[str], problem: str, fix: str) -> None:
         if rows.any() and (rows := rows & self.fits).any():
             found, self.fits = cited(self.table, rows, columns, problem), self.fits & ~rows
             if self._rules.unknown != "drop":
-                advice = f'{fix}, correct the record, or set unknown = "drop" under [data].'
-                raise InputError(f"{found}.\n{advice}")
+                other = 'Without [households], unknown = "drop" under [data] drops such records'
+                raise InputError(f"{found}.\n{fix}. {other}.")
             if not self._quiet:
                 logging.getLogger("noisewall").warning("%s, and will be dropped.", found)

@@ -47,9 +47,7 @@ class _Spills:
     file: str = ""
     records: float = 0  # that were read, or that were cut
     names: list[tuple[Any, str]] = field(default_factory=list)
-    cut: Ints = field(
-        default_factory=lambda: np.zeros(0, np.int64)
-    )  # hashes of those who lost rows
+    cut: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # hashes of who lost rows
 
 
 def find_sections(facts: Facts, folder: Path, data: Any = None) -> list[Section]:
@@ -95,10 +93,8 @@ class _Reader:
     def spill(self, numbered: tuple[int, Section]) -> _Spills:
         spills, waiting, spec = _Spills(), list[Table](), self.facts.spec
         for batch in counted_batches([numbered[1]], spec.data.count):
-            spills.file, spills.records = (
-                batch.name,
-                spills.records + float(batch.frame[RECORDS].sum()),
-            )
+            spills.file = batch.name
+            spills.records += float(batch.frame[RECORDS].sum())
             if not spec.data.id:
                 alike = batch.frame.group_by(spec.level_columns + self.facts.schema.names)
                 batch = replace(batch, frame=alike.agg(pl.sum(RECORDS), pl.min(ROW)))
@@ -114,11 +110,8 @@ class _Reader:
         rows = np.concatenate([self.shelf.get(name)["people"] for name in bucket[1]], axis=1)
         leaves, cells, counts, one, two = rows
         kept = kept_of_each(one, two, [leaves, cells], counts, self.facts.spec.data.max_rows or 1)
-        prefix, found = (
-            f"{self.group}/spills/kept/{bucket[0]}",
-            Histogram.tally(leaves, cells, kept),
-        )
-        names = _spill_by_tile(found, self.tiles, self.shelf, prefix)
+        prefix = f"{self.group}/spills/kept/{bucket[0]}"
+        names = _spill_by_tile(Histogram.tally(leaves, cells, kept), self.tiles, self.shelf, prefix)
         return _Spills("", (counts - kept).sum(), names, one[kept < counts])
 
     def _spill(self, table: Table, name: str) -> list[tuple[Any, str]]:

@@ -21,7 +21,8 @@ def unit_keys(values: pl.Series, exact: bool) -> pl.Series:
     text = text.cast(pl.String)
     if text.str.len_bytes().sum() != text.str.len_chars().sum():
         text = text.str.normalize("NFKC").str.strip_chars()
-        text = text if exact else text.str.to_uppercase()  # which joins ß and SS
+        if not exact:  # This joins ẞ, ß and SS.
+            text = text.str.to_lowercase().str.to_uppercase().str.normalize("NFKC")
     if not exact:
         text = text.str.to_lowercase()
         text = text.scatter(text.is_in(MISSING_MARKS).arg_true(), None)

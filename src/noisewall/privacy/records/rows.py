@@ -26,7 +26,8 @@ _WORDS = re.compile(
     "TRY_CAST|VARCHAR|WHEN|abs|ceil|coalesce|exp|floor|greatest|isfinite|isnan|least|length|ln|"
     "lower|nullif|pow|round|sqrt|substring|trim|trunc|upper|[0-9]+"
 )
-_HARMLESS = re.compile(r"'(?:[^']|'')*'|\bIS (NOT )?DISTINCT FROM\b|\bt\d+_person IS NOT NULL\b")
+_HAS_MATCH = r"(?:^|(?<=\()|(?<=AND ))t\d+_person IS NOT NULL\b"  # and no sum with that number
+_HARMLESS = re.compile(rf"'(?:[^']|'')*'|\bIS (NOT )?DISTINCT FROM\b|{_HAS_MATCH}")
 _MOST_JOINED = 1_000_000  # rows of one unit, which could otherwise fill the memory
 # Equal numbers must have equal bits, or one group could pass for two, and show whose came first.
 _ONE_SPELLING = {"k": "CASE WHEN @ = 0 THEN 0 WHEN isfinite(@) THEN @ END", "x": "nullif(@, 'nan')"}

@@ -52,7 +52,9 @@ def read_table(declared: Relations, relation: PrivateRelation, quiet: bool) -> p
             coder.leaves(finder) if any(f.kind == "place" for f in fields) else np.zeros(0, int)
         )
         columns += (_values(coder, field, leaves).alias(field.stored) for field in fields)
-        frame = pl.DataFrame(columns + [table.frame[RECORDS].alias("weight")] * bool(count))
+        if count or not columns:
+            columns.append(table.frame[RECORDS].alias("weight"))
+        frame = pl.DataFrame(columns)
         parts.append(frame if coder.fits.all() else frame.filter(coder.fits))
     return pl.concat(parts, how="vertical_relaxed")
 
