@@ -4,9 +4,12 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 import noisewall
 
 ROOT = Path(__file__).parents[1]
+SOURCE = ROOT / "src" / "noisewall"
 
 
 def blocks(page, language):
@@ -48,6 +51,49 @@ def test_the_example_of_a_large_job(tmp_path, monkeypatch, command):
     for line in blocks("docs/scale.md", "sh")[0].replace("10000000", "10000").splitlines():
         assert command(*shlex.split(line)[1:])[0] == 0, line
     assert Path("people.csv").read_text().count("\n") == 10_001
+
+
+def test_the_examples_of_the_ledger(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    Path("patients.csv").write_text("sex\n" + "F\nM\n" * 50)
+    Path("clinic.toml").write_text(blocks("docs/ledger.md", "toml")[0])
+    for line in blocks("docs/ledger.md", "sh")[0].splitlines():
+        assert command(*shlex.split(line)[1:])[0] == 0, line
+    exec(blocks("docs/ledger.md", "python")[0], names := {})
+    assert names["clinic"]["limit"] == 4 and len(names["clinic"]["charges"]) == 2
+    page = (ROOT / "docs/ledger.md").read_text("utf-8")
+    assert [key for key in names["clinic"] if f"`{key}`" not in page] == []
+
+
+def listed_for_review():
+    """Yield each row's files and its stated number of lines."""
+    page = (ROOT / "docs/kernel.md").read_text("utf-8")
+    for heading, folder in (("in `privacy/`", "privacy"), ("elsewhere", "")):
+        for row in page.split(f"| {heading} |")[1].split("\n\n")[0].splitlines()[2:]:
+            _, names, _, lines, _ = row.split("|")
+            patterns = (name.replace("/`", "/*`")[1:-1] for name in re.findall("`.*?`", names))
+            found = [path for own in patterns for path in (SOURCE / folder).glob(f"{own}.py")]
+            yield found, int(lines.replace(",", ""))
+
+
+def length(paths):
+    return sum(len(path.read_text("utf-8").splitlines()) for path in paths)
+
+
+def test_the_list_for_a_reviewer_has_true_lengths_and_a_small_kernel():
+    rows = list(listed_for_review())
+    assert [stated for _, stated in rows] == [-(-length(own) // 10) * 10 for own, _ in rows]
+    assert length(path for own, _ in rows for path in own if "privacy" in path.parts[-3:]) <= 4000
+
+
+def test_the_list_for_a_reviewer_has_all_that_the_kernel_imports():
+    graph = pytest.importorskip("grimp").build_graph("noisewall", cache_dir=None)
+    local = graph.find_descendants("noisewall.privacy.local") | {"noisewall.privacy.local"}
+    kernel = graph.find_descendants("noisewall.privacy") - local | {"noisewall.privacy"}
+    needed = kernel.union(*map(graph.find_upstream_modules, kernel))
+    paths = (path.relative_to(SOURCE.parent) for own, _ in listed_for_review() for path in own)
+    listed = {".".join(path.with_suffix("").parts).removesuffix(".__init__") for path in paths}
+    assert listed == {name for name in needed if name.split(".")[1] not in ("files", "spec")}
 
 
 def test_links_lead_to_a_file_and_a_heading():

@@ -323,3 +323,14 @@ def test_the_examples_in_the_docs(tmp_path, monkeypatch, command):
             assert command(*shlex.split(line)[1:])[0] == 0, line
     exec(blocks("docs/query.md", "python")[0])
     assert pl.read_csv("paid.csv").columns[:3] == ["shop", "visits", "mean"]
+
+
+def test_the_docs_find_the_stored_answers_that_may_be_exact(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    asking = noisewall.Session(spec(), data=visits(), ledger="ledger.sqlite", rho=0.01)
+    suspect = "SELECT SUM(items), AVG(cast(items as float)) FROM data"
+    for sql in (suspect, "SELECT SUM(items), AVG(items) FROM data"):
+        asking.query(sql)
+    exec(blocks("docs/query.md", "python")[1])
+    (found,) = capsys.readouterr().out.splitlines()
+    assert "CAST(items AS" in found

@@ -84,9 +84,7 @@ def total(account: Account, charges: list[Charge], delta: float | None = None) -
         "spent_exactly": str(spent),
         "limit": float(limit.value) if terms.limited else None,
         "left": float(spendable(terms, left.amount)) if terms.limited else None,
-        "used": float(1 - left.amount / capacity)
-        if terms.limited and limit.value and capacity
-        else None,
+        "used": float(1 - left.amount / capacity) if capacity else None,
         "selection": {"spent": float(loss.delta), "limit": float(terms.selection_delta)},
         "analysts": {name: allowance(account, name) for name in account.analysts},
     }
