@@ -35,20 +35,24 @@ def command(arguments, python):
         return time.perf_counter() - started
 
 
-def in_memory(rows, keys, python):
-    call = f"from benchmarks.against_release import time_query; time_query({rows}, {keys!r})"
+def in_memory(case, python):
+    call = f"from benchmarks.against_release import time_query; time_query{case!r}"
     return float(subprocess.check_output([python, "-c", call], cwd=ROOT))
 
 
-def time_query(rows, keys):
+def time_query(rows, keys, is_open):
     data, times = query_speed.made_up(rows), []
     if keys == "text":
         data = data.with_columns(person=pl.format("P-{}", "person"))
     with tempfile.TemporaryDirectory() as scratch:
         query_speed.ours(ledger := Path(scratch, "ledger"), data.head(1000))
+        ask = partial(query_speed.ours, ledger, data)
+        if is_open:
+            session = noisewall.Session(query_speed.SPEC, data=data, ledger=ledger)
+            (ask := partial(session.query, query_speed.QUERY, fresh=True))()
         while sum(times) < 2:
             started = time.perf_counter()
-            query_speed.ours(ledger, data)
+            ask()
             times.append(time.perf_counter() - started)
     print(statistics.median(times))
 
@@ -79,8 +83,9 @@ def jobs(shared, scratch):
     }
     found = {name: partial(command, arguments) for name, arguments in commands.items()}
     for rows in (1000, 1_000_000, 10_000_000):
-        for keys in ("whole", "text"):
-            found[f"SQL on {rows:,} rows, {keys} keys"] = partial(in_memory, rows, keys)
+        for keys, is_open in (("whole", False), ("text", False), ("whole", True)):
+            name = f"SQL on {rows:,} rows, " + ("an open `Session`" if is_open else f"{keys} keys")
+            found[name] = partial(in_memory, (rows, keys, is_open))
     return found
 
 

@@ -43,7 +43,7 @@ def synthesis(steward, content=ONCE, method="mst"):
     out = steward.folder / "out"
     if not (out / "privacy.json").exists():
         steward.synth(content, out, method=method)
-    return files(out)
+    return {name: found for name, found in files(out).items() if name != ".lock"}
 
 
 def regression(steward, content=ONCE):

@@ -829,6 +829,7 @@ def test_whatever_a_mechanism_shows_is_the_same_for_a_neighbour():
         # Other tests call these. A new method must be added to one of them, or above.
         elsewhere = {"read", "sampled_gradient", "forget", "count_earlier", "has_invariant"}
         assert public - {n for own in found.values() for n in own} == elsewhere | {
+            "check",
             "left",
             "price",
             "resumes",

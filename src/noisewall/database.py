@@ -1,6 +1,7 @@
 """DuckDB, with no way to reach a file or the network, and no way to be given one."""
 
 from collections.abc import Mapping
+from functools import cache
 
 import duckdb
 import polars as pl
@@ -26,3 +27,10 @@ class Database:
             for name, frame in frames.items():
                 cursor.register(name, frame.to_arrow())
             return cursor.sql(sql).pl()
+
+
+@cache
+def database_of(owner: str) -> Database:
+    """Opening one takes as long as a small query. Owners are kept apart, since SQL that defines a
+    macro would change the meaning of another's."""
+    return Database()

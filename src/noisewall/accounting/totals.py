@@ -108,6 +108,8 @@ def spendable(terms: Terms, cost: Fraction) -> Fraction:
     budget = terms.stated(cost)
     if terms.limit.delta and budget and rho_for(budget, terms.limit.delta) > cost:
         return Fraction(f"{float(budget) * (1 - 1e-7):.9g}")
+    if exact(float(budget)) > budget:  # as it is shown, it must still fit
+        return exact(math.nextafter(float(budget), 0))
     return budget
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import duckdb
 
-from noisewall.database import Database
+from noisewall.database import database_of
 from noisewall.errors import BudgetError, InputError, before_the_charge
 from noisewall.privacy.accounts import Request
 from noisewall.privacy.guarantee import NOT_PRIVATE
@@ -39,7 +39,8 @@ class Desk:
     def __init__(
         self, loaded: LoadedSpec, ledger: Ledger, data: Any, tables: Mapping[str, Any]
     ) -> None:
-        self.loaded, self.ledger, self.database = loaded.paid_by(ledger.path), ledger, Database()
+        self.loaded, self.ledger = loaded.paid_by(ledger.path), ledger
+        self.database = database_of(__name__)
         self.catalog = catalog = Catalog.declared(loaded, tables)
         self._given, self._store = {**tables, DATA: data}, Store.beside(ledger.path)
         private = [own for own in catalog.relations if own.public is None]

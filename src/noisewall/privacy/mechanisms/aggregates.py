@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from noisewall.arrays import Array, Ints, sum_by
-from noisewall.database import Database
+from noisewall.database import database_of
 from noisewall.errors import InputError, KernelError
 from noisewall.files.sources import check_not_the_records
 from noisewall.privacy.accounts import Request
@@ -30,7 +30,7 @@ class PrivateTables:
     """The private tables of one spec, which are read once. Threads may share them."""
 
     def __init__(self, declared: Relations) -> None:
-        self._declared, self._reading, self._database = declared, Lock(), Database()
+        self._declared, self._reading, self._database = declared, Lock(), database_of(__name__)
         self._frames: Frames = {}
 
     def read(self, for_analyst: bool = False) -> None:

@@ -7,6 +7,8 @@ from noisewall.arrays import Ints
 from noisewall.files.categories import MISSING_MARKS
 from noisewall.files.names import as_text
 
+_WHOLE_NUMBER = r"^(?:[+-]?0*(0)|(?:\+|(-))?0*([0-9]+))(?:\.0+)?$"
+
 
 def unit_keys(values: pl.Series, exact: bool) -> pl.Series:
     """Return one spelling of each key, or null for none. It depends on that key alone.
@@ -26,7 +28,8 @@ def unit_keys(values: pl.Series, exact: bool) -> pl.Series:
     if not exact:
         text = text.str.to_lowercase()
         text = text.scatter(text.is_in(MISSING_MARKS).arg_true(), None)
-    return text.str.replace(r"^(?:[+-]?0*(0)|(?:\+|(-))?0*([0-9]+))(?:\.0+)?$", "$1$2$3")
+    rows = (text < ":").arg_true()  # signs and digits sort before the colon
+    return text.scatter(rows, text.gather(rows).str.replace(_WHOLE_NUMBER, "$1$2$3"))
 
 
 def hashes(keys: pl.Series) -> tuple[Ints, Ints]:
