@@ -3,7 +3,7 @@
 python -m benchmarks.against_release SHARED --earlier PYTHON
 
 PYTHON has the earlier version installed. Commands are timed whole, and queries from a table in
-memory inside their process. Each figure is the median, and so is the ratio within each pair of runs.
+memory inside their process. Times are medians, and so is the ratio within each pair of runs.
 """
 
 import argparse
