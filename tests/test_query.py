@@ -327,7 +327,7 @@ def test_the_examples_in_the_docs(tmp_path, monkeypatch, command):
 
 def test_the_docs_find_the_stored_answers_that_may_be_exact(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    asking = noisewall.Session(spec(), data=visits(), ledger="ledger.sqlite", rho=0.01)
+    asking = session(ledger="ledger.sqlite")
     suspect = "SELECT SUM(items), AVG(cast(items as float)) FROM data"
     for sql in (suspect, "SELECT SUM(items), AVG(items) FROM data"):
         asking.query(sql)
