@@ -18,7 +18,7 @@ import noisewall
 from account_world import BY_PERSON, BY_TOWN, COUNT, NAME, Steward, of_households, spec
 from noisewall import BudgetError, InputError, NoisewallError, models
 from noisewall.accounting.totals import given_amount
-from noisewall.privacy.accounts import Charge
+from noisewall.privacy.accounts import Amount, Charge
 from noisewall.privacy.budget import exact
 from noisewall.privacy.guarantee import Guarantee, Loss
 from noisewall.privacy.ledger import Ledger
@@ -452,6 +452,17 @@ def test_sgd_uses_at_most_a_tenth_of_the_account_and_no_less_than_it_loses(
     exactly = distribution_of_sgd(charges(steward.ledger)[0], neighbors).get_epsilon_for_delta(1e-6)
     assert 0 < exactly <= model.privacy_["accountant"]["epsilon"] <= 1
     assert exactly <= steward.total["epsilon"]
+
+
+def test_the_total_after_sgd_is_the_least_limit_that_takes_it(steward):
+    steward.fit(spec=spec(limit=5, **ONE), sampling_rate=0.05, steps=400, **ONE)
+    least, name = steward.total["epsilon"], steward.total["name"]
+    assert least == pytest.approx(1, rel=0.01)
+    for factor, has_room in ((1.001, True), (0.999, False)):
+        Ledger.at(steward.ledger).set_limit(
+            name, Amount("epsilon", exact(least * factor), exact(1e-6)), ""
+        )
+        assert (steward.total["used"] < 1) == has_room
 
 
 @pytest.mark.parametrize(("rate", "steps"), SCHEDULES[1:])

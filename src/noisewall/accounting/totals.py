@@ -12,7 +12,7 @@ from noisewall.accounting.statement import above, epsilon_at, listed
 from noisewall.errors import InputError, suggestion
 from noisewall.privacy.accounts import QUOTED_DELTA, Account, Amount, Charge, Request, Terms
 from noisewall.privacy.budget import exact
-from noisewall.privacy.conversion import rho_for
+from noisewall.privacy.conversion import rho_and_order, rho_for
 from noisewall.privacy.guarantee import Guarantee, Invariant, Loss
 from noisewall.privacy.ledger import Ledger
 from noisewall.spec.facts import stated_guarantee
@@ -187,11 +187,26 @@ def _epsilon_and_delta(
     whole += loss.delta if whole <= loss.delta else 0
     delta = whole - loss.delta
     bounds = [epsilon_at(loss.rho, delta), *filter(None, [loss.epsilon])]
-    if terms.limited and terms.limit.delta and terms.limit.value:
-        bounds.append(_at_order(loss, terms.order, min(delta, terms.binding.delta)))
-    else:  # with no limit to fix an order, this holds for budgets that were fixed in advance
+    if loss.sampled and terms.limited and terms.limit.delta and terms.limit.value:
+        bounds.append(_least_limit(loss, min(delta, terms.binding.delta), terms.limit.value))
+    elif loss.sampled:  # this holds for budgets that were fixed in advance
         bounds.append(least_epsilon(loss, delta))
     return min(bounds), whole
+
+
+def _least_limit(loss: Loss, delta: Fraction, limit: Fraction) -> Fraction:
+    """Return the least limit that would have taken the loss. Each epsilon fixes its own order, so
+    it holds even if budgets followed from answers."""
+
+    def takes(epsilon: Fraction) -> bool:
+        rho, order = rho_and_order(epsilon, delta)
+        return loss.rho_at(order) <= rho
+
+    low, high = Fraction(0), limit if takes(limit) else epsilon_at(loss.rho, delta)
+    for _ in range(30):
+        middle = (low + high) / 2
+        low, high = (low, middle) if takes(middle) else (middle, high)
+    return high
 
 
 def least_epsilon(loss: Loss, delta: Fraction) -> Fraction:
