@@ -293,6 +293,39 @@ def test_a_limit_in_another_unit_is_never_passed_in_silence(steward, first, seco
             steward.query(spec(**second))
 
 
+@pytest.mark.parametrize(
+    "first", [{"rho": 0.001, "limit": 1}, {"epsilon": 0.1, "delta": 1e-4, "limit": 1}]
+)
+def test_selection_cannot_pass_the_delta_of_a_limit_that_is_kept_in_another_unit(steward, first):
+    steward.query(spec(**first))
+    selecting = {"delta_limit": 1e-4, "delta": 1e-5}
+    with pytest.raises(InputError, match="another unit"):
+        steward.query(spec(query=selecting, epsilon=0.5, delta=1e-8, limit=2), BY_TOWN)
+
+
+def test_sampling_cannot_pass_a_limit_in_rho_on_an_account_at_a_delta(steward):
+    steward.query(spec(limit=5, **ONE))
+    steward.query(in_rho := spec(rho=0.1, limit=1))
+    with pytest.raises(InputError, match="another unit"):
+        steward.fit(spec=in_rho, steps=20, **ONE)
+
+
+def test_an_earlier_window_stream_does_not_turn_a_limit_into_one_for_each_window(steward):
+    steward.stream(epsilon=1e-4, window=1)
+    steward.query(spec(epsilon=0.1, limit=1, neighbors="add-remove"))
+    with pytest.raises(BudgetError, match="for all time"):
+        steward.stream(epsilon=0.8, window=1)
+
+
+def test_households_by_another_key_are_refused_and_leave_the_account_usable(steward):
+    content = of_households(spec(rho=0.1))
+    steward.query(content)
+    with pytest.raises(BudgetError, match='households by "person"'):
+        steward.query(content | {"households": content["households"] | {"key": "person"}})
+    steward.query(content)
+    assert pick(steward.total, "protects", "spent") == ("household", 0.2)
+
+
 def spend_what_is_left(steward, content):
     if left := steward.session(content).remaining()["left"]:
         steward.query(content, epsilon=left)
@@ -477,6 +510,16 @@ def test_sgd_fits_an_allowance_of_three_times_its_epsilon(steward, limit):
     steward.says("ledger", "allow", NAME, "ann", 3)
     steward.fit(analyst="ann", steps=20, **ONE)
     assert 0 < steward.total["analysts"]["ann"]["spent"] <= 1.1
+
+
+def test_an_allowance_gets_no_credit_at_the_order_of_a_larger_limit(steward):
+    content = spec(limit=20, neighbors="add-remove", **ONE)
+    steward.fit(spec=content, epsilon=5, delta=1e-6, sampling_rate=0.001, steps=100)
+    steward.says("ledger", "allow", NAME, "ann", 0.5)
+    ((account, [charge]),) = Ledger.at(steward.ledger).accounts()
+    assert account.terms.cost(charge.guarantee).amount < account.left("ann").amount
+    with pytest.raises(BudgetError, match="ann"):
+        account.admit(charge.guarantee, "ann")
 
 
 # One account for every mechanism.

@@ -547,6 +547,24 @@ def test_a_holdout_of_other_rows_does_not_take_the_old_number_of_rows(steward, t
     assert live.left == 3
 
 
+def test_a_kill_during_a_no_uses_up_no_yes(steward, tmp_path):
+    live = sparse_vector(steward, epsilon=50)
+    with killed_after(2):  # the threshold, and then the question
+        live.above(is_sick, 1e9)
+    assert sparse_vector(copy_of(steward, tmp_path / "killed"), epsilon=50).left == 3
+
+
+def test_a_sparse_vector_goes_on_once_the_disk_has_room(steward, monkeypatch):
+    def full(*_):
+        raise StorageError("the disk is full")
+
+    live = sparse_vector(steward, epsilon=50)
+    with monkeypatch.context() as patch, pytest.raises(StorageError):
+        patch.setattr(Journal, "add", full)
+        live.above(is_sick, 0)
+    assert live.above(is_sick, -1e9) and live.left == 2
+
+
 def test_a_second_sparse_vector_never_shares_the_first_ones_charge(steward):
     first, second = (sparse_vector(steward, epsilon=50) for _ in range(2))
     assert first.above(is_sick, 0) and (first.left, second.left) == (2, 3)

@@ -45,8 +45,8 @@ class _Descent(PrivateEstimator):
         if self.epsilon is not None and self.delta is not None:
             terms = _account_terms(access)
             order = terms.order if terms.limited and terms.limit.delta else None
-            is_in_rho = terms.limit.unit == "rho" or (access.request.analyst and not order)
-            if schedule.rate < 1 and is_in_rho:  # as an allowance is, until a limit fixes an order
+            is_in_rho = terms.limit.unit == "rho" or access.request.analyst  # as an allowance is
+            if schedule.rate < 1 and is_in_rho:
                 _log.warning("Sampling earns nothing in rho, so each step takes every row.")
                 schedule = Schedule(Fraction(1), schedule.steps)
             step = schedule.step_for(access.budget, exact(float(self.epsilon)), delta, order)

@@ -3,7 +3,7 @@
 Costs add up in pure epsilon or in rho, and beside them the deltas of selecting groups. A limit on
 both sums holds even if each budget is chosen after earlier answers (Feldman and Zrnic 2021).
 A limit in (epsilon, delta) needs only one Rényi order, which the limit alone fixes. So there a cost
-is the loss at that order, where sampling earns credit.
+is the loss at that order, where sampling earns credit. An allowance is kept in rho, for all orders.
 """
 
 from collections.abc import Iterator, Mapping
@@ -91,7 +91,7 @@ class Terms:
             return max(cost, _ZERO)
         return Fraction(f"{float(epsilon_for(cost, self.limit.delta)):.9g}")
 
-    def cost(self, guarantee: Guarantee) -> Cost:
+    def cost(self, guarantee: Guarantee, analyst: str | None = None) -> Cost:
         if (own := guarantee.for_unit(self.protects)) is None:
             raise BudgetError(
                 f"it counts the loss of {_named(self.protects)}, and this protects "
@@ -103,7 +103,7 @@ class Terms:
                 'Set neighbors = "add-remove" under [privacy].'
             )
         if not self.limit.is_pure:
-            if self.limited and self.limit.delta and self.limit.value:
+            if self.limited and self.limit.delta and self.limit.value and analyst is None:
                 return Cost(loss.rho_at(self.order), loss.delta)
             return Cost(loss.rho, loss.delta)
         if loss.epsilon is None:
@@ -174,7 +174,7 @@ class Account:
 
     def terms_for(self, asked: Terms, price: Guarantee) -> Iterator[Terms]:
         """Yield the terms that a charge would leave the account with, the preferred ones first."""
-        terms, wanted = self._limited(self._formed(asked, price), asked), asked.delta_limit
+        terms, wanted = self._limited(self._formed(asked, price), asked, price), asked.delta_limit
         had = [own.value for own in self._earlier_limits if own.unit == "delta"]
         if wanted and wanted not in had and (wanted < terms.delta_limit or not had):
             yield self.covering(replace(terms, delta_limit=wanted))
@@ -194,11 +194,11 @@ class Account:
             )
         return replace(terms, delta_limit=max(terms.delta_limit, self._spent_delta))
 
-    def admit(self, price: Guarantee, analyst: str | None) -> Cost:
-        """Return the cost of a charge that the account, as it stands, can afford."""
+    def admit(self, price: Guarantee, analyst: str | None) -> None:
+        """Refuse a charge that the account, as it stands, cannot afford."""
         terms, name, unit = self.terms, f'account "{self.name}"', self.terms.limit.unit
         try:
-            cost = terms.cost(price)
+            costs = {who: terms.cost(price, who) for who in (None, analyst)}
         except BudgetError as error:
             raise BudgetError(f"{name} refuses the charge: {error}") from None
         if analyst is not None and analyst not in self.analysts:
@@ -206,7 +206,7 @@ class Account:
                 f"{quoted(analyst)} has no allowance in {name}.\n"
                 "The steward can give one with `noisewall ledger allow`."
             )
-        for who in dict.fromkeys((None, analyst)):
+        for who, cost in costs.items():
             left, payer = self.left(who, cost.delta), f"{quoted(who)} has" if who else f"{name} has"
             limit = f"in {name}" if who else f"of its limit of {show(terms.limit.value)}"
             fix = "`noisewall ledger allow`" if who else "`noisewall ledger set-limit`"
@@ -222,16 +222,19 @@ class Account:
                     f"and this costs {show(cost.delta)}.\nList the groups with WHERE ... IN (...), "
                     f"or have the steward lower [query] delta or use {fix} with --unit delta."
                 )
-        return cost
 
     def _formed(self, asked: Terms, price: Guarantee) -> Terms:
         """The first spec decides the form, as far as the earlier charges can be stated in it."""
         own, limit, unit = self.terms, self.terms.limit, self.terms.protects
-        if (unit.kind == "household") != (price.unit.kind == "household"):
+        if "household" in (unit.kind, price.unit.kind) and not unit.covers(price.unit):
             raise BudgetError(
                 f'account "{self.name}" counts the loss of {_named(unit)}, and this protects '
-                f"{_named(price.unit)}.\nChange protect under [households], or keep an account of "
-                "another name for it."
+                f"{_named(price.unit)}.\nChange [households], or keep another account for it."
+            )
+        if own.declared and own.limited and unit.kind == "window" and price.unit.windows > 1:
+            raise BudgetError(
+                f'the limit of account "{self.name}" is for all time, but an earlier stream made '
+                "its total hold for one window.\nCharge this stream to another account."
             )
         if not (own.declared or own.limited):
             # A pure account may become any other, and another only what a spec says.
@@ -247,22 +250,27 @@ class Account:
             unit = unit.meet(price.unit)
         return replace(own, limit=limit, protects=unit, declared=own.declared or asked.declared)
 
-    def _limited(self, own: Terms, asked: Terms) -> Terms:
+    def _limited(self, own: Terms, asked: Terms, price: Guarantee) -> Terms:
         """A spec can set or lower the limit, but not raise it. A value that the account has had is
         not applied again, or an unchanged spec would undo the command that raised it."""
         new, old = asked.limit, own.limit
         had = [(one.rho, one.is_pure) for one in self._earlier_limits if one.unit != "delta"]
-        is_implied = new.rho >= old.rho and (old.is_pure or not new.is_pure)
-        if not asked.limited or (own.limited and (is_implied or (new.rho, new.is_pure) in had)):
+        if not asked.limited or (own.limited and (new.rho, new.is_pure) in had):
             return own
-        frees_delta = own.limited and old.delta and not 0 < new.delta <= old.delta
-        if new.is_pure != old.is_pure or frees_delta:
+        is_implied = own.limited and new.rho >= old.rho and (old.is_pure or not new.is_pure)
+        keeps_rho = own.limited and old.unit == "rho"
+        clashes = own.limited and old.delta > 0 and not 0 < new.delta <= old.delta
+        if is_implied or keeps_rho:  # The old unit stays, and selection or sampling could pass it.
+            selects = 0 < new.delta < 2 * max(own.delta_limit, asked.delta_limit)
+            is_wider = 0 < old.delta <= new.delta and old.value <= new.value
+            clashes = not is_wider and (selects or bool(old.delta and price.loss.sampled))
+        if clashes or (new.is_pure != old.is_pure and not is_implied):
             raise InputError(
                 f'[privacy] limit is in another unit than account "{self.name}" is kept in.\n'
                 "Remove it, and set the account's limit with `noisewall ledger set-limit`."
             )
-        keeps_rho = own.limited and old.unit == "rho"
-        return replace(own, limit=Amount("rho", new.rho) if keeps_rho else new, limited=True)
+        lower = Amount("rho", new.rho) if keeps_rho else new
+        return own if is_implied else replace(own, limit=lower, limited=True)
 
     @property
     def _earlier_limits(self) -> list[Amount]:

@@ -69,9 +69,9 @@ class Ledger:
         """Check the limit and record the charge, as one step that is on the disk on return.
         An unfinished run is found again by its `name`."""
         with self._transaction(write=True) as database:
-            account, cost = _admitted(database, request, charge.guarantee)
+            account = _admitted(database, request, charge.guarantee)
             _announce(database, account, request)
-            _save(database, _spending(account, request.analyst, cost), source="spec")
+            _save(database, _spending(account, request.analyst, charge.guarantee), source="spec")
             row = account.name, name, charge.run, charge.guarantee.dumps(), *charge[2:5], _now()
             database.execute(
                 f"INSERT INTO charges VALUES (NULL{', ?' * 9})", (*row, request.analyst)
@@ -85,8 +85,8 @@ class Ledger:
                 account, drawn = self._account(database, name), drawn or charge.guarantee
                 update = "UPDATE charges SET measured = 1, guarantee = ? WHERE run = ?"
                 database.execute(update, (drawn.dumps(), run))
-                refund = account.terms.cost(drawn).plus(account.terms.cost(charge.guarantee), -1)
-                _save(database, _spending(account, charge.analyst, refund))
+                account = _spending(account, charge.analyst, charge.guarantee, -1)
+                _save(database, _spending(account, charge.analyst, drawn))
 
     def set_limit(self, name: str, amount: Amount, reason: str) -> None:
         with self._transaction(write=self.path.exists()) as database:
@@ -144,11 +144,12 @@ def _candidates(database: Connection, request: Request, price: Guarantee) -> Ite
         yield account if terms == account.terms else _under(database, account, terms)
 
 
-def _admitted(database: Connection, request: Request, price: Guarantee) -> tuple[Account, Cost]:
+def _admitted(database: Connection, request: Request, price: Guarantee) -> Account:
     refusals = []
     for account in _candidates(database, request, price):
         try:
-            return account, account.admit(price, request.analyst)
+            account.admit(price, request.analyst)
+            return account
         except BudgetError as error:
             refusals.append(error)
     raise refusals[-1]
@@ -158,12 +159,13 @@ def _under(database: Connection, account: Account, terms: Terms) -> Account:
     """Add every charge up again. Only a change of terms needs that, so checks take flat time."""
     account = replace(account, terms=terms, spent={})
     for charge in _charges(database, "account = ?", account.name):
-        account = _spending(account, charge.analyst, terms.cost(charge.guarantee))
+        account = _spending(account, charge.analyst, charge.guarantee)
     return account
 
 
-def _spending(account: Account, analyst: str | None, cost: Cost) -> Account:
-    spent = {who: account.spent.get(who, Cost()).plus(cost) for who in (None, analyst)}
+def _spending(account: Account, analyst: str | None, price: Guarantee, sign: int = 1) -> Account:
+    costs = {who: account.terms.cost(price, who) for who in (None, analyst)}
+    spent = {who: account.spent.get(who, Cost()).plus(cost, sign) for who, cost in costs.items()}
     return replace(account, spent={**account.spent, **spent})
 
 

@@ -20,7 +20,7 @@ from typing import NoReturn, Self
 import numpy as np
 
 from noisewall.arrays import Array, Ints
-from noisewall.errors import BudgetError, InputError, KernelError
+from noisewall.errors import BudgetError, InputError, KernelError, StorageError
 from noisewall.privacy.accounts import Charge, Request
 from noisewall.privacy.budget import Budget, Sensitivities
 from noisewall.privacy.guarantee import Guarantee, Loss
@@ -106,10 +106,14 @@ class MeteredSession:
                 return self._journal.entries[label][1]
             if not (drawn := self.drawn + cost) <= self._price:
                 raise KernelError(f'the draw "{label}" would overdraw the charge')
-            self.drawn = drawn
+            before, self.drawn = self.drawn, drawn
             answer = draw(source)
-            if self._journal:
-                self._journal.add(label, cost, answer)
+            try:
+                if self._journal:
+                    self._journal.add(label, cost, answer)
+            except StorageError:  # Nobody has seen the answer, so it may be asked for again.
+                self.drawn, self._labels = before, self._labels - {label}
+                raise
             return answer
 
     def noisy(self, label: str, exact: Ints, change: Sensitivities, budget: Budget) -> Ints:

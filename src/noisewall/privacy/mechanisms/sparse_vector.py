@@ -84,9 +84,10 @@ class AboveThreshold(MeteredMechanism):
         label = f"question {self._asked}"  # the round's debit has paid for it
         source, threshold = session.source_for(label), min(max(threshold, -(2**61)), 2**61)
         value = np.array([(self._sum if origin is None else abs(self._sum)) - threshold])
-        # A yes is written before it is known, so that a full disk cannot tell of an uncounted one.
-        session.note(f"yes {self._passed}")
-        if source.noisy(value, self._of_value, label)[0] < self._threshold:
+        is_above = source.noisy(value, self._of_value, label)[0] >= self._threshold
+        # Both answers take as many bytes, so that a full disk cannot tell of an uncounted yes.
+        session.note(f"{'yes' if is_above else 'not'} {self._passed}")
+        if not is_above:
             session.note(None)
             return False
         self._passed += 1
