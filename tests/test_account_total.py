@@ -293,14 +293,19 @@ def test_a_limit_in_another_unit_is_never_passed_in_silence(steward, first, seco
             steward.query(spec(**second))
 
 
-@pytest.mark.parametrize(
-    "first", [{"rho": 0.001, "limit": 1}, {"epsilon": 0.1, "delta": 1e-4, "limit": 1}]
-)
-def test_selection_cannot_pass_the_delta_of_a_limit_that_is_kept_in_another_unit(steward, first):
-    steward.query(spec(**first))
+def test_selection_cannot_pass_a_specs_delta_on_an_account_with_a_larger_one(steward):
+    steward.query(spec(epsilon=0.1, delta=1e-4, limit=1))
     selecting = {"delta_limit": 1e-4, "delta": 1e-5}
+    steward.query(content := spec(query=selecting, epsilon=0.5, delta=1e-8, limit=2))
     with pytest.raises(InputError, match="another unit"):
-        steward.query(spec(query=selecting, epsilon=0.5, delta=1e-8, limit=2), BY_TOWN)
+        steward.query(content, BY_TOWN)
+
+
+def test_on_an_account_in_rho_the_delta_of_selection_comes_on_top_and_is_shown(steward):
+    steward.query(spec(rho=0.001, limit=1))
+    selecting = {"delta_limit": 1e-4, "delta": 1e-5}
+    steward.query(spec(query=selecting, epsilon=0.5, delta=1e-8, limit=2), BY_TOWN)
+    assert steward.total["unit"] == "rho" and steward.total["delta"] > 1e-5
 
 
 def test_sampling_cannot_pass_a_limit_in_rho_on_an_account_at_a_delta(steward):

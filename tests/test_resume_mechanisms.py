@@ -554,10 +554,20 @@ def test_a_kill_during_a_no_uses_up_no_yes(steward, tmp_path):
     assert sparse_vector(copy_of(steward, tmp_path / "killed"), epsilon=50).left == 3
 
 
-def test_a_sparse_vector_goes_on_once_the_disk_has_room(steward, monkeypatch):
-    def full(*_):
-        raise StorageError("the disk is full")
+def full(*_):
+    raise StorageError("the disk is full")
 
+
+def test_a_holdout_that_met_a_full_disk_is_made_again_under_its_charge(steward, monkeypatch):
+    terms = {"kind": models.ReusableHoldout, "tolerance": 0.1, "epsilon": 1}
+    with monkeypatch.context() as patch, pytest.raises(StorageError):
+        patch.setattr(Journal, "add", full)
+        sparse_vector(steward, **terms)
+    assert sparse_vector(steward, **terms).left == 3
+    assert len(charges(steward.ledger)) == 1
+
+
+def test_a_sparse_vector_goes_on_once_the_disk_has_room(steward, monkeypatch):
     live = sparse_vector(steward, epsilon=50)
     with monkeypatch.context() as patch, pytest.raises(StorageError):
         patch.setattr(Journal, "add", full)

@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
 from typing import Any, NoReturn
 
@@ -95,7 +95,11 @@ class ReusableHoldout(_Questions):
         with before_the_charge():
             self._tolerance = number("tolerance", tolerance, 0, 1)
         super().__init__(data, cutoff, ids, terms, 1 - _COUNT - _ANSWERS)
-        rows = self._kernel.noisy_sum("rows", self._budget.share(_COUNT), of_rows=True)
+        with ExitStack() as on_failure:  # The run stays unfinished, for the next attempt.
+            on_failure.enter_context(self._kernel)
+            on_failure.callback(self._finish.detach)
+            rows = self._kernel.noisy_sum("rows", self._budget.share(_COUNT), of_rows=True)
+            on_failure.pop_all()
         self._rows = max(rows, ONE)
 
     def mean(self, statistic: Statistic, estimate: float) -> float:

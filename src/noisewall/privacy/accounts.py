@@ -258,18 +258,17 @@ class Account:
         if not asked.limited or (own.limited and (new.rho, new.is_pure) in had):
             return own
         is_implied = own.limited and new.rho >= old.rho and (old.is_pure or not new.is_pure)
-        keeps_rho = own.limited and old.unit == "rho"
         clashes = own.limited and old.delta > 0 and not 0 < new.delta <= old.delta
-        if is_implied or keeps_rho:  # The old unit stays, and selection or sampling could pass it.
-            selects = 0 < new.delta < 2 * max(own.delta_limit, asked.delta_limit)
-            is_wider = 0 < old.delta <= new.delta and old.value <= new.value
-            clashes = not is_wider and (selects or bool(old.delta and price.loss.sampled))
+        if is_implied and old.delta:  # It is in rho, but selection or sampling could still pass it.
+            selects = price.loss.delta and 0 < new.delta / 2 < self._spent_delta + price.loss.delta
+            is_wider = old.delta <= new.delta and old.value <= new.value
+            clashes = bool(selects or price.loss.sampled) and not is_wider
         if clashes or (new.is_pure != old.is_pure and not is_implied):
             raise InputError(
                 f'[privacy] limit is in another unit than account "{self.name}" is kept in.\n'
                 "Remove it, and set the account's limit with `noisewall ledger set-limit`."
             )
-        lower = Amount("rho", new.rho) if keeps_rho else new
+        lower = Amount("rho", new.rho) if own.limited and old.unit == "rho" else new
         return own if is_implied else replace(own, limit=lower, limited=True)
 
     @property
