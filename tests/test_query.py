@@ -12,7 +12,9 @@ import pytest
 
 import noisewall
 from noisewall import BudgetError, InputError
+from noisewall.database import Database
 from noisewall.querying.answers import Store
+from noisewall.querying.terms import Term
 from noisewall.serving.tokens import grant_token
 from query_world import HUGE, SHOP_FACTS, nearly_exact, session, spec, spent, visits
 from support import SHARED, accounts, needs_shared
@@ -323,6 +325,19 @@ def test_the_examples_in_the_docs(tmp_path, monkeypatch, command):
             assert command(*shlex.split(line)[1:])[0] == 0, line
     exec(blocks("docs/query.md", "python")[0])
     assert pl.read_csv("paid.csv").columns[:3] == ["shop", "visits", "mean"]
+
+
+@pytest.mark.parametrize("keys", ["shop", "age, items", "shop, sector, tax", "items, town"])
+def test_bare_columns_skip_duckdb_and_give_its_answer(keys, monkeypatch):
+    asking, runs, run = session(spec(delta_limit=1e-3)), [], Database.run
+    monkeypatch.setattr(Database, "run", lambda *given: runs.append(1) or run(*given))
+    values = "COUNT(*) AS n, SUM(items) AS s, AVG(paid) AS m, MEDIAN(items) AS h"
+    sql = f"SELECT {keys}, {values} FROM data LEFT JOIN shops USING (shop) GROUP BY {keys}"
+    quick, quick_runs = asking.query(sql, rho=500, seed=1).table, len(runs)
+    monkeypatch.setattr(Term, "finite_column", lambda _: None)
+    slow = asking.query(sql, rho=500, seed=1).table
+    assert quick.height > 2 and quick.schema == slow.schema and quick.equals(slow)
+    assert quick_runs < len(runs) / 2
 
 
 def test_the_docs_find_the_stored_answers_that_may_be_exact(tmp_path, monkeypatch, capsys):

@@ -24,7 +24,8 @@ def finish(plan: Plan, noisy: Noisy, database: Database) -> pl.DataFrame:
         pl.Series(column.stored, estimate(aggregate, plan, noisy, MISS).value, nan_to_null=True)
         for aggregate, column in question.aggregates.items()
     ]
-    places, table = select(question, noisy.keys.hstack(values), question.ending, database)
+    groups = noisy.keys.hstack(values)
+    places, table = _bare(question, groups) or select(question, groups, question.ending, database)
     for name in question.estimates:
         term = question.outputs[name]
         for side, ends in zip(("low", "high"), _interval(term, plan, noisy), strict=True):
@@ -53,6 +54,19 @@ def select(
     places = table.drop_in_place("place").to_numpy()
     table.columns = list(question.outputs)
     return places, table
+
+
+def _bare(question: Question, groups: pl.DataFrame) -> tuple[Array, pl.DataFrame] | None:
+    """The same, where every group is shown and each output is a bare key or aggregate."""
+    if not question.shows_every_group:
+        return None
+    outputs = {}
+    for name, term in question.outputs.items():
+        if (value := term.finite_column()) is None:
+            return None
+        is_whole = term.whole and term.kind == "number"
+        outputs[name] = value.round().cast(pl.Int64, strict=False) if is_whole else value
+    return np.arange(groups.height), groups.select(**outputs)
 
 
 def _typed(term: Term) -> str:

@@ -1,6 +1,7 @@
 """The public list of a query's groups, where there is one."""
 
 import math
+from functools import partial, reduce
 
 import polars as pl
 
@@ -40,10 +41,14 @@ def public_keys(question: Question, database: Database) -> pl.DataFrame | None:
     frames = _domains(question, columns.union(*(term.columns for term in conditions)))
     if size * math.prod(frame.height for frame in frames.values()) > _MOST_COMBINATIONS:
         raise _too_many()
-    tables = ", ".join([*frames, *sources, "(SELECT 1)"])
-    keys = database.run(
-        f"SELECT DISTINCT {', '.join(selected)} FROM {tables} WHERE {all_of(conditions)}", frames
-    )
+    bare = {key.column.stored: key.term.finite_column() for key in question.keys}
+    if sources or conditions or any(value is None for value in bare.values()):
+        tables = ", ".join([*frames, *sources, "(SELECT 1)"])
+        sql = f"SELECT DISTINCT {', '.join(selected)} FROM {tables} WHERE {all_of(conditions)}"
+        keys = database.run(sql, frames)
+    else:
+        keys = reduce(partial(pl.DataFrame.join, how="cross"), frames.values())
+        keys = keys.select(**bare).unique()
     if keys.height > MOST_GROUPS:
         raise _too_many()
     if keys.is_empty():

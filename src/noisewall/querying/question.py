@@ -84,6 +84,10 @@ class Question:
         ]
 
     @property
+    def shows_every_group(self) -> bool:
+        return self.ending == "WHERE TRY(TRUE) ORDER BY place"
+
+    @property
     def rows_sql(self) -> str:
         return f"FROM {self.source.sql} WHERE {all_of(self.conditions)}"
 

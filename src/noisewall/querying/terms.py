@@ -110,6 +110,15 @@ class Term:
             sql=f"CASE WHEN {self.sql} = 0 THEN 0 WHEN isfinite({self.sql}) THEN {self.sql} END",
         )
 
+    def finite_column(self) -> pl.Expr | None:
+        """`finite` for a bare column. Polars spares a small query the start of one in DuckDB."""
+        if (column := self.column) is None or self.kind == "null":
+            return None
+        if self.kind != "number":
+            return pl.col(column.stored).cast(pl.String if self.kind == "text" else pl.Boolean)
+        value = pl.col(column.stored).cast(pl.Float64)
+        return pl.when(value == 0).then(0.0).when(value.is_finite()).then(value)
+
 
 def combined(
     sql: str, kind: Kind, *parts: Term, rule: Callable[..., Range] | None = None, **facts: Any
