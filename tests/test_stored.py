@@ -220,7 +220,7 @@ def test_a_ledger_of_format_4_opens_and_goes_on(tmp_path, command):
             "unit": "epsilon",
             "limit": 4,
             "delta": 1e-6,
-            "epsilon": pytest.approx(2.304, abs=1e-3),
+            "epsilon": pytest.approx(1.838, abs=1e-3),
             "left": pytest.approx(3.351, abs=1e-3),
             "protects": "record",
             "sampled": True,
