@@ -258,12 +258,14 @@ class Account:
         if not asked.limited or (own.limited and (new.rho, new.is_pure) in had):
             return own
         is_implied = own.limited and new.rho >= old.rho and (old.is_pure or not new.is_pure)
-        clashes = own.limited and old.delta > 0 and not 0 < new.delta <= old.delta
-        if is_implied and old.delta:  # It is in rho, but selection or sampling could still pass it.
+        if is_implied:  # That is as a rho. At a delta, selection or sampling could still pass it.
             selects = price.loss.delta and 0 < new.delta / 2 < self._spent_delta + price.loss.delta
             is_wider = old.delta <= new.delta and old.value <= new.value
-            clashes = bool(selects or price.loss.sampled) and not is_wider
-        if clashes or (new.is_pure != old.is_pure and not is_implied):
+            clashes = old.delta and (selects or price.loss.sampled) and not is_wider
+        else:
+            frees_delta = own.limited and old.delta and not 0 < new.delta <= old.delta
+            clashes = frees_delta or new.is_pure != old.is_pure
+        if clashes:
             raise InputError(
                 f'[privacy] limit is in another unit than account "{self.name}" is kept in.\n'
                 "Remove it, and set the account's limit with `noisewall ledger set-limit`."
