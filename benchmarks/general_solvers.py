@@ -14,7 +14,7 @@ from ortools.graph.python.min_cost_flow import SimpleMinCostFlow
 from scipy import sparse
 
 from noisewall import cli
-from noisewall.estimation.flow import FREE, GRID
+from noisewall.releases.estimation.flow import FREE, GRID
 from noisewall.spec.bounds import UNBOUNDED
 
 TOLERANCE = 1e-8  # Clarabel's default
@@ -126,8 +126,8 @@ def cheapest_flow(network, reach=2):
 
 if __name__ == "__main__":
     with (
-        patch("noisewall.estimation.topdown.fit_cells", fit_cells),
-        patch("noisewall.estimation.topdown.fit_totals", fit_totals),
-        patch("noisewall.estimation.rounding.cheapest_flow", cheapest_flow),
+        patch("noisewall.releases.estimation.topdown.fit_cells", fit_cells),
+        patch("noisewall.releases.estimation.topdown.fit_totals", fit_totals),
+        patch("noisewall.releases.estimation.rounding.cheapest_flow", cheapest_flow),
     ):
         cli.main()

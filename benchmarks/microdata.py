@@ -16,7 +16,7 @@ import polars as pl
 
 from benchmarks.speed import run
 from noisewall import protect
-from noisewall.microdata_control.anonymity import anonymity
+from noisewall.protect.microdata.anonymity import anonymity
 
 LOSSES = {  # for k = 3, 5 and 10: MDAV, and MDAV with 3 s of annealing
     "casc_census": ((5.692, 9.088, 14.156), (4.89, 7.73, 11.88)),

@@ -20,8 +20,8 @@ import polars as pl
 
 import noisewall
 from benchmarks import synthesis_data
-from noisewall.files.categories import find_categories
-from noisewall.files.table import read_table
+from noisewall.io.categories import find_categories
+from noisewall.io.table import read_table
 from noisewall.spec.loading import load_spec
 from noisewall.spec.schema import Attribute
 

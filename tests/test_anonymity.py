@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from microdata import few_records, matching, measures
 from noisewall import InputError
-from noisewall.microdata_control.anonymity import anonymity
-from noisewall.microdata_control.labels import covered
+from noisewall.protect.microdata.anonymity import anonymity
+from noisewall.protect.microdata.labels import covered
 from support import SHARED, needs_shared
 
 

@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from noisewall import InputError, audit
-from noisewall.arrays import Histogram
 from noisewall.audit.published import Publication, PublishedTable
 from noisewall.audit.rebuilding import rebuild
-from noisewall.publishing.tables import Place
+from noisewall.compute.arrays import Histogram
+from noisewall.releases.publishing.tables import Place
 from noisewall.spec.loading import parse_spec
 from noisewall.spec.schema import Schema
 from support import LEVELS, tally

@@ -12,10 +12,10 @@ import pytest
 
 import noisewall
 from noisewall import audit
+from noisewall.assessment.comparison.suppressing import suppressed
 from noisewall.audit.rebuilding import rebuild
 from noisewall.audit.reconstruction import Truth
-from noisewall.comparison.suppressing import suppressed
-from noisewall.table_control import suppress_table
+from noisewall.protect.tables import suppress_table
 from support import LEVELS
 from test_docs import blocks
 

@@ -37,7 +37,7 @@ def test_the_tutorial_and_the_example_spec(tmp_path, monkeypatch, command):
 
 def test_the_examples_of_planning(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("noisewall.planning.prediction._MOST_RUNS", 1)
+    monkeypatch.setattr("noisewall.assessment.planning.prediction._MOST_RUNS", 1)
     for line in "".join(blocks("docs/planning.md", "sh")).replace("100000", "2000").splitlines():
         assert command(*shlex.split(line)[1:])[0] == 0, line
     assert Path("plan.html").exists()
@@ -93,7 +93,7 @@ def test_the_list_for_a_reviewer_has_all_that_the_kernel_imports():
     needed = kernel.union(*map(graph.find_upstream_modules, kernel))
     paths = (path.relative_to(SOURCE.parent) for own, _ in listed_for_review() for path in own)
     listed = {".".join(path.with_suffix("").parts).removesuffix(".__init__") for path in paths}
-    assert listed == {name for name in needed if name.split(".")[1] not in ("files", "spec")}
+    assert listed == {name for name in needed if name.split(".")[1] not in ("io", "spec")}
 
 
 def test_links_lead_to_a_file_and_a_heading():

@@ -17,24 +17,24 @@ import pytest
 
 import noisewall
 from benchmarks.verify import verify
-from noisewall.estimation.descent import Batch
+from noisewall.compute.storage import Shelf
+from noisewall.compute.workers import Resources, Workers
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.measurer import Measurer
 from noisewall.privacy.vault import Vault
-from noisewall.work.shelf import Shelf
-from noisewall.work.workers import Resources, Workers
+from noisewall.releases.estimation.descent import Batch
 from support import check_release, files
 
 
 @pytest.fixture
 def large(monkeypatch):
     """Any job counts as large, and has a tile for each family."""
-    monkeypatch.setattr("noisewall.measurements.needs._MOST_LEAVES_OF_A_SMALL_JOB", 0)
+    monkeypatch.setattr("noisewall.releases.strategy.needs._MOST_LEAVES_OF_A_SMALL_JOB", 0)
     small_tiles(monkeypatch)
 
 
 def small_tiles(monkeypatch):
-    monkeypatch.setattr("noisewall.work.tiles.LARGEST_TILE", 1)
+    monkeypatch.setattr("noisewall.compute.tiles.LARGEST_TILE", 1)
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +48,7 @@ def test_tiles_do_not_change_the_tables(study, monkeypatch, method):
     whole = study.release(seed=1, method=method)
     small_tiles(monkeypatch)
     monkeypatch.setattr("noisewall.spec.geography._LEAVES_AT_ONCE", 5)
-    monkeypatch.setattr("noisewall.publishing.tables.ROWS_AT_ONCE", 7)
+    monkeypatch.setattr("noisewall.releases.publishing.tables.ROWS_AT_ONCE", 7)
     tiled = study.release(seed=1, method=method, csv=True)
     assert tiled.privacy == whole.privacy
     assert tiled.microdata().equals(whole.microdata())
@@ -61,7 +61,7 @@ def test_tiles_do_not_change_the_tables(study, monkeypatch, method):
 def test_processes_give_the_release_of_threads(country, tmp_path, monkeypatch):
     options = {"seed": 1, "ledger": tmp_path / "ledger", "workers": 2}
     by_threads = noisewall.release(country, tmp_path / "threads", **options)
-    monkeypatch.setattr("noisewall.measurements.needs._MOST_LEAVES_OF_A_SMALL_JOB", 0)
+    monkeypatch.setattr("noisewall.releases.strategy.needs._MOST_LEAVES_OF_A_SMALL_JOB", 0)
     assert files(noisewall.release(country, tmp_path / "two", **options).path) == files(
         by_threads.path
     )
@@ -83,10 +83,10 @@ def test_records_in_any_order_and_any_files_are_counted_alike(study, monkeypatch
     for name in (
         "privacy.records.histograms._ROWS_AT_ONCE",
         "privacy.records.histograms.PEOPLE_IN_A_BUCKET",
-        "files.sources._ROWS_IN_A_SECTION",
+        "io.sources._ROWS_IN_A_SECTION",
     ):
         monkeypatch.setattr(f"noisewall.{name}", 50)
-    monkeypatch.setattr("noisewall.arrays.MERGED_AT_ONCE", 3)
+    monkeypatch.setattr("noisewall.compute.arrays.MERGED_AT_ONCE", 3)
     shuffled = study.records.sample(fraction=1, shuffle=True, seed=0)
     shuffled[:200].write_csv(study.folder / "part-1.csv")
     shuffled[200:].write_parquet(study.folder / "part-2.parquet", row_group_size=40)
@@ -140,7 +140,9 @@ def test_a_large_run_that_is_stopped_again_and_again_does_no_task_twice(
     study, large, monkeypatch, sparse_from
 ):
     study.spec["budget"] = {"sparse_from": sparse_from}
-    monkeypatch.setattr("noisewall.measuring.run.uuid", SimpleNamespace(uuid4=lambda: UUID(int=1)))
+    monkeypatch.setattr(
+        "noisewall.releases.measuring.run.uuid", SimpleNamespace(uuid4=lambda: UUID(int=1))
+    )
     monkeypatch.setattr("noisewall.privacy.vault.secrets.token_bytes", lambda size: b"k" * size)
     expected = files(study.release(workers=1).path)
     shutil.rmtree(study.ledger.parent)
@@ -170,7 +172,7 @@ def test_a_run_that_resumes_with_other_options_keeps_no_file_of_the_first(
 ):
     out = study.new_out()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("noisewall.publishing.writer.render_report", lambda *_: 1 / 0)
+        patch.setattr("noisewall.releases.publishing.writer.render_report", lambda *_: 1 / 0)
         study.release(out, workers=1, csv=True)
     release = study.release(out, workers=1, method="topdown", intervals=False)
     check_release(release, study.spec, study.records, study.blocks)
@@ -196,7 +198,7 @@ def test_a_tile_that_cannot_be_repaired_takes_in_its_neighbours(study, monkeypat
 def test_workers_end_with_a_process_that_is_killed():
     script = """
 import time
-from noisewall.work.local import Local
+from noisewall.compute.local import Local
 engine = Local(2, processes=True)
 list(engine.run(time.sleep, [0.01] * 8, []))
 print(engine._processes[0]._process.pid, flush=True)

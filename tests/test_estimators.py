@@ -11,13 +11,13 @@ from scipy import stats
 
 import noisewall
 from benchmarks.datasets import hostile
-from noisewall.estimation.posterior import log_evidence, posterior
-from noisewall.estimation.prior import Counts, Prior
-from noisewall.estimation.unbiased import Unbiased
-from noisewall.measurements.store import Measurements
-from noisewall.work.job import Job
-from noisewall.work.shelf import Shelf
-from noisewall.work.workers import Resources, Workers
+from noisewall.compute.job import Job
+from noisewall.compute.storage import Shelf
+from noisewall.compute.workers import Resources, Workers
+from noisewall.releases.estimation.posterior import log_evidence, posterior
+from noisewall.releases.estimation.prior import Counts, Prior
+from noisewall.releases.estimation.unbiased import Unbiased
+from noisewall.releases.measurements.store import Measurements
 from support import LEVELS, check_release
 
 
@@ -180,7 +180,7 @@ def test_intervals_cover_sums_of_many_nearly_empty_cells(tmp_path):
 
 
 def test_the_coverage_check_rejects_intervals_that_are_too_narrow(tmp_path, monkeypatch):
-    monkeypatch.setattr("noisewall.estimation.uncertainty.NORMAL_90", 1.2)
+    monkeypatch.setattr("noisewall.releases.estimation.uncertainty.NORMAL_90", 1.2)
     spec = hostile("dense", tmp_path, counties=1)
     scores = noisewall.evaluate(spec, noisewall.release(spec, tmp_path / "out", seed=0).path)
     assert scores["levels"]["block"]["coverage"]["covered"] < 0.86

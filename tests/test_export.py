@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import noisewall
-from noisewall.exporting.states import abbreviation
+from noisewall.census.states import abbreviation
 from support import SHARED, files, needs_shared, tally
 
 LEVELS = ["land", "shire", "ward", "street", "lot"]
@@ -112,8 +112,8 @@ def release(tmp_path_factory):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr("noisewall.exporting.source._ROWS_AT_ONCE", 37)
-    monkeypatch.setattr("noisewall.exporting.summaries._BLOCKS_AT_ONCE", 5)
+    monkeypatch.setattr("noisewall.census.source._ROWS_AT_ONCE", 37)
+    monkeypatch.setattr("noisewall.census.summaries._BLOCKS_AT_ONCE", 5)
 
 
 def test_every_field_of_every_unit(release, tmp_path, small_batches):
@@ -246,7 +246,7 @@ def test_a_release_that_does_not_fit_is_refused(tmp_path, command, change, messa
     ],
 )
 def test_damaged_microdata_leaves_no_files(release, tmp_path, command, monkeypatch, damage):
-    monkeypatch.setattr("noisewall.exporting.source._ROWS_AT_ONCE", 100)
+    monkeypatch.setattr("noisewall.census.source._ROWS_AT_ONCE", 100)
     copy = shutil.copytree(release.path, tmp_path / "copy")
     damage(release.microdata()).write_parquet(copy / "microdata.parquet")
     assert all("Restore it" in error for error in refusals(command, copy, tmp_path))

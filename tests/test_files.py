@@ -13,10 +13,10 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import noisewall
-from noisewall.files.leaves import LeafFinder
-from noisewall.files.numbers import read_numbers
-from noisewall.files.table import ROW, Table, joined, read_batches, sections_of
-from noisewall.files.text import UNICODE
+from noisewall.io.leaves import LeafFinder
+from noisewall.io.numbers import read_numbers
+from noisewall.io.table import ROW, Table, joined, read_batches, sections_of
+from noisewall.io.text import UNICODE
 from noisewall.spec.base import Source
 from noisewall.spec.geography import Geography
 from noisewall.spec.spelling import value_key
@@ -95,7 +95,7 @@ def test_accents_survive_an_encoding_and_a_unicode_form(study, encoding):
 
 def test_counts_and_many_files_equal_single_rows(study, monkeypatch):
     expected = exact_release(study)
-    monkeypatch.setattr("noisewall.files.table._ROWS_IN_A_BATCH", 7)
+    monkeypatch.setattr("noisewall.io.table._ROWS_IN_A_BATCH", 7)
     counted = study.records.group_by(pl.all()).len("people")
     (study.folder / "parts").mkdir()
     counted[:50].write_parquet(study.folder / "parts" / "a.parquet")
@@ -158,8 +158,8 @@ def test_a_spreadsheet_s_number_formats_leave_unit_names(study, form):
 
 def batches_of(path, columns=None, chunk=1 << 22, **source):
     with (
-        mock.patch("noisewall.files.text._CHUNK_BYTES", chunk),
-        mock.patch("noisewall.files.delimited._HEAD_LENGTH", 20),
+        mock.patch("noisewall.io.text._CHUNK_BYTES", chunk),
+        mock.patch("noisewall.io.delimited._HEAD_LENGTH", 20),
     ):
         return list(read_batches(path, columns, Source(**source)))
 
@@ -218,20 +218,20 @@ def test_chunks_read_as_the_csv_module_reads(rows, quoting, line_end, encoding, 
 )
 def test_messy_text_reads_the_same_in_any_chunks_and_by_either_parser(header, lines, chunk):
     file = Stored("\n".join([header, *lines]).encode())
-    with mock.patch("noisewall.files.delimited._parse_regular", return_value=None):
+    with mock.patch("noisewall.io.delimited._parse_regular", return_value=None):
         expected = rows_of(file, ["x"], encoding="utf-8")
     assert rows_of(file, ["x"], encoding="utf-8") == expected
     assert rows_of(file, ["x"], chunk, encoding="utf-8") == expected
 
 
 def test_ordinary_quotes_and_empty_lines_take_the_fast_parser():
-    with mock.patch("noisewall.files.delimited._parse_irregular", side_effect=AssertionError):
+    with mock.patch("noisewall.io.delimited._parse_irregular", side_effect=AssertionError):
         rows = rows_of(Stored(b'"x","y"\n"a, ""b""",1\n\n"",2\n'))
     assert rows == [(2, 'a, "b"', "1"), (4, None, "2")]
 
 
 def test_an_encoding_is_guessed_from_late_bytes(monkeypatch):
-    monkeypatch.setattr("noisewall.files.text._SAMPLE_BYTES", 200)
+    monkeypatch.setattr("noisewall.io.text._SAMPLE_BYTES", 200)
     file = Stored(("x,y\n" + "North,1\n" * 500 + "Niña Región,2\n" * 3).encode("cp1252"))
     assert rows_of(file, chunk=99)[-1] == (504, "Niña Región", "2")
     assert "0xf1 in position 4006" in rows_of(file, chunk=99, encoding="utf-8")
@@ -239,7 +239,7 @@ def test_an_encoding_is_guessed_from_late_bytes(monkeypatch):
 
 @pytest.mark.parametrize("body", ["a" * 999, '"a\n",' * 999, '"' + "a\n" * 999], ids=len)
 def test_an_endless_row_is_refused_before_it_is_read_whole(monkeypatch, body):
-    monkeypatch.setattr("noisewall.files.delimited._LONGEST_ROW", 100)
+    monkeypatch.setattr("noisewall.io.delimited._LONGEST_ROW", 100)
     file = Stored(f"x,y\n1,2\n{body}".encode() + b"\xff")
     assert "line 3: it has more than 100" in rows_of(file, ["x"], 30, encoding="utf-8")
 
@@ -260,8 +260,8 @@ def test_a_geography_reads_the_same_in_small_batches(study, monkeypatch, shared_
     last = pl.int_range(pl.len()) == pl.len() - 1
     study.blocks = study.blocks.with_columns(pl.col("homes") + last * 70_000)
     expected = exact_release(study)
-    monkeypatch.setattr("noisewall.files.table._ROWS_IN_A_BATCH", 3)
-    monkeypatch.setattr("noisewall.files.names._MOST_SHARED_NAMES", shared_names)
+    monkeypatch.setattr("noisewall.io.table._ROWS_IN_A_BATCH", 3)
+    monkeypatch.setattr("noisewall.io.names._MOST_SHARED_NAMES", shared_names)
     study.blocks = study.blocks.reverse()
     assert exact_release(study) == expected
     study.blocks = pl.concat([study.blocks, study.blocks[:1]])
@@ -304,7 +304,7 @@ def test_leaves_are_found_as_by_a_join(leaves, strays, kind, large_from):
         kind = pl.Enum(["unused", "a", "A", "3", "2", "1", "01", "001"])
     table = Table("file", frame.cast(kind).with_row_index(ROW))
     finder = pickle.loads(pickle.dumps(LeafFinder(geography)))
-    with mock.patch("noisewall.files.leaves._LEAVES_WORTH_A_KERNEL", large_from):
+    with mock.patch("noisewall.io.leaves._LEAVES_WORTH_A_KERNEL", large_from):
         if expected is None:
             with pytest.raises(noisewall.InputError, match="could be several units"):
                 finder.find(table)

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 import noisewall
 from noisewall import local
-from noisewall.files.sources import record_paths
-from noisewall.work import spark, workers
-from noisewall.work.local import Local
+from noisewall.compute import spark, workers
+from noisewall.compute.local import Local
+from noisewall.io.sources import record_paths
 from support import charges
 
 NAMES = ["persons.csv", "old_persons.csv", ".persons.csv"]
@@ -116,7 +116,8 @@ def test_tasks_may_fill_a_cache_of_what_the_processes_share():
 
 @pytest.mark.parametrize("trouble", ["full disk", "emptied index"])
 def test_a_broken_cache_of_kernels_costs_only_time(tmp_path, monkeypatch, trouble):
-    source = "from noisewall.compiled import kernel\n\n@kernel\ndef twice(x):\n    return 2 * x\n"
+    source = "from noisewall.compute.compiled import kernel\n"
+    source += "@kernel\ndef twice(x):\n    return 2 * x\n"
     (tmp_path / "own_kernel.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
 

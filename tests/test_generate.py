@@ -12,7 +12,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import noisewall
-from noisewall.files.pl94 import AREAS, LEVELS
+from noisewall.census.pl94_files import AREAS, LEVELS
 from noisewall.starters.country import writing
 from noisewall.starters.country.atlas import Atlas
 from noisewall.starters.country.plan import make_plan

@@ -12,8 +12,8 @@ from scipy import stats
 
 import neighbours
 import noisewall
-from noisewall.measurements.store import Measurements
 from noisewall.privacy.noise import NoiseSource
+from noisewall.releases.measurements.store import Measurements
 from support import LEVELS, files
 
 REAL_NOISY = NoiseSource.noisy
@@ -104,7 +104,7 @@ def test_no_canary_is_published(study, sparse_from):
 
 
 def test_two_runs_and_all_parts_draw_different_noise(study, monkeypatch):
-    monkeypatch.setattr("noisewall.measurements.store._VALUES_IN_A_PART", 1)
+    monkeypatch.setattr("noisewall.releases.measurements.store._VALUES_IN_A_PART", 1)
     study.spec |= {"bounds": [], "invariants": []}
     study.records = study.records.head(1)
     parts = [
@@ -175,10 +175,16 @@ def test_no_module_outside_privacy_makes_random_numbers():
         for path in source.rglob("*.py")
         if re.search(r"\b(np|numpy)\.random\b|urandom", path.read_text("utf-8"))
     }
-    invent_records = {"starters/demo.py", "planning/stand_in.py", "starters/country/chance.py"}
+    invent_records = {
+        "starters/demo.py",
+        "assessment/planning/stand_in.py",
+        "starters/country/draws.py",
+    }
     use_noisy_values = {"models/logistic.py"} | {
         f"synthesis/{name}.py" for name in ("aim", "columns", "output", "rounding")
     }
-    hashes_cells = {"table_control/cells.py"}
-    published = {path for path in users if not path.startswith(("audit/", "evaluation/"))}
+    hashes_cells = {"protect/tables/cells.py"}
+    published = {
+        path for path in users if not path.startswith(("audit/", "assessment/evaluation/"))
+    }
     assert published == invent_records | use_noisy_values | hashes_cells

@@ -13,11 +13,11 @@ import neighbours
 import noisewall
 from households import link, protect_households
 from neighbours import NORTH, SOUTH, with_household
-from noisewall.arrays import Histogram
-from noisewall.evaluation.households import earth_movers_distance
-from noisewall.measurements.store import Measurements
+from noisewall.assessment.evaluation.households import earth_movers_distance
+from noisewall.compute.arrays import Histogram
 from noisewall.privacy.records.bounding import kept_of_each
 from noisewall.privacy.records.households import size_counts
+from noisewall.releases.measurements.store import Measurements
 from noisewall.spec.geography import Geography
 from support import LEVELS, files, tally
 

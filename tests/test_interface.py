@@ -40,8 +40,8 @@ def spec_model():
 
 def server():
     """Return the routes and the models of their bodies, which FastAPI itself does not know."""
-    from noisewall.serving.office import _Asking, _Checking
-    from noisewall.serving.routes import build_app
+    from noisewall.sql.server.routes import build_app
+    from noisewall.sql.server.service import _Asking, _Checking
 
     return build_app(Mock(), Mock()).routes, {"/api/query": _Asking, "/api/check": _Checking}
 

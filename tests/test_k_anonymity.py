@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from microdata import few_records, matching, measures, spread
 from noisewall import InputError, protect
-from noisewall.microdata_control.anonymity import anonymity
-from noisewall.microdata_control.labels import covered
+from noisewall.protect.microdata.anonymity import anonymity
+from noisewall.protect.microdata.labels import covered
 from support import SHARED, needs_shared
 
 QUASI = ["a", "b", "c"]

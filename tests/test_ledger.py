@@ -477,7 +477,7 @@ def test_macos_is_asked_to_empty_the_drives_cache(steward, monkeypatch, is_suppo
             pragmas.append(tuple(self.execute(f"PRAGMA {n}").fetchone()[0] for n in names))
             super().close()
 
-    monkeypatch.setattr("noisewall.storage.sys", type("Mac", (), {"platform": "darwin"}))
+    monkeypatch.setattr("noisewall.io.storage.sys", type("Mac", (), {"platform": "darwin"}))
     monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
     monkeypatch.setattr(fcntl, "fcntl", flush)
     monkeypatch.setattr(sqlite3, "connect", lambda *a, **k: connect(*a, factory=Connection, **k))

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from microdata import few_records
 from noisewall import InputError, protect
-from noisewall.microdata_control.annealing import anneal, squared_errors
-from noisewall.microdata_control.mdav import mdav
+from noisewall.protect.microdata.annealing import anneal, squared_errors
+from noisewall.protect.microdata.mdav import mdav
 from support import SHARED, needs_shared
 
 
@@ -80,7 +80,7 @@ def test_ties_and_missing_values_leave_no_group_below_k(frame, k):
 def test_a_large_file_is_cut_into_blocks_at_little_cost(monkeypatch):
     frame = pl.DataFrame(np.random.default_rng(2).normal(size=(3001, 2)))
     whole = protect.microaggregate(frame, k=3, method="mdav")
-    monkeypatch.setattr("noisewall.microdata_control.microaggregation._PAIRS", 0)
+    monkeypatch.setattr("noisewall.protect.microdata.microaggregation._PAIRS", 0)
     cut = protect.microaggregate(frame, k=3, method="mdav")
     assert cut.records.group_by(frame.columns).len()["len"].min() == 3
     assert not cut.records.equals(whole.records)

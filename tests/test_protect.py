@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from noisewall import InputError, protect
-from noisewall.microdata_control.anonymity import anonymity
-from noisewall.microdata_control.rank_swapping import _partners
+from noisewall.protect.microdata.anonymity import anonymity
+from noisewall.protect.microdata.rank_swapping import _partners
 from test_docs import blocks
 
 STORED = Path(__file__).parent / "stored"

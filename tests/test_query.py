@@ -12,10 +12,10 @@ import pytest
 
 import noisewall
 from noisewall import BudgetError, InputError
-from noisewall.database import Database
-from noisewall.querying.answers import Store
-from noisewall.querying.terms import Term
-from noisewall.serving.tokens import grant_token
+from noisewall.compute.database import Database
+from noisewall.sql.answers import Store
+from noisewall.sql.server.tokens import grant_token
+from noisewall.sql.terms import Term
 from query_world import HUGE, SHOP_FACTS, nearly_exact, session, spec, spent, visits
 from support import SHARED, accounts, needs_shared
 from test_docs import blocks

@@ -13,12 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import neighbours
-from noisewall.database import Database
+from noisewall.compute.database import Database
 from noisewall.privacy.distributions import DiscreteGaussian, TwoSidedGeometric, beyond
 from noisewall.privacy.records import bounding
 from noisewall.privacy.statistics import Grid, Statistic
-from noisewall.querying.tails import margin
 from noisewall.spec.fields import ContributionBounds
+from noisewall.sql.tails import margin
 from query_world import nearly_exact, session, spec, visits
 
 EVERY_SUM = (

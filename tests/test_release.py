@@ -206,13 +206,13 @@ def test_estimate_needs_only_the_measurements(study, tmp_path):
 def test_the_result_does_not_depend_on_the_number_of_threads(study, monkeypatch):
     releases = []
     for cores in (1, 4):
-        monkeypatch.setattr("noisewall.work.workers.core_count", lambda cores=cores: cores)
+        monkeypatch.setattr("noisewall.compute.workers.core_count", lambda cores=cores: cores)
         releases.append(files(study.release(seed=1).path))
     assert releases[0] == releases[1]
 
 
 def test_values_stored_in_many_parts_are_read_back_in_place(study, monkeypatch):
-    monkeypatch.setattr("noisewall.measurements.store._VALUES_IN_A_PART", 25)
+    monkeypatch.setattr("noisewall.releases.measurements.store._VALUES_IN_A_PART", 25)
     release = study.release(rho=1e6)
     assert len(list(release.path.glob("measurements/level-3-*"))) > 5
     assert release.microdata().equals(study.records.sort(study.records.columns))

@@ -77,8 +77,8 @@ def test_releases(plan, data, privacy, max_rows, spellings, spread, in_small_par
     with new_study() as study, pytest.MonkeyPatch.context() as patch:
         study.spec |= data.draw(PLANS[plan])
         if in_small_parts:
-            patch.setattr("noisewall.measurements.store._VALUES_IN_A_PART", 40)
-            patch.setattr("noisewall.work.tiles.LARGEST_TILE", 1)
+            patch.setattr("noisewall.releases.measurements.store._VALUES_IN_A_PART", 40)
+            patch.setattr("noisewall.compute.tiles.LARGEST_TILE", 1)
             patch.setattr("noisewall.privacy.records.histograms.PEOPLE_IN_A_BUCKET", 10_000)
         verb = "measure" if in_small_parts else "release"
         used = neighbours.release(

@@ -14,9 +14,9 @@ import polars as pl
 import pytest
 
 import noisewall
-from noisewall.measurements.folder import claimed
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.noise import NoiseSource
+from noisewall.releases.measurements.folder import claimed
 from support import Study, files
 
 SMALL = {"tables": {"age": ["adult"]}}
@@ -37,7 +37,7 @@ def test_a_kill_at_every_step_resumes_with_the_same_noise_and_one_charge(tmp_pat
         return step
 
     with monkeypatch.context() as patch:
-        patch.setattr("noisewall.work.workers.core_count", lambda: 1)
+        patch.setattr("noisewall.compute.workers.core_count", lambda: 1)
         for owner, name in [
             (os, "fsync"),
             (os, "replace"),
@@ -71,7 +71,7 @@ def test_a_kill_at_every_step_resumes_with_the_same_noise_and_one_charge(tmp_pat
 def test_a_process_that_is_really_killed_resumes(study):
     script = """
 import os, signal, sys, noisewall
-from noisewall.measurements.store import Measurements
+from noisewall.releases.measurements.store import Measurements
 write = Measurements.write_part
 def write_and_die(*arguments):
     write(*arguments)

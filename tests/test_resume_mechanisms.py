@@ -291,7 +291,7 @@ def test_an_answer_that_could_not_be_written_out_is_kept(steward, monkeypatch):
         raise StorageError("cannot write n.csv.")
 
     with monkeypatch.context() as patch, pytest.raises(StorageError, match="costs nothing more"):
-        patch.setattr("noisewall.querying.session.write_answer", fail)
+        patch.setattr("noisewall.sql.session.write_answer", fail)
         noisewall.query(ONCE, COUNT, **options)
     assert noisewall.query(ONCE, COUNT, **options).privacy["repeat"]
     assert options["out"].exists() and len(charges(steward.ledger)) == 1
@@ -650,7 +650,7 @@ def test_a_run_that_another_process_holds_is_not_shared(steward, unfinished, han
 SERVER = """
 import os, sys
 from noisewall.privacy.journal import Journal
-from noisewall.serving.server import prepared
+from noisewall.sql.server.starting import prepared
 add = Journal.add
 def add_and_wait(*arguments):
     add(*arguments)

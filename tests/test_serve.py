@@ -17,8 +17,8 @@ import tomlkit
 import noisewall
 from browser import CHROMIUM
 from noisewall.privacy.noise import NoiseSource
-from noisewall.serving.server import prepared
-from noisewall.serving.tokens import Tokens, grant_token
+from noisewall.sql.server.starting import prepared
+from noisewall.sql.server.tokens import Tokens, grant_token
 from query_world import SHOP_FACTS, spec, spent, visits
 from support import accounts
 

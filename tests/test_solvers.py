@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import general_solvers
-from noisewall.estimation import topdown
-from noisewall.estimation.flow import FREE, GRID, Network, cheapest_flow
-from noisewall.estimation.groups import restrict, satisfies
-from noisewall.estimation.rounding import round_table
+from noisewall.releases.estimation import topdown
+from noisewall.releases.estimation.flow import FREE, GRID, Network, cheapest_flow
+from noisewall.releases.estimation.groups import restrict, satisfies
+from noisewall.releases.estimation.rounding import round_table
 
 seeds = st.integers(0, 10**6)
 

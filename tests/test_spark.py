@@ -11,8 +11,8 @@ from uuid import UUID
 import pytest
 
 import noisewall
+from noisewall.compute import spark
 from noisewall.privacy.vault import Vault
-from noisewall.work import spark
 from support import charges, files
 
 pyspark = pytest.importorskip("pyspark")
@@ -22,12 +22,14 @@ pyspark = pytest.importorskip("pyspark")
 def test_spark_gives_the_local_release_though_tasks_fail_and_never_sees_the_secret(
     study, tmp_path, monkeypatch, capfd
 ):
-    monkeypatch.setattr("noisewall.work.tiles._SMALLEST_TILE", 1000)
+    monkeypatch.setattr("noisewall.compute.tiles._SMALLEST_TILE", 1000)
     study.spec["budget"] = {"sparse_from": "block"}
     spec = study.write()
     # With one secret for both, a private run is as repeatable as a seeded one.
     secret, read = os.urandom(32), Vault.secret
-    monkeypatch.setattr("noisewall.measuring.run.uuid", SimpleNamespace(uuid4=lambda: UUID(int=1)))
+    monkeypatch.setattr(
+        "noisewall.releases.measuring.run.uuid", SimpleNamespace(uuid4=lambda: UUID(int=1))
+    )
     monkeypatch.setattr(Vault, "secret", lambda vault, run: read(vault, run) and secret)
     local = noisewall.release(spec, tmp_path / "local", ledger=tmp_path / "local.sqlite")
 

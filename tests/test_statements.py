@@ -9,7 +9,7 @@ import tomlkit
 import noisewall
 from account_world import Steward, spec
 from households import link, protect_households
-from noisewall.serving.server import prepared
+from noisewall.sql.server.starting import prepared
 from support import accounts
 
 BLOCK_TOTALS = {"table": [], "level": "block"}

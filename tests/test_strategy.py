@@ -8,8 +8,8 @@ import pytest
 from scipy import optimize
 
 import noisewall
-from noisewall.measurements.plan import workload_of
-from noisewall.measurements.strategy import Strategy
+from noisewall.releases.strategy.plan import workload_of
+from noisewall.releases.strategy.workload import Strategy
 from noisewall.spec.loading import parse_spec
 from noisewall.spec.rules import query_attributes
 from noisewall.spec.schema import Schema

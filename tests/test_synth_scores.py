@@ -11,9 +11,9 @@ import pytest
 
 import noisewall
 from browser import CHROMIUM, in_browser
-from noisewall.evaluation.logistic import Logistic
-from noisewall.evaluation.synthetic import is_synthetic
-from noisewall.evaluation.synthetic_models import overlap, propensity
+from noisewall.assessment.evaluation.logistic import Logistic
+from noisewall.assessment.evaluation.synthetic import is_synthetic
+from noisewall.assessment.evaluation.synthetic_models import overlap, propensity
 from noisewall.spec.loading import parse_spec
 from noisewall.synthesis.layout import Layout
 from support import tally

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.table_cases import generated
 from noisewall.privacy.local.key_file import key_from
-from noisewall.unguaranteed import METADATA_KEY, NOTICE
+from noisewall.protect.notes import METADATA_KEY, NOTICE
 from test_docs import blocks
 
 SALES = "firm,town,x\n1,A,7919\n2,A,3\n3,B,40\n4,B,50\n5,B,60\n6,C,900\n7,C,800\n8,C,700\n"

@@ -13,8 +13,8 @@ from scipy.optimize import linprog
 
 from benchmarks.table_cases import generated, least_hidden, sums_of, utilities
 from noisewall import InputError
-from noisewall.table_control import audit_table, suppress_table
-from noisewall.table_control.secondary import Pattern
+from noisewall.protect.tables import audit_table, suppress_table
+from noisewall.protect.tables.secondary import Pattern
 from support import SHARED, needs_shared
 
 TOWNS = pl.DataFrame(
@@ -226,9 +226,9 @@ def test_little_more_is_hidden_than_the_exact_optimum(cost):
 
 
 def test_a_table_searched_in_parts_is_safe_without_repair(monkeypatch):
-    monkeypatch.setattr("noisewall.table_control.moves._ATOMS_IN_A_BRANCH", 9)
-    monkeypatch.setattr("noisewall.table_control.moves._CELLS_IN_THE_WHOLE", 0)
-    monkeypatch.setattr("noisewall.table_control.moves._PARTNER_ATOMS", 8)
+    monkeypatch.setattr("noisewall.protect.tables.moves._ATOMS_IN_A_BRANCH", 9)
+    monkeypatch.setattr("noisewall.protect.tables.moves._CELLS_IN_THE_WHOLE", 0)
+    monkeypatch.setattr("noisewall.protect.tables.moves._PARTNER_ATOMS", 8)
     monkeypatch.delattr(Pattern, "surround")
     records, table = generated([[2, 2, 3], [3]], 160)
     result = suppress_table(records, table, value="value", p_percent=15)

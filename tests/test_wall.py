@@ -25,9 +25,10 @@ import pytest
 from households import link
 from neighbours import FEATURES, MODELS, NORTH, TARGETS, with_household
 from noisewall import local, models, streams
+from noisewall.compute.tiles import Tile
+from noisewall.compute.workers import workers
 from noisewall.errors import KernelError, NoisewallError, StorageError
-from noisewall.files.places import read_facts
-from noisewall.measurements.store import Measurements, Part
+from noisewall.io.places import read_facts
 from noisewall.models.pricing import Schedule
 from noisewall.privacy.budget import Budget
 from noisewall.privacy.distributions import DiscreteGaussian
@@ -42,6 +43,7 @@ from noisewall.privacy.mechanisms.sparse_vector import ONE, AboveThreshold
 from noisewall.privacy.mechanisms.vectors import FINE, PrivateVectors
 from noisewall.privacy.noise import NoiseSource
 from noisewall.privacy.statistics import Grid, Statistic
+from noisewall.releases.measurements.store import Measurements, Part
 from noisewall.spec.base import Source
 from noisewall.spec.fields import (
     ContributionBounds,
@@ -57,8 +59,6 @@ from noisewall.spec.loading import load_spec
 from noisewall.spec.questions import PEOPLE, Reading, Sparse
 from noisewall.spec.schema import Attribute
 from noisewall.spec.streams import Periods
-from noisewall.work.tiles import Tile
-from noisewall.work.workers import workers
 from replay import ledger_in, replay
 from support import LEVELS, Study, accounts, charges, files
 
@@ -933,12 +933,12 @@ def test_a_new_module_cannot_import_records_or_noise(project):
     kernel = ("noise", "noise.stream", "records.tables", "session", "vault", "journal", "measurer")
     protected |= {
         "secrets",
-        "noisewall.files.table",
+        "noisewall.io.table",
         *(f"noisewall.privacy.{name}" for name in kernel),
     }
     expected = []
     for number, name in enumerate(sorted(protected)):
-        for package in ("noisewall", "noisewall.querying"):
+        for package in ("noisewall", "noisewall.sql"):
             (project / "src" / package.replace(".", "/") / f"new{number}.py").write_text(
                 f"import {name}\n"
             )
@@ -959,7 +959,7 @@ def test_a_new_module_cannot_import_records_or_noise(project):
 )
 def test_a_new_module_cannot_reach_around_the_kernel(tmp_path, line, rule):
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
-    (path := tmp_path / "src" / "noisewall" / "querying" / "new.py").parent.mkdir(parents=True)
+    (path := tmp_path / "src" / "noisewall" / "sql" / "new.py").parent.mkdir(parents=True)
     path.write_text(f"{line}\n")
     checked = tool("ruff", "check", "--no-cache", "src", folder=tmp_path)
     assert checked.returncode == 1 and rule in checked.stdout

@@ -9,9 +9,9 @@ import pytest
 from scipy import stats
 
 import noisewall
-from noisewall.measurements.store import Measurements
 from noisewall.privacy.budget import Budget
 from noisewall.privacy.noise import NoiseSource, inversion
+from noisewall.releases.measurements.store import Measurements
 from support import LEVELS, check_release, files, tally
 
 ADULT = {"of": "age", "groups": {"0": {"from": 0, "to": 17}, "1": {"from": 18, "to": 59}}}
@@ -125,7 +125,7 @@ def test_levels_turn_sparse_where_dense_noise_is_too_large(study, monkeypatch):
     assert (
         json.loads((study.measure() / "measurements" / "manifest.json").read_text())["format"] == 1
     )
-    monkeypatch.setattr("noisewall.measurements.plan._MOST_IN_A_FAMILY", 34)
+    monkeypatch.setattr("noisewall.releases.strategy.plan._MOST_IN_A_FAMILY", 34)
     assert study.release().privacy["sparse_from"] == "town"
     study.spec["budget"] = {"sparse_from": False}
     assert "sparse_from" not in study.release().privacy
@@ -169,8 +169,8 @@ def earlier(study):
 def test_a_later_release_has_every_count_of_the_earlier_one(
     study, earlier, monkeypatch, method, sparse_from
 ):
-    monkeypatch.setattr("noisewall.measurements.store._LEAVES_IN_AN_EARLIER_PART", 5)
-    monkeypatch.setattr("noisewall.work.tiles.LARGEST_TILE", 1)
+    monkeypatch.setattr("noisewall.releases.measurements.store._LEAVES_IN_AN_EARLIER_PART", 5)
+    monkeypatch.setattr("noisewall.compute.tiles.LARGEST_TILE", 1)
     study.spec["budget"] = {"sparse_from": sparse_from}
     later = study.release(rho=2, method=method)
     check_grouped(later, study)

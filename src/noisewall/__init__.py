@@ -12,21 +12,21 @@ from noisewall.errors import BudgetError, InputError, NoisewallError, StorageErr
 if TYPE_CHECKING:
     from noisewall import audit, local, models, protect, streams
     from noisewall.accounting.totals import ledger
-    from noisewall.comparison.compare import compare
-    from noisewall.evaluation.evaluate import evaluate
-    from noisewall.exporting.pl94 import export_pl94
-    from noisewall.exporting.ppmf import export_ppmf
-    from noisewall.planning.explain import explain
-    from noisewall.planning.planner import plan
-    from noisewall.querying.session import Session, query
-    from noisewall.serving.server import serve
+    from noisewall.assessment.comparison.compare import compare
+    from noisewall.assessment.evaluation.evaluate import evaluate
+    from noisewall.assessment.planning.explain import explain
+    from noisewall.assessment.planning.planner import plan
+    from noisewall.census.importing import import_pl94
+    from noisewall.census.pl94 import export_pl94
+    from noisewall.census.ppmf import export_ppmf
+    from noisewall.releases.tabulation import tabulate
+    from noisewall.releases.verbs import Release, estimate, measure, release
+    from noisewall.sql.server.starting import serve
+    from noisewall.sql.session import Session, query
     from noisewall.starters.country.writing import generate
     from noisewall.starters.demo import demo
     from noisewall.starters.draft import init
-    from noisewall.starters.pl94 import import_pl94
     from noisewall.synthesis.synth import synth
-    from noisewall.tabulation import tabulate
-    from noisewall.verbs import Release, estimate, measure, release
 
 __all__ = [
     "BudgetError",
@@ -63,20 +63,20 @@ __all__ = [
 # Loaded on first use, so that `noisewall --help` does not wait for the numerical libraries.
 _HOMES = {
     "ledger": "accounting.totals",
-    "plan": "planning.planner",
-    "explain": "planning.explain",
+    "plan": "assessment.planning.planner",
+    "explain": "assessment.planning.explain",
     "demo": "starters.demo",
     "generate": "starters.country.writing",
     "init": "starters.draft",
-    "import_pl94": "starters.pl94",
-    "evaluate": "evaluation.evaluate",
-    "export_pl94": "exporting.pl94",
-    "export_ppmf": "exporting.ppmf",
-    "tabulate": "tabulation",
-    "compare": "comparison.compare",
-    "query": "querying.session",
-    "Session": "querying.session",
-    "serve": "serving.server",
+    "import_pl94": "census.importing",
+    "evaluate": "assessment.evaluation.evaluate",
+    "export_pl94": "census.pl94",
+    "export_ppmf": "census.ppmf",
+    "tabulate": "releases.tabulation",
+    "compare": "assessment.comparison.compare",
+    "query": "sql.session",
+    "Session": "sql.session",
+    "serve": "sql.server.starting",
     "synth": "synthesis.synth",
 }
 _MODULES = ("audit", "local", "models", "protect", "streams")
@@ -87,7 +87,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'noisewall' has no attribute {name!r}")
     if name in _MODULES:
         return import_module(f"noisewall.{name}")
-    return getattr(import_module(f"noisewall.{_HOMES.get(name, 'verbs')}"), name)
+    return getattr(import_module(f"noisewall.{_HOMES.get(name, 'releases.verbs')}"), name)
 
 
 def __dir__() -> list[str]:

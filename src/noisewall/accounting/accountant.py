@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from noisewall.accounting.statement import above
-from noisewall.arrays import Array, Floats
+from noisewall.compute.arrays import Array, Floats
 from noisewall.errors import InputError
 from noisewall.privacy import sampling
 from noisewall.privacy.budget import Budget, Neighbors

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from noisewall.arrays import Floats
+from noisewall.compute.arrays import Floats
 from noisewall.privacy.budget import Budget
 
 _ORDERS = 1 + np.geomspace(1e-4, 1e4, 400)

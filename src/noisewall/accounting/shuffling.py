@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import betainc, betaincc, logsumexp
 
 from noisewall.accounting.accountant import ORDERS, Loss
-from noisewall.arrays import Array, Floats
+from noisewall.compute.arrays import Array, Floats
 
 _SLACK = 1e-9  # beyond the relative error of a binomial tail
 _LEAST_MASS = 1e-300  # stands in for a mass that underflows

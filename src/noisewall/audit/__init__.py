@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from noisewall.audit.statements import solve_statements
     from noisewall.audit.sums import solve_sums
     from noisewall.audit.uniques import count_uniques
-    from noisewall.microdata_control.anonymity import anonymity
+    from noisewall.protect.microdata.anonymity import anonymity
 
 __all__ = [
     "EpsilonBound",
@@ -33,7 +33,7 @@ __all__ = [
 # Loaded on first use, so that no audit waits for the libraries of another.
 _HOMES = {
     "EpsilonBound": "audit.epsilon",
-    "anonymity": "microdata_control.anonymity",
+    "anonymity": "protect.microdata.anonymity",
     "check_epsilon": "audit.membership",
     "count_uniques": "audit.uniques",
     "epsilon_lower_bound": "audit.epsilon",

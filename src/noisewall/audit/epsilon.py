@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
-from noisewall.arrays import Floats, Ints
+from noisewall.compute.arrays import Floats, Ints
 from noisewall.errors import InputError
 
 FEWEST_RUNS = 20

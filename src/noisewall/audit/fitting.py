@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from noisewall.arrays import Array, Floats
+from noisewall.compute.arrays import Array, Floats
 
 
 def least_absolute_errors(matrix: Any, answers: Array, most: float = np.inf) -> Floats:

@@ -14,7 +14,7 @@ import polars as pl
 from noisewall.audit.reading import read_any
 from noisewall.audit.report import Findings, Report, percent
 from noisewall.errors import InputError, quoted
-from noisewall.files.table import ROW
+from noisewall.io.table import ROW
 
 _BY_LENGTH = {32: "md5", 40: "sha1", 56: "sha224", 64: "sha256", 96: "sha384", 128: "sha512"}
 _PIECE = re.compile(r"(\[[^\]]+\]|\\[^A-Za-z]|\\d|[^\[\]{}\\*+?|()])(?:\{(\d{1,2})\})?")

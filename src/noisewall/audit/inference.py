@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from noisewall.arrays import Floats, Ints, Mask
+from noisewall.compute.arrays import Floats, Ints, Mask
 
 _SCORES_AT_ONCE = 1 << 20
 _WEIGHT_OF_WIDER = 2.0  # in records: how much a wider group's mix counts in a narrower one

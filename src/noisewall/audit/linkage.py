@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.arrays import Histogram, Ints, Mask, add_by, classify
+from noisewall.assessment.truth import count_microdata
 from noisewall.audit.inference import People, baseline_guesses, linked_guesses
 from noisewall.audit.outside import read_outside
 from noisewall.audit.rebuilding import Rebuilt, rebuild
 from noisewall.audit.reconstruction import Truth
 from noisewall.audit.report import Findings, Listing, Report, percent
+from noisewall.compute.arrays import Histogram, Ints, Mask, add_by, classify
+from noisewall.compute.workers import Resources, Workers
 from noisewall.errors import InputError, counted, listing, quoted, suggestion
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import SpecSource
-from noisewall.truth import count_microdata
-from noisewall.work.workers import Resources, Workers
 
 _DEVIATIONS = 1.96  # of a 95% interval
 

@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.arrays import Floats
+from noisewall.assessment.planning.simulation import check_one_table
+from noisewall.assessment.truth import count_in_memory
 from noisewall.audit.epsilon import epsilon_lower_bound
 from noisewall.audit.neighbours import plainest_change
 from noisewall.audit.recording import Difference, differences
 from noisewall.audit.report import Findings, Listing, Report
+from noisewall.compute.arrays import Floats
+from noisewall.compute.workers import Resources, Workers
 from noisewall.errors import InputError
-from noisewall.files.places import read_facts
-from noisewall.measurements.plan import make_plan
-from noisewall.planning.simulation import check_one_table
+from noisewall.io.places import read_facts
 from noisewall.privacy.budget import Budget, exact
 from noisewall.privacy.conversion import epsilon_for
 from noisewall.privacy.noise import NoiseSource
+from noisewall.releases.strategy.plan import make_plan
 from noisewall.spec.loading import SpecSource, load_spec
-from noisewall.truth import count_in_memory
-from noisewall.work.workers import Resources, Workers
 
 _RISK = 0.01  # that any bound of one audit is too high
 _FEWEST_RUNS, _MOST_RUNS = 1000, 10_000_000

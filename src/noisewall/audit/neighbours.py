@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noisewall.arrays import Histogram, Ints, classify
+from noisewall.compute.arrays import Histogram, Ints, classify
 from noisewall.errors import InputError
-from noisewall.measurements.plan import Plan
+from noisewall.releases.strategy.plan import Plan
 from noisewall.spec.facts import Facts
 
 _CANDIDATES = 20_000

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Ints
 from noisewall.audit.inference import People
 from noisewall.audit.reading import read_any
 from noisewall.audit.reconstruction import Truth
+from noisewall.compute.arrays import Ints
 from noisewall.errors import InputError, quoted
-from noisewall.files.categories import find_categories
-from noisewall.files.leaves import find_leaves
-from noisewall.files.names import as_text
-from noisewall.files.table import ROW, Table, joined
+from noisewall.io.categories import find_categories
+from noisewall.io.leaves import find_leaves
+from noisewall.io.names import as_text
+from noisewall.io.table import ROW, Table, joined
 from noisewall.privacy.records.histograms import find_sections
 from noisewall.spec.geography import Geography
 

@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Histogram, Ints, Mask, classify
 from noisewall.audit.reading import read_any
+from noisewall.compute.arrays import Histogram, Ints, Mask, classify
 from noisewall.errors import InputError, quoted, suggestion
-from noisewall.files.categories import MISSING_MARKS, find_categories
-from noisewall.files.leaves import find_leaves
-from noisewall.files.names import describe_path
-from noisewall.files.numbers import read_numbers
-from noisewall.files.sources import MOST_RECORDS
-from noisewall.files.table import ROW, Table
-from noisewall.publishing.tables import Place, places_of
+from noisewall.io.categories import MISSING_MARKS, find_categories
+from noisewall.io.leaves import find_leaves
+from noisewall.io.names import describe_path
+from noisewall.io.numbers import read_numbers
+from noisewall.io.sources import MOST_RECORDS
+from noisewall.io.table import ROW, Table
+from noisewall.releases.publishing.tables import Place, places_of
 from noisewall.spec.facts import Facts
 from noisewall.spec.geography import Geography
 from noisewall.spec.schema import Marginal, Schema

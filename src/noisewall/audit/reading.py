@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from noisewall.errors import InputError
-from noisewall.files.table import Table, read_given
+from noisewall.io.table import Table, read_given
 from noisewall.spec.base import Source
 
 

@@ -12,14 +12,22 @@ import numpy as np
 from scipy import sparse
 from scipy.special import gammainc
 
-from noisewall.arrays import Array, Floats, Histogram, Ints, Mask, running_starts, split_runs
 from noisewall.audit.fitting import least_absolute_errors
 from noisewall.audit.published import Publication
 from noisewall.audit.puzzles import Answer, Puzzle, puzzles
 from noisewall.audit.system import System, systems
+from noisewall.compute.arrays import (
+    Array,
+    Floats,
+    Histogram,
+    Ints,
+    Mask,
+    running_starts,
+    split_runs,
+)
+from noisewall.compute.workers import Workers, workers
 from noisewall.errors import InputError
 from noisewall.spec.schema import Marginal, Schema
-from noisewall.work.workers import Workers, workers
 
 MOST_RECORDS = 50_000_000
 SOLUTIONS_LISTED = 20  # for each unit, by default

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Floats, Histogram, Ints, Mask, sum_by
+from noisewall.assessment.evaluation.scores import size_label
+from noisewall.assessment.truth import count_in_memory
 from noisewall.audit.published import Publication, level_named, read_publication
 from noisewall.audit.rebuilding import SOLUTIONS_LISTED, Rebuilt, rebuild
 from noisewall.audit.report import Findings, Listing, Report, percent, share
+from noisewall.compute.arrays import Floats, Histogram, Ints, Mask, sum_by
+from noisewall.compute.workers import Resources, Workers
 from noisewall.errors import InputError, counted
-from noisewall.evaluation.scores import size_label
-from noisewall.files.places import read_facts
-from noisewall.publishing.tables import Place
+from noisewall.io.places import read_facts
+from noisewall.io.storage import whole_file
+from noisewall.releases.publishing.tables import Place
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import SpecSource, load_spec
-from noisewall.storage import whole_file
-from noisewall.truth import count_in_memory
-from noisewall.work.workers import Resources, Workers
 
 _RECORDS_FILE = "reconstructed.parquet"
 _MOST_SOLUTIONS = 100_000

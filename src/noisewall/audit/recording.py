@@ -6,20 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from noisewall.arrays import Histogram, Ints
 from noisewall.audit.neighbours import Change
-from noisewall.measurements.plan import Plan, Query
-from noisewall.measurements.store import Measurements, Part
-from noisewall.measuring.capacity import check_size
+from noisewall.compute.arrays import Histogram, Ints
+from noisewall.compute.job import Job
+from noisewall.compute.pieces import keep_counts
+from noisewall.compute.storage import Shelf
+from noisewall.compute.sums import sum_upwards, tiles_for_sums
+from noisewall.compute.workers import Resources, Workers
 from noisewall.privacy.distributions import Distribution
 from noisewall.privacy.measurer import LentSecret, Measurer
 from noisewall.privacy.noise import NoiseSource
+from noisewall.releases.measurements.store import Measurements, Part
+from noisewall.releases.measuring.capacity import check_size
+from noisewall.releases.strategy.plan import Plan, Query
 from noisewall.spec.facts import Facts
-from noisewall.work.job import Job
-from noisewall.work.pieces import keep_counts
-from noisewall.work.shelf import Shelf
-from noisewall.work.sums import sum_upwards, tiles_for_sums
-from noisewall.work.workers import Resources, Workers
 
 
 @dataclass(frozen=True)

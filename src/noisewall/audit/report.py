@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from noisewall.storage import refuse_to_overwrite, write_text
+from noisewall.io.storage import refuse_to_overwrite, write_text
 
 FORMAT_VERSION = 1
 WARNING = "CONFIDENTIAL: this can reveal the records. Do not publish."
@@ -34,7 +34,7 @@ class Report:
         """Check the place before any work is done."""
         if out is None:
             return cls(name, None)
-        from noisewall.measurements.folder import check_unpublished  # slow to load
+        from noisewall.releases.measurements.folder import check_unpublished  # slow to load
 
         check_unpublished(out := Path(out))
         refuse_to_overwrite(
@@ -55,7 +55,7 @@ class Report:
         whole = marks | {"audit": self.name, "summary": summary} | findings
         text = json.dumps(whole, indent=2, allow_nan=False)
         if self.folder is not None:
-            from noisewall.publishing.pages import render
+            from noisewall.io.pages import render
 
             content = {"title": title, "listings": listings, "chart": chart, "found": whole}
             page = render("noisewall.audit", "audit.html", **content)

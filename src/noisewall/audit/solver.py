@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.arrays import Ints
+from noisewall.compute.arrays import Ints
 from noisewall.errors import InputError
 
 

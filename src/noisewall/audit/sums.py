@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Floats
 from noisewall.audit.fitting import least_absolute_errors
 from noisewall.audit.reading import read_any
 from noisewall.audit.report import Findings, Listing, Report
+from noisewall.compute.arrays import Floats
 from noisewall.errors import InputError, counted, quoted, suggestion
-from noisewall.files.numbers import read_numbers
-from noisewall.files.table import ROW, Table
+from noisewall.io.numbers import read_numbers
+from noisewall.io.table import ROW, Table
 from noisewall.spec.spelling import column_key
 
 _ANSWER = "answer"

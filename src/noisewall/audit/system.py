@@ -6,7 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from noisewall.arrays import (
+from noisewall.audit.published import Publication
+from noisewall.compute.arrays import (
     Array,
     Floats,
     Histogram,
@@ -17,7 +18,6 @@ from noisewall.arrays import (
     split_runs,
     sum_by,
 )
-from noisewall.audit.published import Publication
 from noisewall.spec.schema import Marginal
 
 UNLIMITED = 1 << 32

@@ -9,11 +9,11 @@ import polars as pl
 from scipy.optimize import minimize
 from scipy.special import gammaln, poch
 
-from noisewall.arrays import Floats, Ints
 from noisewall.audit.reading import read_any
 from noisewall.audit.report import Findings, Listing, Report, percent
+from noisewall.compute.arrays import Floats, Ints
 from noisewall.errors import InputError, counted
-from noisewall.files.names import as_text
+from noisewall.io.names import as_text
 
 _LARGEST_POPULATION = 10**11
 _SIZES_SHOWN = 10

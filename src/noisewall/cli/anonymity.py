@@ -46,7 +46,7 @@ def anonymity(
     as_json: AsJson = False,
 ) -> None:
     """Measure k-anonymity, l-diversity and t-closeness. The result is CONFIDENTIAL."""
-    from noisewall.microdata_control.anonymity import anonymity as measure
+    from noisewall.protect.microdata.anonymity import anonymity as measure
 
     report = measure(
         file,

@@ -11,7 +11,7 @@ import typer
 import noisewall
 from noisewall.cli.common import AsJson, LedgerFile, new_app
 from noisewall.errors import BudgetError, InputError
-from noisewall.storage import refuse_to_overwrite, write_text
+from noisewall.io.storage import refuse_to_overwrite, write_text
 
 if TYPE_CHECKING:
     from noisewall.privacy.accounts import Account, Amount, Charge
@@ -121,7 +121,7 @@ def history(
     import polars as pl
 
     from noisewall.privacy.ledger import Ledger
-    from noisewall.publishing.tables import as_csv
+    from noisewall.releases.publishing.tables import as_csv
 
     accounts = Ledger.at(ledger or context.obj).accounts()
     events = [event for found in accounts for event in _events(*found)]

@@ -84,7 +84,7 @@ def aggregate(
 ) -> None:
     """Estimate counts, a mean or places from reports."""
     from noisewall import local
-    from noisewall.publishing.lone_table import as_text
+    from noisewall.releases.publishing.lone_table import as_text
 
     found = local.aggregate(reports, out, values=listed(values), unbiased=unbiased)
     if as_json or out is None:

@@ -11,7 +11,7 @@ import noisewall
 from noisewall.cli.common import AsJson, LedgerFile, names, new_app
 from noisewall.cli.releasing import Epsilon, Method, Rho, Spec
 from noisewall.errors import InputError, quoted
-from noisewall.storage import refuse_to_overwrite, write_text
+from noisewall.io.storage import refuse_to_overwrite, write_text
 
 app = new_app()
 
@@ -44,7 +44,7 @@ def plan(
     ] = None,
 ) -> None:
     """Predict errors and choose a budget, without the records and for free."""
-    from noisewall.planning.words import plan_text
+    from noisewall.assessment.planning.words import plan_text
 
     try:
         budgets = [float(budget) for budget in names(frontier)]
@@ -94,7 +94,7 @@ def explain(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JSON.")] = None,
 ) -> None:
     """Say in plain words what a budget promises."""
-    from noisewall.planning.words import explanation_text
+    from noisewall.assessment.planning.words import explanation_text
 
     refuse_to_overwrite(*filter(None, [out]))
     groups = group or (2, 4)

@@ -45,7 +45,7 @@ def recode(
     as_json: AsJson = False,
 ) -> None:
     """Merge categories, band numbers, cap extremes and remove columns."""
-    from noisewall.microdata_control.recoding import recode
+    from noisewall.protect.microdata.recoding import recode
 
     result = recode(
         file,
@@ -83,7 +83,7 @@ def generalise(
     as_json: AsJson = False,
 ) -> None:
     """Reach k-anonymity, l-diversity or t-closeness by making values less exact."""
-    from noisewall.microdata_control.generalising import generalise
+    from noisewall.protect.microdata.generalising import generalise
 
     result = generalise(
         file,
@@ -114,7 +114,7 @@ def blank(
     as_json: AsJson = False,
 ) -> None:
     """Reach k-anonymity by emptying single values (local suppression)."""
-    from noisewall.microdata_control.blanking import blank
+    from noisewall.protect.microdata.blanking import blank
 
     result = blank(file, out, quasi=names(quasi), k=k, missing=missing, spare=names(spare))
     _report(result, out, as_json)
@@ -131,7 +131,7 @@ def microaggregate(
     as_json: AsJson = False,
 ) -> None:
     """Replace numbers by their means in groups of k or more like records."""
-    from noisewall.microdata_control.microaggregation import microaggregate
+    from noisewall.protect.microdata.microaggregation import microaggregate
 
     result = microaggregate(file, out, k=k, columns=names(columns), by=names(by), method=method)
     _report(result, out, as_json)
@@ -147,7 +147,7 @@ def rank_swap(
     as_json: AsJson = False,
 ) -> None:
     """Exchange each number with one of nearly the same rank."""
-    from noisewall.microdata_control.rank_swapping import rank_swap
+    from noisewall.protect.microdata.rank_swapping import rank_swap
 
     result = rank_swap(file, out, columns=names(columns), window=window, seed=seed)
     _report(result, out, as_json)
@@ -170,7 +170,7 @@ def swap(
     as_json: AsJson = False,
 ) -> None:
     """Exchange the places of like households."""
-    from noisewall.microdata_control.swapping import swap
+    from noisewall.protect.microdata.swapping import swap
 
     result = swap(
         file,
@@ -201,7 +201,7 @@ def pram(
     as_json: AsJson = False,
 ) -> None:
     """Change categories at random, with known chances."""
-    from noisewall.microdata_control.pram import pram
+    from noisewall.protect.microdata.pram import pram
 
     result = pram(
         file,
@@ -224,7 +224,7 @@ def pseudonymise(
     as_json: AsJson = False,
 ) -> None:
     """Replace identifiers by pseudonyms that only the key's holder can work out."""
-    from noisewall.microdata_control.pseudonyms import pseudonymise
+    from noisewall.protect.microdata.pseudonyms import pseudonymise
 
     result = pseudonymise(file, out, columns=names(columns), key=key)
     _report(result, out, as_json)
@@ -233,7 +233,7 @@ def pseudonymise(
 @app.command()
 def shuffle(file: RecordsFile, out: Out, seed: Seed = None, as_json: AsJson = False) -> None:
     """Put the records in random order."""
-    from noisewall.microdata_control.shuffling import shuffle
+    from noisewall.protect.microdata.shuffling import shuffle
 
     result = shuffle(file, out, seed=seed)
     _report(result, out, as_json)

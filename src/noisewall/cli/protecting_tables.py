@@ -79,7 +79,7 @@ def suppress(
     decimal: Decimal = None,
 ) -> None:
     """Tabulate, and hide the sensitive cells and enough others."""
-    from noisewall.table_control import suppress_table
+    from noisewall.protect.tables import suppress_table
 
     result = suppress_table(
         file,
@@ -132,9 +132,9 @@ def audit(
     decimal: Decimal = None,
 ) -> None:
     """Find the range that a published table leaves for each hidden cell."""
-    from noisewall.files.names import describe_path
-    from noisewall.table_control import audit_table
-    from noisewall.unguaranteed import NOTICE
+    from noisewall.io.names import describe_path
+    from noisewall.protect.notes import NOTICE
+    from noisewall.protect.tables import audit_table
 
     found = audit_table(
         file,
@@ -177,7 +177,7 @@ def round_(
     decimal: Decimal = None,
 ) -> None:
     """Tabulate, and round every cell so that the tables still add up."""
-    from noisewall.table_control import round_table
+    from noisewall.protect.tables import round_table
 
     table = round_table(
         file,
@@ -216,7 +216,7 @@ def perturb(
     decimal: Decimal = None,
 ) -> None:
     """Count records with cell-key noise, which is the same for the same cell every time."""
-    from noisewall.table_control import perturb_table
+    from noisewall.protect.tables import perturb_table
 
     table = perturb_table(
         file,
@@ -236,7 +236,7 @@ def perturb(
 
 
 def _announce(cells: int, out: Path) -> None:
-    from noisewall.unguaranteed import NOTICE
+    from noisewall.protect.notes import NOTICE
 
     print(f"Wrote {counted(cells, 'cell')} to {out}.\n{NOTICE}")
 

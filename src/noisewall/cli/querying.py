@@ -14,7 +14,7 @@ from noisewall.cli.releasing import Analyst, Epsilon, Rho, Spec
 from noisewall.errors import counted
 
 if TYPE_CHECKING:
-    from noisewall.querying.answers import Answer
+    from noisewall.sql.answers import Answer
 
 app = new_app()
 
@@ -34,8 +34,8 @@ def query(
     seed: Seed = None,
 ) -> None:
     """Answer SQL privately, with intervals."""
-    from noisewall.publishing.tables import as_csv
-    from noisewall.querying.answers import as_record
+    from noisewall.releases.publishing.tables import as_csv
+    from noisewall.sql.answers import as_record
 
     answer = noisewall.query(
         spec,
@@ -87,7 +87,7 @@ def token(
     ledger: LedgerFile = None,
 ) -> None:
     """Give an analyst a token for the server, in place of any earlier one."""
-    from noisewall.serving.tokens import grant_token, revoke_token
+    from noisewall.sql.server.tokens import grant_token, revoke_token
 
     if revoke:
         revoke_token(spec, analyst, ledger)

@@ -155,7 +155,7 @@ def tabulate(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of CSV.")] = False,
 ) -> None:
     """Counts and intervals for districts of your own, from public output alone."""
-    from noisewall.publishing.lone_table import as_text
+    from noisewall.releases.publishing.lone_table import as_text
 
     frame = noisewall.tabulate(
         folder, areas, out, tables=table or (), column=column, unbiased=unbiased, progress=True

@@ -82,6 +82,6 @@ def show(name: Name, out: Out = None, as_json: AsJson = False, ledger: LedgerFil
 
 
 def _print(table: "pl.DataFrame", out: Path | None, as_json: bool) -> None:
-    from noisewall.publishing.lone_table import as_text
+    from noisewall.releases.publishing.lone_table import as_text
 
     print(as_text(table, as_json) if as_json or out is None else f"Wrote {out}.")

@@ -15,9 +15,9 @@ from typing import Any, BinaryIO
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Array, sum_by
+from noisewall.compute.arrays import Array, sum_by
 from noisewall.errors import InputError, counted
-from noisewall.estimation.uncertainty import NORMAL_90
+from noisewall.io.storage import refuse_to_overwrite, writing_to
 from noisewall.local import estimators
 from noisewall.local.estimators import Tally
 from noisewall.privacy.budget import exact
@@ -25,9 +25,9 @@ from noisewall.privacy.local.places import Places
 from noisewall.privacy.local.protocols import Mean, Reports
 from noisewall.privacy.local.reports import in_order
 from noisewall.privacy.local.survey import EPSILONS, SEEDED, Survey
-from noisewall.publishing.lone_table import marked, write_table
+from noisewall.releases.estimation.uncertainty import NORMAL_90
+from noisewall.releases.publishing.lone_table import marked, write_table
 from noisewall.spec.options import number_within, whole_within
-from noisewall.storage import refuse_to_overwrite, writing_to
 
 _log = logging.getLogger("noisewall")
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noisewall.arrays import Array, Floats, Ints
-from noisewall.compiled import kernel
+from noisewall.compute.arrays import Array, Floats, Ints
+from noisewall.compute.compiled import kernel
 from noisewall.privacy.local.protocols import (
     Counting,
     Hashing,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.arrays import Array, Floats, is_missing
+from noisewall.compute.arrays import Array, Floats, is_missing
 from noisewall.errors import ArgumentError, listing, quoted
 from noisewall.privacy.mechanisms.vectors import scaled
 

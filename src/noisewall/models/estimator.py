@@ -11,7 +11,7 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from noisewall.arrays import Array, Floats
+from noisewall.compute.arrays import Array, Floats
 from noisewall.errors import ArgumentError, NoisewallError, before_the_charge
 from noisewall.models.declared import Bounds, declared_classes
 from noisewall.models.survey import Frame, Records

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from noisewall.arrays import Array, Floats
+from noisewall.compute.arrays import Array, Floats
 from noisewall.privacy.mechanisms.vectors import Noisy
 
 

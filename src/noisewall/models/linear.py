@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from noisewall.arrays import Floats
+from noisewall.compute.arrays import Floats
 from noisewall.models.arguments import number
 from noisewall.models.estimator import Price, PrivateRegressor
 from noisewall.models.intervals import Evidence

@@ -10,7 +10,7 @@ from fractions import Fraction
 import numpy as np
 from scipy.special import ndtri
 
-from noisewall.arrays import Floats
+from noisewall.compute.arrays import Floats
 from noisewall.models.estimator import Price, PrivateClassifier
 from noisewall.models.survey import REST, Records, Survey, means_and_covariance, survey
 from noisewall.privacy.mechanisms.vectors import LARGEST_WEIGHT, Noisy, class_probabilities

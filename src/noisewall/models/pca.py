@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from noisewall.arrays import Array, Floats
+from noisewall.compute.arrays import Array, Floats
 from noisewall.models.arguments import whole
 from noisewall.models.estimator import Price, PrivateEstimator
 from noisewall.models.survey import REST, Records, means_and_covariance, survey

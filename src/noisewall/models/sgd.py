@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from noisewall.accounting.statement import above
-from noisewall.arrays import Floats
+from noisewall.compute.arrays import Floats
 from noisewall.models.arguments import number, whole
 from noisewall.models.estimator import Price, PrivateClassifier, PrivateEstimator, PrivateRegressor
 from noisewall.models.pricing import Schedule

@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 from scipy.linalg import eigh
 
-from noisewall.arrays import Floats
+from noisewall.compute.arrays import Floats
 from noisewall.models.declared import Bounds
 from noisewall.privacy.budget import Budget, Sensitivity
 from noisewall.privacy.mechanisms.vectors import FINE, Noisy, PrivateVectors

@@ -8,10 +8,10 @@ from pathlib import Path
 import filelock
 import numpy as np
 
-from noisewall.arrays import Array
+from noisewall.compute.arrays import Array
 from noisewall.errors import InputError
+from noisewall.io.storage import sync_file, sync_folder, writing_to
 from noisewall.privacy.guarantee import Guarantee
-from noisewall.storage import sync_file, sync_folder, writing_to
 
 _HEADING = b"noisewall journal 1\n"
 

@@ -14,10 +14,10 @@ from sqlite3 import Connection
 import platformdirs
 
 from noisewall.errors import BudgetError, InputError, suggestion
+from noisewall.io.storage import transaction
 from noisewall.privacy.accounts import Account, Amount, Change, Charge, Cost, Request, Terms
 from noisewall.privacy.guarantee import Guarantee, PrivacyUnit
 from noisewall.privacy.ledger_format import bring_up_to_date
-from noisewall.storage import transaction
 
 _log = logging.getLogger("noisewall")
 

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.arrays import narrow, running_starts, sum_by
+from noisewall.compute.arrays import narrow, running_starts, sum_by
+from noisewall.compute.pieces import StoredCounts
+from noisewall.compute.storage import Shelf
+from noisewall.compute.tiles import Tile
+from noisewall.compute.workers import Workers
 from noisewall.errors import KernelError
 from noisewall.privacy.noise import NoiseSource
 from noisewall.spec.facts import Facts
 from noisewall.spec.questions import Questions, Sparse, Store
-from noisewall.work.pieces import StoredCounts
-from noisewall.work.shelf import Shelf
-from noisewall.work.tiles import Tile
-from noisewall.work.workers import Workers
 
 _PARTS_IN_A_TASK = 8
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisewall.arrays import Floats
+from noisewall.compute.arrays import Floats
 
 ORDERS = np.concatenate((np.arange(1, 64), np.round(2 ** (np.arange(12, 23) / 2)))).astype(int)
 

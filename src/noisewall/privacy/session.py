@@ -19,7 +19,7 @@ from typing import NoReturn, Self
 
 import numpy as np
 
-from noisewall.arrays import Array, Ints
+from noisewall.compute.arrays import Array, Ints
 from noisewall.errors import BudgetError, InputError, KernelError, StorageError
 from noisewall.privacy.accounts import Charge, Request
 from noisewall.privacy.budget import Budget, Sensitivities

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from noisewall.io.storage import sync_file, sync_folder, whole_file, writing_to
 from noisewall.privacy.ledger import Ledger
 from noisewall.spec.questions import DigestPart
-from noisewall.storage import sync_file, sync_folder, whole_file, writing_to
 
 _KEY_BYTES = 32
 

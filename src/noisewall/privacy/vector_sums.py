@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisewall.arrays import Floats, Ints
+from noisewall.compute.arrays import Floats, Ints
 from noisewall.errors import KernelError
 from noisewall.privacy.budget import Sensitivities, Sensitivity
 

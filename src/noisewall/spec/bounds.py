@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from noisewall.arrays import Floats, Histogram, Ints, Mask, sum_by
+from noisewall.compute.arrays import Floats, Histogram, Ints, Mask, sum_by
 from noisewall.errors import InputError, counted
 from noisewall.spec.geography import Geography
 from noisewall.spec.model import BoundSection

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.arrays import Array, Floats, Mask, classify, narrow
+from noisewall.compute.arrays import Array, Floats, Mask, classify, narrow
 from noisewall.privacy import guarantee
 from noisewall.privacy.budget import Budget, Unit, exact
 from noisewall.privacy.guarantee import Guarantee, PrivacyUnit

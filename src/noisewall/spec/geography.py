@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Array, Ints
+from noisewall.compute.arrays import Array, Ints
 from noisewall.spec.rules import ROOT
 
 _LEAVES_AT_ONCE = 1 << 17

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.arrays import Ints, Mask
+from noisewall.compute.arrays import Ints, Mask
 from noisewall.errors import InputError
 from noisewall.privacy.guarantee import Invariant
 from noisewall.spec.base import Where

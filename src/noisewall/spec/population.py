@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from noisewall.arrays import Array, Histogram, Ints
+from noisewall.compute.arrays import Array, Histogram, Ints
 from noisewall.spec.households import Households
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from noisewall.arrays import Ints
-from noisewall.locations import Location
+from noisewall.compute.arrays import Ints
+from noisewall.io.locations import Location
 from noisewall.privacy.distributions import Distribution
 
 PEOPLE, HOUSEHOLDS, SIZES, JOINED = "people", "households", "sizes", "joined"

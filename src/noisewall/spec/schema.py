@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Ints, Mask, classify
+from noisewall.compute.arrays import Ints, Mask, classify
 from noisewall.errors import InputError, listing, quoted
 from noisewall.spec.base import Value, Where
 from noisewall.spec.model import Domain, GroupingSection, Spec

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.arrays import Ints
+from noisewall.compute.arrays import Ints
 from noisewall.errors import InputError, quoted
 from noisewall.privacy.accounts import Amount, Request
 from noisewall.privacy.accounts import Terms as AccountTerms

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 
-from noisewall.files.pl94 import LEVELS
+from noisewall.census.pl94_files import LEVELS
 from noisewall.starters.inputs import GEOGRAPHY
 
 REDISTRICTING = """\

@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Floats, Ints
-from noisewall.measurements.folder import check_not_finished
-from noisewall.measurements.store import Measurements
+from noisewall.compute.arrays import Floats, Ints
+from noisewall.releases.measurements.folder import check_not_finished
+from noisewall.releases.measurements.store import Measurements
+from noisewall.releases.verbs import Release, estimate, release
 from noisewall.starters.demo_households import HOUSEHOLDS_SPEC, in_households
 from noisewall.starters.inputs import GEOGRAPHY, RECORDS, check_free, write_inputs
-from noisewall.verbs import Release, estimate, release
 
 _NAME = "demo-state"
 _SIDE = 48  # the blocks form a square grid

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import running_starts
+from noisewall.compute.arrays import running_starts
 
 HOUSEHOLDS_SPEC = """
 [households]

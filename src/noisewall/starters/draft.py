@@ -10,13 +10,13 @@ import polars as pl
 import tomlkit
 
 from noisewall.errors import InputError, suggestion
-from noisewall.files.categories import MISSING_MARKS
-from noisewall.files.names import place_names
-from noisewall.files.numbers import read_numbers
-from noisewall.files.table import ROW, Table, read_table
+from noisewall.io.categories import MISSING_MARKS
+from noisewall.io.names import place_names
+from noisewall.io.numbers import read_numbers
+from noisewall.io.storage import refuse_to_overwrite, write_text
+from noisewall.io.table import ROW, Table, read_table
 from noisewall.spec.base import Source
 from noisewall.spec.spelling import column_key, plain
-from noisewall.storage import refuse_to_overwrite, write_text
 
 _MOST_CATEGORIES = 70
 _MOST_CELLS = 20_000  # beyond this, noise drowns the cells of most data sets

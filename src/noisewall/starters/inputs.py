@@ -4,8 +4,8 @@ from pathlib import Path
 
 import polars as pl
 
-from noisewall.measurements.marking import write_parquet
-from noisewall.storage import refuse_to_overwrite, write_text
+from noisewall.io.storage import refuse_to_overwrite, write_text
+from noisewall.releases.measurements.marking import write_parquet
 
 RECORDS, GEOGRAPHY, SPEC = "persons.parquet", "blocks.csv", "spec.toml"
 

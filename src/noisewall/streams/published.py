@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from noisewall.estimation.uncertainty import NORMAL_90
-from noisewall.publishing.lone_table import marked
+from noisewall.releases.estimation.uncertainty import NORMAL_90
+from noisewall.releases.publishing.lone_table import marked
 from noisewall.spec.streams import Measurement, Terms
 from noisewall.streams.tracking import Tracker
 from noisewall.streams.tree import Tree

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from noisewall.arrays import Floats
+from noisewall.compute.arrays import Floats
 from noisewall.privacy.budget import Budget
 from noisewall.spec.streams import Measurement
 

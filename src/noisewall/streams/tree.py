@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from noisewall.arrays import Floats, Ints
+from noisewall.compute.arrays import Floats, Ints
 from noisewall.privacy.budget import Budget, Sensitivity
 from noisewall.spec.streams import tree_spans
 

@@ -7,14 +7,14 @@ from typing import Any, Literal
 import polars as pl
 
 from noisewall.errors import InputError, quoted
+from noisewall.io.storage import check_writable, refuse_to_overwrite
 from noisewall.privacy.budget import Budget, Unit, exact
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.mechanisms import streams
-from noisewall.publishing.lone_table import write_table
+from noisewall.releases.publishing.lone_table import write_table
 from noisewall.spec.base import Source
 from noisewall.spec.options import declared_values, number_within, whole_within
 from noisewall.spec.streams import Periods, Terms, moment
-from noisewall.storage import check_writable, refuse_to_overwrite
 from noisewall.streams.published import table_of
 from noisewall.streams.tracking import Tracker
 from noisewall.streams.tree import Tree

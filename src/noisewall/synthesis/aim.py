@@ -11,7 +11,7 @@ from itertools import chain, combinations
 
 import numpy as np
 
-from noisewall.arrays import Array, Floats
+from noisewall.compute.arrays import Array, Floats
 from noisewall.synthesis.fitting import Fit
 from noisewall.synthesis.inquiry import Inquiry, expected_error
 from noisewall.synthesis.layout import Layout

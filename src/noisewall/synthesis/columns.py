@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Ints
+from noisewall.compute.arrays import Ints
 from noisewall.errors import InputError
 from noisewall.spec.base import Value
 from noisewall.spec.model import Domain

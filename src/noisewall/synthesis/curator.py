@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
-from noisewall.arrays import Ints
+from noisewall.compute.arrays import Ints
 from noisewall.privacy.budget import Budget
 from noisewall.privacy.mechanisms.marginals import PrivateMarginals
 from noisewall.synthesis.marginals import Clique, Guess, NoisyMarginal

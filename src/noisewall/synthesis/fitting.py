@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noisewall.arrays import Floats, running_starts
+from noisewall.compute.arrays import Floats, running_starts
 from noisewall.synthesis.inference import Model, Network
 from noisewall.synthesis.marginals import Clique, Rule
 from noisewall.synthesis.tree import Graph

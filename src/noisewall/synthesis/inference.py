@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse
 
-from noisewall.arrays import Floats, Ints, running_starts
+from noisewall.compute.arrays import Floats, Ints, running_starts
 from noisewall.synthesis.marginals import Clique, Rule, cells_of
 from noisewall.synthesis.tree import Graph, Node
 

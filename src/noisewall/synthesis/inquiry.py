@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from noisewall.arrays import Floats
+from noisewall.compute.arrays import Floats
 from noisewall.synthesis.fitting import Fit
 from noisewall.synthesis.layout import Layout
 from noisewall.synthesis.levels import Levels, on_levels

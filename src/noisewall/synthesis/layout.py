@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noisewall.arrays import Ints, Mask, classify
+from noisewall.compute.arrays import Ints, Mask, classify
 from noisewall.errors import InputError
 from noisewall.spec.base import Value, Where
 from noisewall.spec.model import Spec

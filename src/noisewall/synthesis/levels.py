@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noisewall.arrays import Floats, Ints, add_by, classify
+from noisewall.compute.arrays import Floats, Ints, add_by, classify
 from noisewall.synthesis.layout import Layout
 from noisewall.synthesis.marginals import NoisyMarginal, Rule
 

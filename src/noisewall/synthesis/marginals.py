@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from noisewall.arrays import Array, Ints, Mask
+from noisewall.compute.arrays import Array, Ints, Mask
 
 Clique = tuple[int, ...]  # the places of some columns, in order
 Rule = dict[int, Mask]  # a row matches if each of these columns has one of the marked values

@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 
 from noisewall.accounting.statement import listed, stated
-from noisewall.locations import Location
-from noisewall.measurements.folder import STATEMENT
-from noisewall.measurements.marking import write_parquet
+from noisewall.io.locations import Location
+from noisewall.io.storage import write_text
 from noisewall.privacy.distributions import DiscreteGaussian, TwoSidedGeometric
 from noisewall.privacy.guarantee import NOT_PRIVATE, Guarantee
+from noisewall.releases.measurements.folder import STATEMENT
+from noisewall.releases.measurements.marking import write_parquet
 from noisewall.spec.model import Spec
 from noisewall.spec.synthesis import MOST_ROWS, SynthSection
-from noisewall.storage import write_text
 from noisewall.synthesis.inquiry import Inquiry
 from noisewall.synthesis.layout import Layout
 from noisewall.synthesis.marginals import NoisyMarginal

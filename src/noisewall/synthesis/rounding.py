@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from noisewall.arrays import Array, Floats, Ints
+from noisewall.compute.arrays import Array, Floats, Ints
 from noisewall.synthesis.inference import Model
 from noisewall.synthesis.levels import Levels
 from noisewall.synthesis.marginals import positions

@@ -8,16 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from noisewall.errors import InputError, before_the_charge, suggestion
-from noisewall.locations import locate
-from noisewall.measurements.folder import check_empty, check_ledger_outside, claimed
+from noisewall.io.locations import locate
+from noisewall.io.storage import check_writable
 from noisewall.privacy.budget import Budget
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.mechanisms.marginals import PrivateMarginals
+from noisewall.releases.measurements.folder import check_empty, check_ledger_outside, claimed
+from noisewall.releases.verbs import Release
 from noisewall.spec.loading import LoadedSpec, SpecSource, blaming, load_spec
 from noisewall.spec.model import Spec
 from noisewall.spec.rules import check_confirmed
 from noisewall.spec.synthesis import MOST_MODEL_CELLS
-from noisewall.storage import check_writable
 from noisewall.synthesis.aim import aim, candidates_for
 from noisewall.synthesis.curator import Curator
 from noisewall.synthesis.inference import Network
@@ -26,7 +27,6 @@ from noisewall.synthesis.marginals import Clique
 from noisewall.synthesis.mst import mst
 from noisewall.synthesis.output import MARGINALS, MICRODATA, publish
 from noisewall.synthesis.tree import Graph
-from noisewall.verbs import Release
 
 __all__ = ["synth"]
 

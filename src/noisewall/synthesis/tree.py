@@ -6,8 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
-from noisewall.arrays import Floats, Ints, Mask
-from noisewall.compiled import kernel
+from noisewall.compute.arrays import Floats, Ints, Mask
+from noisewall.compute.compiled import kernel
 from noisewall.synthesis.marginals import Clique
 
 

@@ -9,14 +9,15 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Array, Floats, Ints
+from noisewall.compute.arrays import Array, Floats, Ints
 from noisewall.errors import InputError, counted, listing, quoted
-from noisewall.files.categories import MISSING_MARKS, find_categories
-from noisewall.files.names import as_text
-from noisewall.files.numbers import read_numbers
-from noisewall.files.refusing import require
-from noisewall.files.table import Table, frame_table, read_batches
-from noisewall.files.text import UNICODE
+from noisewall.io.categories import MISSING_MARKS, find_categories
+from noisewall.io.names import as_text
+from noisewall.io.numbers import read_numbers
+from noisewall.io.refusing import require
+from noisewall.io.storage import refuse_to_overwrite, whole_file
+from noisewall.io.table import Table, frame_table, read_batches
+from noisewall.io.text import UNICODE
 from noisewall.privacy.local.randomizers import Answers, reports_of
 from noisewall.privacy.local.reports import as_lines, in_order
 from noisewall.privacy.local.survey import SEEDED, Survey
@@ -24,7 +25,6 @@ from noisewall.privacy.noise import NoiseSource
 from noisewall.spec.base import Source
 from noisewall.spec.schema import Attribute
 from noisewall.spec.spelling import plain, value_key
-from noisewall.storage import refuse_to_overwrite, whole_file
 
 _log = logging.getLogger("noisewall")
 

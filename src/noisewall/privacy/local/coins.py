@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from noisewall.arrays import Array
+from noisewall.compute.arrays import Array
 from noisewall.privacy.noise import NoiseSource
 from noisewall.privacy.noise.stream import Stream
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from noisewall.errors import InputError
-from noisewall.storage import sync_file, sync_folder, writing_to
+from noisewall.io.storage import sync_file, sync_folder, writing_to
 
 __all__ = ["key_from"]
 

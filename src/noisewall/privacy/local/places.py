@@ -23,7 +23,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noisewall.arrays import Floats, Ints, Mask
+from noisewall.compute.arrays import Floats, Ints, Mask
 from noisewall.privacy.local.protocols import Protocol
 
 EARTH_RADIUS = 6_371_008.8

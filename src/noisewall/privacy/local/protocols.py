@@ -13,7 +13,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from noisewall.arrays import Array, Ints
+from noisewall.compute.arrays import Array, Ints
 
 GRAIN = 2**32
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from noisewall.arrays import Array, Floats, Ints, Mask, rank
+from noisewall.compute.arrays import Array, Floats, Ints, Mask, rank
 from noisewall.privacy.local.coins import coins, words_for
 from noisewall.privacy.local.places import WIDENING, Places, moved
 from noisewall.privacy.local.protocols import (

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from noisewall.arrays import Array, Ints, Mask
+from noisewall.compute.arrays import Array, Ints, Mask
 from noisewall.privacy.local.places import Places
 from noisewall.privacy.local.protocols import Protocol, Reports
 

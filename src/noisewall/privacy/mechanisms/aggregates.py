@@ -10,10 +10,10 @@ from threading import Lock
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Array, Ints, sum_by
-from noisewall.database import database_of
+from noisewall.compute.arrays import Array, Ints, sum_by
+from noisewall.compute.database import database_of
 from noisewall.errors import InputError, KernelError
-from noisewall.files.sources import check_not_the_records
+from noisewall.io.sources import check_not_the_records
 from noisewall.privacy.accounts import Request
 from noisewall.privacy.budget import Budget
 from noisewall.privacy.distributions import Distribution

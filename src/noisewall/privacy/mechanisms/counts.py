@@ -9,9 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from noisewall.arrays import Histogram
+from noisewall.compute.arrays import Histogram
+from noisewall.compute.job import Job
+from noisewall.compute.pieces import StoredCounts
+from noisewall.compute.storage import Shelf
+from noisewall.compute.sums import sum_upwards
+from noisewall.compute.tiles import Tile
 from noisewall.errors import KernelError
-from noisewall.locations import Location
+from noisewall.io.locations import Location
 from noisewall.privacy.accounts import Request
 from noisewall.privacy.guarantee import Guarantee
 from noisewall.privacy.ledger import Ledger
@@ -26,11 +31,6 @@ from noisewall.spec.facts import Facts
 from noisewall.spec.geography import Geography
 from noisewall.spec.households import Households, invariants_of, parts_of
 from noisewall.spec.questions import PEOPLE, SIZES, DigestPart, ReleaseQuestions
-from noisewall.work.job import Job
-from noisewall.work.pieces import StoredCounts
-from noisewall.work.shelf import Shelf
-from noisewall.work.sums import sum_upwards
-from noisewall.work.tiles import Tile
 
 
 class PrivateCounts(MeteredMechanism):

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Array, Ints, Mask, narrow
+from noisewall.compute.arrays import Array, Ints, Mask, narrow
 from noisewall.errors import InputError, KernelError
-from noisewall.files.sources import RECORDS, check_total, counted_batches, sections_at
+from noisewall.io.sources import RECORDS, check_total, counted_batches, sections_at
 from noisewall.privacy.budget import Budget, Sensitivity, count_sensitivities
 from noisewall.privacy.guarantee import Guarantee
 from noisewall.privacy.records.bounding import kept_of_each, report_cut

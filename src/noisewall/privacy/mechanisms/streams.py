@@ -15,9 +15,10 @@ from sqlite3 import Connection
 
 import numpy as np
 
-from noisewall.arrays import Ints
+from noisewall.compute.arrays import Ints
 from noisewall.errors import InputError, quoted, suggestion
-from noisewall.files.periods import read_periods
+from noisewall.io.periods import read_periods
+from noisewall.io.storage import transaction, writing_to
 from noisewall.privacy.accounts import Charge
 from noisewall.privacy.budget import count_sensitivities
 from noisewall.privacy.guarantee import Guarantee, PrivacyUnit
@@ -25,7 +26,6 @@ from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.noise import NoiseSource
 from noisewall.privacy.vault import Vault, new_run_id
 from noisewall.spec.streams import Measurement, Periods, Terms
-from noisewall.storage import transaction, writing_to
 
 FORMAT_VERSION = 1
 

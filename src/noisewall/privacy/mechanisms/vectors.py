@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.arrays import Array, Floats, Ints, is_missing
+from noisewall.compute.arrays import Array, Floats, Ints, is_missing
 from noisewall.errors import ArgumentError, KernelError, quoted
 from noisewall.privacy.accounts import Request
 from noisewall.privacy.budget import Budget, Sensitivities, Sensitivity

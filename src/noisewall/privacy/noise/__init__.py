@@ -10,7 +10,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from noisewall.arrays import Ints
+from noisewall.compute.arrays import Ints
 from noisewall.privacy.distributions import Distribution
 from noisewall.privacy.noise import rejection, selection
 from noisewall.privacy.noise.stream import Stream

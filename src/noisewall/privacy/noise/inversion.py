@@ -13,8 +13,8 @@ from itertools import count
 
 import numpy as np
 
-from noisewall.arrays import Array, Ints
-from noisewall.compiled import kernel
+from noisewall.compute.arrays import Array, Ints
+from noisewall.compute.compiled import kernel
 from noisewall.privacy.distributions import Distribution
 from noisewall.privacy.noise.stream import Stream
 from noisewall.privacy.noise.thresholds import thresholds

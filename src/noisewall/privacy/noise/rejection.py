@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from noisewall.arrays import Ints
+from noisewall.compute.arrays import Ints
 from noisewall.privacy.distributions import DiscreteGaussian, Distribution
 from noisewall.privacy.noise.stream import Stream
 

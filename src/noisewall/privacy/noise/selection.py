@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from noisewall.arrays import Ints
+from noisewall.compute.arrays import Ints
 from noisewall.privacy.noise.rejection import uniform_below
 from noisewall.privacy.noise.stream import Stream
 

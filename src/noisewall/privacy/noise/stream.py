@@ -5,7 +5,7 @@ import hmac
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from noisewall.arrays import Array, Ints
+from noisewall.compute.arrays import Array, Ints
 
 
 class Stream:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Ints, is_missing
+from noisewall.compute.arrays import Ints, is_missing
 from noisewall.errors import ArgumentError, counted, quoted
 from noisewall.privacy.records.bounding import kept_of_each
 from noisewall.privacy.records.keys import hashes, unit_keys

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Array, Ints, classify, rank
-from noisewall.compiled import kernel
+from noisewall.compute.arrays import Array, Ints, classify, rank
+from noisewall.compute.compiled import kernel
 from noisewall.errors import counted
-from noisewall.files.sources import Section, repeated_key
+from noisewall.io.sources import Section, repeated_key
 from noisewall.privacy.records.keys import hashes, unit_keys
 from noisewall.spec.fields import ContributionBounds
 from noisewall.spec.model import DataSection

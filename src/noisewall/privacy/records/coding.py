@@ -10,13 +10,13 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Ints, Mask
+from noisewall.compute.arrays import Ints, Mask
 from noisewall.errors import InputError
-from noisewall.files.categories import find_categories
-from noisewall.files.leaves import LeafFinder
-from noisewall.files.numbers import read_numbers
-from noisewall.files.sources import cited
-from noisewall.files.table import Table
+from noisewall.io.categories import find_categories
+from noisewall.io.leaves import LeafFinder
+from noisewall.io.numbers import read_numbers
+from noisewall.io.sources import cited
+from noisewall.io.table import Table
 from noisewall.privacy.records.keys import unit_keys
 from noisewall.spec.fields import Field
 from noisewall.spec.model import DataSection

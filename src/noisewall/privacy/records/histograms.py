@@ -14,9 +14,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Histogram, Ints
-from noisewall.files.leaves import LeafFinder
-from noisewall.files.sources import (
+from noisewall.compute.arrays import Histogram, Ints
+from noisewall.compute.job import Job
+from noisewall.compute.pieces import StoredCounts, read_entries, stored_counts, stored_entries
+from noisewall.compute.storage import Bundle, Shelf
+from noisewall.compute.tiles import Tile, cut_into_tiles, family_costs
+from noisewall.io.leaves import LeafFinder
+from noisewall.io.sources import (
     RECORDS,
     FrameSection,
     Section,
@@ -24,15 +28,11 @@ from noisewall.files.sources import (
     counted_batches,
     sections_at,
 )
-from noisewall.files.table import ROW, Table, joined
+from noisewall.io.table import ROW, Table, joined
 from noisewall.privacy.records.bounding import kept_of_each, report_cut
 from noisewall.privacy.records.coding import Coder
 from noisewall.privacy.records.keys import hashes
 from noisewall.spec.facts import Facts
-from noisewall.work.job import Job
-from noisewall.work.pieces import StoredCounts, read_entries, stored_counts, stored_entries
-from noisewall.work.shelf import Bundle, Shelf
-from noisewall.work.tiles import Tile, cut_into_tiles, family_costs
 
 PEOPLE_IN_A_BUCKET = 2_000_000
 

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Histogram, Ints, sum_by
+from noisewall.compute.arrays import Histogram, Ints, sum_by
+from noisewall.compute.job import Job
+from noisewall.compute.pieces import StoredCounts
 from noisewall.errors import counted
-from noisewall.files import households as files
-from noisewall.files.leaves import LeafFinder
-from noisewall.files.sources import RECORDS, Section, check_total, counted_batches, sections_at
-from noisewall.files.table import ROW, Table
+from noisewall.io import households as files
+from noisewall.io.leaves import LeafFinder
+from noisewall.io.sources import RECORDS, Section, check_total, counted_batches, sections_at
+from noisewall.io.table import ROW, Table
 from noisewall.privacy.budget import Sensitivities, count_sensitivities
 from noisewall.privacy.records.bounding import kept_counts, kept_of_each, report_cut
 from noisewall.privacy.records.coding import Coder
@@ -28,8 +30,6 @@ from noisewall.spec.loading import blaming
 from noisewall.spec.model import DataSection, Spec
 from noisewall.spec.population import Homes, People, Population
 from noisewall.spec.questions import HOUSEHOLDS, JOINED, PEOPLE, SIZES
-from noisewall.work.job import Job
-from noisewall.work.pieces import StoredCounts
 
 
 def sensitivities(spec: Spec) -> dict[str, Sensitivities]:

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Ints
-from noisewall.files.categories import MISSING_MARKS
-from noisewall.files.names import as_text
+from noisewall.compute.arrays import Ints
+from noisewall.io.categories import MISSING_MARKS
+from noisewall.io.names import as_text
 
 _WHOLE_NUMBER = r"^(?:[+-]?0*(0)|(?:\+|(-))?0*([0-9]+))(?:\.0+)?$"
 

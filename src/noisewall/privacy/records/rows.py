@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import polars as pl
 
-from noisewall.database import Database
+from noisewall.compute.database import Database
 from noisewall.errors import KernelError
 from noisewall.privacy.records.bounding import kept_counts
 from noisewall.privacy.records.tables import COLUMN

@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from noisewall.compute.storage import Shelf
+from noisewall.compute.workers import Workers
 from noisewall.errors import InputError
-from noisewall.locations import Location, lies_within
-from noisewall.storage import writing_to
-from noisewall.work.shelf import Shelf
-from noisewall.work.workers import Workers
+from noisewall.io.locations import Location, lies_within
+from noisewall.io.storage import writing_to
 
 
 @contextmanager

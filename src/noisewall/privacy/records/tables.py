@@ -5,11 +5,11 @@ import re
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Ints
+from noisewall.compute.arrays import Ints
 from noisewall.errors import KernelError
-from noisewall.files.leaves import LeafFinder
-from noisewall.files.names import as_text
-from noisewall.files.sources import RECORDS, counted_batches, sections_at
+from noisewall.io.leaves import LeafFinder
+from noisewall.io.names import as_text
+from noisewall.io.sources import RECORDS, counted_batches, sections_at
 from noisewall.privacy.records.coding import Coder
 from noisewall.spec.fields import Field, PrivateRelation, Relations
 

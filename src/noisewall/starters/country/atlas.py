@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from noisewall.arrays import Array, Floats, Ints, running_starts
-from noisewall.starters.country.chance import (
+from noisewall.compute.arrays import Array, Floats, Ints, running_starts
+from noisewall.starters.country.draws import (
     Purpose,
     Random,
     deal,

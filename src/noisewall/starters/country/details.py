@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisewall.arrays import Array
-from noisewall.starters.country.chance import Lottery, Random, tickets
+from noisewall.compute.arrays import Array
+from noisewall.starters.country.draws import Lottery, Random, tickets
 from noisewall.starters.country.people import People
 
 OLDEST, VOTING_AGE = 115, 18

@@ -6,8 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
-from noisewall.arrays import Array, Floats, Ints, Mask, running_starts, sum_by
-from noisewall.starters.country.chance import Lottery, Random, apportion, owners, tickets, varied
+from noisewall.compute.arrays import Array, Floats, Ints, Mask, running_starts, sum_by
+from noisewall.starters.country.draws import Lottery, Random, apportion, owners, tickets, varied
 from noisewall.starters.country.plan import SEGREGATION, Plan
 
 FACILITY_TYPES = range(1, 8)  # hhgq 0 is a household

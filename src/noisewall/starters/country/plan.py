@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noisewall.arrays import Floats, Ints, running_starts, sum_by
-from noisewall.starters.country.chance import (
+from noisewall.compute.arrays import Floats, Ints, running_starts, sum_by
+from noisewall.starters.country.draws import (
     Purpose,
     apportion,
     deal,

@@ -12,19 +12,19 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from noisewall.arrays import Array, split_runs
+from noisewall.census.pl94_files import AREAS, LEVELS
+from noisewall.compute.arrays import Array, split_runs
+from noisewall.compute.workers import workers
 from noisewall.errors import InputError, StorageError, quoted, suggestion
-from noisewall.files.pl94 import AREAS, LEVELS
+from noisewall.io.storage import refuse_to_overwrite, whole_file, write_text, writing_to
 from noisewall.starters.census_spec import census_spec
 from noisewall.starters.country.atlas import Atlas
-from noisewall.starters.country.chance import Purpose, stream
 from noisewall.starters.country.details import draw_details
+from noisewall.starters.country.draws import Purpose, stream
 from noisewall.starters.country.people import FACILITY_TYPES, populate
 from noisewall.starters.country.plan import Plan, make_plan
 from noisewall.starters.country.schemas import SCHEMAS, Schema
 from noisewall.starters.inputs import GEOGRAPHY, SPEC
-from noisewall.storage import refuse_to_overwrite, whole_file, write_text, writing_to
-from noisewall.work.workers import workers
 
 _MOST_PEOPLE = 2_000_000_000
 _PARTS = "persons"

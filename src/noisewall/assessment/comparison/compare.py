@@ -1,0 +1,165 @@
+"""The same two attacks on each way of protecting a spec's tables."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from noisewall.assessment.comparison.chart import draw
+from noisewall.assessment.comparison.suppressing import suppressed
+from noisewall.assessment.planning.simulation import Scenario, Simulator, check_one_table
+from noisewall.audit.linkage import Linker, chosen_attributes
+from noisewall.audit.published import Publication
+from noisewall.audit.rebuilding import rebuild
+from noisewall.audit.reconstruction import Truth
+from noisewall.audit.report import Findings, Listing, Report, share
+from noisewall.compute.arrays import Histogram
+from noisewall.compute.workers import Resources, Workers, workers
+from noisewall.errors import InputError, listing
+from noisewall.io.storage import write_text
+from noisewall.protect.microdata.randomness import Chance
+from noisewall.protect.microdata.records import Records
+from noisewall.protect.microdata.swapping import swap_places
+from noisewall.spec.loading import SpecSource
+
+_CHART = "comparison.svg"
+_MULTIPLES = (0.1, 1, 10)  # of the spec's budget
+_MOST_SETTINGS = 8
+_SOLUTIONS = 1  # only the best guess is scored
+
+_Protection = tuple[str, str, Callable[[], Publication]]  # its kind, its name and its tables
+
+
+def compare(
+    spec: SpecSource,
+    out: str | Path | None = None,
+    *,
+    data: Any = None,
+    budgets: Sequence[float] | None = None,
+    swap_rates: Sequence[float] = (0.01, 0.05),
+    threshold: int = 3,
+    known: Sequence[str] | None = None,
+    secret: Sequence[str] | None = None,
+    progress: bool = False,
+) -> Findings:
+    """Score no protection, swapping, suppression and private releases for risk and accuracy.
+
+    Each protects the spec's tables at the lowest level. The releases are simulated and cost no
+    budget, so the result is confidential. The folder `out` gets it as JSON, a page and a chart.
+    """
+    _check(budgets or (), swap_rates, threshold)
+    report, truth = Report.planned("comparison", out, _CHART), Truth.read(spec, data, None)
+    check_one_table(truth.facts.spec)
+    facts, exact, scenario = truth.facts, truth.publication(None), Scenario(truth.facts)
+    linker = Linker.of_everyone(truth, *chosen_attributes(facts, known, secret))
+    simulator = cache(partial(Simulator, facts, truth.by_leaf, Workers(Resources())))
+    if budgets is None:
+        budgets = [float(f"{scenario.amount * multiple:.3g}") for multiple in _MULTIPLES]
+
+    def released(budget: float) -> Publication:
+        records = simulator().trial(scenario.at(budget), seed=0).counts(truth.place)
+        return replace(Publication.exact(facts, truth.place, records), noisy=True)
+
+    def swapped(rate: float) -> Publication:
+        return Publication.exact(facts, truth.place, _swapped(truth.by_leaf, rate))
+
+    protections: list[_Protection] = [
+        ("none", "no protection", lambda: exact),
+        ("suppression", f"suppress under {threshold}", partial(suppressed, exact, threshold)),
+        *(("swapping", f"swap {r * 100:g}%", partial(swapped, r)) for r in sorted(swap_rates)),
+        *(("private", f"{scenario.unit} = {b:g}", partial(released, b)) for b in sorted(budgets)),
+    ]
+    points = []
+    with workers(progress) as pool:
+        for kind, name, publish in protections:  # in turn, because a release uses every core
+            (scores,) = pool.map(name, partial(_score, linker, exact), [publish])
+            points.append({"protection": kind, "name": name} | scores)
+
+    findings = {"level": truth.place.name, "known": linker.known, "secret": linker.secret}
+    rows = [*map(_row, points)]
+    chart = draw(rows, [point["protection"] for point in points], truth.place.name)
+    if report.folder is not None:
+        write_text(report.folder / _CHART, chart)
+    note = (
+        "The shares are of unique people. A risk is what linkage gains over its baseline, from 0 "
+        "for nothing to 1 for as much as with the records themselves."
+    )
+    figures = Listing("Figures", note, rows, [*rows[0]][1:-2])
+    summary = _summary(findings, rows)
+    title = f"Protections for {facts.spec.name}"
+    return report.deliver(title, summary, findings | {"points": points}, [figures], chart)
+
+
+def _check(budgets: Sequence[float], swap_rates: Sequence[float], threshold: int) -> None:
+    if len(budgets) > _MOST_SETTINGS or not all(1e-15 <= budget <= 1e15 for budget in budgets):
+        raise InputError(f"--budgets takes up to {_MOST_SETTINGS} numbers above 0.")
+    if len(swap_rates) > _MOST_SETTINGS or not all(0 < rate <= 1 for rate in swap_rates):
+        raise InputError(f"--swap-rates takes up to {_MOST_SETTINGS} shares above 0, up to 1.")
+    if not 2 <= threshold <= 10**9:
+        raise InputError(
+            f"--threshold is the least count that is shown, from 2 up: not {threshold}."
+        )
+
+
+def _swapped(records: Histogram, rate: float) -> Histogram:
+    """A spec has no households, so records move alone."""
+    frame = pl.DataFrame(
+        {"leaf": records.unit.repeat(records.count), "cell": records.cell.repeat(records.count)}
+    )
+    moved = swap_places(Records.read(frame), ["leaf"], rate, Chance(0)).frame
+    return Histogram.tally(moved["leaf"].to_numpy(), moved["cell"].to_numpy(), np.ones(len(moved)))
+
+
+def _score(linker: Linker, exact: Publication, publish: Callable[[], Publication]) -> Findings:
+    truth, publication = linker.truth, publish()
+    errors, hidden, counts = [], 0, 0
+    for name, table in publication.tables.items():
+        unit, row, count = exact.tables[name].counts
+        errors.append(np.abs(Histogram.merge([table.counts, (unit, row, -count)]).count).sum())
+        hidden, counts = hidden + len(table.hidden.unit), counts + len(count)
+    rebuilt = rebuild(publication, truth.facts.schema, _SOLUTIONS)
+    scores = truth.score(rebuilt)
+    del scores["units"], scores["by_confidence"]  # which need solutions to be counted
+    return {
+        "accuracy": float(1 - np.mean(errors) / 2 / truth.sizes.sum()),
+        "hidden_counts": hidden / counts,
+        "reconstruction": scores,
+        "linkage": linker.score_rebuilt(rebuilt),
+    }
+
+
+def _row(point: Findings) -> Findings:
+    rebuilt, linked = point["reconstruction"]["unique"], point["linkage"]["unique"]
+    return {
+        "protection": point["name"],
+        "accuracy": point["accuracy"],
+        "rebuilt": rebuilt["matched"],
+        "rebuilt_baseline": rebuilt["baseline"],
+        "linked": share(linked["confirmed"], linked["people"]),
+        "linked_baseline": share(linked["baseline"], linked["people"]),
+        "risk_if_unique": linked["risk"],
+        "risk_for_all": point["linkage"]["risk"],
+    }
+
+
+def _summary(found: Findings, rows: list[Findings]) -> list[str]:
+    def attack(row: Findings, key: str) -> str:
+        if row[key] is None:
+            return f"nobody is unique enough to be {key}"
+        return f"{row[key]:.1%} {key} (baseline {row[f'{key}_baseline']:.1%})"
+
+    return [
+        f"Tables by {found['level']}, attacked for people who are unique there. To link, the "
+        f"attacker knows {listing(['the unit', *found['known']])}, and guesses "
+        f"{listing(found['secret'])}.",
+        *(
+            f"{row['protection']}: accuracy {row['accuracy']:.1%}; {attack(row, 'rebuilt')}; "
+            f"{attack(row, 'linked')}."
+            for row in rows
+        ),
+        "These are two attacks of many. Only the private releases are sure to limit all others.",
+    ]

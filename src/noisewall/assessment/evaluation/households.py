@@ -1,0 +1,77 @@
+"""The errors of a release's household tables, and of its sizes by earth mover's distance."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from noisewall.compute.arrays import Histogram, Ints
+from noisewall.errors import InputError
+from noisewall.releases.publishing.household_tables import AVERAGE, HouseholdTable, household_tables
+from noisewall.releases.publishing.microdata import leaves_of
+from noisewall.releases.publishing.tables import Place
+from noisewall.spec.household_rules import SIZE
+from noisewall.spec.households import Households
+from noisewall.spec.population import Population
+
+_TRUE, _ROW = "\0true", "\0row"
+
+
+def household_scores(
+    households: Households, truth: Population, release: Path, places: list[Place]
+) -> dict[str, Any]:
+    """By level and area."""
+    scores: dict[str, Any] = {place.name: {"tables": {}} for place in places}
+    try:
+        for table in household_tables(households):
+            for place, tallied in zip(places, table.tally(households, truth, places), strict=True):
+                path = release / table.folder / place.name / f"{table.name}.parquet"
+                frames = table.frame(place, tallied), pl.read_parquet(path.read_bytes())
+                scores[place.name]["tables"][table.name] = _errors(table, place, *frames)
+        path = release / "households.parquet"
+        homes = pl.read_parquet(path.read_bytes())
+        leaves = leaves_of(homes, households.people.geography, path)
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise InputError(
+            f"the households of {release} do not fit the spec: {error}.\nUse the release's spec."
+        ) from None
+    for place in places if households.linked else ():
+        distance = earth_movers_distance(
+            (place.unit_of_leaf[truth.homes.leaf], truth.homes.size),
+            (place.unit_of_leaf[leaves], homes[SIZE].to_numpy()),
+        )
+        scores[place.name]["size_distance"] = distance / max(place.units, 1)
+    return scores
+
+
+def earth_movers_distance(one: tuple[Ints, Ints], other: tuple[Ints, Ints]) -> int:
+    """How many people must be added or removed to turn one list of sizes into the other, summed
+    over the units. Each list has the unit and the size of every household."""
+    ranked = []
+    for sign, (units, sizes) in ((1, one), (-1, other)):
+        order = np.lexsort((-sizes, units))
+        order = order[units[order] >= 0]
+        places = np.arange(len(order)) - np.searchsorted(units[order], units[order])
+        ranked.append((units[order], places, sign * sizes[order]))
+    return int(np.abs(Histogram.merge(ranked).count).sum())
+
+
+def _errors(
+    table: HouseholdTable, place: Place, true: pl.DataFrame, published: pl.DataFrame
+) -> dict[str, Any]:
+    *keys, figure = true.columns
+    true, published = (
+        frame.with_columns(pl.lit(0).alias(_ROW))
+        for frame in (true.rename({figure: _TRUE}), published)
+    )
+    both = published.join(true, [*keys, _ROW], "full", nulls_equal=True, coalesce=True)
+    if figure == AVERAGE:  # there is none without households
+        both = both.drop_nulls([figure, _TRUE])
+    errors = (both[figure].fill_null(0) - both[_TRUE].fill_null(0)).abs()
+    name, count = ("mae", len(errors)) if figure == AVERAGE else ("l1_per_unit", place.units)
+    found: dict[str, Any] = {name: float(errors.sum()) / max(count, 1)}
+    if "low" in both.columns and (shown := both.drop_nulls(figure)).height:
+        held = shown[_TRUE].fill_null(0).is_between(shown["low"], shown["high"])
+        found |= {"covered": held.mean(), "median_width": (shown["high"] - shown["low"]).median()}
+    return found

@@ -1,0 +1,89 @@
+"""The steward's comparison of synthetic microdata with the records."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from noisewall.assessment.evaluation.synthetic_models import (
+    interval_overlap,
+    prediction,
+    propensity,
+)
+from noisewall.assessment.evaluation.synthetic_rows import Rows, marginal_errors
+from noisewall.errors import InputError, suggestion
+from noisewall.io.pages import render
+from noisewall.io.storage import refuse_to_overwrite, write_text
+from noisewall.releases.measurements.folder import STATEMENT, check_unpublished
+from noisewall.spec.loading import SpecSource, blaming, load_spec
+from noisewall.spec.model import DataSection
+from noisewall.synthesis.layout import Layout
+from noisewall.synthesis.output import FORMAT_VERSION as FOLDER_VERSION
+from noisewall.synthesis.output import KIND, MARGINALS, MICRODATA
+
+FORMAT_VERSION = 1
+
+_WARNING = "CONFIDENTIAL: computed from the records without noise. Do not publish."
+_MOST_ROWS_OF_A_MODEL = 100_000
+
+
+def is_synthetic(folder: Path) -> bool:
+    """Whether `synth` wrote this folder."""
+    return (folder / MARGINALS).is_file()
+
+
+def evaluate_synthetic(
+    spec: SpecSource, folder: Path, out: str | Path | None = None, data: Any = None
+) -> dict[str, Any]:
+    """Score a folder of `synth`, and write the confidential scores to the folder `out`."""
+    loaded = load_spec(spec, rho=1.0, needs_tables=False)  # it needs no budget of its own
+    statement = _statement(folder)
+    if out is not None:
+        check_unpublished(Path(out))
+        refuse_to_overwrite(Path(out, "evaluation.json"))
+    with blaming(loaded.name):
+        layout = Layout.declared(loaded.spec)
+        target = loaded.spec.synth.predict or layout.names[-1]
+        if target not in layout.names:
+            raise InputError(
+                f'[synth] predict: "{target}" is not in [attributes].\n'
+                f"{suggestion(target, layout.names)}"
+            )
+    real = Rows.read(layout, loaded.spec.data, loaded.folder, data)
+    made = Rows.read(replace(layout, rules=()), DataSection(), Path(), folder / MICRODATA)
+    random = np.random.default_rng(0)
+    some_real, some_made = (rows.sample(_MOST_ROWS_OF_A_MODEL, random) for rows in (real, made))
+    predicted, coefficients = prediction(layout, some_real, some_made, target, random)
+    scores = {"format": FORMAT_VERSION, "kind": KIND, "confidential": True, "warning": _WARNING}
+    scores |= {
+        "name": loaded.spec.name,
+        "private": statement.get("private", False),
+        "records": real.total,
+        "rows": made.total,
+        "marginals": marginal_errors(layout, real, made, random),
+        "propensity": propensity(layout, some_real, some_made, real.total, random),
+        "intervals": interval_overlap(layout, real, made, coefficients),
+        "prediction": predicted,
+    }
+    text = json.dumps(scores, indent=2)
+    if out is not None:
+        page = render("noisewall.assessment.evaluation", "synthetic.html", scores=scores)
+        write_text(Path(out, "evaluation.html"), page)
+        write_text(Path(out, "evaluation.json"), text + "\n")
+    return json.loads(text)
+
+
+def _statement(folder: Path) -> dict[str, Any]:
+    try:
+        statement = json.loads((folder / STATEMENT).read_bytes())
+        is_newer = statement["format"] > FOLDER_VERSION
+    except (OSError, ValueError, LookupError, TypeError):
+        raise InputError(
+            f"{folder} is unfinished or damaged: its {STATEMENT} cannot be read.\n"
+            "Name a folder that `noisewall synth` finished."
+        ) from None
+    if is_newer:
+        raise InputError(f"{folder} was made by a later noisewall.\nUpgrade to read it.")
+    return statement

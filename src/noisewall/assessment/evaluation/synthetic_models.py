@@ -1,0 +1,184 @@
+"""How models and estimates differ between synthetic rows and the records."""
+
+import math
+from itertools import combinations
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from noisewall.assessment.evaluation.logistic import Logistic, gram, log_odds
+from noisewall.assessment.evaluation.synthetic_rows import Rows
+from noisewall.compute.arrays import Array, Floats, Mask, add_by
+from noisewall.errors import listing
+from noisewall.spec.schema import as_text
+from noisewall.synthesis.columns import Column
+from noisewall.synthesis.layout import Layout
+
+Estimate = tuple[float, float]  # and its standard error
+Estimates = dict[str, tuple[Estimate, Estimate]]  # real and synthetic, by name
+
+_MOST_CLASSES = 10  # of a column, in a model
+_MOST_INTERACTIONS = 250
+_FOLDS = 5
+_RIDGE = 0.01
+_Z = 1.959964  # for 95%
+
+
+def propensity(
+    layout: Layout, real: list[Array], made: list[Array], records: int, random: np.random.Generator
+) -> dict[str, Any]:
+    """How well a logistic model tells the rows apart: the pMSE of Snoke and others (2018).
+
+    The null is what rows drawn from the records' own distribution would score. It rises where
+    `real` is only a sample of the `records`.
+    """
+    codes = [np.concatenate(pair) for pair in zip(real, made, strict=True)]
+    is_made = np.arange(len(codes[0])) >= len(real[0])
+    halves = [_half(column, real[c])[codes[c]] for c, column in enumerate(layout.columns)]
+    pairs = random.permutation(list(combinations(range(len(codes)), 2)))[:_MOST_INTERACTIONS]
+    main = _design(_features(layout, real), codes)
+    design = np.column_stack([main, *(halves[first] & halves[second] for first, second in pairs)])
+    chances = expit(log_odds(design, Logistic.fitted(design, is_made, _RIDGE).coefficients))
+    share = float(is_made.mean())
+    parameters = int(np.linalg.matrix_rank(gram(design, np.ones(len(design))), hermitian=True))
+    variance = 1 / len(made[0]) + 1 / len(real[0]) - 1 / records
+    pmse = float(np.mean((chances - share) ** 2))
+    null = (parameters - 1) * (share * (1 - share)) ** 2 * variance
+    ratio = pmse / null if null else None
+    return {"pmse": pmse, "null": null, "ratio": ratio, "parameters": parameters}
+
+
+def prediction(
+    layout: Layout, real: list[Array], made: list[Array], target: str, random: np.random.Generator
+) -> tuple[dict[str, Any] | None, Estimates]:
+    """One model trained on each, both tested on records, and the two sets of coefficients.
+
+    The real model never meets a record that it was trained on.
+    """
+    place = layout.names.index(target)
+    column = layout.columns[place]
+    marked = _half(column, real[place])
+    outcome, features = marked[real[place]], _features(layout, real, without=place)
+    if outcome.all() or not outcome.any():
+        return None, {}
+    design, folds = _design(features, real), random.permutation(len(outcome)) % _FOLDS
+    on_real = Logistic.fitted(design, outcome, _RIDGE)
+    on_made = Logistic.fitted(_design(features, made), marked[made[place]], _RIDGE)
+    held_out = np.zeros(len(outcome))
+    for fold in range(_FOLDS):
+        model = Logistic.fitted(design[folds != fold], outcome[folds != fold], _RIDGE)
+        held_out[folds == fold] = log_odds(design[folds == fold], model.coefficients)
+    scores = {
+        "target": target,
+        "outcome": _describe(column, marked),
+        "guessing": float(max(outcome.mean(), 1 - outcome.mean())),
+        "real": _skill(held_out, outcome),
+        "synthetic": _skill(log_odds(design, on_made.coefficients), outcome),
+    }
+    names = [
+        "intercept",
+        *(f"{layout.names[c]}: {_describe(layout.columns[c], m)}" for c, m in features),
+    ]
+    estimates = (zip(fit.coefficients, fit.errors, strict=True) for fit in (on_real, on_made))
+    return scores, dict(zip(names, zip(*estimates, strict=True), strict=True))
+
+
+def interval_overlap(
+    layout: Layout, real: Rows, made: Rows, coefficients: Estimates
+) -> dict[str, Any]:
+    """The 95% intervals that an analyst would work out from each, taking the rows as a sample."""
+    means, shares = {}, {}
+    for place, column in enumerate(layout.columns):
+        if column.ordered and not any(np.isnan(r.numbers[place]).all() for r in (real, made)):
+            means[column.name] = _mean(real, real.numbers[place]), _mean(made, made.numbers[place])
+        counts = add_by(real.codes[place], real.counts, len(column))
+        for marked in _classes(column, counts):
+            name = f"{column.name}: {_describe(column, marked)}"
+            shares[name] = (
+                _mean(real, marked[real.codes[place]]),
+                _mean(made, marked[made.codes[place]]),
+            )
+    groups = {"means": means, "shares": shares, "coefficients": coefficients}
+    return {name: _overlaps(estimates) for name, estimates in groups.items() if estimates}
+
+
+def overlap(first: tuple[float, float], second: tuple[float, float]) -> float:
+    """The mean of the shares of two intervals that they have in common, from 0 to 1."""
+    common = min(first[1], second[1]) - max(first[0], second[0])
+    if common < 0:
+        return 0.0
+    return sum(common / (high - low) if high > low else 1.0 for low, high in (first, second)) / 2
+
+
+def _overlaps(estimates: Estimates) -> dict[str, Any]:
+    each: dict[str, Any] = {}
+    for name, pair in estimates.items():
+        real, made = ((value - _Z * error, value + _Z * error) for value, error in pair)
+        each[name] = {"real": real, "synthetic": made, "overlap": overlap(real, made)}
+    return {"overlap": fmean(own["overlap"] for own in each.values()), "each": each}
+
+
+def _mean(rows: Rows, values: Array) -> Estimate:
+    present = ~np.isnan(values)
+    values, counts = values[present], rows.counts[present]
+    records = int(counts.sum())
+    mean = float((values * counts).sum()) / records
+    variance = float(((values - mean) ** 2 * counts).sum()) / records
+    return mean, math.sqrt(variance / max(records - 1, 1))
+
+
+def _skill(odds: Floats, outcome: Mask) -> dict[str, float]:
+    others = np.sort(odds[~outcome])
+    beaten = sum(np.searchsorted(others, odds[outcome], side).mean() for side in ("left", "right"))
+    return {"accuracy": float(np.mean((odds > 0) == outcome)), "auc": beaten / 2 / len(others)}
+
+
+def _classes(column: Column, counts: Array) -> list[Mask]:
+    """A few sets of cells, largest first: runs of about equal size, or the commonest values."""
+    if column.ordered and len(column) > _MOST_CLASSES:
+        class_of = (np.cumsum(counts) - counts / 2) * _MOST_CLASSES // (counts.sum() + 1)
+        if column.attribute.missing is not None:
+            class_of[column.attribute.missing] = -1
+    else:
+        class_of = np.argsort(np.argsort(-counts, kind="stable")).clip(max=_MOST_CLASSES - 1)
+    classes = [class_of == number for number in np.unique(class_of[counts > 0])]
+    return sorted(classes, key=lambda marked: -counts[marked].sum())
+
+
+def _half(column: Column, codes: Array) -> Mask:
+    """The cells of a question with two answers: the higher numbers, or the commonest value."""
+    counts = np.bincount(codes, minlength=len(column))
+    if not column.ordered:
+        return np.arange(len(column)) == counts.argmax()
+    present = np.arange(len(column)) != column.attribute.missing
+    below = np.cumsum(counts * present)
+    return present & (np.arange(len(column)) > np.abs(below - below[-1] / 2).argmin())
+
+
+def _features(
+    layout: Layout, real: list[Array], without: int | None = None
+) -> list[tuple[int, Mask]]:
+    """Each column's classes but the largest."""
+    return [
+        (place, marked)
+        for place, column in enumerate(layout.columns)
+        for marked in _classes(column, np.bincount(real[place], minlength=len(column)))[1:]
+        if place != without
+    ]
+
+
+def _design(features: list[tuple[int, Mask]], codes: list[Array]) -> Mask:
+    constant = np.ones(len(codes[0]), bool)
+    return np.column_stack([constant, *(marked[codes[place]] for place, marked in features)])
+
+
+def _describe(column: Column, marked: Mask) -> str:
+    values = (column.attribute.categories[cell] for cell in np.flatnonzero(marked))
+    texts = ["missing" if value is None else as_text(value) for value in values]
+    if not column.ordered or len(texts) == 1:
+        return listing(texts, 3)
+    if column.attribute.edges:  # join the names of the outer bins
+        return f"{texts[0].split(', ')[0]}, {texts[-1].split(', ')[-1]}"
+    return f"{texts[0]} to {texts[-1]}"

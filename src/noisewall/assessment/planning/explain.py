@@ -1,0 +1,210 @@
+"""A budget's guarantee, in figures that a steward can put into words."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from noisewall.accounting.accountant import Concentrated, InSequence, NoisyCounts, Pure
+from noisewall.accounting.attacker import log_odds_shift, simple_epsilon, true_positive_rates
+from noisewall.accounting.statement import listed
+from noisewall.accounting.totals import named_total
+from noisewall.errors import InputError
+from noisewall.io.places import read_facts
+from noisewall.privacy.budget import Budget, exact
+from noisewall.privacy.guarantee import Guarantee
+from noisewall.privacy.ledger import Ledger
+from noisewall.releases.measurements.store import Measurements
+from noisewall.releases.measuring.earlier import EarlierRelease
+from noisewall.releases.strategy.plan import Plan, Query
+from noisewall.spec.facts import Facts
+from noisewall.spec.loading import SpecSource, blaming, load_spec, overridden
+from noisewall.spec.model import PrivacySection
+
+FORMAT_VERSION = 1
+QUOTED_DELTA = 1e-10
+FALSE_RATES = (1e-4, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9)
+
+_CHANCES = (0.05, 0.001)
+
+
+def explain(
+    source: SpecSource | None = None,
+    *,
+    rho: float | None = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    groups: Sequence[int] = (2, 4),
+    tightest: bool = False,
+    account: str | None = None,
+    ledger: str | Path | None = None,
+) -> dict[str, Any]:
+    """What a budget promises. It reads no record and costs nothing.
+
+    `source` is a spec or a release folder, and adds the loss by level and by attribute, and what
+    the invariants expose. `delta` is the one at which a rho is quoted as an epsilon. `groups` are
+    numbers of records that are protected together. `tightest` also prices the very noise of
+    `source`, and needs the extra `accounting`.
+
+    With `account`, it explains all that this account of `ledger` has spent: the total `epsilon` and
+    `delta`, the unit that it `protects`, and the other keys of `noisewall.ledger()`.
+    """
+    if delta is not None and not 0 < delta < 1:
+        raise InputError(f"--delta is {delta}.\nGive a number between 0 and 1, such as 1e-10.")
+    if not all(isinstance(size, int) and 0 < size <= 10**9 for size in groups):
+        raise InputError("--group: give a whole number of records, from 1 to a billion.")
+    if account is not None:
+        if source is not None or rho is not None or epsilon is not None or tightest:
+            raise InputError("--account explains what was spent.\nLeave out the spec and budget.")
+        return _of_account(named_total(Ledger.at(ledger), account.strip(), delta))
+    if ledger is not None:
+        raise InputError("--ledger goes with --account.\nName the account to explain.")
+    if source is None:
+        if rho is None and epsilon is None:
+            raise InputError(
+                "there is nothing to explain.\nName a spec or release, or give --rho or --epsilon."
+            )
+        if tightest:
+            raise InputError("--tightest prices the noise of a release.\nName a spec or a release.")
+        budget = overridden(PrivacySection(delta=delta), rho, epsilon).budget
+        return guarantee(budget, delta or QUOTED_DELTA, groups)
+
+    measurements = _measurements(source, rho, epsilon)
+    facts, plan, whole = measurements.facts, measurements.plan, measurements.guarantee
+    delta = delta or facts.spec.privacy.delta or QUOTED_DELTA
+    found = guarantee(_budget_of(whole), delta, groups) | breakdown(facts, plan, delta)
+    found |= {"neighbors": whole.neighbors, "protected_unit": whole.unit.kind}
+    found["invariants"] = listed(whole.invariants)
+    if whole.unit.kind != "record" or facts.earlier or facts.spec.data.max_rows:
+        # One secret can decide which rows are kept, and shows in every part and in an earlier
+        # release. So none is known to lose less than the whole.
+        found |= {"by_level": {}, "by_attribute": {}}
+    if facts.earlier:
+        found["charged"] = _loss(measurements.budget, delta)
+    if tightest and (whole.unit.kind != "record" or facts.earlier):
+        raise InputError("--tightest prices one release's noise for single records.\nLeave it out.")
+    if tightest:
+        queries = [*(query for level in plan.queries for query in level), *plan.areas.values()]
+        noise = InSequence(tuple(NoisyCounts(plan.budget_of(query)) for query in queries))
+        found["epsilon_tightest"] = noise.epsilon(exact(delta), distributions=True)
+    return found
+
+
+def guarantee(budget: Budget, delta: float, groups: Sequence[int] = ()) -> dict[str, Any]:
+    found, is_pure = {"format": FORMAT_VERSION, **_loss(budget, delta)}, budget.unit == "epsilon"
+    if not is_pure:
+        found["epsilon_simple"] = simple_epsilon(float(budget.amount), delta)
+    rates = true_positive_rates(budget, np.array(FALSE_RATES)).tolist()
+    return found | {
+        "delta": 0 if is_pure else delta,
+        "attacker": [
+            {"false_positive": false, "true_positive": true}
+            for false, true in zip(FALSE_RATES, rates, strict=True)
+        ],
+        "odds": [
+            {"except_with_chance": chance, **_factor(log_odds_shift(budget, chance))}
+            for chance in ((0,) if is_pure else (*_CHANCES, delta))
+        ],
+        "semantic": _factor(2 * found["epsilon"]),
+        "groups": [
+            {"records": size, **_loss(budget.share(Fraction(size if is_pure else size**2)), delta)}
+            for size in groups
+        ],
+    }
+
+
+def breakdown(facts: Facts, plan: Plan, delta: float) -> dict[str, Any]:
+    """The loss if a record changed in one way only: that of the queries which would notice."""
+    geography, spec = facts.geography, facts.spec
+    changed = replace(plan.budget, amount=plan.budget.amount * 2 / plan.budget.changed_counts)
+
+    def loss_of(queries: Iterable[Query]) -> dict[str, float]:
+        return _loss(changed.share(sum((query.share for query in queries), Fraction(0))), delta)
+
+    def counts_by(attribute: str, names: Iterable[str]) -> bool:
+        return any(facts.schema.source_of(name) == attribute for name in names)
+
+    exact_from = max((invariant.depth for invariant in facts.invariants), default=0)
+    return {
+        "name": spec.name,
+        "neighbors": plan.budget.neighbors,
+        "by_level": {
+            geography.levels[depth]: {
+                **loss_of(
+                    [*(q for level in plan.queries[depth:] for q in level), *plan.areas.values()]
+                ),
+                "exposed": depth <= exact_from,
+            }
+            for depth in geography.depths[1:]
+        },
+        "by_attribute": {
+            name: {
+                **loss_of(
+                    q for level in plan.queries for q in level if counts_by(name, q.attributes)
+                ),
+                "exposed": any(
+                    counts_by(name, invariant.attributes) for invariant in facts.invariants
+                ),
+            }
+            for name in spec.attributes
+        },
+        "public_columns": spec.number_columns,
+    }
+
+
+def _of_account(total: dict[str, Any]) -> dict[str, Any]:
+    rates, factor = np.array(FALSE_RATES), math.exp(min(total["epsilon"], 700))
+    true = np.minimum(factor * rates + total["delta"], 1 - (1 - total["delta"] - rates) / factor)
+    if total.get("rho") and not total["selection"]["spent"]:
+        true = np.minimum(
+            true, true_positive_rates(Budget("rho", exact(total["rho"]), "replace"), rates)
+        )
+    attacker = [
+        {"false_positive": false, "true_positive": min(found, 1.0)}
+        for false, found in zip(FALSE_RATES, true.tolist(), strict=True)
+    ]
+    return {"format": FORMAT_VERSION, **total, "attacker": attacker}
+
+
+def _budget_of(whole: Guarantee) -> Budget:
+    if whole.loss.epsilon is None:
+        return Budget("rho", whole.loss.rho, whole.neighbors)
+    return Budget("epsilon", whole.loss.epsilon, whole.neighbors)
+
+
+def _measurements(source: SpecSource, rho: float | None, epsilon: float | None) -> Measurements:
+    """Those of a release, or those that a spec plans."""
+    if isinstance(source, str | Path) and Path(source).is_dir():
+        if rho is not None or epsilon is not None:
+            raise InputError(
+                f"{source} has spent its budget already.\nLeave out --rho and --epsilon."
+            )
+        measurements = Measurements.completed(Path(source))
+        if not measurements.private:
+            raise InputError(
+                f"{source} was made with a seed, and promises nothing.\nExplain its spec."
+            )
+        return measurements
+    loaded = load_spec(source, rho, epsilon)
+    facts = read_facts(loaded)
+    if earlier := EarlierRelease.named_in(loaded, facts, private=True):
+        facts = earlier.facts
+    with blaming(loaded.name):
+        return Measurements.within_budget(Path(), facts, loaded.request.budget, None)
+
+
+def _loss(budget: Budget, delta: float) -> dict[str, Any]:
+    if budget.unit == "epsilon":
+        return {"epsilon": Pure(budget.amount).epsilon(Fraction(0))}
+    return {
+        "rho": float(budget.amount),
+        "epsilon": Concentrated(budget.amount).epsilon(exact(delta)),
+    }
+
+
+def _factor(logarithm: float) -> dict[str, float | None]:
+    return {"log_factor": logarithm, "factor": math.exp(logarithm) if logarithm < 700 else None}

@@ -1,0 +1,124 @@
+"""The verb `plan`."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from noisewall.assessment.planning import frontier as frontiers
+from noisewall.assessment.planning.page import render_page
+from noisewall.assessment.planning.prediction import predict
+from noisewall.assessment.planning.simulation import Scenario, Simulator, check_one_table
+from noisewall.assessment.planning.stand_in import make_up_records, read_stand_in, within_bounds
+from noisewall.assessment.planning.targets import meet_targets
+from noisewall.compute.workers import workers
+from noisewall.errors import InputError
+from noisewall.io.places import read_facts
+from noisewall.io.storage import refuse_to_overwrite, write_text
+from noisewall.releases.estimation.methods import check_method
+from noisewall.spec.loading import SpecSource, blaming, load_spec
+
+FORMAT_VERSION = 1
+
+_MOST_BUDGETS = 50
+
+
+def plan(
+    spec: SpecSource,
+    stand_in: Any = None,
+    *,
+    rho: float | None = None,
+    epsilon: float | None = None,
+    method: str | None = None,
+    frontier: Sequence[float] = (),
+    compare: Sequence[str] = (),
+    first_tables: Sequence[str] = (),
+    willingness: float | None = None,
+    html: str | Path | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Predict a release's errors by simulating it. It never reads the spec's records, and is free.
+
+    `stand_in` is a file or a table of records that are not confidential. If the spec has targets,
+    and neither `rho` nor `epsilon` is given, the budget and the split are those that meet them.
+    `frontier` lists other budgets to try. `compare` ("methods", "invariants") and `first_tables`
+    add rivals to it, and `willingness` picks a point on it. `html` names a page to write.
+    """
+    budgets = _checked_budgets(frontier, willingness)
+    if html is not None:
+        refuse_to_overwrite(Path(html))
+    loaded = load_spec(spec, rho, epsilon, planning=True)
+    check_method(method, "--method")
+    check_method(loaded.spec.estimate.method, f"{loaded.name}, [estimate] method")
+    if loaded.spec.consistent_with:
+        raise InputError(
+            f"{loaded.name}, [consistent_with]: a stand-in cannot simulate an earlier release.\n"
+            "Plan without that section."
+        )
+    with blaming(loaded.name):
+        check_one_table(loaded.spec)
+    facts = read_facts(loaded)
+    compare, first_tables = (
+        [names] if isinstance(names, str) else names for names in (compare, first_tables)
+    )
+    frontiers.rivals(Scenario(facts), compare, first_tables)  # refuses bad ones before any work
+    with workers(progress) as pool:
+        records = (
+            make_up_records(facts)
+            if stand_in is None
+            else read_stand_in(loaded, facts, stand_in, pool)
+        )
+        facts, records = within_bounds(facts, records, quietly=stand_in is None)
+        simulator, scenario = Simulator(facts, records, pool), Scenario(facts)
+        scenario = scenario if method is None else scenario.by(method)
+        found: dict[str, Any] = {"format": FORMAT_VERSION, "name": facts.spec.name}
+        found["stand_in"] = None if stand_in is None else {"records": int(records.count.sum())}
+        with blaming(loaded.name):
+            if facts.spec.targets and rho is None and epsilon is None:
+                scenario, found["targets"] = meet_targets(simulator, scenario)
+                found["spec"] = {
+                    "privacy": scenario.facts.spec.privacy.model_dump(exclude_defaults=True),
+                    "budget": scenario.facts.spec.budget.model_dump(exclude_defaults=True),
+                }
+            found |= _prediction(simulator, scenario)
+            if budgets or compare or first_tables or html is not None or willingness is not None:
+                around = np.geomspace(scenario.amount / 16, scenario.amount * 4, 7)
+                budgets = budgets or [float(f"{budget:.3g}") for budget in around]
+                rivals = frontiers.rivals(scenario, compare, first_tables)
+                found["frontier"] = frontiers.frontier(simulator, rivals, budgets)
+    if willingness is not None:
+        best = frontiers.optimum(found["frontier"][frontiers.AS_PLANNED], willingness)
+        found |= {"willingness": willingness, "optimum": best}
+    if html is not None:
+        write_text(Path(html), render_page(found, scenario))
+    return found
+
+
+def _prediction(simulator: Simulator, scenario: Scenario) -> dict[str, Any]:
+    prediction, plan = predict(simulator, scenario), scenario.plan
+    levels = scenario.facts.geography.levels
+    queries = dict.fromkeys(levels, ()) | plan.by_place(levels)
+    return {
+        "unit": scenario.unit,
+        "budget": scenario.amount,
+        "method": scenario.method,
+        "shares": {place: float(sum(q.share for q in own)) for place, own in queries.items()},
+        "queries": {place: {q.name: float(q.share) for q in own} for place, own in queries.items()},
+        "mae": prediction.mae(),
+        "accuracy": prediction.accuracy(),
+    }
+
+
+def _checked_budgets(frontier: Sequence[float], willingness: float | None) -> list[float]:
+    budgets = sorted(set(map(float, frontier)))
+    if len(budgets) > _MOST_BUDGETS or not all(1e-15 <= budget <= 1e15 for budget in budgets):
+        raise InputError(
+            f"--frontier: give up to {_MOST_BUDGETS} budgets above 0, such as 0.5,1,2."
+        )
+    if willingness is not None and not (0 < willingness < math.inf and len(budgets) not in (1, 2)):
+        raise InputError(
+            "--willingness: give a number above 0, and a --frontier of at least 3 budgets."
+        )
+    return budgets

@@ -1,0 +1,106 @@
+"""The records that a plan is simulated on, which are never the spec's own."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from noisewall.assessment.truth import count_in_memory
+from noisewall.compute.arrays import Histogram
+from noisewall.compute.workers import Workers
+from noisewall.errors import InputError, counted
+from noisewall.io.sources import record_paths
+from noisewall.spec.facts import Facts
+from noisewall.spec.loading import LoadedSpec
+
+_UNHINTED_LEAF = 100.0  # records, as the default split assumes
+_MOST_MADE_UP = 20_000_000
+
+_log = logging.getLogger("noisewall")
+
+
+def read_stand_in(loaded: LoadedSpec, facts: Facts, stand_in: Any, workers: Workers) -> Histogram:
+    """In the spec's form, but with no `id`, and less any unit or value that the spec lacks."""
+    if isinstance(stand_in, str | Path):
+        _refuse_own_records(loaded, str(stand_in))
+    data = facts.spec.data.model_copy(update={"id": None, "unknown": "drop"})
+    lenient = replace(facts, spec=facts.spec.model_copy(update={"data": data}), bounds=())
+    records = count_in_memory(lenient, Path(), stand_in, workers)
+    if len(records.count) == 0:
+        raise InputError(
+            "--stand-in: no record has a unit and values of the spec.\nRecode it to the spec's."
+        )
+    return records
+
+
+def _refuse_own_records(loaded: LoadedSpec, stand_in: str) -> None:
+    own = []
+    with suppress(InputError):
+        own = record_paths(loaded.folder, loaded.spec.data.path)
+    for path in record_paths(Path(), stand_in):
+        if any(_is_same_file(path, other) for other in own):
+            raise InputError(
+                f"--stand-in: {path} holds the spec's own records, and a budget chosen on them "
+                "would leak them.\nUse an earlier census or synthetic records."
+            )
+
+
+def _is_same_file(one: Any, other: Any) -> bool:
+    if isinstance(one, Path) and isinstance(other, Path):
+        return one.exists() and other.exists() and one.samefile(other)
+    return one == other
+
+
+def make_up_records(facts: Facts) -> Histogram:
+    """Sizes vary about the hints, categories follow Zipf's law, and each level varies its mix."""
+    random, geography, schema = np.random.default_rng(0), facts.geography, facts.schema
+    sizes = facts.size_hints(geography.lowest) * (
+        1 if facts.spec.estimate.size_hint else _UNHINTED_LEAF
+    )
+    if not 0 < sizes.sum() <= _MOST_MADE_UP:
+        raise InputError(
+            f"the spec suggests {sizes.sum():,.0f} records, and only 1 to {_MOST_MADE_UP:,} can be "
+            "made up.\nGive --stand-in FILE."
+        )
+    varied = np.ceil(sizes * random.gamma(4, 1 / 4, len(sizes))).astype(np.int64)
+    leaves = np.repeat(np.arange(len(sizes)), varied)
+    positions = np.zeros(len(leaves), np.int64)
+    for index, attribute in enumerate(schema.attributes):
+        tilt = sum(
+            random.normal(0, 0.4, geography.size(depth))[
+                geography.ancestors(depth, geography.lowest)
+            ]
+            for depth in geography.depths
+        )
+        edges = np.cumsum(np.arange(1, len(attribute) + 1) ** -2.0)
+        draws = random.random(len(leaves)) ** np.exp(tilt)[leaves]
+        positions += np.searchsorted(edges[:-1] / edges[-1], draws) * schema.stride(index)
+    cells = np.minimum(np.searchsorted(schema.positions, positions), len(schema) - 1)
+    return Histogram.tally(leaves, cells, np.ones(len(leaves)))
+
+
+def within_bounds(facts: Facts, records: Histogram, quietly: bool) -> tuple[Facts, Histogram]:
+    """Today's bounds need not fit older records. Records where none may be are left out, and so
+    are the limits that the rest still break."""
+    leaves, kept = (
+        range(facts.geography.size(facts.geography.lowest)),
+        np.ones(len(records.count), bool),
+    )
+    for bound in facts.bounds:
+        kept &= ~(bound.cells[records.cell] & (bound.high(leaves) == 0)[records.unit])
+    notes = [f"{counted(int(records.count[~kept].sum()), 'record')} where a bound allows none"] * (
+        not kept.all()
+    )
+    records, bounds = Histogram(*(column[kept] for column in records)), []
+    for bound in facts.bounds:
+        counts = bound.counts(records, leaves)
+        broken = {"at_least": counts < bound.low(leaves), "at_most": counts > bound.high(leaves)}
+        dropped = dict.fromkeys(key for key, units in broken.items() if units.any())
+        notes += [f"{key} of {bound.place}" for key in dropped]
+        bounds.append(replace(bound, section=bound.section.model_copy(update=dropped)))
+    if notes and not quietly:
+        _log.warning("To fit the stand-in, the simulation leaves out: %s.", "; ".join(notes))
+    return replace(facts, bounds=tuple(bounds)), records

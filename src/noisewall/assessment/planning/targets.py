@@ -1,0 +1,235 @@
+"""The smallest budget, and its split, that meets the spec's targets in nearly every release.
+
+Each target gets a budget of its own, for the queries that answer it best. A tenth more goes by the
+default split, so that every table is measured. Simulated releases then move each target's budget
+until its errors just fit.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from noisewall.assessment.planning.simulation import Scenario, Simulator
+from noisewall.compute.arrays import Floats, Histogram, Ints, add_by, scatter_key
+from noisewall.errors import InputError
+from noisewall.releases.estimation.methods import DEFAULT_METHOD
+from noisewall.releases.publishing.tables import Place
+from noisewall.releases.strategy.forecast import area_cuts
+from noisewall.spec.facts import Facts
+from noisewall.spec.model import BudgetSection, TargetSection
+from noisewall.spec.rules import DETAILED, TOTAL, invariant_attributes
+from noisewall.spec.schema import Marginal
+
+ASSURANCE = 0.96  # that a release meets all targets
+
+_FOR_EVERYTHING = 0.1
+_ROUGH_ROUNDS, _FINE_ROUNDS = 3, 6
+_LARGEST_STEP = 30.0
+_LEAST, _MOST = 1e-6, 1e6  # budgets
+
+_Split = dict[tuple[str, str], float]  # shares, by place and query
+
+
+@dataclass(frozen=True)
+class Target:
+    section: TargetSection
+    place: Place
+    attributes: list[str]
+    table: Marginal
+    truth: Histogram
+    units: Ints  # that it is about
+
+    @classmethod
+    def of(cls, number: int, facts: Facts, simulator: Simulator) -> "Target":
+        section = facts.spec.targets[number]
+        name = section.level
+        if name not in facts.spec.areas:
+            name = facts.geography.levels[facts.geography.depth_of(name)]
+        place = next(place for place in simulator.places if place.name == name)
+        attributes = invariant_attributes(facts.spec, section.table)
+        table = facts.schema.marginal(attributes)
+        truth = simulator.truth[name].regroup(new_cell=table.row_of_cell)
+        over = (-1 if section.measure == "count" else 0) if section.over is None else section.over
+        units = np.flatnonzero(add_by(truth.unit, truth.count, place.units) > over)
+        if len(units) == 0:
+            raise InputError(
+                f'[[targets]] number {number + 1}: no "{name}" of the stand-in has over {over:,} '
+                "records.\nLower over."
+            )
+        return cls(section, place, attributes, table, truth, units)
+
+    def describe(self) -> str:
+        section = self.section
+        units = self.place.name + (f" over {section.over:,}" if section.over is not None else "")
+        by = " and ".join(self.attributes)
+        if section.measure == "count":
+            return f"{units}: {f'each count by {by}' if by else 'total'} within {section.within:g}"
+        return f"{units}: largest share by {by} within {section.within:g} points"
+
+    def errors(self, released: Histogram) -> Floats:
+        """Of each unit: its worst count's, or its largest group's share's in points."""
+        true, found, count = (
+            self.truth,
+            released.regroup(new_cell=self.table.row_of_cell),
+            self.place.units,
+        )
+        errors = np.zeros(count)
+        if self.section.measure == "count":
+            gaps = Histogram.merge([found, (true.unit, true.cell, -true.count)])
+            np.maximum.at(errors, gaps.unit, np.abs(gaps.count))
+            return errors[self.units]
+        order = np.lexsort((-true.count, true.unit))
+        largest = order[np.flatnonzero(np.diff(true.unit[order], prepend=-1))]
+        units, cells = true.unit[largest], true.cell[largest]
+        shares = [
+            h.at(units, cells) / np.maximum(add_by(h.unit, h.count, count)[units], 1)
+            for h in (true, found)
+        ]
+        errors[units] = 100 * np.abs(shares[1] - shares[0])
+        return errors[self.units]
+
+    @property
+    def tolerance(self) -> float:
+        """Whole errors up to 10 are those that round from up to 10.5."""
+        within = self.section.within
+        return math.floor(within) + 0.5 if self.section.measure == "count" else within
+
+    def unrounded(self, errors: Floats, seed: int) -> Floats:
+        if self.section.measure != "count":
+            return errors
+        return np.abs(errors + scatter_key(np.arange(len(errors)) + (seed << 32)) / 2.0**64 - 0.5)
+
+    def needed_rate(self, assurance: float) -> float:
+        """How often a unit must be within the tolerance, for enough of them to be so together."""
+        count = len(self.units)
+        misses = np.arange(count - math.ceil(self.section.share * count - 1e-9) + 1)
+        ways = np.concatenate(([0], np.cumsum(np.log((count - misses[:-1]) / misses[1:]))))
+        low, high = 0.0, 1.0
+        for _ in range(40):
+            rate = (low + high) / 2
+            chance = np.exp(
+                ways + misses * math.log1p(-rate) + (count - misses) * math.log(rate)
+            ).sum()
+            low, high = (low, rate) if chance >= assurance else (rate, high)
+        return high
+
+    def split(self, scenario: Scenario, power: int) -> _Split:
+        """An area's table is pieced together from the levels that its border cuts."""
+        facts = scenario.facts
+        query = (
+            DETAILED
+            if len(self.table) == len(facts.schema) > 1
+            else "*".join(self.attributes) or TOTAL
+        )
+        if self.place.depth is not None or (query == TOTAL and scenario.method == DEFAULT_METHOD):
+            return {(self.place.name, query): 1.0}
+        is_free = [not facts.is_invariant(self.table, depth) for depth in facts.geography.depths]
+        weights = (area_cuts(facts, self.place.name)[1] * is_free) ** (1 / (1 + power)) + 1e-9
+        by_level = zip(facts.geography.levels, weights / weights.sum(), strict=True)
+        return {(level, query): weight for level, weight in by_level if weight > 0.02}
+
+
+def meet_targets(simulator: Simulator, scenario: Scenario) -> tuple[Scenario, list[dict[str, Any]]]:
+    facts = scenario.facts
+    targets = [Target.of(number, facts, simulator) for number in range(len(facts.spec.targets))]
+    depths = [facts.geography.lowest if t.place.depth is None else t.place.depth for t in targets]
+    if all(facts.is_invariant(t.table, depth) for t, depth in zip(targets, depths, strict=True)):
+        raise InputError(
+            "[[targets]]: the invariants meet them at any budget.\nAdd another target."
+        )
+    power = 1 if scenario.plan.budget.unit == "rho" else 2  # of the budget, in the variance
+    rates = [target.needed_rate(ASSURANCE ** (1 / len(targets))) for target in targets]
+    splits = [target.split(scenario, power) for target in targets]
+    default = scenario.changed(budget=BudgetSection(sparse_from=facts.spec.budget.sparse_from))
+    amounts = np.array(
+        [_first_guess(t, rate, scenario, power) for t, rate in zip(targets, rates, strict=True)]
+    )
+    pool: list[tuple[Floats, list[Floats]]] = []
+
+    def pooled(index: int, at: Floats) -> Floats:
+        """The errors of the rounds so far, as they would be at these budgets."""
+        return np.concatenate(
+            [errors[index] * (then[index] / at[index]) ** (power / 2) for then, errors in pool]
+        )
+
+    for seed in range(_ROUGH_ROUNDS + _FINE_ROUNDS):
+        trial = simulator.trial(_scenario_for(default, splits, amounts), seed, max(depths) + 1)
+        errors = [t.unrounded(t.errors(trial.counts(t.place)), seed) for t in targets]
+        pool = [*pool * (seed > _ROUGH_ROUNDS), (amounts, errors)]
+        excess = np.array(
+            [
+                _quantile(pooled(i, amounts), rates[i], t) / t.tolerance
+                for i, t in enumerate(targets)
+            ]
+        )
+        amounts = amounts * (excess ** (2 / power)).clip(1 / _LARGEST_STEP, _LARGEST_STEP)
+        amounts = amounts.clip(max(_LEAST, amounts.max() / 1e4), _MOST)
+    if excess.max() > 1.5:
+        raise InputError(
+            f"[[targets]] number {excess.argmax() + 1}: no budget up to {amounts.sum():.3g} meets "
+            "it.\nAllow a larger error, or leave out small units with over."
+        )
+    return _scenario_for(default, splits, amounts), [
+        {
+            "target": target.describe(),
+            "units": len(target.units),
+            "share": target.section.share,
+            "expected_share": float(np.mean(pooled(index, amounts) <= target.tolerance)),
+        }
+        for index, target in enumerate(targets)
+    ]
+
+
+def _first_guess(target: Target, rate: float, scenario: Scenario, power: int) -> float:
+    """The budget at which one noisy count would do."""
+    records = target.tolerance
+    if target.section.measure != "count":
+        sizes = add_by(target.truth.unit, target.truth.count, target.place.units)[target.units]
+        records *= float(np.quantile(sizes, 0.1)) / 200
+    variance = (records / _normal_reach(rate)) ** 2
+    amount = scenario.amount * (scenario.plan.budget.noise.nominal_variance / variance) ** (
+        1 / power
+    )
+    return min(max(amount, _LEAST), _MOST)
+
+
+def _quantile(errors: Floats, rate: float, target: Target) -> float:
+    """Where few errors lie beyond it, a normal tail says more than they do."""
+    rounding = 1 / 12 if target.section.measure == "count" and target.tolerance < 2 else 0
+    normal = _normal_reach(rate) * math.sqrt(max(np.mean(errors**2) - rounding, 0))
+    beyond = len(errors) * (1 - rate)
+    return float((beyond * np.quantile(errors, rate) + 5 * normal) / (beyond + 5))
+
+
+def _normal_reach(rate: float) -> float:
+    return max(NormalDist().inv_cdf((1 + rate) / 2), 0.01)
+
+
+def _scenario_for(default: Scenario, splits: list[_Split], amounts: Floats) -> Scenario:
+    amount = float(f"{amounts.sum() / (1 - _FOR_EVERYTHING):.3g}")
+    plan = default.at(amount).plan
+    queries: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for place, measured in plan.by_place(default.facts.geography.levels).items():
+        for query in measured:
+            queries[place][query.name] += _FOR_EVERYTHING * float(query.share)
+    for split, part in zip(splits, amounts / amounts.sum(), strict=True):
+        for (place, name), share in split.items():
+            queries[place][name] += (1 - _FOR_EVERYTHING) * part * share
+
+    def short(share: float) -> float:
+        return float(f"{100 * share:.3g}")
+
+    budget = default.facts.spec.budget.model_copy(
+        update={
+            "levels": {place: short(sum(shares.values())) for place, shares in queries.items()},
+            "queries": {
+                place: {name: short(s) for name, s in shares.items()}
+                for place, shares in queries.items()
+            },
+        }
+    )
+    return default.changed(budget=budget).at(amount)

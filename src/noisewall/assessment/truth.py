@@ -1,0 +1,27 @@
+"""Exact counts for the steward's own evaluations and audits, which publish nothing."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from noisewall.compute.arrays import Histogram
+from noisewall.compute.job import Job
+from noisewall.compute.storage import Shelf
+from noisewall.compute.workers import Workers
+from noisewall.privacy.records.histograms import count_records, find_sections
+from noisewall.spec.facts import Facts
+from noisewall.spec.model import DataSection
+
+
+def count_in_memory(facts: Facts, folder: Path, data: Any, workers: Workers) -> Histogram:
+    """Count all records, also those that max_rows would leave out."""
+    if (source := facts.spec.data).max_rows:
+        source = source.model_copy(update={"id": None, "max_rows": None})
+        facts = replace(facts, spec=facts.spec.model_copy(update={"data": source}))
+    return count_records(facts, find_sections(facts, folder, data), Job(workers, Shelf())).read()
+
+
+def count_microdata(facts: Facts, path: Path, workers: Workers) -> Histogram:
+    """Count the rows of someone's microdata, which need not keep the spec's bounds."""
+    spec = facts.spec.model_copy(update={"data": DataSection()})
+    return count_in_memory(replace(facts, spec=spec, bounds=()), Path(), path, workers)

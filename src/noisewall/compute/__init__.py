@@ -1,0 +1,1 @@
+"""General computing: arrays, compiling, solvers, and tasks on threads, processes or Spark."""

@@ -1,0 +1,50 @@
+"""Stages of tasks whose results stay on a shelf. Run again, a job skips the tasks it has done."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from noisewall.compute.pieces import Pieces
+from noisewall.compute.storage import Bundle, Shelf
+from noisewall.compute.tiles import Tile
+from noisewall.compute.workers import Workers
+
+_Task = TypeVar("_Task")
+
+
+@dataclass(frozen=True)
+class Job:
+    workers: Workers
+    shelf: Shelf
+    group: str = "job"
+
+    def within(self, group: str) -> "Job":
+        """The same job, with names of its own on the shelf."""
+        return replace(self, group=f"{self.group}/{group}")
+
+    def stage(
+        self, name: str, title: str, work: Callable[[Tile], Bundle], tiles: Sequence[Tile]
+    ) -> Pieces:
+        """`name` must stand for one `work` at each level, which always gives the same result."""
+        pieces = Pieces(self.shelf, f"{self.group}/{name}", tuple(tiles))
+        self._do(title, work, {pieces.name(tile): tile for tile in tiles})
+        return pieces
+
+    def each(
+        self, name: str, title: str, work: Callable[[_Task], Bundle], tasks: Sequence[_Task]
+    ) -> list[Bundle]:
+        """The same for tasks that are no tiles."""
+        named = {f"{self.group}/{name}/{number}": task for number, task in enumerate(tasks)}
+        self._do(title, work, named)
+        return [{key: np.array(array) for key, array in self.shelf.get(n).items()} for n in named]
+
+    def _do(self, title: str, work: Callable[[_Task], Bundle], tasks: dict[str, _Task]) -> None:
+        missing = [(name, task) for name, task in tasks.items() if not self.shelf.has(name)]
+        self.workers.map(title, partial(_keep, work, self.shelf), missing)
+
+
+def _keep(work: Callable[[_Task], Bundle], shelf: Shelf, named: tuple[str, _Task]) -> None:
+    shelf.put(named[0], work(named[1]))

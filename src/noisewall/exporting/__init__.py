@@ -1,1 +1,0 @@
-"""A finished release in the Census Bureau's layouts, from its public files alone."""

@@ -1,0 +1,1 @@
+"""Reading and writing: tables as people save them, durable files and pages."""

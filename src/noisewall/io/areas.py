@@ -1,0 +1,61 @@
+"""A data user's file that assigns units to areas."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from noisewall.compute.arrays import Ints
+from noisewall.errors import InputError, listing
+from noisewall.io.leaves import find_leaves
+from noisewall.io.names import check_letter_case, describe_path, place_names
+from noisewall.io.table import ROW, read_given
+from noisewall.spec.base import Source
+from noisewall.spec.geography import Geography, number_areas
+from noisewall.spec.spelling import column_key
+
+
+def read_areas(source: Any, geography: Geography, column: str | None) -> tuple[pl.Series, Ints]:
+    """The areas' names, and each leaf's place among them, or -1.
+
+    The file may list the units of any one level. Those that it leaves out are in no area.
+    """
+    if not geography.columns:
+        raise InputError("the release has no geography, so it has no areas.\nUse its tables.")
+    whole = read_given(source, None, Source())
+    present = {column_key(name): name for name in whole.frame.columns if name != ROW}
+    depth = max((i for i, c in enumerate(geography.columns) if column_key(c) in present), default=0)
+    levels = list(geography.columns[: depth + 1])
+    if column is None:
+        keys = set(map(column_key, levels))
+        others = [n for key, n in present.items() if key not in keys and whole.frame[n].count()]
+        if len(others) != 1:
+            raise InputError(
+                f"{whole.name} needs the level columns ({listing(geography.columns)}) and one "
+                f"column of areas. Its other columns are: {listing(others)}.\n"
+                "Name the column of areas with --column."
+            )
+        column = others[0]
+    table = read_given(source, list(dict.fromkeys([*levels, column])), Source())
+
+    level = geography.levels.index(levels[-1])
+    units = find_leaves(table, Geography.of(pl.DataFrame(geography.coded_paths(level)), levels))
+    assigned = place_names(table, column)
+    check_letter_case(table, assigned.to_frame(), [], column)
+    names, areas = number_areas(assigned)
+    area_of_unit = np.full(geography.size(level) + 1, -1)
+    area_of_unit[units[::-1]] = areas[::-1]
+    problems = {
+        "is not in the release's geography": units < 0,
+        "is assigned a second time, to another area": area_of_unit[units] != areas,
+    }
+    for problem, rows in problems.items():
+        if rows.any():
+            first = table.first(pl.Series(rows))
+            raise InputError(
+                f"{table.name}: {describe_path(first, levels)} on {table.place(first[ROW])} "
+                f"{problem}.\nCorrect or remove that row."
+            )
+    if names.is_empty():
+        raise InputError(f'{table.name} names no area.\nFill in its column "{column}".')
+    return names, area_of_unit[geography.ancestors(level, geography.lowest)]

@@ -1,0 +1,179 @@
+"""Finding each row's leaf in the geography, at a cost that follows the number of rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from noisewall.compute.arrays import Array, Ints, running_starts
+from noisewall.compute.compiled import kernel
+from noisewall.errors import InputError
+from noisewall.io.names import describe_path, distinct_names
+from noisewall.io.table import ROW, Table
+from noisewall.spec.geography import Geography, codes
+from noisewall.spec.spelling import value_key
+
+_SEVERAL = -2
+_LEAVES_WORTH_A_KERNEL = 100_000  # starting Numba takes longer than a search among fewer
+
+
+def find_leaves(table: Table, geography: Geography) -> Ints:
+    """`LeafFinder.find`, for a single table."""
+    return LeafFinder(geography).find(table)
+
+
+@dataclass(frozen=True)
+class LeafFinder:
+    """It prepares what it needs on first use, and keeps it for later tables."""
+
+    geography: Geography
+
+    def find(self, table: Table) -> Ints:
+        """Each row's leaf, or -1. Paths that match no leaf exactly may match one loosely."""
+        columns = list(self.geography.columns)
+        if not columns:
+            return np.zeros(table.frame.height, np.int64)
+        paths = [distinct_names(table, column) for column in columns]
+        lost_zeros = any(table.frame[column].dtype.is_numeric() for column in columns)
+        if not lost_zeros:
+            leaves = self._walk(paths, loosely=False)
+            missed = np.flatnonzero(leaves < 0)
+            if not len(missed):
+                return leaves
+            strays = [(names, places[missed]) for names, places in paths]
+            if (self._walk(strays, loosely=True) == -1).all():
+                return leaves
+        # A path that matches one leaf exactly and no other loosely still finds that leaf.
+        leaves = self._walk(paths, loosely=True)
+        if (unclear := leaves == _SEVERAL).any():
+            first = table.first(pl.Series(unclear))
+            raise InputError(
+                f"{table.name}: {describe_path(first, columns)} on {table.place(first[ROW])} could "
+                "be several units, whose names differ only by leading zeros or letter case.\n"
+                "Store the names as text, spelt exactly as in the geography file."
+            )
+        return leaves
+
+    def _walk(self, paths: Sequence[tuple[pl.Series, Array]], loosely: bool) -> Ints:
+        """Go down the tree, along every branch whose name fits."""
+        count = len(paths[0][1])
+        rows: Ints | slice = slice(None)  # the row of each branch, until one forks
+        units = np.zeros(count, np.int64)
+        for level, (names, places) in zip(self._levels, paths, strict=True):
+            starts, fitting = level.loose_codes(names) if loosely else level.exact_codes(names)
+            places = places[rows]
+            if len(fitting) == len(names):
+                units = level.children(units, fitting[places])
+                continue
+            forks = np.diff(starts)[places] * (units >= 0)
+            rows = np.repeat(np.arange(count)[rows], forks)
+            units = level.children(np.repeat(units, forks), fitting[_runs(starts[places], forks)])
+        if isinstance(rows, slice):
+            return units
+        leaves, found = np.full(count, -1), units >= 0
+        leaves[rows[found]] = units[found]
+        leaves[np.bincount(rows[found], minlength=count) > 1] = _SEVERAL
+        return leaves
+
+    @cached_property
+    def _levels(self) -> list["_Level"]:
+        geography, levels = self.geography, []
+        is_large = geography.leaves.height >= _LEAVES_WORTH_A_KERNEL
+        top = len(geography.levels) - len(geography.columns)
+        for depth, column in enumerate(geography.columns, top):
+            names = geography.column(column)
+            kind, own = names.dtype, codes(names)
+            if not isinstance(kind, pl.Enum):
+                raise TypeError(f"{column} is not compact")
+            if depth < geography.lowest:  # one type, so one kernel
+                own = own[geography.first_leaves[depth][:-1]].astype(np.uint32)
+            starts = geography.starts(depth - 1, depth) if depth else np.array([0, 1])
+            levels.append(_Level(kind.categories, own, starts, is_large))
+        return levels
+
+
+@dataclass(frozen=True)
+class _Level:
+    """`exact_codes` and `loose_codes` return a run of codes for each name, and the runs' starts.
+
+    A name that fits nothing has the one code -1.
+    """
+
+    names: pl.Series  # in order, so that a name's place is its code
+    unit_codes: Array  # rising among the children of one parent
+    starts: Ints  # each parent's first child, and then the number of units
+    is_large: bool
+
+    def exact_codes(self, names: pl.Series) -> tuple[Ints, Ints]:
+        return np.arange(len(names) + 1), _places(self.names, names)
+
+    def loose_codes(self, names: pl.Series) -> tuple[Ints, Ints]:
+        keys, starts, codes_by_key = self._loose_index
+        places = _places(keys, _loose_keys(names))
+        sizes = starts[1:][places] - starts[:-1][places]
+        return running_starts(sizes), codes_by_key[_runs(starts[:-1][places], sizes)]
+
+    def children(self, parents: Ints, wanted: Ints) -> Ints:
+        """Each parent's child with the wanted code. It is -1 if there is none, or either is -1."""
+        if self.is_large:
+            return _bisect_children(self.starts, self.unit_codes, parents, wanted)
+        keys = (parents << 32) | wanted
+        places = np.searchsorted(self._unit_keys[:-1], keys)
+        return np.where(self._unit_keys[places] == keys, places, -1)
+
+    @cached_property
+    def _unit_keys(self) -> Ints:
+        parents = np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+        return (parents << 32) | self.unit_codes
+
+    @cached_property
+    def _loose_index(self) -> tuple[pl.Series, Ints, Ints]:
+        """The distinct keys in order, and a run of codes for each. A last run holds -1."""
+        keys = _loose_keys(self.names)
+        order = keys.arg_sort()
+        runs = keys.gather(order).rle().struct.unnest()
+        starts = running_starts(np.append(runs["len"].to_numpy(), 1))
+        return runs["value"], starts, np.append(order.to_numpy(), -1)
+
+
+@kernel
+def _bisect_children(starts: Ints, unit_codes: Array, parents: Ints, wanted: Ints) -> Ints:
+    children = np.full(len(parents), -1)
+    for row in range(len(parents)):
+        if parents[row] < 0:
+            continue
+        child = starts[parents[row]]
+        size = starts[parents[row] + 1] - child
+        while size > 1:
+            half = size >> 1
+            child += half * (unit_codes[child + half] <= wanted[row])
+            size -= half
+        if unit_codes[child] == wanted[row]:
+            children[row] = child
+    return children
+
+
+def _places(ordered: pl.Series, names: pl.Series) -> Ints:
+    """Each name's place in `ordered`, or -1."""
+    order = names.arg_sort()  # neighbouring searches share the cache
+    names = names.gather(order)
+    nearest = ordered.search_sorted(names).clip(upper_bound=len(ordered) - 1)
+    found = (ordered.gather(nearest) == names).fill_null(False).to_numpy()
+    places = np.full(len(names), -1)
+    places[order.to_numpy()[found]] = nearest.to_numpy()[found]
+    return places
+
+
+def _loose_keys(names: pl.Series) -> pl.Series:
+    """Each name's `value_key`. Digits, which may come in millions, do without Python."""
+    keys = names.str.strip_chars_start("0").replace("", "0")
+    others = names.str.contains("[^0-9]").fill_null(False).arg_true()
+    return keys.scatter(others, pl.Series(map(value_key, names.gather(others)), dtype=pl.String))
+
+
+def _runs(firsts: Ints, sizes: Ints) -> Ints:
+    """Runs of consecutive numbers, one after another."""
+    starts = running_starts(sizes)
+    return np.repeat(firsts - starts[:-1], sizes) + np.arange(starts[-1])

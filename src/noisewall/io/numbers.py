@@ -1,0 +1,71 @@
+"""Numbers as they are written in different countries."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from noisewall.errors import InputError, quoted
+from noisewall.io.refusing import require
+from noisewall.io.table import ROW, Table
+
+
+def read_numbers(table: Table, column: str) -> pl.Series:
+    """A column as floats, with null for whatever is no number.
+
+    Each value is read on its own. If one record could decide how the others are read, it could
+    change more counts than the noise is made to hide.
+    """
+    values = table.frame[column]
+    if values.dtype == pl.Float32:  # 0.1 must stay 0.1, or it would miss its category or bin
+        values = values.cast(pl.String)
+    elif values.dtype.is_numeric() or values.dtype == pl.Boolean:
+        return values.cast(pl.Float64).fill_nan(None)
+    # Bare digits mean the same in every country, and are read far faster than the rest.
+    text = values.cast(pl.String)
+    numbers = text.cast(pl.UInt32, strict=False).cast(pl.Float64)
+    if numbers.null_count() > text.null_count() and table.decimal == ".":
+        numbers = text.cast(pl.Float64, strict=False).fill_nan(None)
+    if numbers.null_count() == text.null_count():
+        return numbers
+    rest = (numbers.is_null() & text.is_not_null()).arg_true()
+    text = text.gather(rest).str.normalize("NFKC").str.strip_chars()
+    text = text.str.replace("\u2212", "-", literal=True)
+    if table.decimal:
+        return numbers.scatter(rest, _parse(text, table.decimal))
+
+    by_point, by_comma = _parse(text, "."), _parse(text, ",")
+    if (differ := (by_point != by_comma).fill_null(False)).any():
+        raise unclear_mark(replace(table, frame=table.frame[rest]), column, differ)
+    return numbers.scatter(rest, by_point.fill_null(by_comma))
+
+
+def unclear_mark(table: Table, column: str, rows: pl.Series) -> InputError:
+    first = table.first(rows)
+    return InputError(
+        f'{table.name}, column "{column}": {quoted(first[column])} on {table.place(first[ROW])} '
+        "could have a decimal mark or a thousands separator.\n"
+        'Set decimal = "." or decimal = "," beside its path in a spec, or else give --decimal.'
+    )
+
+
+def read_counts(table: Table, column: str, whole: bool) -> pl.Series:
+    """A column in which every value is a number from zero up."""
+    numbers = read_numbers(table, column)
+    values = numbers.to_numpy()
+    good = (values >= 0) & (values <= 2**40)
+    if whole:
+        good &= values == np.floor(values)
+    kind = "a whole number" if whole else "a number"
+    fix = "Correct it, and write 0 where there are none."
+    require(table, column, good, f"is not {kind} from 0 to a trillion.\n{fix}")
+    return numbers
+
+
+def _parse(text: pl.Series, decimal: str) -> pl.Series:
+    separator = "[,' ]" if decimal == "." else "[.' ]"
+    grouped = text.str.contains(rf"^[+-]?[1-9]\d{{0,2}}({separator}\d{{3}})+([{decimal}]\d*)?$")
+    digits = text.str.replace_all(separator, "").zip_with(grouped.fill_null(False), text)
+    if decimal == ",":
+        digits = digits.str.replace_many([".", ","], ["?", "."])
+    return digits.cast(pl.Float64, strict=False).fill_nan(None)

@@ -1,0 +1,208 @@
+"""Where the records are, in sections that can be read side by side."""
+
+import fnmatch
+import glob
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from noisewall.compute.arrays import Mask
+from noisewall.errors import InputError, counted, quoted
+from noisewall.io.locations import Location, Remote, is_uri, locate, size_of
+from noisewall.io.names import describe_path
+from noisewall.io.numbers import read_counts
+from noisewall.io.table import ROW, Table, frame_table, joined, read_batches, sections_of
+from noisewall.io.text import UNICODE
+from noisewall.spec.base import Source
+from noisewall.spec.fields import PrivateRelation
+from noisewall.spec.model import DataSection
+
+RECORDS = "\0records"  # the column of how many records a row stands for
+MOST_RECORDS = 2_000_000_000  # so that no sum overflows
+
+_ROWS_IN_A_SECTION = 2_000_000
+_BYTES_A_ROW = 20  # of a text file, roughly
+
+
+@dataclass(frozen=True)
+class FileSection:
+    path: Location
+    row_groups: range | None
+    columns: list[str]
+    source: Source
+    rows: int  # roughly
+
+    def batches(self) -> Iterator[Table]:
+        return read_batches(self.path, self.columns, self.source, self.row_groups)
+
+    def whole(self) -> Table:
+        return joined(self.batches())
+
+
+@dataclass(frozen=True)
+class FrameSection:
+    table: Table
+    rows: int
+
+    def batches(self) -> Iterator[Table]:
+        return self.table.slices()
+
+    def whole(self) -> Table:
+        return self.table
+
+
+Section = FileSection | FrameSection
+
+
+def sections_at(
+    folder: Path, source: Source, named: Iterable[str | None], data: Any, takes_any_text: bool
+) -> list[Section]:
+    """Return those of the source, or of `data`: a table, or a path.
+
+    Where misread text would pass without an error, the encoding is not guessed: one record could
+    tip the guess, and so change how all others are read.
+    """
+    if takes_any_text:
+        source = source.model_copy(update={"encoding": source.encoding or UNICODE})
+    columns = list(dict.fromkeys(filter(None, named)))
+    if data is not None and not isinstance(data, str | Path | Remote):
+        table = frame_table(data, columns, source)
+        firsts = range(0, max(table.frame.height, 1), _ROWS_IN_A_SECTION)
+        frames = (table.frame.slice(first, _ROWS_IN_A_SECTION) for first in firsts)
+        return [FrameSection(replace(table, frame=frame), frame.height) for frame in frames]
+    if isinstance(data, Remote):
+        paths: list[Location] = [data]
+    else:
+        start, pattern = (folder, source.path) if data is None else (Path(), str(data))
+        paths = record_paths(start, pattern)
+    sections: list[Section] = []
+    for path in paths:
+        runs = sections_of(path, _ROWS_IN_A_SECTION)
+        rows = size_of(path) // _BYTES_A_ROW if len(runs) == 1 else _ROWS_IN_A_SECTION
+        sections += [FileSection(path, run, columns, source, rows) for run in runs]
+    return sections
+
+
+def counted_batches(
+    sections: Iterable[Section], column: str | None, whole: bool = False
+) -> Iterator[Table]:
+    """Yield the rows that stand for any records, with the column `RECORDS`."""
+    total = 0.0
+    for table in (t for own in sections for t in ([own.whole()] if whole else own.batches())):
+        frame = table.frame.with_columns(pl.lit(1, pl.Int64).alias(RECORDS))
+        if column is not None:
+            counts = read_counts(table, column, whole=True).cast(pl.Int64).alias(RECORDS)
+            frame = table.frame.with_columns(counts).filter(counts > 0)
+        total += frame.height if column is None else float(frame[RECORDS].sum())
+        check_total(total or 1, table.name)
+        yield replace(table, frame=frame)
+
+
+def check_total(records: float, file: str) -> None:
+    if records > MOST_RECORDS:
+        raise InputError(
+            f"{file}: there are more than {MOST_RECORDS:,} records, which is the limit.\n"
+            "Check that [data] count names a column of records, not of weights."
+        )
+    if not records:
+        raise InputError(f"{file} has no records.\nExport it again, or correct its path.")
+
+
+def cited(table: Table, rows: Mask, columns: Sequence[str], problem: str) -> str:
+    """Return a sentence for the steward on the records that have a problem, and the first one."""
+    mask = pl.Series(rows)
+    number, first = int(table.frame[RECORDS].filter(mask).sum()), table.first(mask)
+    where, values = table.name, describe_path(first, list(columns))
+    if len(columns) == 1:
+        where += f', column "{columns[0]}"'
+        values = "empty" if first[columns[0]] is None else quoted(first[columns[0]])
+    records = f"{counted(number, 'record')} {'has' if number == 1 else 'have'}"
+    return f"{where}: {records} {problem} (first on {table.place(first[ROW])}: {values})"
+
+
+def repeated_key(
+    sections: Sequence[Section],
+    rules: DataSection,
+    suspects: Callable[[pl.Series], pl.Series],
+    number: int,
+) -> InputError:
+    """Return the error for so many keys with several records. `suspects` gives those keys in one
+    spelling, and null for all others."""
+    seen, column = pl.Series(dtype=pl.String), str(rules.id)
+    for table in counted_batches(sections, rules.count):
+        keys = suspects(table.frame[column])
+        again = ~keys.is_first_distinct() | keys.is_in(seen.implode()) | (table.frame[RECORDS] > 1)
+        if (rows := again.fill_null(False) & keys.is_not_null()).any():
+            first = table.first(rows)
+            key = suspects(pl.Series([first[column]])).item()
+            return InputError(
+                f"{table.name}, {table.place(first[ROW])}: {column} {quoted(key)} has "
+                f"more than one record ({counted(number, 'key')} in all), and the guarantee covers "
+                "one record.\nKeep one record for each person, or set max_rows under [data], or "
+                'keys = "exact" if letter case tells people apart.'
+            )
+        seen.append(keys.drop_nulls())
+    return InputError("the records changed while they were read.\nRun the command again.")
+
+
+def check_not_the_records(path: Path, folder: Path, private: PrivateRelation) -> None:
+    declared = record_paths(folder, private.source.path) if private.source.path else []
+    given = [Path(private.given)] if isinstance(private.given, str | Path) else []
+    for records in (*declared, *given):
+        if isinstance(records, Path) and records.exists() and records.samefile(path):
+            raise InputError(
+                f"{path} holds the records, and analysts would see exact results from it.\n"
+                "Name a file of published microdata."
+            )
+
+
+def record_paths(folder: Path, pattern: str | None) -> list[Location]:
+    if pattern is None:
+        raise InputError('[data] has no path.\nAdd path = "..." for the records.')
+    if is_uri(pattern):
+        return _remote_paths(pattern)
+    pattern = str(Path(pattern).expanduser())
+    if (folder / pattern).exists() or not glob.has_magic(pattern):
+        return [folder / pattern]
+    matches = sorted(glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
+    # A file that is reached twice would count its people twice.
+    paths = {(folder / match).resolve(): folder / match for match in matches}
+    return _files([*paths.values()], folder / pattern)
+
+
+def _remote_paths(uri: str) -> list[Location]:
+    whole = folder = locate(uri)
+    steps: list[str] = []
+    while "*" in str(folder):
+        folder, steps = folder.parent, [folder.name, *steps]
+    if not steps or not isinstance(folder, Remote):
+        return [whole]
+    try:
+        listed = sorted(folder.walk(deep=len(steps) > 1 or "**" in steps), key=str)
+    except OSError as error:
+        raise InputError(f"cannot read {folder}: {error}.\nCheck its path.") from None
+    start = len(folder.path.rstrip("/")) + 1
+    found = (own for own in listed if _matches(own.path[start:].split("/"), steps))
+    # A file that is reached twice, as through a link, would count its people twice.
+    paths = {Path(own.path).resolve() if own.scheme == "file" else own: own for own in found}
+    return _files([*paths.values()], whole)
+
+
+def _matches(names: list[str], steps: list[str]) -> bool:
+    """Match as `glob.glob` does: name by name, and with no wildcard for a leading dot."""
+    if not names or not steps:
+        return not names and not steps
+    is_visible = not names[0].startswith(".") or steps[0].startswith(".")
+    if steps[0] == "**":
+        goes_on = is_visible and (_matches(names[1:], steps) or _matches(names[1:], steps[1:]))
+        return goes_on or _matches(names, steps[1:])
+    return is_visible and fnmatch.fnmatchcase(names[0], steps[0]) and _matches(names[1:], steps[1:])
+
+
+def _files(matches: list[Location], pattern: Location) -> list[Location]:
+    if not (files := [path for path in matches if path.is_file()]):
+        raise InputError(f"no file matches {pattern}.\nCorrect the path in the spec.")
+    return files

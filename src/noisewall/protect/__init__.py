@@ -1,0 +1,37 @@
+"""The classical protections of microdata and tables. None carries a formal guarantee."""
+
+from noisewall.protect.microdata.blanking import blank
+from noisewall.protect.microdata.generalising import generalise
+from noisewall.protect.microdata.microaggregation import microaggregate
+from noisewall.protect.microdata.output import Protected
+from noisewall.protect.microdata.pram import pram
+from noisewall.protect.microdata.pseudonyms import pseudonymise
+from noisewall.protect.microdata.rank_swapping import rank_swap
+from noisewall.protect.microdata.recoding import recode
+from noisewall.protect.microdata.shuffling import shuffle
+from noisewall.protect.microdata.swapping import swap
+from noisewall.protect.tables import (
+    SuppressedTable,
+    audit_table,
+    perturb_table,
+    round_table,
+    suppress_table,
+)
+
+__all__ = [
+    "Protected",
+    "SuppressedTable",
+    "audit_table",
+    "blank",
+    "generalise",
+    "microaggregate",
+    "perturb_table",
+    "pram",
+    "pseudonymise",
+    "rank_swap",
+    "recode",
+    "round_table",
+    "shuffle",
+    "suppress_table",
+    "swap",
+]

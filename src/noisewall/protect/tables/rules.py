@@ -1,0 +1,140 @@
+"""Which cells are sensitive, and how far their values must stay uncertain."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from noisewall.compute.arrays import Array, Floats, Ints, add_by, split_runs
+from noisewall.errors import InputError
+from noisewall.protect.tables.reading import encoded
+from noisewall.protect.tables.records import Records, Roles
+
+NOBODY = -1
+
+_TIE = 1e-10  # relative to a cell's value: a cell just on a rule's limit is safe
+_ENTRIES_AT_ONCE = 2_000_000
+
+
+@dataclass(frozen=True)
+class Rules:
+    threshold: int | None = None
+    dominance: Sequence[tuple[int, float]] = ()
+    p_percent: float | None = None
+    hide_zeros: bool = False
+    range_percent: float = 10
+
+    def check(self, roles: Roles) -> None:
+        on_shares = bool(self.dominance) or self.p_percent is not None
+        if self.threshold is None and not on_shares:
+            raise InputError("no rule is given.\nGive a threshold, a dominance rule or a p% rule.")
+        if self.threshold is not None and not (
+            2 <= self.threshold <= 1e9 and self.threshold % 1 == 0
+        ):
+            raise InputError(
+                f"the threshold is {self.threshold}.\n"
+                "Give the fewest contributors that a safe cell has: a whole number from 2 up."
+            )
+        for n, k in self.dominance:
+            if not (1 <= n <= 1000 and n % 1 == 0 and 1 <= k < 100):
+                raise InputError(
+                    f"the dominance rule ({n}, {k:g}) is impossible.\nGive a number of "
+                    "contributors from 1 to 1,000 and a percentage from 1 to under 100, as in 2,80."
+                )
+        for name, percent in (("p", self.p_percent), ("the range", self.range_percent)):
+            if percent is not None and not 0 < percent <= 100:
+                raise InputError(f"{name} is {percent:g}.\nGive a percentage above 0, up to 100.")
+        if on_shares and not (roles.value or roles.contributor):
+            raise InputError(
+                "the dominance and p% rules compare contributions, and a count has none.\n"
+                "Name the column of values, or use a threshold."
+            )
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """By cell, or by union of cells."""
+
+    value: Floats
+    contributors: Floats
+    sole: Ints  # the only contributor, or NOBODY
+    rule: Array  # the name of the rule that asks for most, or None
+    level: Floats  # how far above its value a sensitive cell must be able to lie; else 0
+
+
+class Judge:
+    """Applies the rules to any sets of atoms."""
+
+    def __init__(self, records: Records, rules: Rules) -> None:
+        self._rules, self._whole = rules, records.whole
+        self.counts_people = records.roles.is_count and records.keys.is_empty()
+        amount = records.amount
+        self._step = 1.0 if self._whole else amount[amount > 0].min()
+        if records.keys.is_empty():
+            who, self._people, size = np.arange(len(amount)), records.count, records.value
+        else:
+            names, who = encoded(records.keys)
+            self._people, size = np.ones(len(names)), records.value * records.count
+        shape = records.cells.members.shape[1], len(self._people)
+        self._present, self._size, self._amount = (
+            sparse.csr_array((entries, (records.atom, who)), shape)
+            for entries in (np.ones(len(who)), size, amount)
+        )
+
+    def __call__(self, members: sparse.csr_array) -> Verdict:
+        value = members @ self._amount.sum(axis=1)
+        if self.counts_people:  # whoever is alone in such a cell does not know it
+            return self._verdict(value, value, np.full(len(value), NOBODY), {})
+        edges = split_runs(members @ np.diff(self._present.indptr), _ENTRIES_AT_ONCE)
+        chunks = [members[first:stop] for first, stop in pairwise(edges)]
+        contributors, sole = map(np.concatenate, zip(*map(self._count, chunks), strict=True))
+        ranks = [n for n, _ in self._rules.dominance] + [1, 2] * bool(self._rules.p_percent)
+        tops = np.hstack([self._largest(chunk, ranks) for chunk in chunks]) if ranks else ()
+        return self._verdict(value, contributors, sole, dict(zip(ranks, tops, strict=True)))
+
+    def _count(self, members: sparse.csr_array) -> tuple[Floats, Ints]:
+        present = members @ self._present
+        contributors = present.astype(bool) @ self._people
+        sole = np.full(len(contributors), NOBODY)
+        sole[contributors == 1] = present.indices[present.indptr[:-1][contributors == 1]]
+        return contributors, sole
+
+    def _largest(self, members: sparse.csr_array, ranks: list[int]) -> Floats:
+        """[rank, set]: the sums of the n largest. A weight of w stands for w equal contributors."""
+        sizes, amounts = members @ self._size, members @ self._amount
+        sizes.sort_indices()
+        amounts.sort_indices()
+        owner = np.repeat(np.arange(sizes.shape[0]), np.diff(sizes.indptr))
+        order = np.lexsort((-sizes.data, owner))
+        size = sizes.data[order]
+        copies = np.minimum(amounts.data[order] / size, max(ranks))
+        before = np.cumsum(copies) - copies
+        before -= before[sizes.indptr[owner]]
+        return np.array(
+            [add_by(owner, size * np.clip(n - before, 0, copies), sizes.shape[0]) for n in ranks]
+        )
+
+    def _verdict(
+        self, value: Floats, contributors: Floats, sole: Ints, top: dict[int, Floats]
+    ) -> Verdict:
+        rules = self._rules
+        levels = []
+        if rules.hide_zeros:
+            levels.append(("zero", np.where(value == 0, self._step, 0)))
+        if rules.threshold:
+            share = np.where(value > 0, value * rules.range_percent / 100, self._step)
+            wanted = rules.threshold - value if self.counts_people else share
+            is_small = ((contributors > 0) | rules.hide_zeros) & (contributors < rules.threshold)
+            levels.append(("threshold", np.where(is_small, wanted, 0)))
+        levels += [("dominance", top[n] * 100 / k - value) for n, k in rules.dominance]
+        if rules.p_percent:
+            levels.append(("p%", top[1] * rules.p_percent / 100 - (value - top[2])))
+        names, each = zip(*levels, strict=True)
+        level = np.max(each, axis=0)
+        is_sensitive = level > _TIE * value
+        if self._whole:  # a range narrower than one would hold a single whole number
+            level = np.ceil(level - _TIE * value)
+        rule = np.array([*names, None])[np.where(is_sensitive, np.argmax(each, axis=0), -1)]
+        return Verdict(value, contributors, sole, rule, np.where(is_sensitive, level, 0))

@@ -1,0 +1,1 @@
+"""The main job, in order: strategy, measuring, measurements, estimation and publishing."""

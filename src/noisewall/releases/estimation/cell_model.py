@@ -1,0 +1,150 @@
+"""What one level's priors say about the cells of a family."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from noisewall.compute.arrays import Array, Floats, Ints
+from noisewall.releases.estimation import least_squares
+from noisewall.releases.estimation.family import Family, shares
+from noisewall.releases.estimation.least_squares import CLOSED, Problem
+from noisewall.releases.estimation.limits import TOTAL
+from noisewall.releases.estimation.posterior import Posterior, posterior
+from noisewall.releases.estimation.prior import Counts, Prior
+from noisewall.releases.estimation.resemblance import OWN_FEATURES, features, like_the_parent
+from noisewall.releases.estimation.totals import UNKNOWN
+
+_LEAST_VARIANCE = 1e-5
+_DOMINANT = 0.4  # a cell with this share of its unit mostly repeats the unit's total
+_SHARP = 0.7  # measurements that leave less of the prior's variance than this are clear
+_FAINT = 0.85
+
+
+class TotalEvidence(NamedTuple):
+    units: Ints
+    total: Floats
+    precision: Floats
+    from_cells: Floats  # the part of the precision that the cells gave
+
+
+@dataclass(frozen=True)
+class CellModel:
+    """A plain prior from the parent's mix, and a rich one that builds on the plain posterior."""
+
+    related: Array
+    heavy_tails: bool
+    plain: Prior
+    rich: Prior
+    threads: int = 1  # for learning them
+
+    @classmethod
+    def vague(cls, related: Array, heavy_tails: bool) -> "CellModel":
+        return cls(related, heavy_tails, Prior.vague(0), Prior.vague(len(related) + OWN_FEATURES))
+
+    def handed_down(self) -> "CellModel":
+        return replace(self, plain=self.plain.handed_down())
+
+    def plain_counts(self, family: Family) -> Counts:
+        found = self.total_evidence(family)
+        base = like_the_parent(family, _rough_totals(family, found.total, found.precision))
+        return _counts(family, base, np.zeros((0, *base.shape)))
+
+    def with_plain_prior_from(self, sample: list[Counts]) -> "CellModel":
+        return replace(self, plain=self.plain.learned_from(sample, self.heavy_tails, self.threads))
+
+    def rich_counts(self, family: Family, totals: Floats) -> Counts:
+        cells = _cells(family, family.problem(family.low, family.high))
+        return _counts(family, *self._predictors(family, totals[family.units], *cells))
+
+    def with_rich_prior_from(self, sample: list[Counts]) -> "CellModel":
+        start = Prior(np.zeros(len(self.rich.weights)), self.plain.dispersion)
+        return replace(self, rich=start.learned_from(sample, self.heavy_tails, self.threads))
+
+    def total_evidence(self, family: Family) -> TotalEvidence:
+        """What all of each unit's measurements say of its total.
+
+        The sum of a unit's noisy cells is far noisier than need be, as most cells are surely
+        near zero. So the cells' posterior is summed, and their prior is divided out again.
+        """
+        total, whole = family.totals, family.total_precision
+        if family.is_trivial:
+            return TotalEvidence(family.units, total, whole, np.zeros(len(total)))
+        measured, precision = _cells(family, family.problem(family.low, family.high))
+        for _ in range(1 if whole.min() > precision.max() / 20 else 3):
+            mean = like_the_parent(family, _rough_totals(family, total, whole))
+            excess = self.plain.excess(mean)
+            variance = mean * (1 + excess)
+            left = 1 / (1 + variance * precision)
+            before = variance.sum(axis=1) + _LEAST_VARIANCE
+            after = (variance * left).sum(axis=1) + _LEAST_VARIANCE
+            # Dividing magnifies numerical error, so unclear measurements take the linear posterior.
+            found = (measured + (mean - measured) * left).sum(axis=1)
+            if (sharp := after < _SHARP * before).any():
+                cells = mean[sharp], excess[sharp], measured[sharp], precision[sharp]
+                found[sharp] = posterior(*cells, self.heavy_tails).mean.sum(axis=1)
+            # A faint message leans on the prior's shape, and is trusted a little less.
+            trust = np.where(after > _FAINT * before, 0.7, 1)
+            gained = trust * (1 / after - 1 / before)
+            pull = gained * found + trust * (found - mean.sum(axis=1)) / before
+            whole = family.total_precision + gained
+            total = (family.totals * family.total_precision + pull) / np.maximum(whole, 1 / UNKNOWN)
+        return TotalEvidence(family.units, total, whole, whole - family.total_precision)
+
+    def fit(self, family: Family, low: Floats, high: Floats) -> tuple[Floats, Posterior]:
+        """The fitted table under fixed totals, and each cell's posterior taken alone."""
+        problem = family.problem(low, high)
+        measured, precision = _cells(family, problem)
+        totals = np.maximum(low[:, TOTAL], 0.5)
+        mean = self.rich.mean(*self._predictors(family, totals, measured, precision))
+        mean *= (totals / np.maximum(mean.sum(axis=1), 1e-12))[:, None]
+        # Best guesses vary less than the truth, which would flatten differences between
+        # neighbours. So where unit and measurement can bear it, the prior is widened, and the
+        # guess leans further from the mean than the median does.
+        size = (totals / (totals + 30))[:, None]
+        excess = self.rich.excess(mean) * (1 + 3 * size * precision / (precision + 0.1))
+        found = posterior(mean, excess, measured, precision, self.heavy_tails)
+        guess = found.best + size * (found.best - found.mean)
+        # The least absolute error moves all cells to one quantile: in proportion to their
+        # deviations, not their variances.
+        deviation = np.sqrt(np.maximum(found.variance, _LEAST_VARIANCE))
+        shrunk = problem._replace(
+            mean=np.where(family.is_open, guess, CLOSED), precision=1 / deviation / deviation.max()
+        )
+        return least_squares.solve(shrunk, guess), found
+
+    def _predictors(
+        self, family: Family, totals: Floats, measured: Floats, precision: Floats
+    ) -> tuple[Floats, Floats]:
+        base = like_the_parent(family, totals)
+        found = posterior(base, self.plain.excess(base), measured, precision, self.heavy_tails)
+        return base, features(family, self.related, base, found.mean)
+
+
+def _rough_totals(family: Family, measured: Floats, precision: Floats) -> Floats:
+    """The measured totals, helped by hints that are taken to be off by as much as their size."""
+    hinted = shares(family.hints) * family.mix.sum() + 1
+    at_least = measured - 2 / np.sqrt(np.maximum(precision, 1 / UNKNOWN))
+    weight = 1 / np.maximum(hinted, at_least) ** 2
+    totals = (measured * precision + hinted * weight) / (precision + weight)
+    return totals.clip(np.maximum(family.low[:, TOTAL], 0.5), family.high[:, TOTAL])
+
+
+def _cells(family: Family, problem: Problem) -> tuple[Floats, Floats]:
+    """Each cell's own measurement and its precision."""
+    return problem.mean * family.is_open, problem.precision * family.is_open
+
+
+def _counts(family: Family, base: Floats, predictors: Floats) -> Counts:
+    measured, precision = _cells(family, family.problem(family.low, family.high))
+    totals = np.maximum(base.sum(axis=1, keepdims=True), 1e-12)
+    # A count cannot stray far from a row or a column sum that it makes up most of.
+    damping = (1.05 - base / totals) * (1.05 - totals / totals.sum() * (len(totals) > 1))
+    return Counts(
+        base=(base * (base < _DOMINANT * totals)).ravel(),
+        features=predictors.reshape(len(predictors), base.size),
+        apart=np.zeros(base.size),
+        damping=damping.ravel(),
+        measured=measured.ravel(),
+        precision=precision.ravel(),
+    )

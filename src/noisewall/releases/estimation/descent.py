@@ -1,0 +1,166 @@
+"""The downward pass that all estimators share: from one level's counts to the next level's."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from noisewall.compute.arrays import Array, Floats, Histogram, Ints, Mask, add_by, scatter_key
+from noisewall.compute.job import Job
+from noisewall.compute.pieces import Pieces, StoredCounts, stored_counts
+from noisewall.compute.storage import Bundle
+from noisewall.compute.tiles import Tile
+from noisewall.errors import InputError
+from noisewall.releases.estimation.ascent import Floor
+from noisewall.releases.estimation.evidence import Evidence
+from noisewall.releases.estimation.family import Family, Level
+from noisewall.releases.estimation.limits import TOTAL
+from noisewall.releases.estimation.repair import repair
+from noisewall.releases.measurements.chosen import ChosenFamily
+
+STUCK = "stuck"  # the key of a tile whose parents cannot be repaired among themselves
+
+_Piece = tuple[Ints, Ints, Ints]  # units, cells and counts
+
+
+@dataclass(frozen=True)
+class Step:
+    """The families whose children lie at one level."""
+
+    level: Level
+    floor: Floor
+    parents: StoredCounts | None
+    queries_for_totals: Mask | None
+
+    @classmethod
+    def of(
+        cls, floor: Floor, parents: StoredCounts | None, for_totals: Mask | None = None
+    ) -> "Step":
+        level = Level.of(floor.limits.limits, floor.measurements.facts.schema)
+        return cls(level, floor, parents, for_totals)
+
+    def title(self, verb: str) -> str:
+        return f"{verb} {self.floor.measurements.facts.geography.levels[self.floor.source.depth]}"
+
+    def stage(
+        self, job: Job, verb: str, work: Callable[["Batch"], Bundle], tiles: Iterable[Tile] = ()
+    ) -> Pieces:
+        name, tiles = verb.split()[0].lower(), tuple(tiles) or self.floor.tiles
+        return job.stage(name, self.title(verb), partial(self._on_tile, work), tiles)
+
+    def _on_tile(self, work: Callable[["Batch"], Bundle], tile: Tile) -> Bundle:
+        return work(Batch(self, tile))
+
+    def solve(self, job: Job, work: Callable[["Batch"], Bundle]) -> Pieces:
+        """The stage that gives the level's counts. A tile that is stuck takes in its neighbours."""
+        geography, tiles = self.floor.measurements.facts.geography, list(self.floor.tiles)
+        while True:
+            pieces = self.stage(job, "Estimating", work, tiles)
+            stuck = next((index for index, bundle in enumerate(pieces) if STUCK in bundle), None)
+            if stuck is None:
+                return pieces
+            if len(tiles) == 1:
+                raise InputError(
+                    "the invariants in the measurements contradict the bounds or each other.\n"
+                    "Restore the measurements from a copy."
+                )
+            around = slice(max(stuck - 1, 0), stuck + 2)
+            parents = range(tiles[around][0].parents.start, tiles[around][-1].parents.stop)
+            tiles[around] = [Tile.under(geography, tiles[0].depth, parents)]
+
+
+class Batch:
+    """The families of one tile. Units and parents count from the tile's first."""
+
+    def __init__(self, step: Step, tile: Tile) -> None:
+        self.step, self.tile, self.facts = step, tile, step.floor.measurements.facts
+        self.ranges = step.floor.limits.ranges(tile.units)
+        self.parents = step.parents.read(tile.parents) if step.parents else Histogram.merge(())
+        self.parent_totals = add_by(self.parents.unit, self.parents.count, len(tile.parents))
+        self.parent_of_unit = tile.parent_of_unit(self.facts.geography)
+        self.hints = self.facts.size_hints(tile.depth, tile.units)
+        self._evidence: Evidence | None = None
+
+    @property
+    def evidence(self) -> Evidence:
+        if self._evidence is None:
+            self._evidence = self.step.floor.source.read(self.tile.units)
+        return self._evidence
+
+    def solve(self, solver: Callable[[Family], Ints | None]) -> dict[str, Array]:
+        """The children's counts, and how many families needed the fallback."""
+
+        def solved(family: Family) -> _Piece | None:
+            if (table := solver(family)) is None:
+                return None
+            rows, columns = np.nonzero(table)
+            return family.units[rows], family.cells[columns], table[rows, columns]
+
+        pieces = [*map(solved, self.families())]
+        failed = [parent for parent, piece in enumerate(pieces) if piece is None]
+        for parent in failed:
+            limits = self.step.level.limits
+            if pieces[parent] is None and (
+                repaired := repair(self.facts, limits, self.tile, self.ranges, self.parents, parent)
+            ):
+                run, self.parents = repaired
+                pieces[run.start : run.stop] = map(solved, self.families(run))
+            if pieces[parent] is None:
+                return {STUCK: np.array(parent)}
+        counts = Histogram.merge(filter(None, pieces))
+        return stored_counts(counts, len(self.tile.units)) | {"fallbacks": np.array(len(failed))}
+
+    def families(self, parents: Iterable[int] | None = None) -> Iterator[Family]:
+        tile, (low, high), level = self.tile, self.ranges, self.step.level
+        totals, precision = self.evidence.totals(self.step.queries_for_totals)
+        # Ties in rounding go by order, and must not favour one district.
+        order = np.flatnonzero(high[:, TOTAL] > 0)
+        order = order[
+            np.lexsort((scatter_key(order + tile.units.start), self.parent_of_unit[order]))
+        ]
+        edges = np.arange(len(tile.parents) + 1)
+        rows = np.searchsorted(self.parent_of_unit[order], edges).tolist()
+        columns = np.searchsorted(self.parents.unit, edges).tolist()
+        for parent in range(len(tile.parents)) if parents is None else parents:
+            units, own = (
+                order[rows[parent] : rows[parent + 1]],
+                slice(*columns[parent : parent + 2]),
+            )
+            cells, column_sums = self.parents.cell[own], self.parents.count[own]
+            if tile.depth == 0:
+                cells = np.flatnonzero(high[0, level.limits.layers[-1]] > 0)
+            yield Family(
+                level=level,
+                cells=cells,
+                column_sums=column_sums,
+                low=low[units],
+                high=high[units],
+                evidence=self.evidence,
+                units=units,
+                totals=totals[units],
+                total_precision=precision[units],
+                hints=self.hints[units],
+                mix=column_sums.astype(float),
+                chosen=self._on_chosen_cells(parent, units, cells),
+            )
+
+    @cached_property
+    def _chosen(self) -> list[ChosenFamily]:
+        level = self.step.floor.measurements.sparse_levels[self.tile.depth]
+        return [*level.families(self.tile.parents)]
+
+    def _on_chosen_cells(
+        self, parent: int, units: Ints, cells: Ints
+    ) -> tuple[Floats, Floats] | None:
+        """A parent that another method estimated, or that was repaired, may have other cells."""
+        plan = self.step.floor.measurements.plan
+        if (query := plan.sparse_query(self.tile.depth)) is None:
+            return None
+        chosen, values = self._chosen[parent], np.zeros((len(units), len(cells)))
+        _, columns, places = np.intersect1d(cells, chosen.cells, True, return_indices=True)
+        first_child = np.searchsorted(self.parent_of_unit, parent)
+        values[:, columns] = chosen.values[np.ix_(units - first_child, places)]
+        precision = np.zeros(len(cells))
+        precision[columns] = 1 / plan.budget_of(query).noise.nominal_variance
+        return values, precision

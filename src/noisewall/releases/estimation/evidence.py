@@ -1,0 +1,113 @@
+"""The noisy measurements of a run of units, and the least-squares problem that they pose."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from noisewall.compute.arrays import Array, Floats, Ints, Mask
+from noisewall.compute.compiled import kernel
+from noisewall.releases.estimation.groups import Groups
+from noisewall.releases.estimation.least_squares import CLOSED
+
+
+class Evidence(NamedTuple):
+    """Arrays by unit count from the run's first unit. See `Layout` for the others."""
+
+    values: Floats
+    variance: Floats  # [query, unit]
+    offsets: Ints
+    pattern: Ints
+    rows: Array
+    query_of_row: Array
+    place: Array
+
+    def totals(self, used: Mask | None = None) -> tuple[Floats, Floats]:
+        """Each unit's total, as the weighted mean of what its queries say, and its precision."""
+        widths = np.diff(self.offsets)
+        sums = np.zeros(widths.shape)
+        sums[widths > 0] = np.add.reduceat(self.values, self.offsets[:, :-1][widths > 0])
+        precision = (widths > 0) / (self.variance * np.maximum(widths, 1))
+        if used is not None:
+            precision *= used[:, None]
+        whole = precision.sum(axis=0)
+        return (precision * sums).sum(axis=0) / np.where(whole > 0, whole, 1), whole
+
+
+@kernel
+def pose(
+    evidence: Evidence,
+    units: Ints,
+    is_open: Mask,
+    measured: Groups,
+    limited: Groups,
+    low: Floats,
+    high: Floats,
+    column_sums: Ints,
+) -> tuple[Floats, Floats, Ints, Ints, Floats, Floats, Floats]:
+    """The mean, the precision and the terms of a family's `Problem`.
+
+    A measured group of one column joins that column's mean. A measured total is left out where
+    the totals are fixed, and so is a limit that cannot bind.
+    """
+    rows, columns = is_open.shape
+    mean, precision = np.zeros((rows, columns)), np.zeros((rows, columns))
+    most = len(measured.ids) + len(limited.ids)
+    starts = np.zeros(most + 1, np.int64)
+    members = np.zeros(len(measured.members) + len(limited.members), np.int64)
+    table = np.zeros((3, most, rows))  # low, high and softness
+    totals_fixed = True
+    for row in range(rows):
+        totals_fixed &= low[row, 0] == high[row, 0]
+
+    terms = 0
+    for index, group in enumerate(measured.ids):
+        inside = measured.members[measured.starts[index] : measured.starts[index + 1]]
+        if len(inside) == columns > 1 and totals_fixed:
+            continue
+        query = evidence.query_of_row[group]
+        for row, unit in enumerate(units):
+            place = evidence.place[evidence.pattern[unit], group]
+            value = evidence.values[evidence.offsets[query, unit] + place] if place >= 0 else 0.0
+            variance = evidence.variance[query, unit]
+            if len(inside) == 1:
+                mean[row, inside[0]] += value / variance
+                precision[row, inside[0]] += 1 / variance
+            else:
+                table[0, terms, row] = table[1, terms, row] = value
+                table[2, terms, row] = variance
+        if len(inside) > 1:
+            terms = _append(starts, members, terms, inside)
+
+    for index in range(len(limited.ids) - 1, -1, -1):  # the total last, as it matters most
+        group = limited.ids[index]
+        inside = limited.members[limited.starts[index] : limited.starts[index + 1]]
+        available = 0 if len(column_sums) else 1 << 39
+        for column in inside[: len(column_sums)]:
+            available += column_sums[column]
+        binds = False
+        for row in range(rows):
+            binds |= low[row, group] > 0 or 0 < high[row, group] < available
+            table[0, terms, row], table[1, terms, row] = low[row, group], high[row, group]
+        if binds:
+            terms = _append(starts, members, terms, inside)
+
+    for row in range(rows):
+        for column in range(columns):
+            if not is_open[row, column]:
+                mean[row, column] = CLOSED
+            elif precision[row, column]:
+                mean[row, column] /= precision[row, column]
+    kept = np.zeros((3, rows, terms))
+    for part in range(3):
+        for row in range(rows):
+            for term in range(terms):
+                kept[part, row, term] = table[part, term, row]
+    return mean, precision, starts[: terms + 1], members, kept[0], kept[1], kept[2]
+
+
+@kernel
+def _append(starts: Ints, members: Ints, terms: int, inside: Ints) -> int:
+    for offset, column in enumerate(inside):
+        members[starts[terms] + offset] = column
+    starts[terms + 1] = starts[terms] + len(inside)
+    return terms + 1

@@ -1,0 +1,188 @@
+"""One step of TopDown: sharing a parent's records among its children."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from noisewall.compute.arrays import Array, Floats, Ints, Mask, sum_by
+from noisewall.releases.estimation import least_squares
+from noisewall.releases.estimation.evidence import Evidence, pose
+from noisewall.releases.estimation.groups import Groups, restrict, satisfies
+from noisewall.releases.estimation.integer import nearest_atoms
+from noisewall.releases.estimation.least_squares import Problem, Terms
+from noisewall.releases.estimation.limits import TOTAL, Limits
+from noisewall.releases.estimation.nesting import nested_limits, nested_marginals
+from noisewall.releases.estimation.rounding import round_table
+from noisewall.spec.schema import Schema
+
+_UNLIKELY = 0.01  # records
+
+
+@dataclass(frozen=True)
+class Level:
+    """What all families with children at one level share."""
+
+    limits: Limits
+    nested: Array  # the limits that a flow can keep
+    rounded: Array  # those, and then the marginals that rounding looks after
+    atom_of_cell: Ints
+    cell_of_atom: Ints
+
+    @classmethod
+    def of(cls, limits: Limits, schema: Schema) -> "Level":
+        nested = nested_limits(limits)
+        rounded = np.vstack((nested, nested_marginals(limits, schema)))
+        return cls(limits, nested, rounded, limits.atom_of_cell, limits.cell_of_atom)
+
+
+@dataclass(frozen=True)
+class Family:
+    """A table to be found: a row for each child, and a column for each cell of the parent."""
+
+    level: Level
+    cells: Ints
+    column_sums: Ints  # the parent's counts; empty for the root, which has no parent
+    low: Floats  # [row, group]
+    high: Floats
+    evidence: Evidence
+    units: Ints  # each row's unit in the evidence
+    totals: Floats  # by row: what is known of its total
+    total_precision: Floats
+    hints: Floats
+    mix: Floats  # by column: what the rows are expected to resemble, as a rule the parent
+    chosen: tuple[Floats, Floats] | None = None  # at a sparse level: values, and their precisions
+
+    @cached_property
+    def is_open(self) -> Mask:
+        return np.ascontiguousarray(self.high[:, self.level.limits.layers[-1][self.cells]] > 0)
+
+    @cached_property
+    def limited(self) -> Groups:
+        return restrict(self.level.limits.layers, self.cells)
+
+    @cached_property
+    def atom_sums(self) -> Ints:
+        if len(self.column_sums) == 0:
+            return self.column_sums
+        atoms = self.level.atom_of_cell[self.cells]
+        return sum_by(atoms, self.column_sums, len(self.level.cell_of_atom))
+
+    @property
+    def is_trivial(self) -> bool:
+        """Whether there is nothing to choose."""
+        rows = len(self.units)
+        return rows == 0 or len(self.cells) == 0 or (rows == 1 and len(self.column_sums) > 0)
+
+    def problem(self, low: Floats, high: Floats) -> Problem:
+        """The least-squares problem that the measurements pose under the given limits."""
+        measured = restrict(self.evidence.rows, self.cells)
+        posed = pose(
+            self.evidence,
+            self.units,
+            self.is_open,
+            measured,
+            self.limited,
+            low,
+            high,
+            self.column_sums,
+        )
+        mean, precision = posed[:2]
+        if self.chosen is not None:
+            values, weights = self.chosen
+            precision += weights
+            mean += (values - mean) * self.is_open * weights / np.maximum(precision, 1e-300)
+        return Problem(mean, precision, Terms(*posed[2:]), self.column_sums.astype(float))
+
+    def allows(self, table: Ints) -> bool:
+        return satisfies(table, self.limited, self.low, self.high)
+
+
+CellFit = Callable[[Family, Floats, Floats], Floats]  # given the limits, low and high
+
+
+def solve_family(family: Family, fit: CellFit, totals: Floats | None) -> Ints | None:
+    """Whole counts that add up to the parent and keep every limit, or None if there are none.
+
+    The children's totals are settled first, as near as can be to `totals`. Without them, they
+    come from one fit of the whole table.
+    """
+    rows, columns = len(family.units), len(family.cells)
+    if family.is_trivial:
+        table = np.zeros((rows, columns), np.int64) + family.column_sums
+        return table if (rows or not columns) and family.allows(table) else None
+    by_flows = _fit_and_round(family, fit, totals, crossing=False)
+    return by_flows if by_flows is not None else _fit_and_round(family, fit, totals, crossing=True)
+
+
+def _fit_and_round(
+    family: Family, fit: CellFit, totals: Floats | None, crossing: bool
+) -> Ints | None:
+    """Flows keep the limits that nest. With `crossing`, an integer program keeps them all."""
+    level, fitted = family.level, None
+    if totals is None:
+        fitted = fit(family, family.low, family.high)
+        totals = fitted.sum(axis=1)
+    atoms = _round_totals(family, totals, crossing)
+    if atoms is None:
+        return None
+    if not atoms.any():  # the flow would take a noisy fit down one record at a time
+        empty = np.zeros(family.is_open.shape, np.int64)
+        return empty if family.allows(empty) else None
+    low, high = family.low.copy(), family.high.copy()
+    low[:, TOTAL] = high[:, TOTAL] = atoms.sum(axis=1)
+    if fitted is None:
+        fitted = fit(family, low, high)
+
+    if crossing:
+        wanted = np.zeros(atoms.shape)
+        np.add.at(wanted.T, level.atom_of_cell[family.cells], fitted.T)
+        nearest = nearest_atoms(level.limits, low, high, family.atom_sums, wanted)
+        first = level.limits.first_atom
+        low[:, first:] = high[:, first:] = atoms if nearest is None else nearest
+    nested = restrict(level.rounded, family.cells)
+    # The cells that the fit favours nearly always suffice, and make a far smaller network.
+    likely = fitted > np.minimum(_UNLIKELY, fitted.max(axis=0) / 4)
+    for usable in (likely, fitted > 0, family.is_open):
+        table = round_table(fitted, usable, family.column_sums, nested, low, high)
+        if table is not None:
+            return table if family.allows(table) else None
+    return None
+
+
+def fit_totals(family: Family) -> Floats:
+    """The children's totals alone, as a table of one column."""
+    low, high = family.low[:, [TOTAL]], family.high[:, [TOTAL]]
+    one = np.arange(2)
+    terms = Terms(one, one[:1], low, high, np.zeros(low.shape))
+    parent = family.column_sums.sum(keepdims=True)[: len(family.column_sums)].astype(float)
+    problem = Problem(family.totals[:, None], family.total_precision[:, None], terms, parent)
+    return least_squares.solve(problem, shares(family.hints)[:, None] * parent.sum())[:, 0]
+
+
+def fit_cells(family: Family, low: Floats, high: Floats) -> Floats:
+    sizes = family.totals if family.total_precision.any() else family.hints
+    sizes = np.where(low[:, TOTAL] == high[:, TOTAL], low[:, TOTAL], np.maximum(sizes, 0))
+    if len(family.column_sums):
+        guess = np.outer(shares(sizes), family.column_sums)
+    else:
+        guess = np.outer(sizes, shares(np.ones(len(family.cells))))
+    return least_squares.solve(family.problem(low, high), guess)
+
+
+def _round_totals(family: Family, totals: Floats, crossing: bool) -> Ints | None:
+    """[row, atom]: counts that keep the limits, with totals as near as can be to `totals`."""
+    level = family.level
+    if crossing:
+        return nearest_atoms(level.limits, family.low, family.high, family.atom_sums, totals)
+    table = np.zeros((len(totals), len(level.cell_of_atom)))
+    table[:, 0] = totals
+    usable = np.ascontiguousarray(family.high[:, level.limits.first_atom :] > 0)
+    nested = restrict(level.nested, level.cell_of_atom)
+    return round_table(table, usable, family.atom_sums, nested, family.low, family.high, True)
+
+
+def shares(sizes: Floats) -> Floats:
+    padded = sizes + 1e-9
+    return padded / padded.sum()

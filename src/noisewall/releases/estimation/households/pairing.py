@@ -1,0 +1,131 @@
+"""Pairing two lists in every leaf, such as people and seats, so that the pairs fit an estimate.
+
+The pairs are those of greatest entropy, with a penalty for straying from the estimate at each level
+that follows the level's noise. Rounding carries its errors on to the next leaves, so that they
+cancel in the levels above.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from noisewall.compute.arrays import (
+    Array,
+    Floats,
+    Histogram,
+    Ints,
+    Mask,
+    add_by,
+    rank,
+    running_starts,
+)
+from noisewall.compute.compiled import kernel
+from noisewall.releases.measurements.store import Measurements
+
+_SWEEPS, _LAST_RAKINGS = 20, 10
+_FORBIDDEN = 1e-9  # the weight of a pair that is made only if nothing else is left
+
+
+@dataclass(frozen=True)
+class Guide:
+    measurements: Measurements
+    estimate: Histogram  # by leaf
+    cell_of: Callable[[Ints, Ints], Ints]  # a pair's cell in the estimate
+
+
+def pair(
+    rows: Histogram,
+    columns: Histogram,
+    allowed: Callable[[Ints, Ints], Mask],
+    turn: Ints,
+    guide: Guide | None,
+) -> tuple[Ints, Ints, Ints]:
+    """For each pair of entries that is made: its entry in `rows`, in `columns`, and how often.
+
+    Both have the same total in each leaf. Entries of `columns` with an earlier `turn` pick first.
+    """
+    first, stop = (np.searchsorted(rows.unit, columns.unit, side) for side in ("left", "right"))
+    order = np.lexsort((turn, columns.unit))
+    starts = running_starts((stop - first)[order])
+    column = np.repeat(order, np.diff(starts))
+    row = np.arange(len(column)) - np.repeat(starts[:-1] - first[order], np.diff(starts))
+    kinds = rows.cell[row], columns.cell[column]
+    is_allowed = allowed(*kinds)
+    weights = np.where(is_allowed, 1, _FORBIDDEN)
+
+    def rake() -> None:
+        for entry, counts in ((row, rows.count), (column, columns.count)):
+            weights[:] *= (counts / np.maximum(add_by(entry, weights, len(counts)), 1e-200))[entry]
+
+    rake()
+    pulls = _pulls(guide, rows.unit[row], guide.cell_of(*kinds)) if guide else []
+    for sweep in range(_SWEEPS + _LAST_RAKINGS):
+        for pull in pulls if sweep < _SWEEPS else ():
+            weights *= pull.step(weights)
+        rake()
+    kind = rank(kinds[0] * (kinds[1].max(initial=0) + 1) + kinds[1])[0]
+    made = _round(weights, is_allowed, kind, row, starts, rows.count.copy(), columns.count[order])
+    return row[made > 0], column[made > 0], made[made > 0]
+
+
+@dataclass(frozen=True)
+class _Pull:
+    """Towards the estimate at one level."""
+
+    count_of_pair: Ints
+    wanted: Floats
+    variance: float
+    strength: Floats
+
+    def step(self, weights: Floats) -> Floats:
+        """A damped Newton step, as a factor for each pair."""
+        sums = add_by(self.count_of_pair, weights, len(self.wanted))
+        step = self.wanted - sums - self.variance * self.strength
+        step /= np.maximum(sums, self.wanted) + self.variance
+        self.strength[:] += step
+        return np.exp(step)[self.count_of_pair]
+
+
+def _pulls(guide: Guide, leaves: Ints, cells: Ints) -> list[_Pull]:
+    facts, plan, pulls = guide.measurements.facts, guide.measurements.plan, []
+    geography, width = facts.geography, len(facts.schema)
+    for depth in reversed(geography.depths):
+        noises = [plan.budget_of(q).noise for q in plan.queries[depth] if q.attributes]
+        if noises:
+            units = geography.ancestors(depth, geography.lowest)
+            index, keys = rank(units[leaves] * width + cells)
+            wanted = guide.estimate.regroup(units).at(*np.divmod(keys, width)).astype(float)
+            variance = max(1 / sum(1 / noise.nominal_variance for noise in noises), 1e-9)
+            pulls.append(_Pull(index, wanted, variance, np.zeros(len(keys))))
+    return pulls
+
+
+@kernel
+def _round(
+    weights: Floats, allowed: Mask, kind: Ints, row: Ints, starts: Ints, left: Ints, needs: Ints
+) -> Array:
+    """Column by column: the whole parts, and then the pairs that are owed most."""
+    made, owed = np.zeros(len(weights), np.int64), np.zeros(len(weights))
+    promised = np.zeros(len(left), np.int64)  # whole parts that later columns will want
+    for entry in range(len(weights)):
+        promised[row[entry]] += int(weights[entry])
+    for column in range(len(needs)):
+        need, first, stop = needs[column], starts[column], starts[column + 1]
+        for entry in range(first, stop):
+            promised[row[entry]] -= int(weights[entry])
+            made[entry] = min(int(weights[entry]), need, left[row[entry]]) * allowed[entry]
+            need, left[row[entry]] = need - made[entry], left[row[entry]] - made[entry]
+        for _ in range(need):
+            best, highest = first, -1.0
+            for entry in range(first, stop):
+                claim = max(weights[entry] - made[entry], 1e-6 * weights[entry])
+                claim *= np.exp(min(max(2 * owed[kind[entry]], -8), 8))
+                claim = claim / (claim + 1e3) + (left[row[entry]] > promised[row[entry]])
+                if left[row[entry]] > 0 and claim + 2 * allowed[entry] > highest:
+                    best, highest = entry, claim + 2 * allowed[entry]
+            made[best] += 1
+            left[row[best]] -= 1
+        for entry in range(first, stop):
+            owed[kind[entry]] += weights[entry] - made[entry]
+    return made

@@ -1,0 +1,157 @@
+"""Every household's size, from the noisy counts of counts, so that all levels agree.
+
+Each unit ranks its households by the sizes that its own evidence suggests. A family's households,
+in that order, then take the sizes of the parent's, as in Kuo et al. (2018).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+from noisewall.compute.arrays import Floats, Ints, add_by, running_starts, scatter_key
+from noisewall.releases.estimation.totals import UNKNOWN
+from noisewall.releases.strategy.households import SizeCounts
+
+_CLEARLY_LARGE = 4.0  # deviations of the noise, and more in a level of many units
+
+
+@dataclass(frozen=True)
+class _Ranked:
+    """A level's households, unit by unit, from the largest down."""
+
+    unit: Ints
+    size: Floats
+    variance: Floats  # of the members beyond the cumulative counts
+
+    def at_least(self, units: int, sizes: int) -> Floats:
+        keys = self.unit * sizes + self.size.round().clip(1, sizes).astype(np.int64) - 1
+        counts = add_by(keys, np.ones(len(keys)), units * sizes).reshape(units, sizes)
+        return np.cumsum(counts[:, ::-1], axis=1)[:, ::-1]
+
+
+def estimate_sizes(measured: SizeCounts, homes: Ints, residents: Ints) -> Ints:
+    """Leaf by leaf, given each leaf's number of occupied households and of residents."""
+    geography, parents = measured.geography, None
+    if homes.sum() == 0:
+        return np.zeros(0, np.int64)
+    for depth, (counts, noise) in enumerate(_pooled(measured)):
+        own, people = (geography.add_up(n, depth, geography.lowest) for n in (homes, residents))
+        parents = _level(measured, depth, counts, noise, own, people, parents)
+    return parents.size.round().astype(np.int64) if parents else homes
+
+
+def likely_homes(measured: SizeCounts, residents: Ints) -> Floats:
+    """Each leaf's occupied households, roughly: its first count, drawn towards what its residents
+    suggest as far as they are seen to tell. Where some households are huge, they tell little."""
+    pooled = _pooled(measured)
+    root, (counts, noise) = pooled[0][0], pooled[-1]
+    guess = residents * max(root[0, 0], 1) / max(residents.sum(), 1)
+    gap, noise = counts[:, 0] - guess, noise[:, 0]
+    prior = max(np.mean((gap**2 - noise) / (guess + 1) ** 2), 0.02) * (guess + 1) ** 2
+    return (guess + gap * prior / (prior + noise)).clip(1, residents.clip(1)) * (residents > 0)
+
+
+def _noise(measured: SizeCounts, depth: int) -> float:
+    query = measured.queries.get(depth)
+    return measured.plan.budget_of(query).noise.nominal_variance if query else UNKNOWN
+
+
+def _pooled(measured: SizeCounts) -> list[tuple[Floats, Floats]]:
+    """By depth: the cumulative counts, from each unit and all below it, and their variance."""
+    geography = measured.geography
+    pooled: list[tuple[Floats, Floats]] = []
+    for depth in reversed(geography.depths):
+        counts = np.zeros((geography.size(depth), measured.cumulative))
+        variance = np.full((len(counts), 1), _noise(measured, depth))
+        if depth in measured.queries:
+            counts += measured.read(depth)[:, : measured.cumulative]
+        for below in pooled[-1:]:
+            sums, spread = (geography.add_up(values, depth, depth + 1) for values in below)
+            counts += (sums - counts) * variance / (variance + spread)
+            variance = variance * spread / (variance + spread)
+        pooled.append((counts, variance))
+    return pooled[::-1]
+
+
+def _level(
+    measured: SizeCounts,
+    depth: int,
+    counts: Floats,
+    noise: Floats,
+    homes: Ints,
+    residents: Ints,
+    parents: _Ranked | None,
+) -> _Ranked:
+    units, last = len(homes), measured.cumulative
+    unit = np.repeat(np.arange(units), homes)
+    place = np.arange(len(unit)) - running_starts(homes)[unit]
+    excess, doubt = _largest(measured, depth, unit, place)
+    # One very large household hardly shows in the cumulative counts, so it is set apart.
+    clear = (_CLEARLY_LARGE + np.log(units) / 2) * np.sqrt(_noise(measured, depth))
+    large = add_by(unit, excess > max(clear, 0.5), units)[:, None]
+    others = homes[:, None] - large
+    counts, variance = counts - large, np.repeat(noise, last, axis=1)
+    if parents is not None:
+        parent = measured.geography.ancestors(depth - 1, depth)
+        above = parents.at_least(parent[-1] + 1, last) - add_by(parent, large[:, 0])[:, None]
+        shares = (above.clip(0) / above[:, :1].clip(1))[parent]
+        counts, variance = _shrunk(counts, variance, others, shares)
+    counts[:, 0], variance[:, 0] = others[:, 0], 0
+
+    def reach(size: int) -> Floats:
+        """The chance that each household has at least this size."""
+        width = np.sqrt(1 + 12 * variance[:, size - 1]) if parents else np.full(units, 1e-9)
+        count = (counts[:, size - 1] + large[:, 0])[unit]
+        return np.where(
+            place < large[unit, 0], 1, (0.5 + (count - place - 0.5) / width[unit]).clip(0, 1)
+        )
+
+    for _ in range(3):  # towards sizes that add up to the residents
+        counts = _falling(counts.ravel(), np.arange(counts.size) // last)[0].reshape(units, last)
+        counts = counts.clip(0, others)
+        beyond = reach(last) * (place < (counts[:, -1] + large[:, 0] + 0.5)[unit] - 0.5)
+        gap = residents - (counts + large).sum(axis=1) - add_by(unit, beyond * excess, units)
+        free = variance * np.where(gap[:, None] < 0, counts > 0, (counts > 0) & (counts < others))
+        whole = free.sum(axis=1) + add_by(unit, beyond * doubt, units)
+        counts = counts + free * (gap / (whole + 1e-9))[:, None]
+    counts, in_tail = counts.clip(0, others), reach(last)
+    size = 1 + sum(map(reach, range(2, last + 1))) + in_tail * excess
+    if parents is not None:
+        order = np.lexsort((scatter_key(np.arange(len(unit))), -size, parent[unit]))
+        size[order], inherited = parents.size, np.zeros(len(unit))
+        inherited[order] = parents.variance
+        gain = inherited / (inherited + doubt) * ((size >= last) & (in_tail > 0.5))
+        size, doubt = size + gain * (last + excess - size), inherited * (1 - gain)
+    order = np.lexsort((-size, unit))
+    return _Ranked(unit, size[order], doubt[order])
+
+
+def _largest(measured: SizeCounts, depth: int, unit: Ints, place: Ints) -> tuple[Floats, Floats]:
+    """Each household's members beyond the cumulative counts, and the variance of that."""
+    excess, variance = np.zeros(len(unit)), np.full(len(unit), UNKNOWN)
+    if depth in measured.queries:
+        values = measured.read(depth)[:, measured.cumulative :]
+        seen = place < values.shape[1]
+        fitted, equals = _falling(values[unit[seen], place[seen]].astype(float), unit[seen])
+        excess[seen], variance[seen] = fitted.clip(0), _noise(measured, depth) / equals
+    return excess, variance
+
+
+def _falling(values: Floats, runs: Ints) -> tuple[Floats, Ints]:
+    """The nearest values that never rise within a run, and how many each is pooled with."""
+    steps = runs * (np.ptp(values) + 1)
+    fit = isotonic_regression(values - steps, increasing=False)
+    pooled = np.diff(fit.blocks)
+    return fit.x + steps, np.repeat(pooled, pooled)
+
+
+def _shrunk(counts: Floats, noise: Floats, homes: Floats, shares: Floats) -> tuple[Floats, Floats]:
+    """Towards the parent's shares, as far as the level's units are seen to resemble parents."""
+    expected, by_chance = homes * shares, homes * shares * (1 - shares)
+    by_place = by_chance * homes
+    weights = by_place / (noise + by_chance + by_place / 100 + 1e-9) ** 2
+    surplus = (weights * ((counts - expected) ** 2 - noise - by_chance)).sum()
+    prior = by_chance + by_place * max(surplus / ((weights * by_place).sum() + 1e-300), 0.001)
+    gain = prior / (prior + noise)
+    return expected + gain * (counts - expected), gain * noise

@@ -1,0 +1,40 @@
+"""The estimators, by name. Each gives the levels one by one, from the root down."""
+
+from collections.abc import Callable, Iterator
+
+from noisewall.compute.job import Job
+from noisewall.errors import InputError, suggestion
+from noisewall.releases.estimation.result import Estimate, LevelEstimate
+from noisewall.releases.estimation.shrinkage import estimate_shrinkage
+from noisewall.releases.estimation.topdown import estimate_bottomup, estimate_topdown
+from noisewall.releases.measurements.store import Measurements
+from noisewall.releases.strategy.plan import BLOCK_BY_BLOCK
+
+DEFAULT_METHOD = "shrinkage"
+
+_METHODS: dict[str, Callable[[Measurements, Job], Iterator[LevelEstimate]]] = {
+    DEFAULT_METHOD: estimate_shrinkage,
+    "topdown": estimate_topdown,
+    BLOCK_BY_BLOCK: estimate_bottomup,
+}
+
+
+def check_method(method: str | None, place: str) -> None:
+    if method is not None and method not in _METHODS:
+        raise InputError(f'{place}: there is no method "{method}".\n{suggestion(method, _METHODS)}')
+
+
+def method_for(measurements: Measurements, wish: str | None) -> str:
+    return wish or measurements.facts.spec.estimate.method or DEFAULT_METHOD
+
+
+def estimate_levels(measurements: Measurements, method: str, job: Job) -> Iterator[LevelEstimate]:
+    return _METHODS[method](measurements, job.within(method))
+
+
+def error_model(measurements: Measurements, job: Job) -> Estimate:
+    """The estimate that intervals come from. It ignores an earlier release, whose counts would
+    pass for exact."""
+    if measurements.facts.earlier is None:
+        return [*estimate_levels(measurements, DEFAULT_METHOD, job)]
+    return [*estimate_shrinkage(measurements, job.within("unconstrained"), keep_earlier=False)]

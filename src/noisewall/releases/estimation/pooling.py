@@ -1,0 +1,139 @@
+"""Pooling: what a unit's own measurements and all those below it say together.
+
+For each query, a unit's value is the inverse-variance mean of its own measurement and the sum of
+its children's pooled values. This loses nothing where the children are alike in how their
+precision is spread over the queries, and very little otherwise.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from noisewall.compute.arrays import Array, Floats, Ints
+from noisewall.compute.compiled import kernel
+from noisewall.compute.pieces import Pieces
+from noisewall.compute.tiles import Tile
+from noisewall.releases.estimation.evidence import Evidence
+from noisewall.releases.measurements.store import Measurements
+from noisewall.releases.strategy.layout import Layout
+from noisewall.releases.strategy.plan import Query
+
+
+@dataclass(frozen=True)
+class Source:
+    """The dense evidence on one level: its stored measurements, or pooled values."""
+
+    measurements: Measurements
+    depth: int
+    queries: tuple[Query, ...]
+    layout: Layout
+    pooled: Pieces | None = None
+    clipped: bool = False  # whether negative values are read as zero
+
+    @classmethod
+    def stored(cls, measurements: Measurements, depth: int, clipped: bool = False) -> "Source":
+        queries = measurements.plan.dense_queries(depth)
+        return cls(measurements, depth, queries, measurements.layouts[depth], clipped=clipped)
+
+    def read(self, units: range) -> Evidence:
+        layout, plan = self.layout, self.measurements.plan
+        if self.pooled is not None:
+            stored = ((run, bundle["values"]) for run, bundle in self.pooled.overlapping(units))
+            values, variance = layout.gather(units, stored), self.pooled.rows("variance", units).T
+        else:
+            values = self.measurements.read(self.depth, units) if self.queries else np.zeros(0)
+            by_query = [plan.budget_of(query).noise.nominal_variance for query in self.queries]
+            variance = np.repeat(np.array(by_query, float)[:, None], len(units), axis=1)
+        return Evidence(
+            np.maximum(values, 0) if self.clipped else values,
+            np.array(variance, order="C"),
+            layout.offsets(units),
+            layout.patterns(units),
+            layout.rows,
+            layout.query_of_row,
+            layout.place,
+        )
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """The level above `below`: the sums of its children, joined with its own measurements."""
+
+    below: Source
+    own: Source | None
+    queries: tuple[Query, ...]
+    layout: Layout
+
+    @classmethod
+    def of(cls, below: Source, own: Source | None = None) -> "Pooling":
+        own = own if own and own.queries else None
+        sources = [own, below] if own else [below]
+        queries = tuple({_key(q): q for source in sources for q in source.queries}.values())
+        if own and [q.attributes for q in queries] == [q.attributes for q in own.queries]:
+            return cls(below, own, queries, own.layout)
+        return cls(
+            below, own, queries, Layout.of(below.measurements.facts, below.depth - 1, queries)
+        )
+
+    def source(self, pooled: Pieces) -> Source:
+        below = self.below
+        return Source(below.measurements, below.depth - 1, self.queries, self.layout, pooled)
+
+    def of_parents(self, tile: Tile, children: Evidence) -> dict[str, Floats]:
+        offsets, parents = self.layout.offsets(tile.parents), np.arange(len(tile.parents))
+        patterns = self.layout.patterns(tile.parents)
+        weighted, precision = np.zeros(offsets[-1, -1]), np.zeros((len(self.queries), len(parents)))
+        parts = [
+            (self.below, children, tile.parent_of_unit(self.below.measurements.facts.geography))
+        ]
+        if self.own:
+            parts.append((self.own, self.own.read(tile.parents), parents))
+        for source, evidence, above in parts:
+            target = np.array([[*map(_key, self.queries)].index(_key(q)) for q in source.queries])
+            is_open, firsts = np.diff(evidence.offsets).any(axis=0), np.searchsorted(above, parents)
+            variance = np.add.reduceat(evidence.variance * is_open, firsts, axis=1)
+            weight = 1 / np.where(variance > 0, variance, evidence.variance[:, firsts])
+            np.add.at(precision, target, weight)
+            # The same table may list its attributes, and so its rows, in another order.
+            row_above = np.zeros(len(evidence.query_of_row), np.int64)
+            row_above[evidence.rows] = self.layout.rows[target]
+            weights, starts = weight.take(above, axis=1), offsets[target[:, None], above]
+            _add(evidence, weights, starts, patterns[above], row_above, self.layout.place, weighted)
+        values = weighted / np.repeat(precision.ravel(), np.diff(offsets).ravel())
+        return {"values": values, "variance": 1 / precision.T}
+
+
+def _key(query: Query) -> frozenset[str]:
+    return frozenset(query.attributes)
+
+
+@kernel
+def _add(
+    evidence: Evidence,
+    weights: Floats,
+    starts: Ints,
+    pattern: Ints,
+    row_above: Ints,
+    place: Array,
+    sums: Floats,
+) -> None:
+    """Add each weighted value to its place in the unit above."""
+    targets = np.zeros(len(row_above), np.int64)  # by value; they hold while the patterns do
+    stop = 0
+    for query in range(len(weights)):
+        first, own_pattern, pattern_above = stop, -1, -1
+        while stop < len(row_above) and evidence.query_of_row[stop] == query:
+            stop += 1
+        for unit in range(len(pattern)):
+            begin, end = evidence.offsets[query, unit], evidence.offsets[query, unit + 1]
+            if begin < end and (
+                own_pattern != evidence.pattern[unit] or pattern_above != pattern[unit]
+            ):
+                own_pattern, pattern_above = evidence.pattern[unit], pattern[unit]
+                for row in range(first, stop):
+                    own = evidence.place[own_pattern, row]
+                    if own >= 0:
+                        targets[own] = place[pattern_above, row_above[row]]
+            start, weight = starts[query, unit], weights[query, unit]
+            for index in range(end - begin):
+                sums[start + targets[index]] += weight * evidence.values[begin + index]

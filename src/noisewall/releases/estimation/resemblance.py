@@ -1,0 +1,119 @@
+"""What a family's cells should look like before they are measured.
+
+A child resembles its parent. Beyond that, a cell is likely to be large where related cells of the
+same unit are (children of a group live with its adults), and where it is large next door.
+"""
+
+import numpy as np
+
+from noisewall.compute.arrays import Array, Floats, Ints, add_by, classify
+from noisewall.compute.compiled import kernel
+from noisewall.releases.estimation.family import Family
+from noisewall.spec.schema import Schema
+
+OWN_FEATURES = 3  # after one for each layer of related cells
+
+_PADDING = 0.5  # records added to both sides of a ratio, so that small groups say little
+
+
+def related_cells(schema: Schema) -> Array:
+    """Layers that group cells with one category in common, and with all but one."""
+    codes = [schema.codes(i) for i, attribute in enumerate(schema.attributes) if len(attribute) > 1]
+    layers = list(codes) if len(codes) > 1 else []
+    if len(codes) > 2:
+        layers += [classify(codes[:i] + codes[i + 1 :], len(schema))[0] for i in range(len(codes))]
+    return np.array(layers, np.int32).reshape(-1, len(schema))
+
+
+def alike_in_rarity(root_counts: Ints) -> Array:
+    """Layers that set common cells apart from rare ones: minorities often live among others."""
+    return (root_counts > root_counts.sum() * np.array([[0.1], [0.002]])).astype(np.int32)
+
+
+def independent_mix(schema: Schema, cells: Ints, measured: Floats, noise: Floats) -> Floats:
+    """The cells' shares if the attributes were independent.
+
+    A category that is lost in its noise keeps a part of that noise as its size.
+    """
+    mix = np.ones(len(cells))
+    for index in range(len(schema.attributes)):
+        codes = schema.codes(index)[cells]
+        sizes = np.maximum(add_by(codes, measured), np.sqrt(add_by(codes, noise)) / 4) + _PADDING
+        mix *= sizes[codes] / sizes.sum()
+    return mix / mix.sum()
+
+
+def like_the_parent(family: Family, totals: Floats) -> Floats:
+    """The parent's mix in every child, as far as the child's open cells allow."""
+    table = family.is_open * family.mix
+    for _ in range(0 if family.is_open.all() else 4):
+        table *= (totals / np.maximum(table.sum(axis=1), 1e-12))[:, None]
+        table *= family.mix / np.maximum(table.sum(axis=0), 1e-12)
+    return table * (totals / np.maximum(table.sum(axis=1), 1e-12))[:, None]
+
+
+def features(family: Family, related: Array, base: Floats, estimate: Floats) -> Floats:
+    """[feature, row, column]: how far a cell's relatives lie above the parent's mix.
+
+    The cell's own estimate is left out, so that its measurement does not count twice. Each ratio
+    is taken against that of the whole row or column, because the fit uses their sums again.
+    """
+    found = _features(related, family.cells, np.argsort(family.units), base, estimate)
+    np.log(found[:-2], out=found[:-2])  # NumPy's logarithm is the faster one
+    return found
+
+
+@kernel
+def _features(related: Array, cells: Ints, order: Ints, base: Floats, estimate: Floats) -> Floats:
+    rows, columns = base.shape
+    result = np.zeros((len(related) + OWN_FEATURES, rows, columns))
+    found, expected = np.zeros((2, max(rows, columns))), np.zeros((2, max(rows, columns)))
+    for row in range(rows):
+        for column in range(columns):
+            found[0, row] += estimate[row, column]
+            found[1, column] += estimate[row, column]
+            expected[0, row] += base[row, column]
+            expected[1, column] += base[row, column]
+
+    for layer in range(len(related)):
+        groups, largest = np.zeros(columns, np.int64), 0
+        for column in range(columns):
+            groups[column] = related[layer, cells[column]]
+            largest = max(largest, groups[column])
+        sums = np.zeros((2, largest + 1))
+        for row in range(rows):
+            for column in range(columns):
+                sums[0, groups[column]] += estimate[row, column]
+                sums[1, groups[column]] += base[row, column]
+            for column, group in enumerate(groups):
+                own, due = estimate[row, column], base[row, column]
+                result[layer, row, column] = _ratio(
+                    sums[0, group] - own,
+                    sums[1, group] - due,
+                    found[0, row] - own,
+                    expected[0, row] - due,
+                )
+            for group in groups:
+                sums[0, group] = sums[1, group] = 0
+
+    # Siblings that follow each other in the geography's order are usually neighbours.
+    for place, row in enumerate(order):
+        for column in range(columns):
+            above = below = 0.0
+            for other in range(max(place - 2, 0), min(place + 3, rows)):
+                if other != place:
+                    above += estimate[order[other], column] / abs(other - place)
+                    below += base[order[other], column] / abs(other - place)
+            own, due = estimate[row, column], base[row, column]
+            result[-3, row, column] = _ratio(
+                above, below, found[1, column] - own, expected[1, column] - due
+            )
+            result[-2, row, column] = 1  # these two let the prior lean towards small or large cells
+            result[-1, row, column] = 1 / (1 + due)
+    return result
+
+
+@kernel
+def _ratio(found: float, expected: float, all_found: float, all_expected: float) -> float:
+    scale = (max(all_found, 0.0) + _PADDING) / (max(all_expected, 0.0) + _PADDING)
+    return (max(found, 0.0) + _PADDING) / (max(expected, 0.0) * scale + _PADDING)

@@ -1,0 +1,70 @@
+"""What an estimator returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from noisewall.compute.arrays import Array, Floats, Ints, rank
+from noisewall.compute.pieces import Pieces, StoredCounts
+from noisewall.compute.tiles import Tile
+from noisewall.spec.schema import Marginal
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How uncertain a tile's units are, each taken alone: before they must sum to a parent.
+
+    There is an entry for each unit and each cell that its parent has.
+    """
+
+    unit: Ints
+    cell: Ints
+    variance: Floats
+    total_variance: Floats  # by unit
+    # Measured or invariant tables, besides the cells and the total, with their variance by unit.
+    marginals: tuple[tuple[Marginal, Floats], ...]
+    # For the root, by entry: the measurement less the estimate, and the measurement's variance.
+    residuals: Floats | None = None
+
+    @cached_property
+    def explained(self) -> list[tuple[Marginal, Array, Array]]:
+        """By entry: the part of its row's variance that a marginal removes, and its part in it."""
+        found = []
+        for known, noise in self.marginals:
+            keys = self.unit * len(known) + known.row_of_cell[self.cell]
+            rows = rank(keys)[0]
+            summed = np.bincount(rows, self.variance)[rows] + 1e-300
+            explained = summed / (summed + noise[self.unit])
+            if len(keys) and np.average(explained, weights=self.variance + 1e-30) > 0.05:
+                found.append((known, explained, self.variance / summed))
+        return found
+
+
+@dataclass(frozen=True)
+class LevelEstimate:
+    pieces: Pieces
+    known: tuple[Marginal, ...] | None = None  # those of its spreads, if it knows its error
+
+    @property
+    def counts(self) -> StoredCounts:
+        return StoredCounts(self.pieces)
+
+    @property
+    def fallbacks(self) -> int:
+        """The families that had no feasible solution."""
+        return sum(int(bundle["fallbacks"]) for bundle in self.pieces)
+
+    def spread(self, tile: Tile) -> Spread:
+        bundle = self.pieces[tile]
+        return Spread(
+            bundle["spread.unit"].astype(np.int64),
+            bundle["spread.cell"].astype(np.int64),
+            bundle["spread.variance"].astype(float),
+            bundle["spread.total"],
+            tuple(zip(self.known or (), bundle["spread.noise"], strict=True)),
+            bundle.get("spread.residuals"),
+        )
+
+
+Estimate = list[LevelEstimate]  # by depth

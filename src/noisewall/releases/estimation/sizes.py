@@ -1,0 +1,144 @@
+"""The totals of one level's units: from their measurements, their size hints and the areas."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from noisewall.compute.arrays import Floats, Ints, Mask, add_by, scatter_key
+from noisewall.compute.job import Job
+from noisewall.compute.pieces import Pieces
+from noisewall.compute.storage import Bundle
+from noisewall.releases.estimation.cell_model import CellModel
+from noisewall.releases.estimation.descent import Batch, Step
+from noisewall.releases.estimation.limits import TOTAL
+from noisewall.releases.estimation.posterior import posterior
+from noisewall.releases.estimation.prior import SAMPLE, Counts, Prior
+from noisewall.releases.estimation.totals import AreaTotals, Tree, round_by_area
+
+SIZE_FEATURES = 3
+
+
+@dataclass(frozen=True)
+class Sizes:
+    wanted: Floats  # by unit; they add up to each parent
+    variance: Floats  # of each unit taken alone
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """Above the lowest level the areas act through a pull on each unit. At the lowest level, with
+    all parents fixed, they are fitted directly, and the pulls are by area."""
+
+    evidence: Pieces
+    prior: Prior
+    heavy_tails: bool
+    pulls: Floats
+    areas: AreaTotals | None = None
+
+    @classmethod
+    def learned(
+        cls, job: Job, step: Step, model: CellModel, inherited: Prior, areas: AreaTotals | Floats
+    ) -> "Sizing":
+        evidence = step.stage(job, "Sizing", partial(_weigh, model))
+        samples = [*map(Counts.stored, evidence)]
+        prior = inherited.handed_down().learned_from(samples, model.heavy_tails, model.threads)
+        if not isinstance(areas, AreaTotals):
+            return cls(evidence, prior, model.heavy_tails, areas)
+        sizing = cls(evidence, prior, model.heavy_tails, np.zeros(0), areas)
+        if len(areas.values) == 0:
+            return sizing
+        merged = step.stage(job, "Fitting areas to", partial(sizing._merged, areas))
+        areas, parents, mean, variance = areas.over_merged(merged)
+        parent_totals = merged.by_parent.rows("parent_total")
+        tree = Tree([parents], [np.zeros(len(parent_totals)), variance])
+        return replace(sizing, pulls=areas.pulls(tree, tree.consistent([parent_totals, mean])))
+
+    def of(self, batch: Batch) -> Sizes:
+        units, (mean, variance) = batch.tile.units, self._alone(batch)
+        # What the cells say of a total rests on their prior, and errs more than its variance shows.
+        reported = variance * (1 + variance * self.evidence.rows("from_cells", units) / 2)
+        low, high = (side[:, TOTAL] for side in batch.ranges)
+
+        def pulled(tilts: Floats) -> Floats:
+            moved = mean + variance * tilts
+            return _within_limits(
+                moved, variance, batch.parent_of_unit, batch.parent_totals, low, high
+            )
+
+        if self.areas is None:
+            return Sizes(pulled(self.pulls[units.start : units.stop]), reported)
+        areas = self.areas.over(batch.facts.geography, units)
+        wanted = pulled(areas.by_leaf(self.pulls))
+        return Sizes(round_by_area(wanted, batch.parent_of_unit, areas, units.start), reported)
+
+    def _alone(self, batch: Batch) -> tuple[Floats, Floats]:
+        """Each total's posterior mean and variance."""
+        measured, precision = (
+            self.evidence.rows(key, batch.tile.units) for key in ("total", "weight")
+        )
+        parents, (is_free, base, predictors) = batch.parent_of_unit, _first_guess(batch)
+        mean = self.prior.mean(base, predictors)
+        mean *= (batch.parent_totals / np.maximum(add_by(parents, mean), 1e-12))[parents]
+        excess = self.prior.excess(mean, predictors[-1])
+        _, variance, mean = posterior(mean, excess, measured, precision, self.heavy_tails)
+        mean = np.where(is_free, mean, batch.ranges.low[:, TOTAL])
+        return mean, np.where(is_free, np.maximum(variance, 1e-6), 0)
+
+    def _merged(self, areas: AreaTotals, batch: Batch) -> Bundle:
+        areas = areas.over(batch.facts.geography, batch.tile.units)
+        merged = areas.merged(batch.parent_of_unit + batch.tile.parents.start, *self._alone(batch))
+        return merged | {"parent_total": batch.parent_totals}
+
+
+def _weigh(model: CellModel, batch: Batch) -> Bundle:
+    """What the measurements say of each total, and the tile's part of a sample to learn from."""
+    units = batch.tile.units
+    measured, precision, from_cells = np.zeros((3, len(units)))
+    for rows, *values in map(model.total_evidence, batch.families()):
+        measured[rows], precision[rows], from_cells[rows] = values
+    is_free, base, predictors = _first_guess(batch)
+    damping = 1.05 - base / np.maximum(batch.parent_totals[batch.parent_of_unit], 1)
+    counts = Counts(
+        base * is_free * (damping > 0.1), predictors, predictors[-1], damping, measured, precision
+    )
+    part = 2 * SAMPLE / batch.facts.geography.size(batch.tile.depth)
+    sample = counts.at(scatter_key(np.arange(units.start, units.stop)) / 2.0**64 <= part)
+    return {"total": measured, "weight": precision, "from_cells": from_cells} | vars(sample)
+
+
+def _first_guess(batch: Batch) -> tuple[Mask, Floats, Floats]:
+    """Whether each total is free, and what predicts it."""
+    low, high = (side[:, TOTAL] for side in batch.ranges)
+    parents, totals = batch.parent_of_unit, batch.parent_totals
+    is_free = (low < high) & (totals[parents] > 0)
+    return is_free, *_predictors(batch.hints * (high > 0), high > 0, parents, totals)
+
+
+def _predictors(
+    hints: Floats, is_open: Mask, parents: Ints, parent_totals: Floats
+) -> tuple[Floats, Floats]:
+    """Each unit's share of its parent by hint, and features that can correct or cancel it."""
+    siblings = np.maximum(add_by(parents, is_open), 1)[parents]
+    usual = add_by(parents, hints)[parents] / siblings
+    unhinted = is_open & (hints == 0)  # people, but no homes: anything is possible
+    relative = np.where(unhinted | ~is_open, 1, hints / np.maximum(usual, 1e-300))
+    weights = relative * is_open
+    base = weights * (parent_totals / np.maximum(add_by(parents, weights), 1e-12))[parents]
+    return base, np.array([np.ones(len(base)), np.log(relative), unhinted])
+
+
+def _within_limits(
+    mean: Floats, variance: Floats, parents: Ints, sums: Floats, low: Floats, high: Floats
+) -> Floats:
+    """clip(mean + variance * t), with one t for each family, such that it sums to the parent."""
+    reach = np.zeros(len(sums))
+    needed = (np.abs(mean) + sums[parents] + 1) / np.where(variance > 0, variance, np.inf)
+    np.maximum.at(reach, parents, needed)
+    below, above = -reach, reach
+    for _ in range(64):
+        middle = (below + above) / 2
+        values = (mean + variance * middle[parents]).clip(low, high)
+        short = add_by(parents, values) < sums
+        below, above = np.where(short, middle, below), np.where(short, above, middle)
+    return values

@@ -1,0 +1,115 @@
+"""The linear unbiased estimate of a table, from all measurements, in two passes over the tree.
+
+No prior, no clipping and no rounding enter it, so it may be negative, and its errors average out.
+Each row is estimated from the queries that refine the table. The unit's total, which all queries
+and the areas tell of, is estimated on its own, and the rows then share out their gap to it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from noisewall.compute.arrays import Floats, Ints
+from noisewall.compute.job import Job
+from noisewall.errors import InputError
+from noisewall.releases.estimation.ascent import Floor, pooled_floors
+from noisewall.releases.estimation.linear import linear_tree
+from noisewall.releases.estimation.totals import UNKNOWN, AreaTotals, Tree
+from noisewall.releases.estimation.uncertainty import Sparse, Variances
+from noisewall.releases.measurements.store import Measurements
+from noisewall.spec.schema import Marginal
+
+
+@dataclass(frozen=True)
+class Unbiased:
+    measurements: Measurements
+    floors: list[Floor]
+    tree: Tree
+    totals: list[Floats]  # by depth: each unit's from itself and below, with the areas' pull
+
+    @classmethod
+    def of(cls, measurements: Measurements, job: Job) -> "Unbiased":
+        geography = measurements.facts.geography
+        floors = pooled_floors(measurements, job.within("unbiased"), keep_earlier=False)
+        areas = AreaTotals.stored(measurements).over(
+            geography, range(geography.size(geography.lowest))
+        )
+        tree, totals = linear_tree(floors)
+        tilts = tree.tilts(areas.by_leaf(areas.pulls(tree, tree.consistent(totals))))
+        moved = [
+            total + v * tilt for total, v, tilt in zip(totals, tree.variance, tilts, strict=True)
+        ]
+        return cls(measurements, floors, tree, moved)
+
+    def areas(self, table: Marginal, area_of_leaf: Ints) -> tuple[Floats, Floats]:
+        """[area, row]: the estimates and their variances."""
+        geography = self.measurements.facts.geography
+        estimate, alone = np.zeros((0, 0)), []
+        for depth in geography.depths:
+            rows, variance = self._rows(table, depth)
+            if depth:
+                gaps = estimate - geography.add_up(rows, depth - 1, depth)
+                summed = np.maximum(geography.add_up(variance, depth - 1, depth), 1e-300)
+                rows += variance * (gaps / summed)[self.tree.parents[depth - 1]]
+            totals = Tree(self.tree.parents[:depth], self.tree.variance[: depth + 1])
+            share = variance / np.maximum(variance.sum(axis=1, keepdims=True), 1e-300)
+            gaps = totals.consistent(self.totals[: depth + 1]) - rows.sum(axis=1)
+            estimate = rows + share * gaps[:, None]
+            variance = variance * (1 - share) + share**2 * self.tree.variance[depth][:, None]
+            keys = np.flatnonzero(variance)
+            parents = self.tree.parents[depth - 1] if depth else None
+            alone.append(Variances(len(table), Sparse(keys, variance.ravel()[keys]), parents))
+
+        sums = np.zeros((int(area_of_leaf.max()) + 2, len(table)))
+        np.add.at(sums, area_of_leaf, estimate)  # leaves in no area go to the last row
+        added, shares = alone[-1].leaves_in(area_of_leaf)
+        for level in alone[-2::-1]:
+            more, shares = level.lift(shares)
+            added = Sparse.joined((added, more))
+        variances = np.maximum(added.at(np.arange(sums[:-1].size)), 0)
+        return sums[:-1], variances.reshape(-1, len(table))
+
+    def _rows(self, table: Marginal, depth: int) -> tuple[Floats, Floats]:
+        """[unit, row]: from the unit and those below it, and the variance."""
+        facts, source = self.measurements.facts, self.floors[depth].source
+        if len(table) == 1:
+            if self.tree.variance[depth].max() >= UNKNOWN and not source.queries:
+                raise self._unmeasured(depth)
+            return self.totals[depth][:, None].copy(), self.tree.variance[depth][:, None]
+        shape = facts.geography.size(depth), len(table)
+        for index, invariant in enumerate(facts.invariants):
+            if invariant.depth >= depth and invariant.marginal.refines(table):
+                exact = self.measurements.read_invariant(index)
+                rows = np.zeros(shape)
+                by_unit = facts.geography.add_up(exact, depth, invariant.depth)
+                np.add.at(rows.T, table.row_of_cell[invariant.marginal.first_cell], by_unit.T)
+                return rows, np.zeros(shape)
+
+        weighted, precision = np.zeros(shape), np.zeros(shape)
+        marginals = [facts.schema.marginal(query.attributes) for query in source.queries]
+        useful = [index for index, marginal in enumerate(marginals) if marginal.refines(table)]
+        if not useful:
+            raise self._unmeasured(depth)
+        for tile in self.floors[depth].tiles:
+            first, stop = tile.units.start, tile.units.stop
+            evidence, size = source.read(tile.units), len(tile.units) * len(table)
+            for query in useful:
+                places = evidence.place[:, evidence.query_of_row == query][evidence.pattern]
+                units, own_rows = np.nonzero(places >= 0)
+                keys = units * len(table) + table.row_of_cell[marginals[query].first_cell][own_rows]
+                values = evidence.values[evidence.offsets[query, 0] : evidence.offsets[query, -1]]
+                terms = np.bincount(keys, minlength=size).reshape(-1, len(table))
+                weight = (terms > 0) / (np.maximum(terms, 1) * evidence.variance[query][:, None])
+                weighted[first:stop] += weight * np.bincount(keys, values, size).reshape(
+                    terms.shape
+                )
+                precision[first:stop] += weight
+        variance = np.divide(1, precision, np.zeros(shape), where=precision > 0)
+        return weighted * variance, variance
+
+    def _unmeasured(self, depth: int) -> InputError:
+        level = self.measurements.facts.geography.levels[depth]
+        return InputError(
+            f'no measurement at level "{level}" gives this table, so it has no unbiased estimate.\n'
+            "Leave out --unbiased, or choose another --table."
+        )

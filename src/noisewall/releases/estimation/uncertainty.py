@@ -1,0 +1,186 @@
+"""The variance of any published count, and its 90% interval, from public output alone.
+
+Each unit has a variance taken alone, s. A family must sum to its parent, so a child keeps
+s (1 - g) of its own and takes g² of its parent's, where g is its share of the family's s. The same
+recursion gives the variance of any set of leaves, so it serves areas that are drawn later too.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from noisewall.compute.arrays import MERGED_AT_ONCE, Array, Floats, Histogram, Ints, add_by, rank
+from noisewall.releases.estimation.result import Spread
+from noisewall.spec.schema import Marginal
+
+NORMAL_90 = 1.645
+
+# Counts share the mistakes of a learned prior, which adds to the variance of areas and the root.
+SHARED_ERRORS = 1.3
+
+
+@dataclass(frozen=True)
+class Sparse:
+    """Values at sorted keys, and zero elsewhere. A key is unit * rows + row."""
+
+    keys: Ints
+    values: Floats
+
+    @classmethod
+    def summed(cls, keys: Array, values: Array) -> "Sparse":
+        least = keys.min(initial=1 << 62)
+        index, distinct = rank(keys - least)
+        return cls(distinct + least, add_by(index, values, len(distinct)))
+
+    @classmethod
+    def joined(cls, pieces: Iterable["Sparse"]) -> "Sparse":
+        """The sum of all pieces."""
+        whole = [cls(np.zeros(0, np.int64), np.zeros(0))]
+
+        def summed() -> "Sparse":
+            keys, values = [piece.keys for piece in whole], [piece.values for piece in whole]
+            return cls.summed(np.concatenate(keys), np.concatenate(values))
+
+        waiting = 0
+        for piece in pieces:
+            whole.append(piece)
+            if (waiting := waiting + len(piece.keys)) > len(whole[0].keys) + MERGED_AT_ONCE:
+                whole, waiting = [summed()], 0
+        return summed()
+
+    def at(self, keys: Ints) -> Floats:
+        places = np.searchsorted(self.keys, keys)
+        return np.where(
+            np.append(self.keys, -1)[places] == keys, np.append(self.values, 0)[places], 0
+        )
+
+
+class Shares(NamedTuple):
+    """How much of the error of a unit's row falls inside an area."""
+
+    keys: Ints
+    areas: Ints
+    weights: Floats
+
+
+@dataclass(frozen=True)
+class Variances:
+    """The variances of one table's counts, in a run of whole families."""
+
+    rows: int
+    alone: Sparse
+    parent_of_unit: Ints | None  # None for the root
+
+    @cached_property
+    def _families(self) -> tuple[Ints, Sparse]:
+        """Each entry's place among the parents' rows, and those rows' summed variances."""
+        places, keys = rank(self._parent_keys(self.alone.keys))
+        return places, Sparse(keys, add_by(places, self.alone.values, len(keys)))
+
+    def _parent_keys(self, keys: Ints) -> Ints:
+        units, rows = np.divmod(keys, self.rows)
+        return (
+            rows if self.parent_of_unit is None else self.parent_of_unit[units] * self.rows + rows
+        )
+
+    def given(self, parents: Sparse) -> Sparse:
+        """The variances once the units sum to parents with these variances."""
+        if self.parent_of_unit is None:
+            return self.alone
+        places, families = self._families
+        share = self.alone.values / np.maximum(families.values, 1e-300)[places]
+        inherited = share**2 * parents.at(families.keys)[places]
+        return Sparse(self.alone.keys, self.alone.values * (1 - share) + inherited)
+
+    def leaves_in(self, area_of_leaf: Ints) -> tuple[Sparse, Shares]:
+        """`lift` for leaves. A family within one area adds nothing, and passes on all."""
+        parents, leaves = self.parent_of_unit, self.alone.keys // self.rows
+        inside = area_of_leaf[leaves] >= 0
+        if parents is not None:
+            area_of_first = area_of_leaf[np.flatnonzero(np.diff(parents, prepend=-1))]
+            is_split = add_by(parents, area_of_leaf != area_of_first[parents]) > 0
+            inside &= is_split[parents][leaves]
+        own = Shares(self.alone.keys[inside], area_of_leaf[leaves[inside]], np.ones(inside.sum()))
+        added, shares = self._lift(own, self.alone.values[inside])
+        if parents is None:
+            return added, shares
+        families = self._families[1]
+        areas = np.where(is_split, -1, area_of_first)[families.keys // self.rows]
+        kept = (areas >= 0) & (families.values > 0)
+        whole = Shares(families.keys[kept], areas[kept], np.ones(kept.sum()))
+        both: list[Array] = [np.concatenate(pair) for pair in zip(shares, whole, strict=True)]
+        return added, Shares(*both)
+
+    def lift(self, shares: Shares) -> tuple[Sparse, Shares]:
+        """What these units add to the variances of the areas' rows, and their parents' shares."""
+        return self._lift(shares, self.alone.at(shares.keys))
+
+    def _lift(self, shares: Shares, own: Floats) -> tuple[Sparse, Shares]:
+        keys, areas, weights = shares
+        places, added = areas * self.rows + keys % self.rows, own * weights**2
+        if self.parent_of_unit is None:
+            return Sparse.summed(places, added), shares
+        numbers, names = rank(areas)
+        count = max(len(names), 1)
+        inside = Sparse.summed(self._parent_keys(keys) * count + numbers, own * weights)
+        keys, areas = inside.keys // count, names[inside.keys % count]
+        weights = inside.values / np.maximum(self._families[1].at(keys), 1e-300)
+        places = np.concatenate((places, areas * self.rows + keys % self.rows))
+        added = np.concatenate((added, -inside.values * weights))
+        return Sparse.summed(places, added), Shares(keys, areas, weights)
+
+
+def alone(spread: Spread, table: Marginal) -> Sparse:
+    """Each unit's rows, given what is known of its total and of the tables that refine this one."""
+    units, variance = spread.unit, spread.variance
+    for known, explained, own in spread.explained:
+        # A table that does not refine this one tells only of the cells that dominate its rows.
+        variance = variance * (1 - (explained if known.refines(table) else explained * own / 2))
+    rows = Sparse.summed(units * len(table) + table.row_of_cell[spread.cell], variance)
+    units = rows.keys // len(table)
+    share = rows.values / np.maximum(add_by(units, rows.values)[units], 1e-300)
+    total = spread.total_variance + np.minimum(spread.total_variance, 1 / 12)
+    if len(table) == 1:
+        return Sparse(rows.keys, total[units])
+    variance = rows.values * (1 - share) + share**2 * total[units]
+    if spread.residuals is not None:
+        by_entry = (*spread.residuals, np.ones(len(spread.cell)))
+        by_row = (add_by(table.row_of_cell[spread.cell], x)[rows.keys] for x in by_entry)
+        variance = _with_bias(variance, *by_row)
+    return Sparse(rows.keys, variance)
+
+
+def _with_bias(variance: Floats, residual: Floats, noise: Floats, cells: Floats) -> Floats:
+    """The small biases of many cells add up in a row. The plain sums of the measurements have
+    none, so residuals beyond their noise show how much larger the errors are."""
+    telling = variance > 0
+    if not telling.any():
+        return variance
+    weights = variance[telling] / noise[telling] ** 2
+    factor = weights @ (residual**2 - noise)[telling] / (weights @ variance[telling])
+    clear = np.maximum(residual**2 - 4 * noise, 0) * telling
+    # Even where none shows, the prior's own sums were learned from those noisy ones.
+    unseen = (
+        np.minimum((0.15 * variance) ** 2 + noise / 8, 2 * noise) * cells / (cells + 30) * telling
+    )
+    prior = np.maximum.reduce([max(float(factor), 0) * variance, clear, unseen])
+    part = prior / (prior + noise)
+    return SHARED_ERRORS * variance + (part * residual) ** 2 + part * noise
+
+
+def given_measured_totals(
+    variance: Floats, counts: Histogram, total_variance: Floats, noise: float
+) -> Floats:
+    """What is left of the counts' variances once their area's total has been measured too."""
+    share = counts.count / np.maximum(add_by(counts.unit, counts.count)[counts.unit], 1)
+    from_total = np.minimum(share**2 * total_variance, variance)
+    return variance - from_total * total_variance / (total_variance + noise)
+
+
+def interval(counts: Ints, variance: Floats) -> tuple[Ints, Ints]:
+    """The fewest whole numbers around each count that hold 90% of a normal error."""
+    width = np.maximum(np.ceil(2 * NORMAL_90 * np.sqrt(variance) - 1), 0).astype(np.int64)
+    return np.maximum(counts - (width + 1) // 2, 0), counts + width // 2

@@ -1,0 +1,93 @@
+"""Refusing, before the charge, a release that could not be finished."""
+
+import logging
+import math
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from noisewall.compute.workers import GIGABYTE, Workers
+from noisewall.errors import InputError, StorageError
+from noisewall.releases.measurements.store import Measurements
+from noisewall.releases.strategy.needs import Needs, occupied_leaf_cells
+from noisewall.releases.strategy.plan import Plan
+from noisewall.spec.loading import blaming
+
+MOST_VALUES = 200_000_000_000
+MOST_IN_A_FAMILY = 100_000_000
+WIDEST_DEVIATION = 1e7
+
+_WIDEST_WITH_HOUSEHOLDS = 1e6  # the people whom noise invents must fit in memory too
+_BYTES_A_FILE = 4096
+
+_log = logging.getLogger("noisewall")
+
+
+def check_size(measurements: Measurements) -> None:
+    """The limits that follow from public facts."""
+    facts, plan = measurements.facts, measurements.plan
+    geography = facts.geography
+    values = sum(int(layout.unit_sizes().sum()) for layout in measurements.layouts)
+    if values > MOST_VALUES:
+        raise _too_large(f"It needs {values:,} noisy values, and the limit is {MOST_VALUES:,}")
+    most = MOST_IN_A_FAMILY
+    for depth in geography.depths[1 : plan.sparse_from]:
+        children = int(np.diff(geography.starts(depth - 1, depth)).max())
+        if children * len(facts.schema) > most:
+            raise _too_large(
+                f'One "{geography.levels[depth - 1]}" has {children:,} units of '
+                f"{len(facts.schema):,} cells in it, and their product may be at most {most:,}"
+            )
+    for invariant in facts.invariants:
+        if geography.size(invariant.depth) * len(invariant.marginal) > most:
+            raise _too_large(f"An invariant has more than {most:,} counts")
+    for companion in measurements.companions.values():
+        with blaming("[households]"):
+            check_size(companion)
+    widest = _WIDEST_WITH_HOUSEHOLDS if measurements.others else WIDEST_DEVIATION
+    for own in measurements.plans.values():
+        _check_noise(own, geography.levels, widest)
+
+
+def _check_noise(plan: Plan, levels: Iterable[str], widest: float) -> None:
+    for level, queries in plan.by_place(levels).items():
+        for query in queries:
+            if plan.budget_of(query).noise.nominal_variance > widest**2:
+                raise InputError(
+                    f'the budget of query "{query.name}" at level "{level}" is so small that its '
+                    f"noise would exceed {widest:,.0f}.\nRaise the budget, or its share."
+                )
+
+
+def check_disk(measurements: Measurements, rows: int, workers: Workers) -> None:
+    """Compare the free space with a generous estimate of the whole release, and say what a large
+    one will take. `rows` is the rough size of the input."""
+    spec, plan, needs = measurements.facts.spec, measurements.plan, Needs.of(measurements)
+    occupied_cells = occupied_leaf_cells(measurements.facts, rows)
+    needed = 100_000 + 40 * measurements.facts.geography.leaves.height
+    widest = max(plan.budget_of(q).noise.nominal_variance for level in plan.queries for q in level)
+    needed += needs.values * (2 if math.sqrt(widest) < 2000 else 4)
+    needed += 4 * sum(Needs.of(other).values for other in measurements.companions.values())
+    needed += 4 * occupied_cells * (len(spec.tables) + 4)
+    needed += _BYTES_A_FILE * len(spec.tables) * (len(plan.queries) + len(spec.areas))
+    if not workers.shares_memory:
+        needed += needs.working_bytes
+        _log.info(
+            "This takes about %d min on one core, %.1f GB of memory a worker and %.1f GB of disk.",
+            *(math.ceil(needs.core_seconds / 60), needs.memory / GIGABYTE, needed / GIGABYTE),
+        )
+    release = measurements.folder.parent
+    if isinstance(release, Path) and (free := shutil.disk_usage(release).free) < needed:
+        raise StorageError(
+            f"the disk of {release} is too full: the release needs about {needed / 1e6:,.1f} MB, "
+            f"and {free / 1e6:,.1f} MB are free.\nFree some space, or choose another --out."
+        )
+
+
+def _too_large(reason: str) -> InputError:
+    return InputError(
+        f"the histogram is too large to measure. {reason}.\n"
+        "Remove an attribute, group its values into bins, or change the levels of the geography."
+    )

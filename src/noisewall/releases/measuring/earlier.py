@@ -1,0 +1,132 @@
+"""Holding a release consistent with an earlier one, which is public and costs nothing to read."""
+
+import json
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from noisewall.compute.arrays import Histogram, Ints, add_by
+from noisewall.compute.pieces import StoredCounts
+from noisewall.errors import InputError, listing
+from noisewall.io.locations import Location, is_uri, locate
+from noisewall.privacy.mechanisms.counts import PrivateCounts
+from noisewall.releases.measurements.folder import STATEMENT, check_finished
+from noisewall.releases.measurements.store import Measurements
+from noisewall.releases.measurements.values import damaged
+from noisewall.spec.bounds import Bound
+from noisewall.spec.facts import Earlier, Facts
+from noisewall.spec.loading import LoadedSpec, blaming
+from noisewall.spec.model import DataSection
+from noisewall.spec.schema import Marginal, Schema, as_text
+
+_PLACE = "[consistent_with]"
+_QUOTED = (
+    "name",
+    "private",
+    "rho",
+    "epsilon",
+    "delta",
+    "charged",
+    "neighbors",
+    "protected_unit",
+    "invariants",
+    "consistent_with",
+    "max_rows",
+    "households",
+)
+
+
+@dataclass(frozen=True)
+class EarlierRelease:
+    folder: Location
+    facts: Facts  # of the later release, with `earlier` set
+    table: Marginal  # of the attributes that both have
+
+    @classmethod
+    def named_in(cls, loaded: LoadedSpec, facts: Facts, private: bool) -> "EarlierRelease | None":
+        if (section := loaded.spec.consistent_with) is None:
+            return None
+        folder = locate(section.release)
+        if not is_uri(section.release):
+            folder = (loaded.folder / section.release).resolve()
+        with blaming(f"{loaded.name}, {_PLACE}"):
+            earlier = Measurements.completed(folder)
+            check_finished(folder)
+            if private and not earlier.private:
+                raise InputError(
+                    f"{folder} was made with a seed, so its counts are not protected.\n"
+                    "Name a private release."
+                )
+            if not earlier.facts.geography.has_units_of(facts.geography):
+                raise InputError(f"{folder} has other levels or units.\nUse its geography.")
+            shared = _shared_attributes(earlier.facts.schema, facts.schema)
+            table = facts.schema.marginal(shared)
+            if not all(table.refines(invariant.marginal) for invariant in facts.invariants):
+                raise InputError(
+                    f"an invariant counts by more than {folder} does, and could contradict it.\n"
+                    "Keep only the invariants of the earlier release."
+                )
+        try:
+            statement = json.loads((folder / STATEMENT).read_bytes())
+        except (OSError, ValueError) as error:
+            raise damaged(folder / STATEMENT, str(error)) from None
+        quoted = {key: statement[key] for key in _QUOTED if key in statement}
+        return cls(folder, replace(facts, earlier=Earlier(shared, quoted)), table)
+
+    def count(self, kernel: PrivateCounts) -> StoredCounts:
+        """Return its counts by leaf and row, once they are known to keep the later invariants."""
+        with blaming(_PLACE):
+            by_depth = kernel.count_earlier(self._coarse_facts(), self.folder)
+        for index, invariant in enumerate(self.facts.invariants):
+            rows = invariant.marginal.row_of_cell[self.table.first_cell]
+            if not kernel.has_invariant(index, partial(_by_rows, by_depth[invariant.depth], rows)):
+                raise InputError(
+                    f"{_PLACE}: {self.folder} does not have the counts of [[invariants]] number "
+                    f"{index + 1}.\nUse the same records, and keep only the invariants of the "
+                    "earlier release."
+                )
+        return by_depth[-1]
+
+    def _coarse_facts(self) -> Facts:
+        """Facts whose cells are the rows of the table, with what the bounds imply for them."""
+        schema, table = self.facts.schema, self.table
+        attributes = tuple(schema.dimensions[index] for index in table.attributes)
+        positions = np.zeros(len(table), np.int64)
+        for index, attribute in zip(table.attributes, attributes, strict=True):
+            positions = positions * len(attribute) + schema.codes(index, table.first_cell)
+        bounds: list[Bound] = []
+        for bound in self.facts.bounds:
+            at_least = bound.section.model_copy(update={"at_most": None, "zero_unless": None})
+            touched, within = (
+                add_by(table.row_of_cell, bound.cells) > 0,
+                add_by(table.row_of_cell, ~bound.cells) == 0,
+            )
+            bounds += (
+                replace(bound, cells=touched, section=at_least),
+                replace(bound.without_minimum(), cells=within),
+            )
+        spec = self.facts.spec.model_copy(update={"data": DataSection()})
+        return Facts(spec, Schema(attributes, positions), self.facts.geography, tuple(bounds), ())
+
+
+def _by_rows(counts: StoredCounts, rows: Ints, units: range) -> Histogram:
+    return counts.read(units).regroup(new_cell=rows)
+
+
+def _shared_attributes(earlier: Schema, later: Schema) -> tuple[str, ...]:
+    """Every attribute of the earlier release that the later one has, by itself or as a grouping."""
+    own = {dimension.name: dimension for dimension in later.dimensions}
+    shared = [attribute for attribute in earlier.attributes if attribute.name in own]
+    for attribute in shared:
+        theirs, ours = (
+            {"" if value is None else as_text(value) for value in side.categories}
+            for side in (attribute, own[attribute.name])
+        )
+        if theirs != ours:
+            raise InputError(
+                f'"{attribute.name}" has other categories in the earlier release: '
+                f"{listing(sorted(theirs ^ ours))} are in only one of them.\nGive the finer "
+                "attribute another name, and declare the earlier one under [groupings]."
+            )
+    return tuple(attribute.name for attribute in shared)

@@ -1,0 +1,273 @@
+"""Every table at every level and area, as sums of the lowest level, with intervals.
+
+Variances go down the tree, and then counts go up. Intervals come from the model: the estimate that
+knows its error. Where the published counts come from another, an interval is widened until it
+holds its count.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from noisewall.compute.arrays import Array, Floats, Histogram, Ints, narrow
+from noisewall.compute.job import Job
+from noisewall.compute.pieces import (
+    Pieces,
+    StoredCounts,
+    read_entries,
+    stored_counts,
+    stored_entries,
+)
+from noisewall.compute.storage import Bundle
+from noisewall.compute.sums import tiles_for_sums
+from noisewall.compute.tiles import Tile
+from noisewall.releases.estimation.result import Estimate
+from noisewall.releases.estimation.uncertainty import (
+    SHARED_ERRORS,
+    Shares,
+    Sparse,
+    Variances,
+    alone,
+    given_measured_totals,
+    interval,
+)
+from noisewall.releases.measurements.store import Measurements
+from noisewall.spec.facts import Facts
+from noisewall.spec.schema import Marginal
+
+
+class Rows(NamedTuple):
+    counts: Histogram  # by unit and by row of a table
+    columns: dict[str, Ints]  # count, and with intervals low and high
+
+
+@dataclass(frozen=True)
+class Areas:
+    """A way of grouping the leaves, other than the levels."""
+
+    name: str
+    count: int
+    noise: float | None = None  # the variance with which its totals were measured
+    of_leaf: Array | None = None  # each leaf's area or -1, unless the geography has the column
+    depth: int | None = None  # of the level that has the same units
+
+
+def published_areas(measurements: Measurements) -> list[Areas]:
+    plan, facts = measurements.plan, measurements.facts
+    noise = {
+        name: plan.budget_of(query).noise.nominal_variance for name, query in plan.areas.items()
+    }
+    return [
+        Areas(name, len(facts.geography.area_names(name)), noise.get(name))
+        for name in facts.spec.areas
+    ]
+
+
+@dataclass(frozen=True)
+class Sums:
+    facts: Facts
+    tables: tuple[Marginal, ...]  # the total is among them
+    areas: tuple[Areas, ...]
+    published: StoredCounts  # by leaf
+    model: Estimate | None
+    variances: tuple[Pieces, ...] = ()  # by depth, from the root
+    levels: tuple[Pieces, ...] = ()  # by depth, from the lowest
+
+    @classmethod
+    def of(
+        cls,
+        job: Job,
+        facts: Facts,
+        tables: list[Marginal],
+        areas: list[Areas],
+        published: StoredCounts,
+        model: Estimate | None,
+        keep_variances: bool = False,
+    ) -> "Sums":
+        """With `keep_variances`, `level_variances` reaches the leaves."""
+        total = [facts.schema.marginal(())] * all(table.attributes for table in tables)
+        sums, geography = (
+            cls(facts, (*tables, *total), tuple(areas), published, model),
+            facts.geography,
+        )
+        tiles = [level.pieces.tiles for level in model or ()] or [
+            tiles_for_sums(geography, depth, len(facts.schema)) for depth in geography.depths
+        ]
+        deepest = max(
+            [geography.lowest - (not keep_variances), *(area.depth or 0 for area in areas)]
+        )
+        for depth in range(deepest + 1 if model else 0):
+            title = f"Margins of {geography.levels[depth]}"
+            pieces = job.stage("variances", title, sums._variances_of_tile, tiles[depth])
+            sums = replace(sums, variances=(*sums.variances, pieces))
+        for depth in reversed(geography.depths):
+            title = f"Tabulating {geography.levels[depth]}"
+            pieces = job.stage("tables", title, sums.sum_tile, tiles[depth])
+            sums = replace(sums, levels=(*sums.levels, pieces))
+        return sums
+
+    @property
+    def records(self) -> int:
+        return int(StoredCounts(self.levels[-1].by_parent).read().count.sum())
+
+    @property
+    def units_outside_bounds(self) -> list[int]:
+        return np.sum([bundle["broken"] + 0 for bundle in self.levels[0]], axis=0).tolist()
+
+    def level_rows(self, table: int, depth: int) -> Iterator[tuple[range, Rows]]:
+        """The counts above zero, tile by tile, with units from the tile's first."""
+        pieces = self.levels[-1 - depth]
+        for tile in pieces.tiles:
+            counts = read_entries(bundle := pieces[tile], f"{table}")
+            ends = ("low", "high") if self.model else ()
+            columns = {end: bundle[f"{table}.{end}"].astype(np.int64) for end in ends}
+            yield tile.units, Rows(counts, {"count": counts.count} | columns)
+
+    def area_rows(self, table: int, column: int, zeros: bool = False) -> Rows:
+        marginal, areas = self.tables[table], self.areas[column]
+
+        def summed(key: str) -> Histogram:
+            entries = (read_entries(bundle, f"area {column} {key}") for bundle in self.levels[0])
+            return Histogram.merge((e.unit, marginal.row_of_cell[e.cell], e.count) for e in entries)
+
+        counts = summed("counts")
+        if zeros:
+            units, rows = np.divmod(np.arange(areas.count * len(marginal)), len(marginal))
+            counts = Histogram(units, rows, counts.dense(areas.count, len(marginal)).ravel())
+        if self.model is None:
+            return Rows(counts, {"count": counts.count})
+        variance = self.area_variances(table, column).at(counts.unit * len(marginal) + counts.cell)
+        if areas.noise is not None:
+            total = [other.attributes for other in self.tables].index(())
+            of_total = self.area_variances(total, column).at(counts.unit)
+            variance = given_measured_totals(variance, counts, of_total, areas.noise)
+        depth = self.facts.geography.lowest if areas.depth is None else areas.depth
+        centres = summed("centres") if self._has_other_centres else counts
+        return Rows(
+            counts, {"count": counts.count} | self._ends(marginal, depth, counts, centres, variance)
+        )
+
+    def level_variances(self, table: int, depth: int) -> Sparse:
+        """Above the leaves, or down to the depth of any of the areas."""
+        return self._stored_variances(table, depth, self.variances[depth].all_units)
+
+    def area_variances(self, table: int, column: int) -> Sparse:
+        if (depth := self.areas[column].depth) is not None:
+            return self.level_variances(table, depth)
+        key = f"area {column} {table}"
+        added = Sparse.joined(
+            Sparse(np.array(bundle[f"{key}.keys"]), np.array(bundle[f"{key}.values"]))
+            for level in self.levels
+            for bundle in level
+        )
+        return Sparse(added.keys, SHARED_ERRORS * np.maximum(added.values, 0))
+
+    @property
+    def _has_other_centres(self) -> bool:
+        return self.model is not None and self.model[-1].pieces.stage != self.published.pieces.stage
+
+    def _ends(
+        self, table: Marginal, depth: int, counts: Histogram, centres: Histogram, variance: Floats
+    ) -> dict[str, Ints]:
+        if self.facts.is_invariant(table, depth):
+            return {"low": counts.count, "high": counts.count}
+        centre = counts.count if centres is counts else centres.at(counts.unit, counts.cell)
+        low, high = interval(centre, variance)
+        # A zero may hide a record that no level above has seen either.
+        return {
+            "low": np.minimum(low, counts.count),
+            "high": np.maximum(high, np.maximum(counts.count, 1)),
+        }
+
+    def _alone(self, tile: Tile) -> Iterator[Variances]:
+        """Of each table."""
+        if self.model is not None:
+            spread = self.model[tile.depth].spread(tile)
+            parents = tile.parent_of_unit(self.facts.geography) if tile.depth else None
+            for table in self.tables:
+                yield Variances(len(table), alone(spread, table), parents)
+
+    def _given_parents(self, table: int, tile: Tile, own: Variances) -> Sparse:
+        if tile.depth == 0:
+            return own.alone
+        return own.given(self._stored_variances(table, tile.depth - 1, tile.parents))
+
+    def _variances_of_tile(self, tile: Tile) -> Bundle:
+        bundle: dict[str, Array] = {}
+        for table, own in enumerate(self._alone(tile)):
+            given = self._given_parents(table, tile, own)
+            bundle[f"{table}.keys"], bundle[f"{table}.values"] = given.keys, given.values
+        return bundle
+
+    def _stored_variances(self, table: int, depth: int, units: range) -> Sparse:
+        pieces = self.variances[depth]
+        return Sparse(*self._keyed(pieces, units, table, [f"{table}.keys", f"{table}.values"]))
+
+    def _keyed(self, pieces: Pieces, units: range, table: int, names: list[str]) -> list[Array]:
+        """The entries of the units, from arrays of which the first holds sorted keys."""
+        rows, found = len(self.tables[table]), []
+        for run, bundle in pieces.overlapping(units):
+            keys, *others = (bundle[name] for name in names)
+            shift = (units.start - run.start) * rows
+            own = slice(*np.searchsorted(keys, (shift, shift + len(units) * rows)))
+            found.append([keys[own] - shift, *(array[own] for array in others)])
+        return [np.concatenate(arrays) for arrays in zip(*found, strict=True)]
+
+    def sum_tile(self, tile: Tile) -> Bundle:
+        counts = centres = self._read(self.published, "counts", tile)
+        parents = tile.parent_of_unit(self.facts.geography)
+        bundle: dict[str, Array] = {}
+        by_key = {"counts": counts}
+        if self.model is not None and self._has_other_centres:
+            by_key["centres"] = centres = self._read(self.model[-1].counts, "centres", tile)
+        area_of_leaf = (
+            [] if self.levels else [self._area_of_leaf(a, tile.units) for a in self.areas]
+        )
+        for key, histogram in by_key.items():
+            bundle |= stored_counts(histogram.regroup(parents), len(tile.parents), key)
+            for column, areas in enumerate(area_of_leaf):
+                bundle |= stored_entries(histogram.regroup(areas), f"area {column} {key}")
+        if not self.levels:
+            broken = [bound.broken(counts, tile.units).sum() for bound in self.facts.bounds]
+            bundle["broken"] = np.array(broken, np.int64)
+
+        by_table = [counts.regroup(new_cell=table.row_of_cell) for table in self.tables]
+        for table, rows in enumerate(by_table):
+            bundle |= stored_entries(rows, f"{table}")
+        for table, own in enumerate(self._alone(tile)):
+            marginal, rows = self.tables[table], by_table[table]
+            variance = self._given_parents(table, tile, own).at(rows.unit * own.rows + rows.cell)
+            around = rows if centres is counts else centres.regroup(new_cell=marginal.row_of_cell)
+            for end, values in self._ends(marginal, tile.depth, rows, around, variance).items():
+                bundle[f"{table}.{end}"] = narrow(values)
+            bundle |= self._lift_areas(table, tile, own, area_of_leaf)
+        return bundle
+
+    def _read(self, leaves: StoredCounts, key: str, tile: Tile) -> Histogram:
+        """Sums of the leaves, since a repair may have changed what was estimated above them."""
+        stored = StoredCounts(self.levels[-1].by_parent, key) if self.levels else leaves
+        return stored.read(tile.units)
+
+    def _area_of_leaf(self, areas: Areas, leaves: range) -> Ints:
+        if areas.of_leaf is None:
+            return self.facts.geography.area(areas.name, leaves)[1]
+        return areas.of_leaf[leaves.start : leaves.stop].astype(np.int64)
+
+    def _lift_areas(
+        self, table: int, tile: Tile, own: Variances, area_of_leaf: list[Ints]
+    ) -> dict[str, Array]:
+        bundle: dict[str, Array] = {}
+        for column in range(len(self.areas)):
+            key = f"area {column} {table}"
+            names = [f"{key}.share {name}" for name in Shares._fields]
+            if self.levels:
+                below = self._keyed(self.levels[-1].by_parent, tile.units, table, names)
+                added, shares = own.lift(Shares(*below))
+            else:
+                added, shares = own.leaves_in(area_of_leaf[column])
+            order = np.argsort(shares.keys, kind="stable")
+            bundle |= {name: array[order] for name, array in zip(names, shares, strict=True)}
+            bundle |= {f"{key}.keys": added.keys, f"{key}.values": added.values}
+        return bundle

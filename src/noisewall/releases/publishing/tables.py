@@ -1,0 +1,89 @@
+"""Counts as data frames, under the names of their units and categories."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from noisewall.compute.arrays import Array, Histogram, Ints
+from noisewall.spec.facts import Facts
+
+ROWS_AT_ONCE = 1 << 18
+
+_FORMULA = r"^([\t\r]|\s*[=+\-@])"
+_SIGNED_NUMBER = r"^[+-][\d.,]*([eE][+-]?\d+)?$"
+
+
+@dataclass(frozen=True)
+class Place:
+    """A level, or a column of areas, over all leaves at once."""
+
+    name: str
+    columns: list[pl.Series]  # that name its units
+    unit_of_leaf: Ints  # or -1
+    depth: int | None = None  # of a level
+
+    @property
+    def units(self) -> int:
+        return len(self.columns[0]) if self.columns else 1
+
+
+def places_of(facts: Facts) -> list[Place]:
+    geography = facts.geography
+    places = [
+        Place(level, geography.paths(depth), geography.ancestors(depth, geography.lowest), depth)
+        for depth, level in enumerate(geography.levels)
+    ]
+    for area in facts.spec.areas:
+        names, area_of_leaf = geography.area(area)
+        places.append(Place(area, [names], area_of_leaf))
+    return places
+
+
+def table_frame(
+    units: list[pl.Series], labels: list[pl.Series], counts: Histogram, columns: Mapping[str, Array]
+) -> pl.DataFrame:
+    named = [column.gather(counts.unit) for column in units]
+    named += [label.gather(counts.cell) for label in labels]
+    return pl.DataFrame(named + [pl.Series(name, values) for name, values in columns.items()])
+
+
+def coded(column: pl.Series) -> pl.Series:
+    """Text as codes, which are quicker to repeat and to write."""
+    if column.dtype != pl.String:
+        return column
+    return column.cast(pl.Enum(column.drop_nulls().unique(maintain_order=True)))
+
+
+def in_row_groups(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Small frames joined into larger ones."""
+    waiting, rows = [], 0
+    for frame in frames:
+        waiting.append(frame)
+        if (rows := rows + frame.height) >= ROWS_AT_ONCE:
+            yield pl.concat(waiting, rechunk=True)
+            waiting, rows = [], 0
+    if waiting:
+        yield pl.concat(waiting, rechunk=True)
+
+
+def as_csv(table: pl.DataFrame, private: bool, header: bool = True) -> str:
+    """CSV in which no text can run as a spreadsheet formula."""
+    if not private:
+        table = table.with_columns(pl.lit("NOT PRIVATE").alias("NOT PRIVATE"))
+    return without_formulas(table).write_csv(include_header=header)
+
+
+def without_formulas(table: pl.DataFrame) -> pl.DataFrame:
+    """With an apostrophe before each name and text that a spreadsheet would run."""
+
+    def defused(text: pl.Series) -> pl.Series:
+        runs = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)
+        return ("'" + text).zip_with(runs, text) if runs.any() else text
+
+    table = table.cast({pl.Enum: pl.String, pl.Categorical: pl.String})
+    names = defused(pl.Series(table.columns, dtype=pl.String))
+    return pl.DataFrame(
+        (defused(column) if column.dtype == pl.String else column).alias(name)
+        for column, name in zip(table, names, strict=True)
+    )

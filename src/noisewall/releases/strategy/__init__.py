@@ -1,0 +1,1 @@
+"""What a release measures, and with which share of its budget. It follows from public facts."""

@@ -1,0 +1,146 @@
+"""A rough forecast of a release's errors from public facts alone. It steers the default split.
+
+Nothing is known of the records, so the forecast assumes a typical population: cell sizes follow
+Zipf's law, units are as large as their size hints, and a count varies about what its parent
+suggests by its own 3/4 power. Each level is taken to be as even as its average unit.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from noisewall.compute.arrays import Floats, Ints, Mask, add_by, rank
+from noisewall.privacy.budget import Budget
+from noisewall.spec.facts import Facts
+
+_MOST_CELLS = 500  # those further down the ranking are empty in all but the largest units
+_UNHINTED_LEAF = 100.0  # records
+_UNMEASURED = 1e12
+_EXACT = 0.05  # an error that counts as none
+
+
+@dataclass(frozen=True)
+class Forecast:
+    budget: Budget
+    units: Floats  # of each level, and then of each area column
+    cell_priors: Floats  # [level, cell]: variances
+    total_priors: Floats  # by level
+    exact_totals: Mask  # by level
+    tables: list[Floats]  # [cell, row] of each table
+    cuts: Floats  # [area column, level]: how many units' variances add up in one of its areas
+
+    @classmethod
+    def of(cls, facts: Facts, budget: Budget) -> "Forecast":
+        geography, schema, spec = facts.geography, facts.schema, facts.spec
+        leaves = geography.size(geography.lowest)
+        hinted = spec.estimate.size_hint is not None and facts.size_hints(0)[0] >= leaves
+        records = facts.size_hints(0)[0] if hinted else _UNHINTED_LEAF * leaves
+        units = np.array([geography.size(depth) for depth in geography.depths], float)
+        ranks = np.arange(min(len(schema), _MOST_CELLS))
+        means = np.outer(records / units, (ranks + 1.0) ** -2 / ((ranks + 1.0) ** -2).sum())
+        cell_priors, sizes = means + 3 * means**1.5, records / units
+        cell_priors[0] = means[0] + means[0] ** 2  # the root has no parent to resemble
+        total_priors = sizes + sizes**1.5 if hinted else sizes**2
+        total_priors[0] = _UNMEASURED
+        rows = {min(len(schema.marginal(table)), len(ranks)) for table in spec.tables.values()}
+        tables = [np.eye(size)[ranks % size] for size in sorted(rows - {1})] or [
+            np.ones((len(ranks), 1))
+        ]
+        total = schema.marginal(())
+        exact = np.array([facts.is_invariant(total, depth) for depth in geography.depths])
+        areas = [area_cuts(facts, area) for area in spec.areas]
+        return cls(
+            budget,
+            np.append(units, [count for count, _ in areas]),
+            cell_priors,
+            total_priors,
+            exact,
+            tables,
+            np.array([cuts for _, cuts in areas]).reshape(-1, len(units)),
+        )
+
+    def errors(self, totals: Floats, cells: Floats, areas: Floats) -> tuple[Floats, Floats]:
+        """Mean errors of the totals [split, place] and of the other tables [table, split, place].
+
+        The arguments are the shares of each level's total and detailed histogram, and of each
+        area's total, with a row for each split that is tried.
+        """
+        levels = len(self.total_priors)
+        fans = self.units[1:levels] / self.units[: levels - 1]
+        cell_noise = _pooled(self._variance(cells), fans)[..., None]
+        by_cell = 1 / (1 / cell_noise + 1 / self.cell_priors)
+        from_cells = 1 / by_cell.sum(axis=2) - 1 / self.cell_priors.sum(axis=1)
+        noise = _pooled(self._variance(totals), fans)
+        by_total = ~self.exact_totals / (1 / noise + from_cells + 1 / self.total_priors)
+
+        of_totals = _given_parents(by_total, fans)
+        of_areas = 1 / (1 / (by_total @ self.cuts.T + 1e-9) + 1 / self._variance(areas))
+        of_tables = []
+        for table in self.tables:
+            rows = by_cell @ table
+            part = rows / rows.sum(axis=2, keepdims=True)
+            rows = rows * (1 - part) + part**2 * by_total[..., None]
+            variances = np.concatenate((_given_parents(rows, fans), self.cuts @ rows), axis=1)
+            of_tables.append(mean_error(variances).sum(axis=2))
+        return mean_error(np.hstack((of_totals, of_areas))) + _EXACT, np.array(of_tables) + _EXACT
+
+    def _variance(self, shares: Floats) -> Floats:
+        power = 1 if self.budget.unit == "rho" else 2
+        return self.budget.noise.nominal_variance / np.maximum(shares, 1e-12) ** power
+
+
+def _pooled(variance: Floats, fans: Floats) -> Floats:
+    for level in reversed(range(len(fans))):
+        variance[:, level] = 1 / (
+            1 / variance[:, level] + 1 / (fans[level] * variance[:, level + 1])
+        )
+    return variance
+
+
+def _given_parents(alone: Floats, fans: Floats) -> Floats:
+    variance = alone.copy()
+    for level, fan in enumerate(fans, 1):
+        variance[:, level] = alone[:, level] * (1 - 1 / fan) + variance[:, level - 1] / fan**2
+    return variance
+
+
+def mean_error(variance: Floats) -> Floats:
+    """That of a normal error if the variance is large, and of a rare single record if small."""
+    return variance / np.sqrt(variance * np.pi / 2 + 0.25)
+
+
+def area_cuts(facts: Facts, area: str) -> tuple[int, Floats]:
+    """The number of areas, and by level the variance of one, if each unit alone has variance 1."""
+    geography = facts.geography
+    count = max(len(geography.area_names(area)), 1)
+    cuts = np.zeros(len(geography.levels))
+
+    def to_parents(depth: int, run: range, keys: Ints, inside: Floats) -> tuple[Ints, Floats]:
+        """Keys are unit * count + area."""
+        cuts[depth] += inside @ inside
+        units, areas = np.divmod(keys, count)
+        return geography.ancestors(depth - 1, depth, run)[units] * count + areas, inside
+
+    def summed(keys: Ints, inside: Floats) -> tuple[Ints, Floats]:
+        merged, distinct = rank(keys)
+        return distinct, add_by(merged, inside)
+
+    def of_leaves(run: range) -> tuple[Ints, Floats]:
+        areas = geography.area(area, run)[1]
+        keys = (np.arange(len(run)) * count + areas)[areas >= 0]
+        return summed(*to_parents(geography.lowest, run, keys, np.ones(len(keys))))
+
+    if geography.lowest == 0:
+        return count, cuts + 1
+    keys, inside = map(
+        np.concatenate, zip(*map(of_leaves, geography.runs_of_leaves()), strict=True)
+    )
+    for depth in reversed(geography.depths[1:]):
+        if depth < geography.lowest:
+            keys, inside = to_parents(depth, range(geography.size(depth)), keys, inside)
+        keys, inside = summed(keys, inside)
+        children = np.diff(geography.starts(depth - 1, depth))[keys // count]
+        inside = inside / children
+        cuts[depth] -= children @ inside**2
+    cuts[0] = inside @ inside
+    return count, np.maximum(cuts, 0) / count

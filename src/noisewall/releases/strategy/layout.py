@@ -1,0 +1,73 @@
+"""Which counts of a level are measured, and where each one is stored.
+
+A count is left out when a public bound forces it to zero. Units that leave out the same counts
+share a pattern. The values of a run of units are stored query by query, then unit by unit, then
+row by row.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from noisewall.compute.arrays import Array, Floats, Ints, running_starts
+from noisewall.compute.pieces import within
+from noisewall.errors import InputError
+from noisewall.releases.strategy.plan import Query
+from noisewall.spec.facts import Facts
+
+_MOST_PLACES = 200_000_000
+
+
+@dataclass(frozen=True)
+class Layout:
+    rows: Array  # [query, cell]: the row that counts the cell, numbered across all queries
+    query_of_row: Array
+    pattern: Array  # by unit
+    place: Array  # [pattern, row]: its place among a unit's values for the query, or -1
+    width: Ints  # [query, pattern]: a unit's number of values
+
+    @classmethod
+    def of(cls, facts: Facts, depth: int, queries: tuple[Query, ...]) -> "Layout":
+        pattern, closed = facts.closures[depth]
+        marginals = [facts.schema.marginal(query.attributes) for query in queries]
+        starts = running_starts(np.array([len(marginal) for marginal in marginals], int))
+        if len(closed) * int(starts[-1]) > _MOST_PLACES:
+            raise InputError(
+                "the histogram is too large to measure at level "
+                f'"{facts.geography.levels[depth]}".\nUse fewer attributes, queries or bounds.'
+            )
+        rows = np.empty((len(queries), len(facts.schema)), np.int32)
+        place = np.empty((len(closed), starts[-1]), np.int32)
+        width = np.empty((len(queries), len(closed)), np.int64)
+        for query, marginal in enumerate(marginals):
+            rows[query] = starts[query] + marginal.row_of_cell
+        for index, is_open in enumerate(facts.open_cells(depth) if queries else ()):
+            for query, marginal in enumerate(marginals):
+                kept = np.zeros(len(marginal), bool)
+                kept[marginal.row_of_cell[is_open]] = True
+                place[index, starts[query] : starts[query + 1]] = np.cumsum(kept) * kept - 1
+                width[query, index] = kept.sum()
+        query_of_row = np.repeat(np.arange(len(queries), dtype=np.int32), np.diff(starts))
+        return cls(rows, query_of_row, pattern, place, width)
+
+    def patterns(self, units: range) -> Ints:
+        return self.pattern[units.start : units.stop].astype(np.int64)
+
+    def unit_sizes(self, units: range | None = None) -> Array:
+        pattern = self.pattern if units is None else self.patterns(units)
+        return self.width.sum(axis=0).astype(np.int32)[pattern]
+
+    def offsets(self, units: range) -> Ints:
+        """[query, unit]: where its values start among those of the run; at last, where they end."""
+        starts = running_starts(self.width[:, self.patterns(units)].ravel())
+        return starts[np.arange(len(self.rows))[:, None] * len(units) + np.arange(len(units) + 1)]
+
+    def gather(self, units: range, stored: Iterable[tuple[range, Array]]) -> Floats:
+        """The values of a run of units, from those of the stored runs that overlap it."""
+        by_query: list[list[Array]] = [[] for _ in self.rows]
+        for run, values in stored:
+            spans = self.offsets(run)[:, within(units, run)]
+            for pieces, (low, high) in zip(by_query, spans, strict=True):
+                pieces.append(values[low:high])
+        return np.concatenate([piece for pieces in by_query for piece in pieces], dtype=float)

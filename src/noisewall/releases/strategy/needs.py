@@ -1,0 +1,96 @@
+"""The time, memory and disk that a release will take, roughly, from public facts alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from noisewall.compute.arrays import Floats
+from noisewall.compute.tiles import LARGEST_TILE, family_costs
+from noisewall.compute.workers import GIGABYTE, Workers
+from noisewall.errors import InputError
+from noisewall.releases.measurements.store import CHOSEN_CELLS, Measurements
+from noisewall.spec.facts import Facts
+
+# Beyond either of these, a job is worth the start of processes, and too large for memory.
+_MOST_LEAVES_OF_A_SMALL_JOB = 50_000
+_MOST_VALUES_OF_A_SMALL_JOB = 60_000_000
+
+_BYTES_A_PROCESS = 450_000_000
+_BYTES_A_VALUE = 20
+_BYTES_AN_ENTRY = 150  # of a family's table
+_BYTES_A_CELL = 600  # of the root's table, which has them all
+_UNHINTED_LEAF = 40.0  # records
+
+
+@dataclass(frozen=True)
+class Needs:
+    large: bool
+    memory: int  # of each worker
+    values: int  # noisy ones
+    pooled: int  # those above the lowest level
+    entries: int  # of all families' tables
+    records: int  # a guess from the size hints
+
+    @classmethod
+    def of(cls, measurements: Measurements) -> "Needs":
+        facts = measurements.facts
+        geography, cells = facts.geography, len(facts.schema)
+        leaves = geography.size(geography.lowest)
+        records = _UNHINTED_LEAF * leaves
+        if facts.spec.estimate.size_hint:
+            records = max(2 * facts.size_hints(0)[0], leaves)
+        values, entries, largest = 0, cells, cells * _BYTES_A_CELL
+        for depth, layout in enumerate(measurements.layouts):
+            stored = family_costs(geography, depth, 0, layout.unit_sizes())
+            children = family_costs(geography, depth, 1)
+            table = children * _occupied_cells(children * records / geography.size(depth), cells)
+            if depth in measurements.sparse_edges:
+                stored += children * min(cells, CHOSEN_CELLS)
+            values, entries = values + int(stored.sum()), entries + int(table.sum())
+            largest = max(largest, int((stored * _BYTES_A_VALUE + table * _BYTES_AN_ENTRY).max()))
+        largest += min(values, LARGEST_TILE) * _BYTES_A_VALUE
+        public = int(geography.leaves.estimated_size()) + sum(
+            layout.place.nbytes + layout.rows.nbytes for layout in measurements.layouts
+        )
+        pooled = sum(int(layout.unit_sizes().sum()) for layout in measurements.layouts[:-1])
+        large = leaves > _MOST_LEAVES_OF_A_SMALL_JOB or values > _MOST_VALUES_OF_A_SMALL_JOB
+        large |= facts.earlier is not None and leaves * cells > _MOST_VALUES_OF_A_SMALL_JOB
+        return cls(
+            large, _BYTES_A_PROCESS + 2 * public + largest, values, pooled, entries, int(records)
+        )
+
+    @property
+    def working_bytes(self) -> int:
+        """On the disk, until the release is finished."""
+        return 8 * self.pooled + 30 * self.entries
+
+    @property
+    def core_seconds(self) -> float:
+        """For the default method with intervals, on the machine of docs/benchmarks.md."""
+        return 5 + 3e-8 * self.values + 6e-6 * self.entries + 5e-7 * self.records
+
+
+def prepare_workers(workers: Workers, measurements: Measurements, large: bool = False) -> Needs:
+    """Start as many workers as the memory allows, or refuse a job that does not fit."""
+    needs, resources = Needs.of(measurements), workers.resources
+    if needs.memory > resources.memory_bytes:
+        allowed = "this machine allows" if resources.memory is None else "--memory allows"
+        raise InputError(
+            f"this release needs about {needs.memory / GIGABYTE:.2f} GB of memory, and {allowed} "
+            f"{resources.memory_bytes / GIGABYTE:.2f} GB.\nAllow more with --memory, remove an "
+            "attribute, or add a level to the geography, so that a unit has fewer children."
+        )
+    facts = measurements.facts
+    workers.prepare(large or needs.large, needs.memory)
+    workers.share(facts.geography, facts.schema, facts, *measurements.layouts, measurements)
+    return needs
+
+
+def occupied_leaf_cells(facts: Facts, records: int) -> int:
+    leaves = facts.geography.size(facts.geography.lowest)
+    return int(leaves * _occupied_cells(np.array(records / leaves), len(facts.schema)))
+
+
+def _occupied_cells(records: Floats, cells: int) -> Floats:
+    """Records fill new cells ever more slowly."""
+    return np.minimum(np.minimum(records, cells), 0.025 * np.sqrt(cells * records) + 5)

@@ -1,0 +1,108 @@
+"""The default split of the budget: the one that minimises the forecast errors.
+
+The aim is a weighted sum of the logarithms of the errors of all tables at all levels and areas,
+so a tenth off any error is worth the same, whatever its scale. A level whose noise would drown
+its counts anyway has little to gain, and gives its share to the others.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from noisewall.compute.arrays import Floats
+from noisewall.errors import InputError
+from noisewall.privacy.budget import Budget
+from noisewall.releases.strategy.forecast import Forecast
+from noisewall.spec.facts import Facts
+
+_ROUNDS = 40
+_NUDGE = 0.01
+_LEAST_LEVEL = 0.02  # every level is measured, if only to learn how its units vary
+_LEAST_USEFUL = 0.004  # an area or a total that would get less is left out
+_AREA_WEIGHT = 0.25  # against a level with as many units
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the spec fixes. Arrays run over the levels, and on over the areas."""
+
+    on_total: Floats  # by level: its total's part of its share, or NaN where that is free
+    priorities: Floats
+    caps: Floats
+    shares: Floats | None
+
+
+def best_split(facts: Facts, budget: Budget, choices: Choices) -> tuple[Floats, Floats]:
+    """The relative share of each level and area, and each level's part for its total."""
+    levels, is_free = len(choices.on_total), np.isnan(choices.on_total)
+    on_total = np.where(is_free, 0.25, choices.on_total)
+    if choices.shares is not None and not is_free.any():
+        return choices.shares, on_total
+    if choices.shares is None and choices.caps.sum() < 1 - 1e-9:
+        raise InputError(
+            f"[budget.caps]: together they allow only {choices.caps.sum():g} of the budget.\n"
+            "Raise a cap, or lower the budget."
+        )
+    forecast, is_level = Forecast.of(facts, budget), np.arange(len(choices.caps)) < levels
+    floors = np.minimum(choices.caps, np.where(is_level, min(_LEAST_LEVEL, 0.5 / levels), 1e-5))
+    weights = choices.priorities * np.where(is_level, 1, _AREA_WEIGHT)
+    shares = _within(weights, floors, choices.caps)
+    if choices.shares is not None:
+        shares = choices.shares / choices.shares.sum()
+
+    # At the optimum, each query's share is proportional to its gain from one per cent more.
+    for _ in range(_ROUNDS):
+        of_total, of_cells, of_areas = _gains(forecast, weights, shares, on_total)
+        on_total = np.where(is_free, (of_total / (of_total + of_cells)).clip(1e-4, 0.9), on_total)
+        if choices.shares is None:
+            shares = _within(np.concatenate((of_total + of_cells, of_areas)), floors, choices.caps)
+
+    on_total[is_free & (on_total * shares[:levels] < _LEAST_USEFUL) & (on_total < 0.1)] = 0
+    if choices.shares is not None:
+        return choices.shares, on_total.round(3)
+    caps = choices.caps * (is_level | (shares >= _LEAST_USEFUL))
+    if caps.sum() >= 1:
+        shares = _within(shares, np.minimum(floors, caps), caps)
+    return _tidy(shares, choices.caps), on_total.round(3)
+
+
+def _gains(forecast: Forecast, weights: Floats, shares: Floats, on_total: Floats) -> list[Floats]:
+    """What a nudge to each share gains: of the levels' totals, their cells, and the areas."""
+    of_levels, of_areas = np.split(shares, [len(on_total)])
+    spending = np.concatenate((of_levels * on_total, of_levels * (1 - on_total), of_areas))
+    nudged = spending * (1 + _NUDGE * np.eye(len(spending) + 1, len(spending), -1))
+    kinds = [len(on_total), 2 * len(on_total)]
+    totals, tables = map(np.log, forecast.errors(*np.split(nudged, kinds, axis=1)))
+    total_weights, table_weights = _importance(forecast.units)
+    lowest = len(on_total) - 1  # however few its units, it holds most of the published counts
+    table_weights[lowest] = max(table_weights[lowest], 4)
+    loss = (total_weights * totals + table_weights * tables.mean(axis=0)) @ weights
+    return np.split(np.maximum(loss[0] - loss[1:], 1e-15), kinds)
+
+
+def _importance(units: Floats) -> tuple[Floats, Floats]:
+    """The weights of a level's totals, and of its other tables together.
+
+    Totals matter about equally at every level. Other tables matter more as a level goes from
+    tens of units to thousands, since it then holds most of the published counts.
+    """
+    magnitude = np.log10(np.maximum(units, 1))
+    return 1.08 + np.minimum(magnitude, 3) / 12, 0.7 + 8 * magnitude**4 / (magnitude**4 + 120)
+
+
+def _within(wanted: Floats, floors: Floats, caps: Floats) -> Floats:
+    """Shares in proportion to `wanted` that add up to one, but for those at a floor or a cap."""
+    low, high = -80.0, 80.0
+    for _ in range(60):
+        middle = (low + high) / 2
+        shares = ((wanted + 1e-15) * np.exp(middle)).clip(floors, caps)
+        low, high = (middle, high) if shares.sum() < 1 else (low, middle)
+    return shares
+
+
+def _tidy(shares: Floats, caps: Floats) -> Floats:
+    """Short decimals that still add up to one, so that no cap is passed by rounding."""
+    tidy = np.where(shares >= caps - 1e-9, caps, shares.round(6))
+    roomiest = np.argmax((caps - tidy) * (tidy > 0))
+    tidy[roomiest] = round(tidy[roomiest] + 1 - tidy.sum(), 12)
+    return tidy

@@ -1,0 +1,113 @@
+"""Counts and intervals for districts that a data user draws, from a release folder alone."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import starmap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from noisewall.compute.arrays import Ints, narrow
+from noisewall.compute.workers import workers
+from noisewall.errors import InputError, listing, suggestion
+from noisewall.io.areas import read_areas
+from noisewall.io.storage import refuse_to_overwrite
+from noisewall.releases.estimation.methods import error_model
+from noisewall.releases.estimation.unbiased import Unbiased
+from noisewall.releases.estimation.uncertainty import NORMAL_90
+from noisewall.releases.measurements.folder import check_finished
+from noisewall.releases.measurements.progress import resumable_job
+from noisewall.releases.measurements.store import Measurements
+from noisewall.releases.publishing.lone_table import marked, write_table
+from noisewall.releases.publishing.microdata import stored_microdata
+from noisewall.releases.publishing.sums import Areas, Sums, published_areas
+from noisewall.releases.publishing.tables import table_frame
+from noisewall.releases.strategy.needs import prepare_workers
+
+_MOST_COUNTS = 50_000_000
+
+
+def tabulate(
+    release: str | Path,
+    areas: Any,
+    out: str | Path | None = None,
+    *,
+    tables: Sequence[str] = (),
+    column: str | None = None,
+    unbiased: bool = False,
+    progress: bool = False,
+) -> pl.DataFrame:
+    """Every count of the release's tables for each of your areas, zeros too, with intervals.
+
+    `areas` is a file or a data frame with the release's level columns, from the top down to any
+    level, and a `column` of area names. The result has a row for each table, area and category;
+    an attribute that a table lacks is empty. With `unbiased`, the counts are linear estimates
+    that may be negative. `out` names a CSV, Parquet or JSON file to write.
+    """
+    if out is not None:
+        refuse_to_overwrite(Path(out))
+    measurements = Measurements.completed(Path(release))
+    check_finished(Path(release))
+    facts, known = measurements.facts, measurements.facts.spec.tables
+    tables = [tables] if isinstance(tables, str) else list(dict.fromkeys(tables or known))
+    for name in tables:
+        if name not in known:
+            raise InputError(f'the release has no table "{name}".\n{suggestion(name, known)}')
+    names, area_of_leaf = read_areas(areas, facts.geography, column)
+    if names.name in ("table", "count", "low", "high", *facts.spec.dimensions):
+        raise InputError(f'the result has a column "{names.name}" already.\nRename your column.')
+    own = _areas(measurements, names, area_of_leaf)
+    marginals = {name: facts.schema.marginal(known[name]) for name in tables}
+    units = facts.geography.size(facts.geography.lowest) if unbiased else len(names)
+    if too_large := [
+        name for name, table in marginals.items() if units * len(table) > _MOST_COUNTS
+    ]:
+        raise InputError(
+            f"{listing(too_large)}: more than {_MOST_COUNTS:,} counts would be worked out.\n"
+            "Choose smaller tables with --table."
+        )
+
+    with tempfile.TemporaryDirectory() as scratch, workers(progress) as pool:
+        prepare_workers(pool, measurements)
+        job = resumable_job(Path(scratch), pool)
+        linear = Unbiased.of(measurements, job) if unbiased else None
+        model = None if unbiased else error_model(measurements, job)
+        leaves = stored_microdata(Path(release, "microdata.parquet"), facts, job)
+        sums = Sums.of(job, facts, [*marginals.values()], [own], leaves, model)
+
+        def frame_of(table: int, name: str) -> pl.DataFrame:
+            labels = facts.schema.labels(marginals[name])
+            frame = table_frame([names], labels, *sums.area_rows(table, 0, zeros=True))
+            if linear is not None:
+                estimate, variance = linear.areas(marginals[name], area_of_leaf)
+                if own.noise is not None and len(marginals[name]) == 1:
+                    variance = variance * own.noise / (variance + own.noise)
+                count, margin = estimate.ravel(), NORMAL_90 * np.sqrt(variance.ravel())
+                frame = frame.with_columns(count=count, low=count - margin, high=count + margin)
+            return frame.with_columns(table=pl.lit(name))
+
+        frame = pl.concat(starmap(frame_of, enumerate(tables)), how="diagonal")
+    attributes = [name for name in facts.spec.dimensions if name in frame.columns]
+    frame = frame[["table", names.name, *attributes, "count", "low", "high"]]
+    frame = marked(frame, measurements.private)
+    if out is not None:
+        write_table(Path(out), frame, measurements.private)
+    return frame
+
+
+def _areas(measurements: Measurements, names: pl.Series, area_of_leaf: Ints) -> Areas:
+    """The areas of a published level or column get the published intervals."""
+    geography, own = (
+        measurements.facts.geography,
+        Areas(names.name, len(names), None, narrow(area_of_leaf)),
+    )
+    for published in reversed(published_areas(measurements)):
+        if np.array_equal(geography.area(published.name)[1], area_of_leaf):
+            return replace(own, noise=published.noise)
+    for depth in reversed(geography.depths):
+        if np.array_equal(geography.ancestors(depth, geography.lowest), area_of_leaf):
+            return replace(own, depth=depth)
+    return own

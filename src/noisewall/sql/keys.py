@@ -1,0 +1,96 @@
+"""The public list of a query's groups, where there is one."""
+
+import math
+from functools import partial, reduce
+
+import polars as pl
+
+from noisewall.compute.database import Database
+from noisewall.sql.catalog import MOST_GROUPS
+from noisewall.sql.question import Key, Question
+from noisewall.sql.terms import Column, QueryError, Term, all_of
+
+_MOST_COMBINATIONS = 5_000_000
+
+
+def public_keys(question: Question, database: Database) -> pl.DataFrame | None:
+    """Every key that a row could have, in order. None if only the records could tell.
+
+    A key whose columns all have public values is worked out on those, under the conditions that
+    need no others. A row whose key is missing from the list is left out of the answer.
+    """
+    if not question.keys:
+        return pl.DataFrame({"k0": [True]})
+    selected, sources, columns, size = [], [], set[Column](), 1
+    for key in question.keys:
+        name, term = key.column.stored, key.term
+        if _is_public(term):
+            columns |= term.columns
+        elif listed := _listed(key):
+            sources.append(f"({listed[0]}) AS of_{name}({name}_value)")
+            term, size = Term.of(Column(name, f"{name}_value", term.kind)), size * listed[1]
+        else:
+            return None
+        selected.append(f"TRY({term.finite().sql}) AS {name}")
+    domains = {id(column.domain) for column in columns}
+    conditions = [
+        term
+        for term in (*question.conditions, *question.source.conditions)
+        if term.columns and {id(column.domain) for column in term.columns} <= domains
+    ]
+    frames = _domains(question, columns.union(*(term.columns for term in conditions)))
+    if size * math.prod(frame.height for frame in frames.values()) > _MOST_COMBINATIONS:
+        raise _too_many()
+    bare = {key.column.stored: key.term.finite_column() for key in question.keys}
+    if sources or conditions or any(value is None for value in bare.values()):
+        tables = ", ".join([*frames, *sources, "(SELECT 1)"])
+        sql = f"SELECT DISTINCT {', '.join(selected)} FROM {tables} WHERE {all_of(conditions)}"
+        keys = database.run(sql, frames)
+    else:
+        keys = reduce(partial(pl.DataFrame.join, how="cross"), frames.values())
+        keys = keys.select(**bare).unique()
+    if keys.height > MOST_GROUPS:
+        raise _too_many()
+    if keys.is_empty():
+        raise QueryError("no group can meet the query's conditions.\nCheck the values in WHERE.")
+    return keys.sort(keys.columns, nulls_last=True)
+
+
+def _is_public(term: Term) -> bool:
+    return all(column.domain is not None for column in term.columns)
+
+
+def _listed(key: Key) -> tuple[str, int] | None:
+    """SQL for the values that a key can have whatever its columns hold, and their number."""
+    term, choices = key.term, key.choices
+    null = ("NULL",) * (term.nullable and choices is None)
+    if choices is None:
+        choices = ("FALSE", "TRUE") if term.kind == "truth" else term.choices
+    if choices is not None:
+        values = (*choices, *null) or ("NULL",)
+        return "VALUES " + ", ".join(f"({value})" for value in values), len(values)
+    low, high = map(float, term.range())
+    if not (term.whole and -(2**53) < low <= high < min(low + MOST_GROUPS, 2**53)):
+        return None
+    sql = f"SELECT * FROM range({math.ceil(low)}, {math.floor(high) + 1})"
+    return sql + " UNION ALL SELECT NULL" * term.nullable, int(high - low) + 2
+
+
+def _domains(question: Question, columns: set[Column]) -> dict[str, pl.DataFrame]:
+    """The distinct rows of each public list, in the given columns."""
+    unmatched = {
+        c for r in question.source.optional for column in r.columns for c in (column, column.bins)
+    }
+    frames: dict[str, pl.DataFrame] = {}
+    for column in sorted(columns, key=lambda column: column.stored):
+        if column.domain is None or any(column.stored in frame for frame in frames.values()):
+            continue
+        rows = column.domain.select(c.stored for c in columns if c.domain is column.domain)
+        frames[f"d{len(frames)}"] = pl.concat([rows, rows.clear(int(column in unmatched))]).unique()
+    return frames
+
+
+def _too_many() -> QueryError:
+    return QueryError(
+        f"GROUP BY could make more than {MOST_GROUPS:,} groups.\nUse fewer keys, or coarser ones."
+    )

@@ -1,0 +1,107 @@
+"""What an analyst can ask for, apart from how it travels."""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from noisewall.accounting.totals import allowance
+from noisewall.errors import quoted
+from noisewall.spec.base import Amount, Share
+from noisewall.sql.answering import Desk
+from noisewall.sql.answers import as_record
+from noisewall.sql.plan import Plan
+from noisewall.sql.server.checking import Synthetic, verdicts
+from noisewall.sql.terms import Column, QueryError
+
+Record = dict[str, Any]
+
+_MOST_LISTED = 100
+
+
+class _Asking(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    sql: str
+    rho: Amount | None = None
+    epsilon: Amount | None = None
+    dry_run: Annotated[bool, Field(strict=True)] = False
+
+
+class _Checking(_Asking):
+    relative: Share = 0.05
+    absolute: Share = 0
+
+
+_Form = TypeVar("_Form", bound=_Asking)
+
+
+@dataclass(frozen=True)
+class Office:
+    """Only a `QueryError` or a `BudgetError` from here may be shown to the analyst."""
+
+    desk: Desk
+    synthetic: Synthetic | None
+
+    def account(self, analyst: str, _: bytes) -> Record:
+        request = self.desk.loaded.request
+        account = self.desk.ledger.standing(request)
+        own = dict.fromkeys(("allowance", "spent", "left", "delta_spent", "delta_left"), 0.0)
+        return {
+            "name": request.account,
+            "analyst": analyst,
+            "unit": account.terms.limit.unit,
+            "unit_delta": float(account.terms.limit.delta),
+            **(allowance(account, analyst) if analyst in account.analysts else own),
+            "synthetic": self.synthetic is not None,
+            "tables": [
+                {"name": r.name, "key": r.key, "columns": list(map(_described, r.columns))}
+                for r in self.desk.catalog.relations
+            ],
+        }
+
+    def query(self, analyst: str, body: bytes) -> Record:
+        asked = _read(_Asking, body)
+        respond = self.desk.preview if asked.dry_run else self.desk.answer
+        return as_record(respond(self._plan(asked), analyst, None, False))
+
+    def check(self, analyst: str, body: bytes) -> Record:
+        asked = _read(_Checking, body)
+        if self.synthetic is None:
+            raise QueryError("this server has no synthetic data.\nAsk the steward to name a file.")
+        plan = self._plan(asked)
+        synthetic = self.synthetic.result(plan)
+        respond = self.desk.preview if asked.dry_run else self.desk.answer
+        real = respond(plan, analyst, None, False)
+        checks = verdicts(plan.question, real.table, synthetic, asked.relative, asked.absolute)
+        return as_record(real) | {"checks": list(checks)}
+
+    def _plan(self, asked: _Asking) -> Plan:
+        return self.desk.plan(asked.sql, asked.rho, asked.epsilon)
+
+
+def _read(form: type[_Form], body: bytes) -> _Form:
+    try:
+        asked = form.model_validate_json(body)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = quoted(problem["loc"][0]) if problem["loc"] else "the body"
+        example = json.dumps({"sql": "SELECT COUNT(*) FROM data", "rho": 0.01})
+        raise QueryError(f"{place}: {problem['msg']}.\nSend JSON such as {example}.") from None
+    if (asked.rho is None) == (asked.epsilon is None):
+        raise QueryError("the request must say what to spend.\nGive rho or epsilon, but not both.")
+    return asked
+
+
+def _described(column: Column) -> Record:
+    record: Record = {"name": column.name, "type": column.kind}
+    if column.kind == "number":
+        ends = zip(("low", "high"), column.range, strict=True)
+        return record | {side: end for side, end in ends if math.isfinite(end)}
+    if column.domain is not None:
+        values = column.domain[column.stored].unique(maintain_order=True)
+        if len(values) <= _MOST_LISTED:
+            record["values"] = values.to_list()
+    return record

@@ -1,0 +1,83 @@
+"""Starting the server."""
+
+import ipaddress
+import logging
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from noisewall.errors import InputError
+from noisewall.privacy.ledger import Ledger
+from noisewall.spec.loading import SpecSource, load_spec
+from noisewall.sql.answering import Desk
+from noisewall.sql.fields import check_paths
+from noisewall.sql.server.checking import Synthetic
+from noisewall.sql.server.service import Office
+from noisewall.sql.server.tokens import Tokens
+
+if TYPE_CHECKING:
+    import uvicorn
+
+__all__ = ["serve"]
+
+_log = logging.getLogger("noisewall")
+
+
+def serve(
+    spec: SpecSource,
+    *,
+    synthetic: str | Path | None = None,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    ledger: str | Path | None = None,
+) -> None:
+    """Answer analysts who have a token, until interrupted. Each pays from their own allowance.
+
+    `synthetic` is a file of published microdata, whose results they can check against the records.
+    """
+    with prepared(spec, synthetic, host, port, ledger) as (server, listener):
+        address, port = listener.getsockname()[:2]
+        if not ipaddress.ip_address(address).is_loopback:
+            _log.warning("Tokens travel unencrypted. Put a proxy with TLS in front of this server.")
+        _log.info("Serving on http://%s:%s/", f"[{address}]" if ":" in address else address, port)
+        with suppress(KeyboardInterrupt):
+            server.run([listener])
+
+
+@contextmanager
+def prepared(
+    spec: SpecSource, synthetic: str | Path | None, host: str, port: int, ledger: str | Path | None
+) -> Iterator[tuple["uvicorn.Server", socket.socket]]:
+    """All that the steward could be told about the records is told here, before anyone asks."""
+    try:
+        import uvicorn
+
+        from noisewall.sql.server.routes import build_app
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f'the server needs {error.name}.\nInstall it with pip install "noisewall[serve]".'
+        ) from None
+    desk = Desk(load_spec(spec, needs_tables=False), Ledger.at(ledger), None, {})
+    check_paths(desk.catalog, {})
+    desk.tables.read()
+    office = Office(desk, None if synthetic is None else Synthetic.read(Path(synthetic), desk))
+    tokens = Tokens.beside(desk.ledger.path, desk.loaded.request.account)
+    if not tokens.hashes:
+        _log.warning("No analyst has a token yet. Give one with `noisewall token`.")
+    config = uvicorn.Config(build_app(office, tokens), log_config=None, server_header=False)
+    with _listener(host, port) as listener:
+        yield uvicorn.Server(config), listener
+
+
+def _listener(host: str, port: int) -> socket.socket:
+    try:
+        if not host or not 0 <= port < 2**16:  # an empty host would mean every interface
+            raise OSError("there is no such address")
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except (OSError, TypeError) as error:
+        raise InputError(
+            f"cannot listen on {host}:{port}: {error}.\nChoose another --host or --port."
+        ) from None

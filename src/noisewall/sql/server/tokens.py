@@ -1,0 +1,107 @@
+"""Analysts' tokens. A file beside the ledger holds their hashes, and never the tokens."""
+
+import hashlib
+import hmac
+import json
+import logging
+import math
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from noisewall.accounting.words import amount_text
+from noisewall.errors import InputError, quoted
+from noisewall.io.storage import whole_file, writing_to
+from noisewall.privacy.budget import exact
+from noisewall.privacy.ledger import Ledger
+from noisewall.spec.loading import SpecSource, load_spec
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """Those of one account. The file is read each time, so a change takes effect at once."""
+
+    path: Path
+    account: str
+
+    @classmethod
+    def beside(cls, ledger: Path, account: str) -> "Tokens":
+        return cls(ledger.with_name(ledger.name + ".tokens.json"), _folded(account))
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        """By analyst."""
+        return self._read().get(self.account, {})
+
+    def holder(self, token: str) -> str | None:
+        given = _hashed(token)
+        return next((a for a, own in self.hashes.items() if hmac.compare_digest(own, given)), None)
+
+    def put(self, analyst: str, token: str | None) -> None:
+        with writing_to(self.path), FileLock(f"{self.path}.lock"):
+            accounts = self._read()
+            accounts.setdefault(self.account, {}).pop(analyst, None)
+            if token is not None:
+                accounts[self.account][analyst] = _hashed(token)
+            with whole_file(self.path, mode=0o600) as file:
+                file.write(json.dumps({"format": FORMAT_VERSION, "accounts": accounts}).encode())
+
+    def _read(self) -> dict[str, dict[str, str]]:
+        try:
+            stored = json.loads(self.path.read_bytes())
+            if stored["format"] > FORMAT_VERSION:
+                raise InputError(f"{self.path} is from a later noisewall.\nUpgrade noisewall.")
+            return stored["accounts"]
+        except FileNotFoundError:
+            return {}
+        except (OSError, ValueError, KeyError, TypeError):
+            raise InputError(
+                f"cannot read {self.path}.\nRestore it, or remove it and give out new tokens."
+            ) from None
+
+
+def grant_token(spec: SpecSource, analyst: str, allow: float | None, ledger: Path | None) -> str:
+    """A new token. `allow` sets the analyst's allowance, in the account's unit."""
+    request, book = load_spec(spec, needs_tables=False).request, Ledger.at(ledger)
+    analyst = analyst.strip()
+    if not (analyst and analyst.isprintable()) or not 0 <= (allow or 0) < math.inf:
+        raise InputError(
+            "the name or the allowance is not valid.\nGive a name, and a number from 0."
+        )
+    tokens = Tokens.beside(book.path, request.account)
+    if allow is not None:
+        book.open(request)
+        amount = book.standing(request).terms.limit._replace(value=exact(allow))
+        book.allow(request.account, analyst, amount, "given with a token")
+    account = book.find_account(request.account)
+    if account is None or analyst not in account.analysts:
+        raise InputError(f"{quoted(analyst)} has no allowance yet.\nGive one with --allow AMOUNT.")
+    token = f"nw_{secrets.token_hex(16)}"
+    tokens.put(analyst, token)
+    logging.getLogger("noisewall").info(
+        "%s may spend %s in all. The token is shown only now.",
+        *(quoted(analyst), amount_text(account.analysts[analyst])),
+    )
+    return token
+
+
+def revoke_token(spec: SpecSource, analyst: str, ledger: Path | None) -> None:
+    account = load_spec(spec, needs_tables=False).request.account
+    tokens = Tokens.beside(Ledger.at(ledger).path, account)
+    if analyst.strip() not in tokens.hashes:
+        raise InputError(f'{quoted(analyst)} has no token for "{account}".\nCheck the name.')
+    tokens.put(analyst.strip(), None)
+
+
+def _folded(account: str) -> str:
+    """The ledger ignores the case of ASCII letters alone."""
+    return account.encode().lower().decode()
+
+
+def _hashed(token: str) -> str:
+    """A token is 128 random bits, so a fast hash without salt is enough."""
+    return hashlib.sha256(token.encode()).hexdigest()

@@ -1,0 +1,175 @@
+"""Checked expressions: the SQL that we write for them, and what is known of their values.
+
+There are three kinds of value, and none is inferred from the records. Every number is a DOUBLE,
+whose arithmetic cannot raise an error. The analyst's own text reaches DuckDB only as a literal.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from noisewall.errors import InputError, quoted
+from noisewall.spec.fields import Scalar
+from noisewall.sql.ranges import EVERYTHING, NOTHING, Range, settled
+
+Kind = Literal["number", "text", "truth", "null"]
+
+_TYPES = {"number": "DOUBLE", "text": "VARCHAR", "truth": "BOOLEAN", "null": "DOUBLE"}
+
+
+class QueryError(InputError):
+    """A query is refused. The message holds only public facts, so anyone may see it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    name: str
+    stored: str  # its name in DuckDB, which no other column has
+    kind: Kind
+    range: Range = EVERYTHING
+    whole: bool = False
+    nullable: bool = True
+    domain: pl.DataFrame | None = None  # public rows that hold all its values, under `stored`
+    bins: "Column | None" = None  # each value's place among `labels`
+    labels: tuple[str | None, ...] = ()
+
+
+Known = Mapping[Column, Range]
+
+
+@dataclass(frozen=True)
+class Term:
+    """Two terms are equal if their SQL is."""
+
+    sql: str
+    kind: Kind
+    columns: frozenset[Column] = field(default=frozenset(), compare=False)
+    rule: Callable[[Known], Range] = field(default=lambda _: EVERYTHING, compare=False)
+    whole: bool = field(default=False, compare=False)
+    nullable: bool = field(default=True, compare=False)
+    choices: tuple[str, ...] | None = field(default=None, compare=False)  # all it can be, as SQL
+    text: str = field(default="", compare=False)  # as the analyst wrote it
+
+    @classmethod
+    def of(cls, column: Column) -> "Term":
+        def rule(known: Known) -> Range:
+            return known.get(column, column.range)
+
+        kind, sql = column.kind, f"CAST({column.stored} AS {_TYPES[column.kind]})"
+        return cls(sql, kind, frozenset([column]), rule, column.whole, column.nullable)
+
+    @classmethod
+    def constant(cls, value: bool | float | str | None) -> "Term":
+        if value is None:
+            return cls(
+                "CAST(NULL AS DOUBLE)", "null", rule=lambda _: NOTHING, whole=True, choices=()
+            )
+        sql = literal(value)
+        term = cls(sql, "truth", nullable=False, choices=(sql,))
+        if isinstance(value, bool):
+            return term
+        if isinstance(value, str):
+            return replace(term, kind="text", text=value)
+        point = Range(float(value), float(value))
+        return replace(term, kind="number", rule=lambda _: point, whole=value % 1 == 0)
+
+    @property
+    def column(self) -> Column | None:
+        """The column that it is, if it is no more than that."""
+        return next((column for column in self.columns if Term.of(column) == self), None)
+
+    @property
+    def scalar(self) -> Scalar:
+        return Scalar(self.sql, _TYPES[self.kind])
+
+    def range(self, known: Known | None = None) -> Range:
+        with np.errstate(all="ignore"):
+            return settled(self.rule(known or {}))
+
+    def as_kind(self, kind: Kind) -> "Term":
+        """A value that does not fit becomes NULL."""
+        if kind == self.kind:
+            return self
+        if self.kind == "null":
+            return replace(self, sql=f"CAST(NULL AS {_TYPES[kind]})", kind=kind)
+        inner = f"TRY_CAST({self.sql} AS BIGINT)" if self.whole and kind == "text" else self.sql
+        sql = f"TRY_CAST({inner} AS {_TYPES[kind]})"
+        if self.kind == "truth" and kind == "number":
+            return combined(sql, kind, self, rule=lambda _: Range(0.0, 1.0), whole=True)
+        return combined(sql, kind, self, nullable=True)
+
+    def finite(self) -> "Term":
+        """Fit to be a key: without NaN or infinity, and with one zero, whoever's comes first."""
+        if self.kind != "number":
+            return self
+        return replace(
+            self,
+            sql=f"CASE WHEN {self.sql} = 0 THEN 0 WHEN isfinite({self.sql}) THEN {self.sql} END",
+        )
+
+    def finite_column(self) -> pl.Expr | None:
+        """`finite` for a bare column. Polars spares a small query the start of one in DuckDB."""
+        if (column := self.column) is None or self.kind == "null":
+            return None
+        if self.kind != "number":
+            return pl.col(column.stored).cast(pl.String if self.kind == "text" else pl.Boolean)
+        value = pl.col(column.stored).cast(pl.Float64)
+        return pl.when(value == 0).then(0.0).when(value.is_finite()).then(value)
+
+
+def combined(
+    sql: str, kind: Kind, *parts: Term, rule: Callable[..., Range] | None = None, **facts: Any
+) -> Term:
+    """A term made of others. `rule` takes their ranges. It is NULL where one of them is."""
+    columns = frozenset().union(*(part.columns for part in parts))
+    facts.setdefault("nullable", any(part.nullable for part in parts))
+    if rule is not None:
+        facts["rule"] = lambda known: rule(*(part.range(known) for part in parts))
+    return Term(f"({sql})", kind, columns, **facts)
+
+
+def alike(*terms: Term) -> list[Term]:
+    """Terms of one kind, to compare or choose among. Text that meets a number is read as one."""
+    kinds = {term.kind for term in terms}
+    order: tuple[Kind, ...] = ("number", "truth", "text", "null")
+    kind = next(kind for kind in order if kind in kinds)
+    for term in terms:
+        if term.kind == "text" != kind and not _may_read_as(term, kind):
+            name = term.column.name if term.column else term.text
+            raise QueryError(
+                f"{quoted(name)} is text, and stands beside a {kind} value.\n"
+                "Write a value of the same kind, or use CAST."
+            )
+    return [term.as_kind(kind) for term in terms]
+
+
+def all_of(conditions: Iterable[Term]) -> str:
+    return f"TRY({conjunction(conditions)})"
+
+
+def conjunction(conditions: Iterable[Term]) -> str:
+    return " AND ".join(["TRUE", *(term.sql for term in conditions)])
+
+
+def literal(value: bool | float | str) -> str:
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, str):
+        return "'" + value.replace("'", "''") + "'"
+    return f"CAST('{float(value)!r}' AS DOUBLE)"
+
+
+def _may_read_as(term: Term, kind: Kind) -> bool:
+    """Not if public facts show that it would always be NULL."""
+    if (column := term.column) and column.domain is not None:
+        texts = column.domain[column.stored].cast(pl.String)
+    elif term.columns:
+        return True
+    else:
+        texts = pl.Series([term.text])
+    if kind == "truth":
+        return texts.str.to_lowercase().is_in(["true", "false"]).any()
+    return texts.cast(pl.Float64, strict=False).count() > 0
