@@ -14,8 +14,8 @@ from noisewall import streams
 from noisewall.privacy.budget import Budget, exact
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.mechanisms.streams import start
-from noisewall.spec.streams import Terms
-from noisewall.streams.tree import Tree
+from noisewall.spec.streams import StreamSettings
+from noisewall.streams.tree import AggregationTree
 
 BUDGET = Budget("epsilon", exact(1), "add-remove")
 WINDOW = 30
@@ -24,8 +24,10 @@ WINDOW = 30
 def published(counts, window=None, branches=None, seed=0):
     """Each column of the table, by period and value, at epsilon = 1."""
     periods, width = counts.shape
-    branches = branches or Tree.best(periods, BUDGET).branches
-    terms = Terms("", "epsilon", 1, [*map(str, range(width))], "1", periods, window, branches, seed)
+    branches = branches or AggregationTree.best(periods, BUDGET).branches
+    terms = StreamSettings(
+        "", "epsilon", 1, [*map(str, range(width))], "1", periods, window, branches, seed
+    )
     period, value = np.indices(counts.shape).reshape(2, -1)
     rows = pl.DataFrame({"period": period + 1, "value": value, "count": counts.ravel()})
     with tempfile.TemporaryDirectory() as folder:

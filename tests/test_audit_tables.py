@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from noisewall import InputError, audit
-from noisewall.audit.published import Publication, PublishedTable
+from noisewall.audit.published import PublishedLevel, PublishedTable
 from noisewall.audit.rebuilding import rebuild
 from noisewall.compute.arrays import Histogram
 from noisewall.releases.publishing.tables import Place
@@ -47,7 +47,7 @@ def publication(counts, hidden):
         names: PublishedTable(SCHEMA.marginal(names), sparse(table * ~mask), sparse(mask))
         for (names, table), mask in zip(counts.items(), hidden, strict=True)
     }
-    return Publication(Place("unit", [pl.Series(range(UNITS))], np.arange(UNITS)), tables)
+    return PublishedLevel(Place("unit", [pl.Series(range(UNITS))], np.arange(UNITS)), tables)
 
 
 def claimed(rebuilt, lowest=0.0):

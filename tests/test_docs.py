@@ -37,7 +37,7 @@ def test_the_tutorial_and_the_example_spec(tmp_path, monkeypatch, command):
 
 def test_the_examples_of_planning(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("noisewall.assessment.planning.prediction._MOST_RUNS", 1)
+    monkeypatch.setattr("noisewall.assessment.planning.prediction._MAX_RUNS", 1)
     for line in "".join(blocks("docs/planning.md", "sh")).replace("100000", "2000").splitlines():
         assert command(*shlex.split(line)[1:])[0] == 0, line
     assert Path("plan.html").exists()

@@ -17,7 +17,7 @@ import pytest
 
 import noisewall
 from benchmarks.verify import verify
-from noisewall.compute.storage import Shelf
+from noisewall.compute.storage import ArrayStore
 from noisewall.compute.workers import Resources, Workers
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.measurer import Measurer
@@ -29,7 +29,7 @@ from support import check_release, files
 @pytest.fixture
 def large(monkeypatch):
     """Any job counts as large, and has a tile for each family."""
-    monkeypatch.setattr("noisewall.releases.strategy.needs._MOST_LEAVES_OF_A_SMALL_JOB", 0)
+    monkeypatch.setattr("noisewall.releases.strategy.needs._MAX_LEAVES_OF_A_SMALL_JOB", 0)
     small_tiles(monkeypatch)
 
 
@@ -61,7 +61,7 @@ def test_tiles_do_not_change_the_tables(study, monkeypatch, method):
 def test_processes_give_the_release_of_threads(country, tmp_path, monkeypatch):
     options = {"seed": 1, "ledger": tmp_path / "ledger", "workers": 2}
     by_threads = noisewall.release(country, tmp_path / "threads", **options)
-    monkeypatch.setattr("noisewall.releases.strategy.needs._MOST_LEAVES_OF_A_SMALL_JOB", 0)
+    monkeypatch.setattr("noisewall.releases.strategy.needs._MAX_LEAVES_OF_A_SMALL_JOB", 0)
     assert files(noisewall.release(country, tmp_path / "two", **options).path) == files(
         by_threads.path
     )
@@ -146,16 +146,16 @@ def test_a_large_run_that_is_stopped_again_and_again_does_no_task_twice(
     monkeypatch.setattr("noisewall.privacy.vault.secrets.token_bytes", lambda size: b"k" * size)
     expected = files(study.release(workers=1).path)
     shutil.rmtree(study.ledger.parent)
-    done, put, out = Counter(), Shelf.put, study.new_out()
+    done, put, out = Counter(), ArrayStore.put, study.new_out()
 
-    def put_and_stop(shelf, name, bundle):
-        put(shelf, name, bundle)
-        if shelf.durable:
+    def put_and_stop(array_store, name, bundle):
+        put(array_store, name, bundle)
+        if array_store.durable:
             done[name] += 1
             if len(done) % 5 == 0:
                 raise KeyboardInterrupt
 
-    monkeypatch.setattr(Shelf, "put", put_and_stop)
+    monkeypatch.setattr(ArrayStore, "put", put_and_stop)
     stops = 0
     while not (out / "privacy.json").exists():
         try:

@@ -12,7 +12,7 @@ from scipy import stats
 import noisewall
 from benchmarks.datasets import hostile
 from noisewall.compute.job import Job
-from noisewall.compute.storage import Shelf
+from noisewall.compute.storage import ArrayStore
 from noisewall.compute.workers import Resources, Workers
 from noisewall.releases.estimation.posterior import log_evidence, posterior
 from noisewall.releases.estimation.prior import Counts, Prior
@@ -114,7 +114,7 @@ def test_two_passes_give_the_best_linear_unbiased_estimate(study, even, ward):
     best, covariance = dense_least_squares(measurements)
     schema, leaves = measurements.facts.schema, np.arange(len(best))
     linear, detailed = (
-        Unbiased.of(measurements, Job(Workers(Resources()), Shelf())),
+        Unbiased.of(measurements, Job(Workers(Resources()), ArrayStore())),
         schema.marginal(schema.names),
     )
     ours, variance = linear.areas(detailed, leaves)

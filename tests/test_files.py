@@ -261,7 +261,7 @@ def test_a_geography_reads_the_same_in_small_batches(study, monkeypatch, shared_
     study.blocks = study.blocks.with_columns(pl.col("homes") + last * 70_000)
     expected = exact_release(study)
     monkeypatch.setattr("noisewall.io.table._ROWS_IN_A_BATCH", 3)
-    monkeypatch.setattr("noisewall.io.names._MOST_SHARED_NAMES", shared_names)
+    monkeypatch.setattr("noisewall.io.names._MAX_SHARED_NAMES", shared_names)
     study.blocks = study.blocks.reverse()
     assert exact_release(study) == expected
     study.blocks = pl.concat([study.blocks, study.blocks[:1]])

@@ -27,7 +27,7 @@ MODELS = [
 ]
 
 
-def least_loss(frame, k, holds, most_left_out):
+def least_loss(frame, k, holds, max_left_out):
     """Over every combination of levels. Missing values stay apart until the very top."""
     top = [lambda value: "*"]
     ladders = [
@@ -44,7 +44,7 @@ def least_loss(frame, k, holds, most_left_out):
         while kept != before:
             before, everyone = kept, list(itertools.chain(*kept))
             kept = [own for own in kept if len(own) >= k and holds(spread(own, everyone))]
-        if kept and (left_out := size - len(everyone)) <= most_left_out:
+        if kept and (left_out := size - len(everyone)) <= max_left_out:
             losses.append(sum(len(own) ** 2 for own in kept) + left_out * size)
     return min(losses, default=None)
 

@@ -21,14 +21,19 @@ from noisewall.privacy.noise import NoiseSource
 from noisewall.privacy.noise.stream import Stream
 
 
-@pytest.mark.parametrize("chance", [Fraction(1, 3), Fraction(3, 4), Fraction(1, 700), Fraction(0)])
-def test_coins_have_their_chance_and_no_other(chance):
-    coins = np.unpackbits(tossing.coins(NoiseSource(b"secret"), chance, 1_000_001, "coins"))
-    heads, deviation = np.count_nonzero(coins), math.sqrt(len(coins) * chance * (1 - chance))
-    assert abs(heads - len(coins) * chance) <= 4 * deviation
-    assert not chance or abs(heads - len(coins) * chance * 1.05) > 4 * deviation
+@pytest.mark.parametrize(
+    "probability", [Fraction(1, 3), Fraction(3, 4), Fraction(1, 700), Fraction(0)]
+)
+def test_coins_have_their_chance_and_no_other(probability):
+    coins = np.unpackbits(tossing.coins(NoiseSource(b"secret"), probability, 1_000_001, "coins"))
+    heads, deviation = (
+        np.count_nonzero(coins),
+        math.sqrt(len(coins) * probability * (1 - probability)),
+    )
+    assert abs(heads - len(coins) * probability) <= 4 * deviation
+    assert not probability or abs(heads - len(coins) * probability * 1.05) > 4 * deviation
     pairs = np.count_nonzero(coins[::2] & coins[1::2])
-    assert abs(pairs - len(coins) / 2 * chance**2) <= 4 * deviation
+    assert abs(pairs - len(coins) / 2 * probability**2) <= 4 * deviation
 
 
 def test_a_coin_follows_the_digits_of_its_chance_to_any_depth(monkeypatch):
@@ -52,8 +57,8 @@ def test_two_coins_give_ln_3():
 @settings(max_examples=12)
 @given(st.decimals("0.001", 100, places=3).map(Fraction), st.integers(2, 100_000))
 def test_chances_are_rounded_towards_privacy(epsilon, size):
-    def odds(chance):
-        return (1 - chance) / chance
+    def odds(probability):
+        return (1 - probability) / probability
 
     hashing, mean = Hashing.at(epsilon, size), Mean.at(epsilon, 0, 1)
     responses = [Response(hashing.buckets, hashing.keep), Response(mean.levels, mean.keep)]
@@ -186,9 +191,9 @@ def shuffled_law(randomiser, answers):
     law = Counter({(): 1.0})
     for answer in answers:
         before, law = law, Counter()
-        for reports, chance in before.items():
+        for reports, probability in before.items():
             for report, share in enumerate(randomiser[answer]):
-                law[tuple(sorted((*reports, report)))] += chance * share
+                law[tuple(sorted((*reports, report)))] += probability * share
     return np.array([law[reports] for reports in sorted(law)])
 
 

@@ -64,7 +64,7 @@ def test_the_checks_of_scikit_learn(model, monkeypatch):
             return real_targets(self, y, rows)
 
     monkeypatch.setattr(PrivateClassifier, "_targets", targets)
-    monkeypatch.setattr("noisewall.models.logistic._MOST_STEPS", 2)
+    monkeypatch.setattr("noisewall.models.logistic._MAX_STEPS", 2)
     model.set_params(bounds=(-8, 8), epsilon=1e4, seed=0)
     in_full = not hasattr(model, "steps")  # descent shares the rest with the two regressions
     checks = [
@@ -87,8 +87,8 @@ def test_without_noise_they_agree_with_scikit_learn(budget):
     for labels in (LABELS, np.where(LABELS, "yes", "no")):
         ours = models.LogisticRegression(classes=set(labels), **terms).fit(FEATURES, labels)
         theirs = linear_model.LogisticRegression(C=1e9, solver="newton-cg", tol=1e-8)
-        chances = theirs.fit(FEATURES, labels).predict_proba(FEATURES)
-        assert ours.predict_proba(FEATURES) == pytest.approx(chances, abs=0.005)
+        probabilities = theirs.fit(FEATURES, labels).predict_proba(FEATURES)
+        assert ours.predict_proba(FEATURES) == pytest.approx(probabilities, abs=0.005)
 
     ours = models.PCA(n_components=2, **terms).fit(FEATURES)
     theirs = decomposition.PCA(2).fit(FEATURES)

@@ -130,7 +130,7 @@ def test_rivals_lie_on_the_same_axes(study):
     study.spec["budget"] = {"sparse_from": "block"}
     options = {"frontier": [0.05, 5], "compare": ["methods", "invariants"], "first_tables": ["age"]}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("noisewall.assessment.planning.prediction._MOST_RUNS", 1)
+        patch.setattr("noisewall.assessment.planning.prediction._MAX_RUNS", 1)
         curves = noisewall.plan(study.write(), study.records, **options)["frontier"]
     assert len(curves) == 3 + 5 + 6
     for low, high in curves.values():

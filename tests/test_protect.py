@@ -89,12 +89,14 @@ def test_rank_swapping_keeps_each_columns_values():
     assert 5 < shifts.max() <= 10 and shifts.mean() > 3
 
 
-def fits(before, after, chances):
+def fits(before, after, probabilities):
     """Whether every count of changes lies within 4.5 standard deviations of what is expected."""
-    seen = np.zeros(np.shape(chances))
+    seen = np.zeros(np.shape(probabilities))
     np.add.at(seen, (before, after), 1)
-    expected = seen.sum(axis=1, keepdims=True) * chances
-    return (np.abs(seen - expected) <= 4.5 * np.sqrt(expected * (1 - np.array(chances)))).all()
+    expected = seen.sum(axis=1, keepdims=True) * probabilities
+    return (
+        np.abs(seen - expected) <= 4.5 * np.sqrt(expected * (1 - np.array(probabilities)))
+    ).all()
 
 
 def test_pram_changes_values_with_the_stated_chances():
@@ -104,12 +106,12 @@ def test_pram_changes_values_with_the_stated_chances():
     assert fits(frame["x"], after, 0.7 * np.eye(3) + 0.3 * shares)
     assert not fits(frame["x"], after, 0.75 * np.eye(3) + 0.25 * shares)
 
-    chances = [[0.8, 0.2, 0], [0.1, 0.6, 0.3], [0, 0, 1]]
-    matrix = pl.DataFrame(np.column_stack((range(3), chances)), ["from", "0", "1", "2"])
+    probabilities = [[0.8, 0.2, 0], [0.1, 0.6, 0.3], [0, 0, 1]]
+    matrix = pl.DataFrame(np.column_stack((range(3), probabilities)), ["from", "0", "1", "2"])
     result = protect.pram(frame, matrices={"x": matrix}, seed=1)
-    assert fits(frame["x"], result.records["x"], chances)
-    assert not fits(frame["x"], result.records["x"], [[0.77, 0.23, 0], *chances[1:]])
-    assert np.allclose(result.note["settings"]["matrices"]["x"]["chances"], chances)
+    assert fits(frame["x"], result.records["x"], probabilities)
+    assert not fits(frame["x"], result.records["x"], [[0.77, 0.23, 0], *probabilities[1:]])
+    assert np.allclose(result.note["settings"]["matrices"]["x"]["chances"], probabilities)
     for wrong, words in ((matrix[:2], '"2" on row 27,001 has no row'), (matrix[:, :3], "up to 1")):
         with pytest.raises(InputError, match=words):
             protect.pram(frame, matrices={"x": wrong})

@@ -13,7 +13,7 @@ import pytest
 import noisewall
 from noisewall import BudgetError, InputError
 from noisewall.compute.database import Database
-from noisewall.sql.answers import Store
+from noisewall.sql.answers import AnswerStore
 from noisewall.sql.server.tokens import grant_token
 from noisewall.sql.terms import Term
 from query_world import HUGE, SHOP_FACTS, nearly_exact, session, spec, spent, visits
@@ -104,7 +104,9 @@ def test_a_repeat_is_free_whatever_the_records_or_the_spelling(tmp_path):
 
 
 def test_a_stored_answer_of_format_1(tmp_path):
-    store = Store(shutil.copytree(Path(__file__).parent / "stored/answers-1", tmp_path / "answers"))
+    store = AnswerStore(
+        shutil.copytree(Path(__file__).parent / "stored/answers-1", tmp_path / "answers")
+    )
     [path] = store.folder.glob("*.json")
     answer = store.get(path.stem)
     assert answer.table.dtypes[:4] == [pl.String, pl.Int64, pl.Float64, pl.Boolean]

@@ -143,8 +143,8 @@ def test_tails_against_summed_masses(kind, width):
     (a, b), sizes = map(float, noise.decay), np.arange(200_000)
     masses = np.exp(-a * sizes - b * sizes * (sizes - 1) / 2)
     tail = np.cumsum(masses[::-1])[::-1] / (2 * masses.sum() - 1)
-    for chance in (0.05, 1e-4, 1e-12):
-        assert 0 <= beyond(noise, chance) - np.argmax(tail <= chance) <= 1
+    for probability in (0.05, 1e-4, 1e-12):
+        assert 0 <= beyond(noise, probability) - np.argmax(tail <= probability) <= 1
     assert margin(noise, 0.1) == np.argmax(2 * tail[1:] <= 0.1)
 
 

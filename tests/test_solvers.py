@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from benchmarks import general_solvers
 from noisewall.releases.estimation import topdown
-from noisewall.releases.estimation.flow import FREE, GRID, Network, cheapest_flow
+from noisewall.releases.estimation.flow import FREE, GRID, FlowNetwork, cheapest_flow
 from noisewall.releases.estimation.groups import restrict, satisfies
 from noisewall.releases.estimation.rounding import round_table
 
@@ -66,7 +66,7 @@ def test_flows_cost_the_same_as_those_of_or_tools(seed):
     target = np.where(random.random(arcs) < 0.3, FREE, random.integers(0, 8 * GRID, arcs))
     some_flow = random.integers(low, high + 1 + 3 * (seed % 2))  # too much, at times
     supply = (np.bincount(tail, some_flow, nodes) - np.bincount(head, some_flow, nodes)).astype(int)
-    network = Network(tail, head, low, high, target, supply)
+    network = FlowNetwork(tail, head, low, high, target, supply)
 
     ours, oracle = cheapest_flow(network), general_solvers.cheapest_flow(network, reach=8)
     assert (ours is None) == (oracle is None)

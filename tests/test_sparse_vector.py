@@ -16,7 +16,7 @@ from scipy import stats
 import neighbours
 import noisewall
 from noisewall.models import ReusableHoldout, SparseVector
-from noisewall.models.terms import Terms, access_under
+from noisewall.models.terms import TrainingTerms, access_under
 from noisewall.privacy.distributions import TwoSidedGeometric
 from noisewall.privacy.mechanisms.sparse_vector import ONE, AboveThreshold
 from support import accounts
@@ -37,7 +37,7 @@ class Script:
 
 def scripted(script, cutoff, **budget):
     """Return a way to ask whether a value reaches zero. One row can move it by one."""
-    access = access_under(Terms(seed=0, **budget))
+    access = access_under(TrainingTerms(seed=0, **budget))
     gate = AboveThreshold(access.spec, access.request, cutoff, Fraction(1))
     gate.charge(np.zeros(1), None, "")
     gate._session._source = script
@@ -68,14 +68,16 @@ def worst_loss(make, questions):
     cutoff = make(Script([])).gate.left
     start = stats.dlaplace.pmf(SHIFTS, 1 / least_yes(0, 0, 0)[1][0])
 
-    def chances(values, passed=0, mass=start):
+    def probabilities(values, passed=0, mass=start):
         if passed == cutoff or not values:
             return [mass.sum()]
-        chance, rest = yes(passed, values[0]), values[1:]
-        return chances(rest, passed, mass * (1 - chance)) + chances(rest, passed + 1, mass * chance)
+        probability, rest = yes(passed, values[0]), values[1:]
+        return probabilities(rest, passed, mass * (1 - probability)) + probabilities(
+            rest, passed + 1, mass * probability
+        )
 
     lists = list(itertools.product((0, 1), repeat=questions))
-    return np.ptp(np.log([chances(values) for values in lists]), axis=0).max()
+    return np.ptp(np.log([probabilities(values) for values in lists]), axis=0).max()
 
 
 def correct(script):

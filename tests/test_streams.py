@@ -22,7 +22,7 @@ from noisewall.privacy.mechanisms import streams as kernel
 from noisewall.privacy.noise import NoiseSource
 from noisewall.streams import verbs
 from noisewall.streams.tracking import Tracker
-from noisewall.streams.tree import Tree
+from noisewall.streams.tree import AggregationTree
 from support import accounts
 from test_docs import blocks
 
@@ -74,13 +74,13 @@ def test_the_worst_events_lose_all_that_is_charged(unit, window):
 def test_an_event_moves_all_nodes_by_the_sensitivity_at_most(periods, branches, draws):
     benchmark.published(np.eye(periods, dtype=np.int64), branches=branches)  # an event a column
     moved = sum(exact.sum(axis=0) for _, exact, _, _ in draws)
-    assert moved.max() == Tree(periods, branches).sensitivity.l1
+    assert moved.max() == AggregationTree(periods, branches).sensitivity.l1
     assert all(exact.max() == 1 for _, exact, _, _ in draws)
 
 
 @pytest.mark.parametrize(("periods", "branches"), [(8, 2), (26, 3), (30, 7)])
 def test_totals_are_the_least_squares_fit_to_the_nodes_so_far(periods, branches):
-    tree, random = Tree(periods, branches), np.random.default_rng(0)
+    tree, random = AggregationTree(periods, branches), np.random.default_rng(0)
     ending = [[span for span in tree.spans if t % span == 0] for t in range(periods + 1)]
     nodes = [random.integers(99, size=(len(spans), 1)) for spans in ending[1:]]
     totals, variances = tree.totals(nodes, benchmark.BUDGET)
@@ -95,7 +95,7 @@ def test_totals_are_the_least_squares_fit_to_the_nodes_so_far(periods, branches)
 
 def test_the_error_of_totals_grows_polylogarithmically():
     def stated(periods):
-        tree = Tree.best(periods, benchmark.BUDGET)
+        tree = AggregationTree.best(periods, benchmark.BUDGET)
         nodes = [np.zeros((len(tree.spans), 1), int)] * periods
         return math.sqrt(tree.totals(nodes, benchmark.BUDGET)[1].mean())
 

@@ -19,8 +19,8 @@ from noisewall.privacy.noise import NoiseSource
 from noisewall.spec.loading import load_spec
 from noisewall.spec.model import Domain
 from noisewall.synthesis.aim import candidates_for
-from noisewall.synthesis.columns import Column
-from noisewall.synthesis.layout import Layout
+from noisewall.synthesis.columns import BinnedColumn
+from noisewall.synthesis.layout import SynthesisSchema
 from support import files, tally
 from synth_support import Survey, survey_records
 from test_docs import blocks
@@ -158,7 +158,7 @@ def test_four_rows_of_three_binary_columns(tmp_path, method, privacy):
 @given(st.integers(-(10**7), 10**7), st.integers(128, 10**14), st.integers(0, 128))
 def test_a_wide_range_has_few_cells_that_cover_it(first, span, named):
     domain = Domain.model_validate({"from": first, "to": first + span, "missing": first + 7})
-    column = Column.declared("x", domain, [first + named])
+    column = BinnedColumn.declared("x", domain, [first + named])
     edges, cells = column.attribute.edges, np.arange(len(column)).repeat(3)
     assert (edges[0], edges[-1]) == (first, first + span + 1) and 16 < len(column) < 100
     assert {first + named, first + named + 1} <= set(edges)
@@ -171,7 +171,7 @@ def read(spec, data):
     """Return the counts that are kept, under next to no noise."""
     loaded = load_spec(spec, rho=1e9, needs_tables=False).paid_by(None, seed=0)
     with PrivateMarginals(loaded, "") as kernel:
-        kernel.read([(Layout.declared(loaded.spec).columns[0].attribute, False)], [], data)
+        kernel.read([(SynthesisSchema.declared(loaded.spec).columns[0].attribute, False)], [], data)
         kernel.charge("")
         return kernel.measure((0,), loaded.request.budget)
 

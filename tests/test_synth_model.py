@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from noisewall.synthesis.fitting import Fit
-from noisewall.synthesis.inference import Network
+from noisewall.synthesis.inference import JunctionTree
 from noisewall.synthesis.levels import Levels, denoised
 from noisewall.synthesis.marginals import NoisyMarginal, cells_of, tally
 from noisewall.synthesis.rounding import refine, round_to_rows
@@ -56,7 +56,7 @@ def random_graph(seed):
 @given(st.integers(0, 10**6), st.sampled_from([1, 1000]))
 def test_marginals_and_rows_agree_with_the_joint_table(seed, spread):
     sizes, cliques, rules, random = random_graph(seed)
-    network, sums = Network(sizes, cliques, rules), summing(sizes, cliques)
+    network, sums = JunctionTree(sizes, cliques, rules), summing(sizes, cliques)
     possible = allowed(all_rows(sizes), rules)
     assert network.is_possible() == possible.any()
     if possible.any():
@@ -101,7 +101,7 @@ def test_the_fit_reaches_the_least_squares_of_a_general_solver():
 
 def test_rounding_has_no_bias_and_far_less_variance_than_drawing():
     random, sizes, cliques = np.random.default_rng(0), [3, 4, 2], [(0, 1), (1, 2)]
-    network, potentials = Network(sizes, cliques, []), random.normal(size=20)
+    network, potentials = JunctionTree(sizes, cliques, []), random.normal(size=20)
     shares = scipy.special.softmax(potentials @ summing(sizes, cliques))
     model = network.model(potentials)
     counts = np.array(

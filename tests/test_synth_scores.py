@@ -15,7 +15,7 @@ from noisewall.assessment.evaluation.logistic import Logistic
 from noisewall.assessment.evaluation.synthetic import is_synthetic
 from noisewall.assessment.evaluation.synthetic_models import overlap, propensity
 from noisewall.spec.loading import parse_spec
-from noisewall.synthesis.layout import Layout
+from noisewall.synthesis.layout import SynthesisSchema
 from support import tally
 from synth_support import Survey, survey_records
 
@@ -71,7 +71,7 @@ def test_marginal_errors_and_means_by_hand(survey):
 @pytest.mark.parametrize("records", [1000, 4000])
 def test_the_null_is_the_mean_score_of_a_perfect_synthesiser(records):
     spec = parse_spec({"name": "x", "attributes": {name: [0, 1, 2] for name in "abc"}})
-    layout, random = Layout.declared(spec), np.random.default_rng(0)
+    layout, random = SynthesisSchema.declared(spec), np.random.default_rng(0)
     ratios = []
     for _ in range(40):
         everyone = random.integers(3, size=(3, records))

@@ -92,12 +92,18 @@ def test_the_perturbation_table_has_the_greatest_entropy(most, variance, thresho
         allowed = (count + noise == 0) | (count + noise >= threshold)
         moments = np.vander(noise[allowed], 3, increasing=True).T
         best = minimize(
-            lambda chances: xlogy(chances, chances).sum(),
+            lambda probabilities: xlogy(probabilities, probabilities).sum(),
             np.full(allowed.sum(), 1 / allowed.sum()),
             bounds=[(1e-12, 1)] * allowed.sum(),
             constraints=[
-                {"type": "eq", "fun": lambda chances, m=moments: m[:2] @ chances - [1, 0]},
-                {"type": "ineq", "fun": lambda chances, m=moments: variance - m[2] @ chances},
+                {
+                    "type": "eq",
+                    "fun": lambda probabilities, m=moments: m[:2] @ probabilities - [1, 0],
+                },
+                {
+                    "type": "ineq",
+                    "fun": lambda probabilities, m=moments: variance - m[2] @ probabilities,
+                },
             ],
             tol=1e-12,
         )

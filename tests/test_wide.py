@@ -125,7 +125,7 @@ def test_levels_turn_sparse_where_dense_noise_is_too_large(study, monkeypatch):
     assert (
         json.loads((study.measure() / "measurements" / "manifest.json").read_text())["format"] == 1
     )
-    monkeypatch.setattr("noisewall.releases.strategy.plan._MOST_IN_A_FAMILY", 34)
+    monkeypatch.setattr("noisewall.releases.strategy.plan._MAX_IN_A_FAMILY", 34)
     assert study.release().privacy["sparse_from"] == "town"
     study.spec["budget"] = {"sparse_from": False}
     assert "sparse_from" not in study.release().privacy

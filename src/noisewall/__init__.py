@@ -61,7 +61,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `noisewall --help` does not wait for the numerical libraries.
-_HOMES = {
+_MODULE_OF = {
     "ledger": "accounting.totals",
     "plan": "assessment.planning.planner",
     "explain": "assessment.planning.explain",
@@ -87,7 +87,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'noisewall' has no attribute {name!r}")
     if name in _MODULES:
         return import_module(f"noisewall.{name}")
-    return getattr(import_module(f"noisewall.{_HOMES.get(name, 'releases.verbs')}"), name)
+    return getattr(import_module(f"noisewall.{_MODULE_OF.get(name, 'releases.verbs')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -30,7 +30,7 @@ _FOURIER_ERROR = 1e-14  # of the deltas of a composed distribution
 _FINEST_GRID = 1e-5
 
 
-class Loss:
+class MechanismLoss:
     """Each method gives None, or infinities, where it knows no bound."""
 
     def pure(self) -> Fraction | None:
@@ -68,7 +68,7 @@ class Loss:
 
 
 @dataclass(frozen=True)
-class Pure(Loss):
+class Pure(MechanismLoss):
     amount: Fraction
 
     def pure(self) -> Fraction:
@@ -76,7 +76,7 @@ class Pure(Loss):
 
 
 @dataclass(frozen=True)
-class Concentrated(Loss):
+class Concentrated(MechanismLoss):
     amount: Fraction
 
     def rho(self) -> Fraction:
@@ -84,7 +84,7 @@ class Concentrated(Loss):
 
 
 @dataclass(frozen=True)
-class Renyi(Loss):
+class Renyi(MechanismLoss):
     by_order: Mapping[float, float]
 
     def renyi(self) -> Floats:
@@ -105,7 +105,7 @@ class Laplace(Pure):
 
 
 @dataclass(frozen=True)
-class Gaussian(Loss):
+class Gaussian(MechanismLoss):
     """Continuous Gaussian noise."""
 
     multiplier: Fraction  # its standard deviation over the L2 sensitivity
@@ -130,7 +130,7 @@ class IntegerGaussian(Concentrated):
 
 
 @dataclass(frozen=True)
-class NoisyCounts(Loss):
+class NoisyCounts(MechanismLoss):
     """A table with the noise that `NoiseSource` draws for this budget."""
 
     budget: Budget
@@ -154,10 +154,10 @@ class NoisyCounts(Loss):
 
 
 @dataclass(frozen=True)
-class InSequence(Loss):
+class InSequence(MechanismLoss):
     """Mechanisms on the same records, all of them `times` times. Each may use earlier results."""
 
-    parts: tuple[Loss, ...]
+    parts: tuple[MechanismLoss, ...]
     times: int = 1
 
     def pure(self) -> Fraction | None:
@@ -178,13 +178,13 @@ class InSequence(Loss):
 
 
 @dataclass(frozen=True)
-class InParallel(Loss):
+class InParallel(MechanismLoss):
     """Mechanisms on disjoint sets of records, each priced for adding or removing a record.
 
     A record that is replaced may leave one set and enter another, or do both in the same.
     """
 
-    parts: tuple[Loss, ...]
+    parts: tuple[MechanismLoss, ...]
     neighbors: Neighbors
 
     def pure(self) -> Fraction | None:
@@ -210,13 +210,13 @@ class InParallel(Loss):
 
 
 @dataclass(frozen=True)
-class Sampled(Loss):
+class Sampled(MechanismLoss):
     """A mechanism on a secret sample that takes each record by itself, with chance `rate`.
 
     This holds for add-remove neighbours and Poisson sampling alone: not for shuffled batches.
     """
 
-    part: Loss
+    part: MechanismLoss
     rate: Fraction
 
     def __post_init__(self) -> None:
@@ -250,10 +250,10 @@ class Sampled(Loss):
 
 
 @dataclass(frozen=True)
-class Replacing(Loss):
+class Replacing(MechanismLoss):
     """A mechanism that is priced for adding or removing a record, when one is replaced instead."""
 
-    part: Loss
+    part: MechanismLoss
 
     def pure(self) -> Fraction | None:
         return _largest_sum([self.part.pure()], 1, 2)

@@ -29,11 +29,11 @@ def true_positive_rates(budget: Budget, false_rates: Floats) -> Floats:
     return high
 
 
-def log_odds_shift(budget: Budget, chance: float) -> float:
+def log_odds_shift(budget: Budget, probability: float) -> float:
     """The logarithm of the factor by which the attacker's odds move at most, up or down, but
     for that `chance`. Under pure privacy there is no such chance."""
     amount = float(budget.amount)
-    return amount if budget.unit == "epsilon" else simple_epsilon(amount, chance / 2)
+    return amount if budget.unit == "epsilon" else simple_epsilon(amount, probability / 2)
 
 
 def simple_epsilon(rho: float, delta: float) -> float:

@@ -13,7 +13,7 @@ from fractions import Fraction
 import numpy as np
 from scipy.special import betainc, betaincc, logsumexp
 
-from noisewall.accounting.accountant import ORDERS, Loss
+from noisewall.accounting.accountant import ORDERS, MechanismLoss
 from noisewall.compute.arrays import Array, Floats
 
 _SLACK = 1e-9  # beyond the relative error of a binomial tail
@@ -21,7 +21,7 @@ _LEAST_MASS = 1e-300  # stands in for a mass that underflows
 
 
 @dataclass(frozen=True)
-class Shuffled(Loss):
+class Shuffled(MechanismLoss):
     """One report each from `reports` honest people, by one randomiser that is `local`-DP, in a
     random order. Neighbours replace one person's answer."""
 
@@ -32,7 +32,7 @@ class Shuffled(Loss):
         return self.local
 
     def epsilon(self, delta: Fraction, distributions: bool = False) -> float:
-        low, high = 0.0, Loss.epsilon(self, Fraction(0))
+        low, high = 0.0, MechanismLoss.epsilon(self, Fraction(0))
         if delta == 0:
             return high
         clones, masses = self._clones()
@@ -61,11 +61,11 @@ class Shuffled(Loss):
 
     def _clones(self) -> tuple[Floats, Floats]:
         """The number of clones, rounded down to a grid, and the chance of each."""
-        others, chance = self.reports - 1, math.exp(-self.local) * (1 - _SLACK)
+        others, probability = self.reports - 1, math.exp(-self.local) * (1 - _SLACK)
         scores = np.append(np.arange(-36, -8), np.linspace(-8, 4, 49))
-        usual = others * chance + math.sqrt(others * chance) * scores
+        usual = others * probability + math.sqrt(others * probability) * scores
         clones = np.unique(np.append(np.clip(np.floor(usual), 0, others), 0))
-        fewer = betaincc(clones[1:], others - clones[1:] + 1, chance)
+        fewer = betaincc(clones[1:], others - clones[1:] + 1, probability)
         return clones, np.diff(fewer, prepend=0, append=1) + _LEAST_MASS
 
     def _deltas(self, clones: Floats, epsilon: float) -> Floats:

@@ -6,7 +6,7 @@ from typing import Any
 
 from noisewall.compute.arrays import Histogram
 from noisewall.compute.job import Job
-from noisewall.compute.storage import Shelf
+from noisewall.compute.storage import ArrayStore
 from noisewall.compute.workers import Workers
 from noisewall.privacy.records.histograms import count_records, find_sections
 from noisewall.spec.facts import Facts
@@ -18,7 +18,9 @@ def count_in_memory(facts: Facts, folder: Path, data: Any, workers: Workers) -> 
     if (source := facts.spec.data).max_rows:
         source = source.model_copy(update={"id": None, "max_rows": None})
         facts = replace(facts, spec=facts.spec.model_copy(update={"data": source}))
-    return count_records(facts, find_sections(facts, folder, data), Job(workers, Shelf())).read()
+    return count_records(
+        facts, find_sections(facts, folder, data), Job(workers, ArrayStore())
+    ).read()
 
 
 def count_microdata(facts: Facts, path: Path, workers: Workers) -> Histogram:

@@ -31,7 +31,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that no audit waits for the libraries of another.
-_HOMES = {
+_MODULE_OF = {
     "EpsilonBound": "audit.epsilon",
     "anonymity": "protect.microdata.anonymity",
     "check_epsilon": "audit.membership",
@@ -46,9 +46,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'noisewall.audit' has no attribute {name!r}")
-    return getattr(import_module(f"noisewall.{_HOMES[name]}"), name)
+    return getattr(import_module(f"noisewall.{_MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -14,7 +14,7 @@ from scipy.special import betaincinv
 from noisewall.compute.arrays import Floats, Ints
 from noisewall.errors import InputError
 
-FEWEST_RUNS = 20
+MIN_RUNS = 20
 _SHARE_FOR_CHOOSING = 0.25
 _THRESHOLDS_PER_TAIL = 100
 
@@ -74,8 +74,8 @@ def binomial_limits(hits: Ints, runs: Ints | int, risk: float) -> tuple[Floats, 
 def _split(scores: ArrayLike, shuffler: np.random.Generator) -> tuple[Floats, Floats]:
     """The runs for choosing and for counting. Shuffled, in case the scores come sorted."""
     values = np.asarray(scores, np.float64)
-    if values.ndim != 1 or len(values) < FEWEST_RUNS:
-        raise InputError(f"Give one score for each run, and at least {FEWEST_RUNS} runs of each.")
+    if values.ndim != 1 or len(values) < MIN_RUNS:
+        raise InputError(f"Give one score for each run, and at least {MIN_RUNS} runs of each.")
     if np.isnan(values).any():
         raise InputError("A score is NaN. Give such runs a number of their own, such as infinity.")
     choosing, counting = np.split(

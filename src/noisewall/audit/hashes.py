@@ -18,7 +18,7 @@ from noisewall.io.table import ROW
 
 _BY_LENGTH = {32: "md5", 40: "sha1", 56: "sha224", 64: "sha256", 96: "sha384", 128: "sha512"}
 _PIECE = re.compile(r"(\[[^\]]+\]|\\[^A-Za-z]|\\d|[^\[\]{}\\*+?|()])(?:\{(\d{1,2})\})?")
-_LONGEST, _MOST_TRIES, _ENDINGS_AT_ONCE = 100, 10**10, 1000
+_LONGEST, _MAX_TRIES, _ENDINGS_AT_ONCE = 100, 10**10, 1000
 
 
 def reverse_hashes(
@@ -29,8 +29,8 @@ def reverse_hashes(
     A pattern has plain characters, `\d`, sets such as `[A-Z]`, and repeats such as `{4}`. Beyond
     `most` identifiers, an evenly spread part is tried. The identifiers are not kept.
     """
-    if not 1 <= most <= _MOST_TRIES:
-        raise InputError(f"--most must lie from 1 to {_MOST_TRIES:,}, not {most:,}.")
+    if not 1 <= most <= _MAX_TRIES:
+        raise InputError(f"--most must lie from 1 to {_MAX_TRIES:,}, not {most:,}.")
     report, positions = Report.planned("hashes", out), _positions(pattern)
     digests, algorithm = _read_digests(data, column)
     space, hashed = math.prod(map(len, positions)), getattr(hashlib, algorithm)

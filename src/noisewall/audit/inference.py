@@ -13,7 +13,7 @@ _TIE_BREAK = 1e-3
 
 
 @dataclass(frozen=True)
-class People:
+class KnownPeople:
     """Rows of `count` people who are alike. Values are codes from zero up, or -1 for none."""
 
     unit: Ints
@@ -22,25 +22,31 @@ class People:
     count: Ints
 
 
-def linked_guesses(asked: People, released: People, parents: Ints) -> tuple[Ints, Mask]:
+def linked_guesses(asked: KnownPeople, released: KnownPeople, parents: Ints) -> tuple[Ints, Mask]:
     """The commonest secret among the released records that match, and whether any does."""
     return _guesses(asked, released, parents, None, _TIE_BREAK)
 
 
-def baseline_guesses(asked: People, own: People, records: People, parents: Ints) -> Ints:
+def baseline_guesses(
+    asked: KnownPeople, own: KnownPeople, records: KnownPeople, parents: Ints
+) -> Ints:
     """The likeliest secret, judged by everyone's record but the person's `own`."""
     return _guesses(asked, records, parents, own, _WEIGHT_OF_WIDER)[0]
 
 
 def _guesses(
-    asked: People, source: People, parents: Ints, left_out: People | None, last_weight: float
+    asked: KnownPeople,
+    source: KnownPeople,
+    parents: Ints,
+    left_out: KnownPeople | None,
+    last_weight: float,
 ) -> tuple[Ints, Mask]:
     """The mix of secrets among people with the same known values is refined from everyone to the
     parent to the unit. At each step it is first tilted as the mix among all people shifts."""
     width = int(max(source.secret.max(initial=0), asked.secret.max(initial=0))) + 1
     stride = int(max(source.known.max(initial=0), asked.known.max(initial=0))) + 1
 
-    def groups(people: People) -> Ints:
+    def groups(people: KnownPeople) -> Ints:
         unit, known = people.unit, people.known
         places = np.array([unit * 0, parents[unit], unit])
         return np.vstack([places, places * stride + known])
@@ -79,7 +85,7 @@ class _Tally:
     counts: sparse.csr_array  # [group, secret]
 
     @classmethod
-    def of(cls, keys: Ints, people: People, width: int) -> "_Tally":
+    def of(cls, keys: Ints, people: KnownPeople, width: int) -> "_Tally":
         distinct, group = np.unique(keys, return_inverse=True)
         entries = people.count.astype(float), (group, people.secret)
         counts = sparse.csr_array(entries, shape=(len(distinct) + 1, width))

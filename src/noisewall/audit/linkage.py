@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from noisewall.assessment.truth import count_microdata
-from noisewall.audit.inference import People, baseline_guesses, linked_guesses
+from noisewall.audit.inference import KnownPeople, baseline_guesses, linked_guesses
 from noisewall.audit.outside import read_outside
 from noisewall.audit.rebuilding import Rebuilt, rebuild
 from noisewall.audit.reconstruction import Truth
@@ -92,8 +92,8 @@ class Linker:
     truth: Truth
     known: list[str]
     secret: list[str]
-    asked: People  # as the attacker knows them, with their true secrets
-    own: People  # the same rows, as the records have them
+    asked: KnownPeople  # as the attacker knows them, with their true secrets
+    own: KnownPeople  # the same rows, as the records have them
 
     @classmethod
     def of_everyone(cls, truth: Truth, known: list[str], secret: list[str]) -> "Linker":
@@ -162,10 +162,10 @@ def _microdata_of(release: str | Path | None) -> Path | None:
     return path if (path := Path(release, "microdata.parquet")).exists() else None
 
 
-def _people(facts: Facts, records: Histogram, known: list[str], secret: list[str]) -> People:
+def _people(facts: Facts, records: Histogram, known: list[str], secret: list[str]) -> KnownPeople:
     knowns, secrets = (facts.schema.marginal(names) for names in (known, secret))
     pairs = records.regroup(new_cell=knowns.row_of_cell * len(secrets) + secrets.row_of_cell)
-    return People(pairs.unit, *np.divmod(pairs.cell, len(secrets)), pairs.count)
+    return KnownPeople(pairs.unit, *np.divmod(pairs.cell, len(secrets)), pairs.count)
 
 
 def _risk(gain: Ints, most_gain: Ints, groups: Ints) -> Findings:

@@ -24,7 +24,7 @@ from noisewall.releases.strategy.plan import make_plan
 from noisewall.spec.loading import SpecSource, load_spec
 
 _RISK = 0.01  # that any bound of one audit is too high
-_FEWEST_RUNS, _MOST_RUNS = 1000, 10_000_000
+_MIN_RUNS, _MAX_RUNS = 1000, 10_000_000
 
 
 def check_epsilon(
@@ -35,8 +35,8 @@ def check_epsilon(
     The spec's mechanism counts the records and a neighbour of them. The counts that differ get
     their noise `runs` times. It is a simulation, and costs no budget.
     """
-    if not _FEWEST_RUNS <= runs <= _MOST_RUNS:
-        raise InputError(f"--runs must lie from {_FEWEST_RUNS:,} to {_MOST_RUNS:,}, not {runs:,}.")
+    if not _MIN_RUNS <= runs <= _MAX_RUNS:
+        raise InputError(f"--runs must lie from {_MIN_RUNS:,} to {_MAX_RUNS:,}, not {runs:,}.")
     report, loaded = Report.planned("epsilon", out), load_spec(spec)
     check_one_table(loaded.spec)
     facts = read_facts(loaded)

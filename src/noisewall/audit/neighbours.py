@@ -13,7 +13,7 @@ _CANDIDATES = 20_000
 
 
 @dataclass(frozen=True)
-class Change:
+class NeighbourChange:
     """A record that is taken away, and under `replace` a second one that takes its place."""
 
     leaves: Ints
@@ -24,7 +24,7 @@ class Change:
         return Histogram.merge([records, (self.leaves, self.cells, steps)])
 
 
-def plainest_change(facts: Facts, plan: Plan, records: Histogram) -> Change:
+def plainest_change(facts: Facts, plan: Plan, records: Histogram) -> NeighbourChange:
     """Of many random changes that keep the invariants, the one that most of the budget sees."""
     random, geography = np.random.default_rng(0), facts.geography
     entries = random.integers(len(records.unit), size=_CANDIDATES)
@@ -58,7 +58,7 @@ def plainest_change(facts: Facts, plan: Plan, records: Histogram) -> Change:
             "no record was found that can change within the invariants and the bounds.\n"
             "Set the invariants at a higher level, or on fewer attributes."
         )
-    return Change(leaves[:, seen.argmax()], cells[:, seen.argmax()])
+    return NeighbourChange(leaves[:, seen.argmax()], cells[:, seen.argmax()])
 
 
 def _alike(items: Ints, classes: Ints, random: np.random.Generator) -> Ints:

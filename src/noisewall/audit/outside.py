@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from noisewall.audit.inference import People
+from noisewall.audit.inference import KnownPeople
 from noisewall.audit.reading import read_any
 from noisewall.audit.reconstruction import Truth
 from noisewall.compute.arrays import Ints
@@ -20,7 +20,7 @@ from noisewall.spec.geography import Geography
 
 def read_outside(
     truth: Truth, outside: Any, data: Any, known: list[str], secret: list[str]
-) -> tuple[People, People, int]:
+) -> tuple[KnownPeople, KnownPeople, int]:
     """People as the file has them and as the records do, and how many rows were of no use.
 
     Both have the true secret, or -1 for someone who is not in the records.
@@ -65,8 +65,8 @@ def read_outside(
         )
     rows, count = np.unique(np.vstack([claimed, own])[:, usable], axis=1, return_counts=True)
     asked, themselves = (
-        People(rows[0], rows[1], rows[4], count),
-        People(rows[2], rows[3], rows[4], count),
+        KnownPeople(rows[0], rows[1], rows[4], count),
+        KnownPeople(rows[2], rows[3], rows[4], count),
     )
     return asked, themselves, int((~usable).sum())
 

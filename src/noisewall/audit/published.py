@@ -13,7 +13,7 @@ from noisewall.io.categories import MISSING_MARKS, find_categories
 from noisewall.io.leaves import find_leaves
 from noisewall.io.names import describe_path
 from noisewall.io.numbers import read_numbers
-from noisewall.io.sources import MOST_RECORDS
+from noisewall.io.sources import MAX_RECORDS
 from noisewall.io.table import ROW, Table
 from noisewall.releases.publishing.tables import Place, places_of
 from noisewall.spec.facts import Facts
@@ -33,14 +33,14 @@ class PublishedTable:
 
 
 @dataclass(frozen=True)
-class Publication:
+class PublishedLevel:
     place: Place
     tables: dict[str, PublishedTable]
     hidden_at_least: int = 0
     noisy: bool = False
 
     @classmethod
-    def exact(cls, facts: Facts, place: Place, records: Histogram) -> "Publication":
+    def exact(cls, facts: Facts, place: Place, records: Histogram) -> "PublishedLevel":
         """The spec's tables of `records`, which are by leaf."""
         marginals = {name: facts.schema.marginal(of) for name, of in facts.spec.tables.items()}
         tables = {
@@ -65,9 +65,11 @@ def level_named(facts: Facts, level: str | None) -> Place:
     return places_of(facts)[levels.index(level or levels[-1])]
 
 
-def read_publication(facts: Facts, place: Place, folder: Path, hidden_at_least: int) -> Publication:
+def read_publication(
+    facts: Facts, place: Place, folder: Path, hidden_at_least: int
+) -> PublishedLevel:
     """Those of the spec's tables that lie in the folder, or in its `tables`."""
-    if not 0 <= hidden_at_least <= MOST_RECORDS:
+    if not 0 <= hidden_at_least <= MAX_RECORDS:
         raise InputError(f"--hidden-at-least must be a count from 0 up, not {hidden_at_least}.")
     level = (folder / "tables" if (folder / "tables").is_dir() else folder) / place.name
     paths = {
@@ -86,7 +88,7 @@ def read_publication(facts: Facts, place: Place, folder: Path, hidden_at_least: 
         name: _read(path, facts.schema, facts.schema.marginal(facts.spec.tables[name]), units)
         for name, path in paths.items()
     }
-    return Publication(place, tables, hidden_at_least, noisy=(folder / "privacy.json").exists())
+    return PublishedLevel(place, tables, hidden_at_least, noisy=(folder / "privacy.json").exists())
 
 
 def _read(path: Path, schema: Schema, marginal: Marginal, units: Geography) -> PublishedTable:
@@ -128,5 +130,5 @@ def _counts(table: Table) -> tuple[Ints, Mask, Mask]:
     numbers = read_numbers(table, "count").to_numpy()
     marks = table.frame["count"].cast(pl.String).fill_null("").str.strip_chars().str.to_lowercase()
     hidden = marks.is_in(list(_HIDDEN_MARKS)).to_numpy()
-    whole = (numbers == np.floor(numbers)) & (np.abs(numbers) <= MOST_RECORDS)
+    whole = (numbers == np.floor(numbers)) & (np.abs(numbers) <= MAX_RECORDS)
     return np.where(whole, numbers, 0).astype(np.int64), hidden, ~(whole | hidden)

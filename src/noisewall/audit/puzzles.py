@@ -16,7 +16,7 @@ _NO_LIMIT = UNLIMITED // 2
 
 
 @dataclass(frozen=True)
-class Answer:
+class PuzzleSolution:
     solutions: Solutions  # the first is the one nearest to the hints
     common: Ints  # by unknown: what every solution is proved to reach
 
@@ -29,7 +29,7 @@ class Puzzle:
     hints: tuple[int, ...]
     sums: frozenset[tuple[tuple[int, ...], int, int]]  # the unknowns, the least and the most
 
-    def solve(self, most: int) -> Answer:
+    def solve(self, most: int) -> PuzzleSolution:
         library = cp_sat()
         model = library.CpModel()
         unknowns = [model.new_int_var(0, room, "") for room in self.room]
@@ -40,9 +40,9 @@ class Puzzle:
             model.add_hint(unknown, hint)
         found = list_solutions(model, unknowns, most, _EFFORT)
         if not len(found.values):
-            return Answer(found, np.zeros(len(unknowns), np.int64))
+            return PuzzleSolution(found, np.zeros(len(unknowns), np.int64))
         lowest = found.values.min(axis=0)
-        return Answer(found, lowest if found.complete else _proved(model, lowest))
+        return PuzzleSolution(found, lowest if found.complete else _proved(model, lowest))
 
 
 def puzzles(

@@ -13,8 +13,8 @@ from scipy import sparse
 from scipy.special import gammainc
 
 from noisewall.audit.fitting import least_absolute_errors
-from noisewall.audit.published import Publication
-from noisewall.audit.puzzles import Answer, Puzzle, puzzles
+from noisewall.audit.published import PublishedLevel
+from noisewall.audit.puzzles import Puzzle, PuzzleSolution, puzzles
 from noisewall.audit.system import System, systems
 from noisewall.compute.arrays import (
     Array,
@@ -29,7 +29,7 @@ from noisewall.compute.workers import Workers, workers
 from noisewall.errors import InputError
 from noisewall.spec.schema import Marginal, Schema
 
-MOST_RECORDS = 50_000_000
+MAX_RECORDS = 50_000_000
 SOLUTIONS_LISTED = 20  # for each unit, by default
 
 _UNKNOWNS_IN_A_FIT = 3000
@@ -62,13 +62,16 @@ class Rebuilt:
 
 
 def rebuild(
-    publication: Publication, schema: Schema, most: int = SOLUTIONS_LISTED, progress: bool = False
+    publication: PublishedLevel,
+    schema: Schema,
+    most: int = SOLUTIONS_LISTED,
+    progress: bool = False,
 ) -> Rebuilt:
     for name, table in publication.tables.items():
         hidden = len(table.hidden.unit) * publication.hidden_at_least
-        if table.counts.count.clip(0).sum() + hidden > MOST_RECORDS:
+        if table.counts.count.clip(0).sum() + hidden > MAX_RECORDS:
             raise InputError(
-                f'the table "{name}" counts more than {MOST_RECORDS:,} records, which is the '
+                f'the table "{name}" counts more than {MAX_RECORDS:,} records, which is the '
                 "limit.\nAudit one region at a time."
             )
     shown, units = publication.shown(schema), publication.place.units
@@ -86,7 +89,7 @@ class _Work:
     noisy: bool
     solutions: Ints
     complete: Mask
-    answers: dict[Puzzle, Answer] = field(default_factory=dict)
+    answers: dict[Puzzle, PuzzleSolution] = field(default_factory=dict)
 
     def claims(self, whole: System, allowed: Mask) -> list[tuple[Array, ...]]:
         system = whole.only(allowed)

@@ -12,7 +12,7 @@ import polars as pl
 
 from noisewall.assessment.evaluation.scores import size_label
 from noisewall.assessment.truth import count_in_memory
-from noisewall.audit.published import Publication, level_named, read_publication
+from noisewall.audit.published import PublishedLevel, level_named, read_publication
 from noisewall.audit.rebuilding import SOLUTIONS_LISTED, Rebuilt, rebuild
 from noisewall.audit.report import Findings, Listing, Report, percent, share
 from noisewall.compute.arrays import Floats, Histogram, Ints, Mask, sum_by
@@ -25,7 +25,7 @@ from noisewall.spec.facts import Facts
 from noisewall.spec.loading import SpecSource, load_spec
 
 _RECORDS_FILE = "reconstructed.parquet"
-_MOST_SOLUTIONS = 100_000
+_MAX_SOLUTIONS = 100_000
 _SIZES = (1, 10, 50, 250, 1000, np.inf)
 _BANDS = {"proved": 1, "90% or more": 0.9, "70% to 90%": 0.7, "50% to 70%": 0.5, "under 50%": 0}
 
@@ -46,8 +46,8 @@ def reconstruct(
     Without a folder, the spec's tables are taken to be published exactly. For each unit, up to
     `most` solutions are counted. The folder `out` also gets the records, ranked by confidence.
     """
-    if not 1 <= most <= _MOST_SOLUTIONS:
-        raise InputError(f"--most must lie from 1 to {_MOST_SOLUTIONS:,}, not {most:,}.")
+    if not 1 <= most <= _MAX_SOLUTIONS:
+        raise InputError(f"--most must lie from 1 to {_MAX_SOLUTIONS:,}, not {most:,}.")
     report = Report.planned("reconstruction", out, _RECORDS_FILE)
     truth = Truth.read(spec, data, level)
     publication = truth.publication(tables, hidden_at_least)
@@ -91,9 +91,9 @@ class Truth:
         depth = self.place.depth or 0
         return [self.facts.geography.ancestors(above, depth) for above in range(depth)]
 
-    def publication(self, folder: str | Path | None, hidden_at_least: int = 0) -> Publication:
+    def publication(self, folder: str | Path | None, hidden_at_least: int = 0) -> PublishedLevel:
         if folder is None:
-            return Publication.exact(self.facts, self.place, self.by_leaf)
+            return PublishedLevel.exact(self.facts, self.place, self.by_leaf)
         return read_publication(self.facts, self.place, Path(folder), hidden_at_least)
 
     def size_classes(self, units: Ints) -> Iterator[tuple[str, Mask]]:

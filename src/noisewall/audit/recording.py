@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from noisewall.audit.neighbours import Change
+from noisewall.audit.neighbours import NeighbourChange
 from noisewall.compute.arrays import Histogram, Ints
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import keep_counts
-from noisewall.compute.storage import Shelf
+from noisewall.compute.storage import ArrayStore
 from noisewall.compute.sums import sum_upwards, tiles_for_sums
 from noisewall.compute.workers import Resources, Workers
 from noisewall.privacy.distributions import Distribution
@@ -57,7 +57,7 @@ class _LentRecorder(LentSecret):
 class _AroundChange(Measurements):
     """Only the parts that hold a changed record."""
 
-    change: Change
+    change: NeighbourChange
 
     def missing_parts(self) -> list[Part]:
         geography = self.facts.geography
@@ -70,7 +70,7 @@ class _AroundChange(Measurements):
 
 
 def differences(
-    facts: Facts, plan: Plan, records: Histogram, change: Change
+    facts: Facts, plan: Plan, records: Histogram, change: NeighbourChange
 ) -> tuple[list[Difference], bool]:
     """Those of every call, and whether the neighbours also differ in what gets no noise."""
     neighbours = (records, change.applied_to(records))
@@ -102,24 +102,26 @@ def differences(
 
 
 def _measure(
-    facts: Facts, plan: Plan, records: Histogram, change: Change
+    facts: Facts, plan: Plan, records: Histogram, change: NeighbourChange
 ) -> tuple[list[tuple[str, Distribution, Ints]], dict[str, bytes]]:
     """The calls for noise in the order of their labels, and the files that were stored."""
     geography, cells = facts.geography, len(facts.schema)
-    job, recorder = Job(Workers(Resources()), Shelf()), _Recorder(b"")
+    job, recorder = Job(Workers(Resources()), ArrayStore()), _Recorder(b"")
     tiles = tiles_for_sums(geography, geography.lowest, cells)
-    sums = sum_upwards(job, geography, cells, keep_counts(job.shelf, "records", tiles, records))
+    sums = sum_upwards(
+        job, geography, cells, keep_counts(job.array_store, "records", tiles, records)
+    )
     with tempfile.TemporaryDirectory() as scratch:
         whole = Measurements.planned(Path(scratch), facts, plan, None)
         measurements = _AroundChange(**vars(whole), change=change)
         check_size(whole)
-        lent = _LentRecorder(0, job.shelf, recorder)
+        lent = _LentRecorder(0, job.array_store, recorder)
         Measurer(facts, sums, whole.questions, lent).measure_dense(measurements, job.workers)
         stored = {path.name: path.read_bytes() for path in Path(scratch).rglob("*.npy")}
     return sorted(recorder.calls, key=lambda call: call[0]), stored
 
 
-def _ancestors(facts: Facts, depth: int, change: Change) -> Ints:
+def _ancestors(facts: Facts, depth: int, change: NeighbourChange) -> Ints:
     return facts.geography.ancestors(depth, facts.geography.lowest)[change.leaves]
 
 

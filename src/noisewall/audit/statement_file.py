@@ -12,14 +12,14 @@ from typing import Any
 from noisewall.errors import InputError, quoted, suggestion
 
 FORMAT_VERSION = 1
-MOST_RECORDS = 200
-_LARGEST_VALUE, _MOST_COMBINATIONS, _MOST_DECIMALS = 10**9, 10**15, 6
+MAX_RECORDS = 200
+_LARGEST_VALUE, _MAX_COMBINATIONS, _MAX_DECIMALS = 10**9, 10**15, 6
 
 Condition = dict[int, list[tuple[int, int]]]  # by attribute: the runs of numbers that match
 
 
 @dataclass(frozen=True)
-class Attribute:
+class StatementAttribute:
     """Whole numbers from `first` to `last`. With `labels`, each stands for one of them."""
 
     name: str
@@ -51,7 +51,7 @@ class Statement:
 @dataclass(frozen=True)
 class Case:
     records: int
-    attributes: list[Attribute]
+    attributes: list[StatementAttribute]
     impossible: list[Condition]
     statements: list[Statement]
 
@@ -75,16 +75,16 @@ def _case(content: Mapping[str, Any]) -> Case:
     if content.get("format", FORMAT_VERSION) != FORMAT_VERSION:
         raise InputError(f"format: this version reads only format = {FORMAT_VERSION}.")
     records = content.get("records")
-    if type(records) is not int or not 1 <= records <= MOST_RECORDS:
+    if type(records) is not int or not 1 <= records <= MAX_RECORDS:
         raise InputError(
-            f"records: this must be the size of the group, from 1 to {MOST_RECORDS}.\n"
+            f"records: this must be the size of the group, from 1 to {MAX_RECORDS}.\n"
             "For larger groups, use `noisewall audit reconstruct`."
         )
     domains = _table(content.get("attributes"), "[attributes]")
     attributes = [_attribute(*entry) for entry in domains.items()]
-    if not attributes or math.prod(a.last - a.first + 1 for a in attributes) > _MOST_COMBINATIONS:
+    if not attributes or math.prod(a.last - a.first + 1 for a in attributes) > _MAX_COMBINATIONS:
         raise InputError(
-            f"[attributes]: give at least one, and at most {_MOST_COMBINATIONS:,} combinations."
+            f"[attributes]: give at least one, and at most {_MAX_COMBINATIONS:,} combinations."
         )
     impossible = [_condition(*entry, attributes) for entry in _sections(content, "impossible")]
     statements = [
@@ -99,18 +99,22 @@ def _sections(content: Mapping[str, Any], key: str) -> list[tuple[Any, str]]:
     return [(section, f"[[{key}]] number {n}") for n, section in enumerate(sections, 1)]
 
 
-def _attribute(name: str, domain: Any) -> Attribute:
+def _attribute(name: str, domain: Any) -> StatementAttribute:
     place = f"[attributes] {name}"
     if isinstance(domain, Mapping) and {"from", "to"} <= set(domain):
-        return Attribute(name, *_whole_range(domain, place, -_LARGEST_VALUE, _LARGEST_VALUE))
+        return StatementAttribute(
+            name, *_whole_range(domain, place, -_LARGEST_VALUE, _LARGEST_VALUE)
+        )
     if not (domain and isinstance(domain, list) and all(isinstance(v, str | int) for v in domain)):
         raise InputError(f"{place}: give a list of names or whole numbers, or both from and to.")
     if len(set(domain)) < len(domain):
         raise InputError(f"{place}: a value is listed twice.\nList each value once.")
-    return Attribute(name, 0, len(domain) - 1, tuple(domain))
+    return StatementAttribute(name, 0, len(domain) - 1, tuple(domain))
 
 
-def _statement(section: Any, place: str, attributes: list[Attribute], records: int) -> Statement:
+def _statement(
+    section: Any, place: str, attributes: list[StatementAttribute], records: int
+) -> Statement:
     _table(section, place, ("name", "where", "count", "mean", "median"))
 
     def spans(key: str) -> dict[int, Span]:
@@ -133,8 +137,8 @@ def _statement(section: Any, place: str, attributes: list[Attribute], records: i
     )
 
 
-def _condition(where: Any, place: str, attributes: list[Attribute]) -> Condition:
-    def run(value: Any, attribute: Attribute) -> tuple[int, int]:
+def _condition(where: Any, place: str, attributes: list[StatementAttribute]) -> Condition:
+    def run(value: Any, attribute: StatementAttribute) -> tuple[int, int]:
         if not attribute.labels:
             return _whole_range(value, f"{place} {attribute.name}", attribute.first, attribute.last)
         if value not in attribute.labels:
@@ -150,7 +154,9 @@ def _condition(where: Any, place: str, attributes: list[Attribute]) -> Condition
     }
 
 
-def _by_attribute(given: Any, place: str, attributes: list[Attribute]) -> list[tuple[int, Any]]:
+def _by_attribute(
+    given: Any, place: str, attributes: list[StatementAttribute]
+) -> list[tuple[int, Any]]:
     names = [attribute.name for attribute in attributes]
     return [(names.index(name), value) for name, value in _table(given, place, names).items()]
 
@@ -181,7 +187,7 @@ def _whole_range(given: Any, place: str, least: int, most: int) -> tuple[int, in
     return first, last
 
 
-def _span(given: Any, place: str, attribute: Attribute, rounded: bool) -> Span:
+def _span(given: Any, place: str, attribute: StatementAttribute, rounded: bool) -> Span:
     """A rounded number stands for all that round half up to it, at the digits written."""
     ends = _ends(given, place, attribute.first, attribute.last)
     low, high = (Decimal(str(end) if type(end) in (int, float, Decimal) else "nan") for end in ends)
@@ -191,8 +197,8 @@ def _span(given: Any, place: str, attribute: Attribute, rounded: bool) -> Span:
             f"{place} {attribute.name}: give a number from {attribute.first:,} to "
             f"{attribute.last:,}, or a rising range of them such as {{ from = 30, to = 40 }}."
         )
-    if max(decimals) > _MOST_DECIMALS:
-        raise InputError(f"{place} {attribute.name}: round it to {_MOST_DECIMALS} decimals.")
+    if max(decimals) > _MAX_DECIMALS:
+        raise InputError(f"{place} {attribute.name}: round it to {_MAX_DECIMALS} decimals.")
     if isinstance(given, Mapping) or not rounded:
         return Span(Fraction(low), Fraction(high))
     half = Fraction(10) ** -decimals[0] / 2

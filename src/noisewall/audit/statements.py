@@ -16,7 +16,7 @@ from noisewall.compute.arrays import Ints
 from noisewall.errors import InputError, counted
 
 _EFFORT, _EFFORT_FOR_A_SOLUTION, _EFFORT_FOR_A_PROOF = 5.0, 1e-4, 0.3
-_MOST_SOLUTIONS = 1_000_000
+_MAX_SOLUTIONS = 1_000_000
 _RECORDS_SHOWN, _SOLUTIONS_SHOWN = 200, 10
 
 _Record = tuple[int, ...]
@@ -34,8 +34,8 @@ def solve_statements(
     Sets that differ only in order are one solution. A record is `common` only if it is proved
     to be in all solutions, found or not.
     """
-    if not 1 <= most <= _MOST_SOLUTIONS:
-        raise InputError(f"--most must lie from 1 to {_MOST_SOLUTIONS:,}, not {most:,}.")
+    if not 1 <= most <= _MAX_SOLUTIONS:
+        raise InputError(f"--most must lie from 1 to {_MAX_SOLUTIONS:,}, not {most:,}.")
     report, case = Report.planned("statements", out), read_case(statements)
     built, width = StatementModel(case), len(case.attributes)
     variables = [value for record in built.values for value in record]

@@ -16,7 +16,7 @@ from noisewall.io.table import ROW, Table
 from noisewall.spec.spelling import column_key
 
 _ANSWER = "answer"
-_MOST_ENTRIES, _LARGEST_ANSWER = 500_000, 1e9
+_MAX_ENTRIES, _LARGEST_ANSWER = 500_000, 1e9
 _REFITS, _SHARE_IN_A_REFIT = 10, 0.8
 
 
@@ -62,9 +62,9 @@ def _read(table: Table) -> tuple[list[str], Floats, Floats]:
         raise InputError(
             f'{table.name} needs one column "{_ANSWER}", and one for each person.\n{advice}'
         )
-    if len(people) * table.frame.height > _MOST_ENTRIES:
+    if len(people) * table.frame.height > _MAX_ENTRIES:
         raise InputError(
-            f"{table.name}: people times sums is above {_MOST_ENTRIES:,}, which is the limit.\n"
+            f"{table.name}: people times sums is above {_MAX_ENTRIES:,}, which is the limit.\n"
             "Keep fewer sums: a few for each person are enough."
         )
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from noisewall.audit.published import Publication
+from noisewall.audit.published import PublishedLevel
 from noisewall.compute.arrays import (
     Array,
     Floats,
@@ -23,7 +23,7 @@ from noisewall.spec.schema import Marginal
 UNLIMITED = 1 << 32
 
 _UNKNOWNS_AT_ONCE = 250_000
-_MOST_ROUNDS = 30  # the solver finishes what creeps on for longer
+_MAX_ROUNDS = 30  # the solver finishes what creeps on for longer
 _FITTING_ROUNDS = 25
 
 
@@ -48,7 +48,7 @@ class System:
     def propagate(self) -> tuple[Ints, Ints, Ints]:
         """Limits on each unknown that every solution keeps, and the units that have no solution."""
         least, most = np.zeros(len(self.unit), np.int64), self.high[self.rows].min(axis=0).clip(0)
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MAX_ROUNDS):
             spare, excess = self.high - self.sums(least), self.sums(most) - self.low
             broken = np.unique(self.unit_of_row[(spare < 0) | (excess < 0)])
             new_most = np.minimum(most, least + spare[self.rows].min(axis=0))
@@ -81,7 +81,7 @@ class System:
         return np.minimum(extra, most - least)
 
 
-def systems(publication: Publication, shown: Marginal) -> Iterator[tuple[System, Mask]]:
+def systems(publication: PublishedLevel, shown: Marginal) -> Iterator[tuple[System, Mask]]:
     """For runs of units: the kinds that the finest table allows, and those that all tables do."""
     finest = max(publication.tables.values(), key=lambda table: len(table.marginal))
     row_of_kind = finest.marginal.row_of_cell[shown.first_cell]
@@ -99,7 +99,7 @@ def systems(publication: Publication, shown: Marginal) -> Iterator[tuple[System,
 
 
 def _system(
-    publication: Publication, units: range, unit: Ints, kind: Ints, shown: Marginal
+    publication: PublishedLevel, units: range, unit: Ints, kind: Ints, shown: Marginal
 ) -> System:
     rows, limits, rows_so_far = [], [], 0
     for table in publication.tables.values():

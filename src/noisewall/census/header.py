@@ -43,13 +43,13 @@ _Values = dict[str, pl.Expr | pl.Series | str]
 
 
 @dataclass(frozen=True)
-class Header:
+class GeographyHeader:
     units: Units
     areas: dict[str, pl.Series]  # the code for each of an area column's names
     has_homes: bool
 
     @classmethod
-    def of(cls, units: Units, has_homes: bool) -> "Header":
+    def of(cls, units: Units, has_homes: bool) -> "GeographyHeader":
         geography, areas = units.geography, {}
         for area in AREAS:
             if area not in geography.leaves.columns or area in geography.columns:

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from noisewall.census.header import ALL_PEOPLE, FILE_ID, Header
+from noisewall.census.header import ALL_PEOPLE, FILE_ID, GeographyHeader
 from noisewall.census.output import MARK, new_files, write_rows
 from noisewall.census.pl94_files import LEVELS
-from noisewall.census.segments import SEGMENTS, Homes
-from noisewall.census.source import Source
+from noisewall.census.segments import SEGMENTS, HousingCounts
+from noisewall.census.source import CensusRelease
 from noisewall.census.states import abbreviation
 from noisewall.census.summaries import Summariser, Summary
 from noisewall.census.units import Units
@@ -28,14 +28,14 @@ def export_pl94(release: str | Path, out: str | Path, *, progress: bool = False)
 
     The release needs the five levels and four attributes that `import_pl94` sets up.
     """
-    source, out = Source.open(Path(release)), Path(out)
+    source, out = CensusRelease.open(Path(release)), Path(out)
     units = source.units
     states = [abbreviation(code) for code in units.code("state", units.first_leaves("state")[:-1])]
     files = [[out / f"{state.lower()}{kind}2020.pl" for kind in _KINDS] for state in states]
     paths = [path for of_state in files for path in of_state]
     with new_files(paths, out / MARK, source.private), closing(source.people(progress)) as batches:
-        homes = Homes.of(units.geography)
-        header = Header.of(units, has_homes=homes.total is not None)
+        homes = HousingCounts.of(units.geography)
+        header = GeographyHeader.of(units, has_homes=homes.total is not None)
         summariser = Summariser(units, homes, batches)
         for index, state in enumerate(states):
             records = _records(header, state, _offsets(units, index), summariser.summaries(index))
@@ -56,7 +56,7 @@ def _offsets(units: Units, state: int) -> dict[str, int]:
 
 
 def _records(
-    header: Header, state: str, offsets: dict[str, int], summaries: Iterator[Summary]
+    header: GeographyHeader, state: str, offsets: dict[str, int], summaries: Iterator[Summary]
 ) -> Iterator[tuple[str, list[pl.DataFrame]]]:
     """A level, and some of its records for each of the four files."""
     for summary in summaries:

@@ -44,7 +44,7 @@ RACE_FIELDS = np.setdiff1d(np.arange(71), RACE_SUBTOTALS)
 
 _LEADING_FIELDS = 5  # of a segment; the last of them is the record number
 _NOT_HISPANIC = 71 + 2 + RACE_FIELDS
-_HOMES, _OCCUPIED = 144, 145
+_MODULE_OF, _OCCUPIED = 144, 145
 _GROUP_QUARTERS = [2, 3, 4, 5, 7, 8, 9]
 _AGAIN = "Download the state's P.L. 94-171 file again, and import it unchanged."
 
@@ -84,7 +84,7 @@ def read_pl94(archive: Path) -> BlockTables:
     if wrong.any():
         record = blocks["record"][int(wrong.argmax())]
         raise InputError(f"{archive}: the tables of record {record} do not add up.\n{_AGAIN}")
-    homes = {"housing_units": adults[:, _HOMES], "occupied_units": adults[:, _OCCUPIED]}
+    homes = {"housing_units": adults[:, _MODULE_OF], "occupied_units": adults[:, _OCCUPIED]}
     return BlockTables(year, blocks.drop("record").with_columns(**homes), people, group_quarters)
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from noisewall.census.attributes import SHAPE
 from noisewall.census.output import MARK, new_files, write_rows
 from noisewall.census.pl94_files import LEVELS
-from noisewall.census.source import Source
+from noisewall.census.source import CensusRelease
 from noisewall.io.storage import whole_file
 
 _HEADER = (
@@ -23,7 +23,7 @@ def export_ppmf(release: str | Path, out: str | Path, *, progress: bool = False)
 
     The release needs the five levels and four attributes that `import_pl94` sets up.
     """
-    source, out = Source.open(Path(release)), Path(out)
+    source, out = CensusRelease.open(Path(release)), Path(out)
     cells = pl.Series(
         f"{_GROUP_QUARTERS if hhgq else _HOUSEHOLD},{hhgq},{adult + 1},{hispanic + 1},{race + 1:02}"
         for hhgq, adult, hispanic, race in np.ndindex(SHAPE)

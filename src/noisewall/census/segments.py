@@ -9,7 +9,7 @@ import numpy as np
 
 from noisewall.census.attributes import SHAPE
 from noisewall.census.pl94_files import RACE_FIELDS, RACE_SUBTOTALS
-from noisewall.census.source import People
+from noisewall.census.source import PersonBatch
 from noisewall.compute.arrays import Array, Ints
 from noisewall.spec.geography import Geography
 
@@ -23,14 +23,14 @@ _log = logging.getLogger("noisewall")
 
 
 @dataclass(frozen=True)
-class Homes:
+class HousingCounts:
     """Each block's housing units, as far as the public geography gives them."""
 
     total: Array | None
     occupied: Array | None
 
     @classmethod
-    def of(cls, geography: Geography) -> "Homes":
+    def of(cls, geography: Geography) -> "HousingCounts":
         def counts(name: str) -> Array | None:
             column = geography.leaves.get_column(name, default=None)
             return column.to_numpy() if column is not None and column.dtype.is_integer() else None
@@ -57,7 +57,7 @@ class Homes:
         return table
 
 
-def block_fields(leaves: range, people: Iterable[People], homes: Homes) -> Ints:
+def block_fields(leaves: range, people: Iterable[PersonBatch], homes: HousingCounts) -> Ints:
     """All fields of the segments for a run of blocks, from the people who live in them."""
     by_hhgq = np.zeros((SHAPE[0], len(leaves)), np.int64)
     by_group = np.zeros((*SHAPE[1:], len(leaves)), np.int64)

@@ -22,33 +22,33 @@ _ROWS_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
-class People:
+class PersonBatch:
     """Runs of like people, in order of block. A block and cell may have several runs."""
 
     leaf: Ints
     cell: Ints  # in `SHAPE`
     count: Ints
 
-    def __getitem__(self, runs: slice) -> "People":
-        return People(self.leaf[runs], self.cell[runs], self.count[runs])
+    def __getitem__(self, runs: slice) -> "PersonBatch":
+        return PersonBatch(self.leaf[runs], self.cell[runs], self.count[runs])
 
 
 @dataclass(frozen=True)
-class Source:
+class CensusRelease:
     microdata: Path
     units: Units
     recodings: dict[str, Recoding]
     private: bool
 
     @classmethod
-    def open(cls, release: Path) -> "Source":
+    def open(cls, release: Path) -> "CensusRelease":
         measurements = Measurements.completed(release)
         check_finished(release)
         units = Units.of(measurements.facts.geography)
         recodings = {name: recoding(measurements.facts.schema, name) for name in VALUES}
         return cls(release / "microdata.parquet", units, recodings, measurements.private)
 
-    def people(self, progress: bool) -> Generator[People]:
+    def people(self, progress: bool) -> Generator[PersonBatch]:
         """A batch of the microdata at a time. A block may go on in the next batch."""
         index, last_leaf = _LeafIndex(self.units.geography), 0
         try:
@@ -58,7 +58,7 @@ class Source:
                     raise ValueError("its rows are not sorted")
                 last_leaf = leaf[-1]
                 firsts, sizes = _runs([leaf, cell])
-                yield People(leaf[firsts], cell[firsts], sizes)
+                yield PersonBatch(leaf[firsts], cell[firsts], sizes)
         except (OSError, ValueError, KeyError, pa.ArrowException) as error:
             reason = str(error).strip().rstrip(".")
             raise InputError(

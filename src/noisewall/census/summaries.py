@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from noisewall.census.pl94_files import LEVELS
-from noisewall.census.segments import Homes, block_fields
-from noisewall.census.source import People
+from noisewall.census.segments import HousingCounts, block_fields
+from noisewall.census.source import PersonBatch
 from noisewall.census.units import Units
 from noisewall.compute.arrays import Ints
 
@@ -22,7 +22,7 @@ class Summary:
 
 
 class Summariser:
-    def __init__(self, units: Units, homes: Homes, batches: Iterator[People]) -> None:
+    def __init__(self, units: Units, homes: HousingCounts, batches: Iterator[PersonBatch]) -> None:
         self._units, self._homes, self._batches = units, homes, batches
         self._waiting = next(batches, None)
 
@@ -46,7 +46,7 @@ class Summariser:
                 if units:
                     yield Summary(level, units, sums)
 
-    def _people_before(self, leaf: int) -> Iterator[People]:
+    def _people_before(self, leaf: int) -> Iterator[PersonBatch]:
         while (people := self._waiting) is not None:
             cut = int(np.searchsorted(people.leaf, leaf))
             yield people[:cut]

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from noisewall.compute.pieces import Pieces
-from noisewall.compute.storage import Bundle, Shelf
+from noisewall.compute.storage import ArrayStore, Bundle
 from noisewall.compute.tiles import Tile
 from noisewall.compute.workers import Workers
 
@@ -18,7 +18,7 @@ _Task = TypeVar("_Task")
 @dataclass(frozen=True)
 class Job:
     workers: Workers
-    shelf: Shelf
+    array_store: ArrayStore
     group: str = "job"
 
     def within(self, group: str) -> "Job":
@@ -29,7 +29,7 @@ class Job:
         self, name: str, title: str, work: Callable[[Tile], Bundle], tiles: Sequence[Tile]
     ) -> Pieces:
         """`name` must stand for one `work` at each level, which always gives the same result."""
-        pieces = Pieces(self.shelf, f"{self.group}/{name}", tuple(tiles))
+        pieces = Pieces(self.array_store, f"{self.group}/{name}", tuple(tiles))
         self._do(title, work, {pieces.name(tile): tile for tile in tiles})
         return pieces
 
@@ -39,12 +39,16 @@ class Job:
         """The same for tasks that are no tiles."""
         named = {f"{self.group}/{name}/{number}": task for number, task in enumerate(tasks)}
         self._do(title, work, named)
-        return [{key: np.array(array) for key, array in self.shelf.get(n).items()} for n in named]
+        return [
+            {key: np.array(array) for key, array in self.array_store.get(n).items()} for n in named
+        ]
 
     def _do(self, title: str, work: Callable[[_Task], Bundle], tasks: dict[str, _Task]) -> None:
-        missing = [(name, task) for name, task in tasks.items() if not self.shelf.has(name)]
-        self.workers.map(title, partial(_keep, work, self.shelf), missing)
+        missing = [(name, task) for name, task in tasks.items() if not self.array_store.has(name)]
+        self.workers.map(title, partial(_keep, work, self.array_store), missing)
 
 
-def _keep(work: Callable[[_Task], Bundle], shelf: Shelf, named: tuple[str, _Task]) -> None:
-    shelf.put(named[0], work(named[1]))
+def _keep(
+    work: Callable[[_Task], Bundle], array_store: ArrayStore, named: tuple[str, _Task]
+) -> None:
+    array_store.put(named[0], work(named[1]))

@@ -8,13 +8,13 @@ from functools import partial
 import numpy as np
 
 from noisewall.compute.arrays import Array, Histogram, narrow
-from noisewall.compute.storage import Bundle, Shelf
+from noisewall.compute.storage import ArrayStore, Bundle
 from noisewall.compute.tiles import Tile
 
 
 @dataclass(frozen=True)
 class Pieces:
-    shelf: Shelf
+    array_store: ArrayStore
     stage: str
     tiles: tuple[Tile, ...]
     of_parents: bool = False  # whether runs of units refer to the level above the tiles
@@ -27,7 +27,7 @@ class Pieces:
         return f"{self.stage}/{tile.name}"
 
     def __getitem__(self, tile: Tile) -> Bundle:
-        return self.shelf.get(self.name(tile))
+        return self.array_store.get(self.name(tile))
 
     def __iter__(self) -> Iterator[Bundle]:
         return (self[tile] for tile in self.tiles)
@@ -113,13 +113,13 @@ def stored_counts(counts: Histogram, units: int, key: str = "counts") -> dict[st
 
 
 def keep_counts(
-    shelf: Shelf, stage: str, tiles: tuple[Tile, ...], counts: Histogram
+    array_store: ArrayStore, stage: str, tiles: tuple[Tile, ...], counts: Histogram
 ) -> StoredCounts:
     """Put a whole level on a shelf."""
-    pieces = Pieces(shelf, stage, tiles)
+    pieces = Pieces(array_store, stage, tiles)
     for tile in tiles:
         own = counts.between(tile.units.start, tile.units.stop)
-        shelf.put(pieces.name(tile), stored_counts(own, len(tile.units)))
+        array_store.put(pieces.name(tile), stored_counts(own, len(tile.units)))
     return StoredCounts(pieces)
 
 

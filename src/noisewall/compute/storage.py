@@ -18,7 +18,7 @@ Bundle = Mapping[str, Array]
 
 
 @dataclass(frozen=True)
-class Shelf:
+class ArrayStore:
     """Bundles of named arrays. A bundle's name is a path, whose folders group it with others."""
 
     folder: Location | None = None  # None for memory
@@ -65,13 +65,14 @@ class Shelf:
 class _StoredBundle(Bundle):
     """A record batch for each array, so that only those asked for are read."""
 
-    def __init__(self, path: Location, shelf: Location) -> None:
+    def __init__(self, path: Location, array_store: Location) -> None:
         try:
             file = pa.memory_map(str(path)).read_buffer() if isinstance(path, Path) else path.open()
             self._reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
         except (OSError, pa.ArrowException) as error:
             raise InputError(
-                f"cannot read the working file {path}: {error}.\nRemove {shelf}, and run the same "
+                f"cannot read the working file {path}: {error}.\nRemove {array_store}, and "
+                "run the same "
                 "command again. On Spark, every executor must reach that folder."
             ) from None
         self._index = json.loads(self._reader.schema.metadata[b"arrays"])

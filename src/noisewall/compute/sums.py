@@ -8,7 +8,7 @@ from noisewall.compute.storage import Bundle
 from noisewall.compute.tiles import UNIT_COST, Tile, cut_into_tiles, family_costs
 from noisewall.spec.geography import Geography
 
-_MOST_OCCUPIED = 1024  # cells of a unit above the leaves, as a rule
+_MAX_OCCUPIED = 1024  # cells of a unit above the leaves, as a rule
 
 
 def sum_upwards(
@@ -27,7 +27,7 @@ def sum_upwards(
 
 
 def tiles_for_sums(geography: Geography, depth: int, cells: int) -> tuple[Tile, ...]:
-    each = UNIT_COST if depth == geography.lowest else min(cells, _MOST_OCCUPIED)
+    each = UNIT_COST if depth == geography.lowest else min(cells, _MAX_OCCUPIED)
     return cut_into_tiles(geography, depth, family_costs(geography, depth, each))
 
 

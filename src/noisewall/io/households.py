@@ -10,11 +10,11 @@ from noisewall.errors import InputError, counted, quoted
 from noisewall.io.table import ROW, Table
 from noisewall.spec.households import Households
 
-MOST_ROWS = 50_000_000
+MAX_ROWS = 50_000_000
 
 
 @dataclass(frozen=True)
-class Rows:
+class LocatedRows:
     """Located rows, which can still say where they came from."""
 
     frame: pl.DataFrame
@@ -39,14 +39,14 @@ class Rows:
 
 
 def check_size(records: float, file: str) -> None:
-    if records > MOST_ROWS:
+    if records > MAX_ROWS:
         raise InputError(
-            f"{file}: with [households], there may be at most {MOST_ROWS:,} records.\n"
+            f"{file}: with [households], there may be at most {MAX_ROWS:,} records.\n"
             "Release each region by itself."
         )
 
 
-def check_room(households: Households, members: Rows, rows: Rows) -> None:
+def check_room(households: Households, members: LocatedRows, rows: LocatedRows) -> None:
     """Where nobody is linked, each unit's households must still be able to hold its residents."""
     geography = households.people.geography
     leaves, cells = (np.repeat(rows[column], rows["count"]) for column in ("leaf", "cell"))
@@ -68,7 +68,7 @@ def check_room(households: Households, members: Rows, rows: Rows) -> None:
         )
 
 
-def check_keys(members: Rows, rows: Rows, resident: Mask) -> None:
+def check_keys(members: LocatedRows, rows: LocatedRows, resident: Mask) -> None:
     keys = rows.frame["key"]
     members.refuse(
         resident & members.frame["key"].is_null().to_numpy(),
@@ -83,7 +83,7 @@ def check_keys(members: Rows, rows: Rows, resident: Mask) -> None:
     )
 
 
-def check_members(members: Rows, rows: Rows, home: Ints, resident: Mask) -> None:
+def check_members(members: LocatedRows, rows: LocatedRows, home: Ints, resident: Mask) -> None:
     members.refuse(
         resident & (home < 0),
         f"the household {{key}} is not in {rows.files[0].name}",
@@ -104,7 +104,7 @@ def check_members(members: Rows, rows: Rows, home: Ints, resident: Mask) -> None
             members.refuse(differs, f"the household {{key}} {problem} in {elsewhere}", fix)
 
 
-def check_sizes(households: Households, rows: Rows, sizes: Ints) -> None:
+def check_sizes(households: Households, rows: LocatedRows, sizes: Ints) -> None:
     cells, own = rows["cell"], households.own
     occupied = households.occupied[cells]
     rows.refuse(

@@ -15,7 +15,7 @@ from noisewall.spec.spelling import EXPONENT, plain, value_key
 
 _log = logging.getLogger("noisewall")
 
-_MOST_SHARED_NAMES = 300_000
+_MAX_SHARED_NAMES = 300_000
 _FOLDED = "\0folded"
 
 
@@ -44,7 +44,7 @@ class NameCoder:
     def codes(self, text: pl.Series) -> Array:
         """Each value's place in `names`, in the narrowest type."""
         known = len(self.names)
-        if known > _MOST_SHARED_NAMES:
+        if known > _MAX_SHARED_NAMES:
             self.names.append(text)
             return np.arange(known, len(self.names), dtype=np.uint32)
         coded = text.cast(self._keeper.dtype)

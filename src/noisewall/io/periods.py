@@ -13,12 +13,12 @@ from noisewall.io.numbers import read_counts
 from noisewall.io.refusing import require
 from noisewall.io.table import Table, read_given
 from noisewall.spec.schema import Attribute
-from noisewall.spec.streams import Periods, Terms
+from noisewall.spec.streams import Periods, StreamSettings
 
 _log = logging.getLogger("noisewall")
 
 
-def read_periods(given: Periods, terms: Terms, closed: Ints) -> Ints:
+def read_periods(given: Periods, terms: StreamSettings, closed: Ints) -> Ints:
     """Return the counts of the periods to be closed, and of any later ones that are `closed`."""
     stop, columns = (
         terms.closed_by(given.through),
@@ -44,7 +44,7 @@ def read_periods(given: Periods, terms: Terms, closed: Ints) -> Ints:
     return counts
 
 
-def _periods(table: Table, terms: Terms) -> Ints:
+def _periods(table: Table, terms: StreamSettings) -> Ints:
     labels, codes = distinct_names(table, "period")
     indices = [-1 if (index := terms.index(label)) is None else index for label in labels]
     periods = np.array(indices, np.int64)[codes]
@@ -53,7 +53,7 @@ def _periods(table: Table, terms: Terms) -> Ints:
     return periods
 
 
-def _values(table: Table, terms: Terms) -> Ints:
+def _values(table: Table, terms: StreamSettings) -> Ints:
     if not terms.values:
         return np.zeros(table.frame.height, np.int64)
     codes = find_categories(table, Attribute("value", tuple(terms.values)))

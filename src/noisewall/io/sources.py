@@ -21,7 +21,7 @@ from noisewall.spec.fields import PrivateRelation
 from noisewall.spec.model import DataSection
 
 RECORDS = "\0records"  # the column of how many records a row stands for
-MOST_RECORDS = 2_000_000_000  # so that no sum overflows
+MAX_RECORDS = 2_000_000_000  # so that no sum overflows
 
 _ROWS_IN_A_SECTION = 2_000_000
 _BYTES_A_ROW = 20  # of a text file, roughly
@@ -102,9 +102,9 @@ def counted_batches(
 
 
 def check_total(records: float, file: str) -> None:
-    if records > MOST_RECORDS:
+    if records > MAX_RECORDS:
         raise InputError(
-            f"{file}: there are more than {MOST_RECORDS:,} records, which is the limit.\n"
+            f"{file}: there are more than {MAX_RECORDS:,} records, which is the limit.\n"
             "Check that [data] count names a column of records, not of weights."
         )
     if not records:

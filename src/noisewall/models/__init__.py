@@ -27,7 +27,7 @@ __all__ = [
 ]
 
 # Loaded on first use, since they need scikit-learn.
-_HOMES = {
+_MODULE_OF = {
     "LinearRegression": "linear",
     "LogisticRegression": "logistic",
     "PCA": "pca",
@@ -37,14 +37,14 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'noisewall.models' has no attribute {name!r}")
     if find_spec("sklearn") is None:
         raise InputError(
             f"{name} needs the package scikit-learn.\n"
             'Install it with: pip install "noisewall[models]"'
         )
-    return getattr(import_module(f"noisewall.models.{_HOMES[name]}"), name)
+    return getattr(import_module(f"noisewall.models.{_MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:

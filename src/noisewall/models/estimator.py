@@ -14,14 +14,14 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from noisewall.compute.arrays import Array, Floats
 from noisewall.errors import ArgumentError, NoisewallError, before_the_charge
 from noisewall.models.declared import Bounds, declared_classes
-from noisewall.models.survey import Frame, Records
-from noisewall.models.terms import Access, Terms, access_under
+from noisewall.models.survey import Frame, TrainingData
+from noisewall.models.terms import Access, TrainingTerms, access_under
 from noisewall.privacy.budget import Budget
 from noisewall.privacy.guarantee import Guarantee, PrivacyUnit
 from noisewall.privacy.mechanisms.vectors import PrivateVectors
 
-MOST_COLUMNS = 1000
-MOST_WEIGHTS = 2048
+MAX_COLUMNS = 1000
+MAX_WEIGHTS = 2048
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Price:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class PrivateEstimator(Terms, BaseEstimator):  # type: ignore[misc]
+class PrivateEstimator(TrainingTerms, BaseEstimator):  # type: ignore[misc]
     bounds: Any = None
 
     def fit(self, X: Any, y: Any = None, ids: Any = None) -> Self:  # noqa: N803
@@ -50,7 +50,7 @@ class PrivateEstimator(Terms, BaseEstimator):  # type: ignore[misc]
                     kernel = PrivateVectors(access.spec, access.request, price.charged, name)
                     self._read(held.enter_context(kernel), X, y, ids)
                     kernel.charge(f"model {type(self).__name__}")
-                self._learn(Records(kernel, price.drawn, access.max_rows), price)
+                self._learn(TrainingData(kernel, price.drawn, access.max_rows), price)
                 self.privacy_ = access.statement(kernel.guarantee()) | price.details
                 kernel.finish()
         except BaseException:
@@ -79,8 +79,8 @@ class PrivateEstimator(Terms, BaseEstimator):  # type: ignore[misc]
 
     def _read(self, kernel: PrivateVectors, given: Any, y: Any, ids: Any) -> None:
         values = self._matrix(given, reset=True)
-        if values.shape[1] > MOST_COLUMNS:
-            raise ArgumentError(f"X has more than {MOST_COLUMNS:,} columns.\nUse fewer.")
+        if values.shape[1] > MAX_COLUMNS:
+            raise ArgumentError(f"X has more than {MAX_COLUMNS:,} columns.\nUse fewer.")
         names = list(getattr(self, "feature_names_in_", ()))
         self._bounds = Bounds.declared("bounds", self.bounds, values.shape[1], names)
         targets, domain = self._targets(y, len(values))
@@ -91,7 +91,7 @@ class PrivateEstimator(Terms, BaseEstimator):  # type: ignore[misc]
         """Return the column and its declared domain. This is the last place to refuse an option."""
         raise NotImplementedError
 
-    def _learn(self, records: Records, price: Price) -> None:
+    def _learn(self, records: TrainingData, price: Price) -> None:
         raise NotImplementedError
 
     def _confined(self, given: Any) -> Floats:
@@ -144,9 +144,9 @@ class PrivateClassifier(ClassifierMixin, PrivateEstimator):  # type: ignore[misc
 
     def _targets(self, y: Any, rows: int) -> tuple[Array, Any]:
         self.classes_ = declared_classes(self.classes)
-        if self._outputs * (self.n_features_in_ + 1) > MOST_WEIGHTS:
+        if self._outputs * (self.n_features_in_ + 1) > MAX_WEIGHTS:
             raise ArgumentError(
-                f"the model would have more than {MOST_WEIGHTS:,} coefficients.\n"
+                f"the model would have more than {MAX_WEIGHTS:,} coefficients.\n"
                 "Use fewer classes or columns."
             )
         with _reading("y"):

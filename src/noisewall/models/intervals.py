@@ -20,7 +20,7 @@ class Evidence:
     products: Noisy  # of the columns, of which the first is the constant
     target: Noisy  # its products with the columns
     squares: Noisy  # of the target
-    most_rows: int  # of one person, whose errors may all be alike
+    most_rows: int  # of one person, whose errors may all be alike; pickles store this name
     heavy_tails: bool
 
     def intervals(self, contrasts: Floats, level: float) -> Floats:

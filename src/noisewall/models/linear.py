@@ -10,7 +10,7 @@ from noisewall.compute.arrays import Floats
 from noisewall.models.arguments import number
 from noisewall.models.estimator import Price, PrivateRegressor
 from noisewall.models.intervals import Evidence
-from noisewall.models.survey import REST, Frame, Records, means_and_covariance, survey
+from noisewall.models.survey import REST, Frame, TrainingData, means_and_covariance, survey
 
 _MEAN, _SQUARES, _TARGET = Fraction(3, 100), Fraction(3, 100), Fraction(30, 100)
 _PRODUCTS = REST - _MEAN - _SQUARES - _TARGET
@@ -35,8 +35,8 @@ class LinearRegression(PrivateRegressor):
         ends[0] += self._target.centre
         return ends
 
-    def _learn(self, records: Records, price: Price) -> None:
-        found, bounds = survey(records, self._bounds, most_shortened=0.5), self._target_bounds
+    def _learn(self, records: TrainingData, price: Price) -> None:
+        found, bounds = survey(records, self._bounds, max_shortened=0.5), self._target_bounds
         low, high = bounds.scaled(bounds.low)[0], bounds.scaled(bounds.high)[0]
         share = records.budget.share
         centre = np.clip(records.kernel.total(True, share(_MEAN)) / found.rows, low, high)

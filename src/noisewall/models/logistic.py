@@ -12,11 +12,11 @@ from scipy.special import ndtri
 
 from noisewall.compute.arrays import Floats
 from noisewall.models.estimator import Price, PrivateClassifier
-from noisewall.models.survey import REST, Records, Survey, means_and_covariance, survey
+from noisewall.models.survey import REST, ColumnSummary, TrainingData, means_and_covariance, survey
 from noisewall.privacy.mechanisms.vectors import LARGEST_WEIGHT, Noisy, class_probabilities
 
 _PRODUCTS = REST / 5
-_MOST_STEPS = 30
+_MAX_STEPS = 30
 _SETTLED = 2  # a gradient's square over its noise's, below which one last step takes all
 _POINTS = 256  # over which the curvature is averaged
 
@@ -28,8 +28,8 @@ class LogisticRegression(PrivateClassifier):
     Every `fit` charges its budget to `account`, or to that of `spec`. See docs/models.md.
     """
 
-    def _learn(self, records: Records, price: Price) -> None:
-        found = survey(records, self._bounds, most_shortened=0.6)
+    def _learn(self, records: TrainingData, price: Price) -> None:
+        found = survey(records, self._bounds, max_shortened=0.6)
         products, rest = _products(found)
         classes = len(self.classes_)
         miss = 1 - found.noisiness / classes
@@ -48,7 +48,7 @@ class LogisticRegression(PrivateClassifier):
         self._keep(found.frame, search.weights)
 
 
-def _products(found: Survey) -> tuple[Floats, Fraction]:
+def _products(found: ColumnSummary) -> tuple[Floats, Fraction]:
     """And the share that is left. They are measured only if they would stand out of the noise."""
     level = found.records.deviation(_PRODUCTS) * found.bound**2 / 2 * len(found.guess) ** 0.5
     if level > np.diag(found.guess).mean():
@@ -56,10 +56,10 @@ def _products(found: Survey) -> tuple[Floats, Fraction]:
     return found.blend(found.products(_PRODUCTS)), REST - _PRODUCTS
 
 
-def _step_shares(found: Survey, rest: Fraction) -> list[Fraction]:
+def _step_shares(found: ColumnSummary, rest: Fraction) -> list[Fraction]:
     """More steps where noise is small. The later ones, which settle the answer, get more."""
     noise = found.records.deviation(rest) * found.bound * len(found.guess) ** 0.5
-    steps = int(np.clip(round(1.4 * (found.rows / noise) ** 0.25), 2, _MOST_STEPS))
+    steps = int(np.clip(round(1.4 * (found.rows / noise) ** 0.25), 2, _MAX_STEPS))
     parts = [steps - 1 + 3 * step for step in range(steps)]
     return [rest * part / sum(parts) for part in parts]
 
@@ -99,17 +99,17 @@ class _Search:
             self._gradient, self._variance = measured, noise
             return
         change = self._curvature(self.weights - step.reshape(self.weights.shape) / 2) @ step
-        surprise, chance = measured - self._gradient + change, self._variance + noise
-        misfit = max(np.mean(surprise**2) - chance, 0) + 0.02 * np.mean(change**2)
+        surprise, probability = measured - self._gradient + change, self._variance + noise
+        misfit = max(np.mean(surprise**2) - probability, 0) + 0.02 * np.mean(change**2)
         overshoot = -surprise @ step
-        if overshoot > max(2 * np.sqrt(chance * step @ step), 0.3 * step @ change):
-            missed = -surprise * misfit / (misfit + chance)
+        if overshoot > max(2 * np.sqrt(probability * step @ step), 0.3 * step @ change):
+            missed = -surprise * misfit / (misfit + probability)
             missed += step * (overshoot - missed @ step) / (step @ step)
             self._stiffening += np.outer(missed, missed) / overshoot
             self._gradient, self._variance = measured, noise
         else:
-            self._gradient = measured - surprise * noise / (chance + misfit)
-            self._variance = noise * (self._variance + misfit) / (chance + misfit)
+            self._gradient = measured - surprise * noise / (probability + misfit)
+            self._variance = noise * (self._variance + misfit) / (probability + misfit)
 
     def _curvature(self, weights: Floats) -> Floats:
         """A normal row is its mean given its scores, plus a rest that the scores do not see."""
@@ -117,10 +117,10 @@ class _Search:
         variances, axes = np.linalg.eigh(weights.T @ covariance @ weights)
         loadings = covariance @ weights @ axes / np.sqrt(np.maximum(variances, 1e-9))
         points = means + self._normal @ loadings.T
-        chances = class_probabilities(points @ weights)
-        counts = np.minimum(self._miss / (1 - chances.min(axis=1)), 1)[:, None, None]
-        chances = chances[:, -outputs:, None]
-        bends = counts * chances * (np.eye(outputs) - chances.transpose(0, 2, 1))
+        probabilities = class_probabilities(points @ weights)
+        counts = np.minimum(self._miss / (1 - probabilities.min(axis=1)), 1)[:, None, None]
+        probabilities = probabilities[:, -outputs:, None]
+        bends = counts * probabilities * (np.eye(outputs) - probabilities.transpose(0, 2, 1))
         seen = np.tensordot(points[:, :, None, None] * bends[:, None], points, (0, 0))
         total = seen.transpose(0, 1, 3, 2).reshape(size * outputs, -1)
         total += np.kron(covariance - loadings @ loadings.T, bends.sum(axis=0))

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from noisewall.compute.arrays import Array, Floats
 from noisewall.models.arguments import whole
 from noisewall.models.estimator import Price, PrivateEstimator
-from noisewall.models.survey import REST, Records, means_and_covariance, survey
+from noisewall.models.survey import REST, TrainingData, means_and_covariance, survey
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -36,8 +36,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PrivateEstimator): 
         self._n_features_out = self.n_components_
         return np.zeros(rows), (-1.0, 1.0)
 
-    def _learn(self, records: Records, price: Price) -> None:
-        found = survey(records, self._bounds, most_shortened=0.2)
+    def _learn(self, records: TrainingData, price: Price) -> None:
+        found = survey(records, self._bounds, max_shortened=0.2)
         means, covariance = means_and_covariance(found.blend(found.products(REST)))
         spread = found.frame.spread
         variances, directions = np.linalg.eigh(covariance[1:, 1:] * np.outer(spread, spread))

@@ -12,7 +12,7 @@ import numpy as np
 
 from noisewall.errors import ArgumentError, NoisewallError, before_the_charge
 from noisewall.models.arguments import number, whole
-from noisewall.models.terms import Terms, access_under
+from noisewall.models.terms import TrainingTerms, access_under
 from noisewall.privacy.mechanisms.sparse_vector import ONE, AboveThreshold, Statistic
 
 _COUNT, _ANSWERS = Fraction(5, 100), Fraction(25, 100)
@@ -26,7 +26,7 @@ class _Questions:
     ) -> None:
         with before_the_charge():
             self._cutoff = whole("cutoff", cutoff, 1, 1_000_000)
-            access, name = access_under(Terms(**terms)), type(self).__name__
+            access, name = access_under(TrainingTerms(**terms)), type(self).__name__
             access.check_size(access.budget, parts=self._cutoff)
             self._kernel = AboveThreshold(access.spec, access.request, self._cutoff, share)
             if not getattr(data, "shape", None):

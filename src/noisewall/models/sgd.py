@@ -11,7 +11,7 @@ from noisewall.compute.arrays import Floats
 from noisewall.models.arguments import number, whole
 from noisewall.models.estimator import Price, PrivateClassifier, PrivateEstimator, PrivateRegressor
 from noisewall.models.pricing import Schedule
-from noisewall.models.survey import Frame, Records
+from noisewall.models.survey import Frame, TrainingData
 from noisewall.models.terms import Access
 from noisewall.privacy.accounts import Terms
 from noisewall.privacy.budget import exact
@@ -57,7 +57,9 @@ class _Descent(PrivateEstimator):
         details = {"accountant": tighter, "sampling_rate": float(schedule.rate)}
         return Price(schedule.price(step), step, details)
 
-    def _descend(self, records: Records, price: Price, outputs: int, classifies: bool) -> Floats:
+    def _descend(
+        self, records: TrainingData, price: Price, outputs: int, classifies: bool
+    ) -> Floats:
         """Steps as in Adam, but with one scale for all weights, since noise is alike in all.
 
         Their size does not depend on that of a sample, so the number of rows is never needed.
@@ -87,7 +89,7 @@ class SGDClassifier(_Descent, PrivateClassifier):
     Every `fit` charges its budget to `account`, or to that of `spec`. See docs/models.md.
     """
 
-    def _learn(self, records: Records, price: Price) -> None:
+    def _learn(self, records: TrainingData, price: Price) -> None:
         weights = self._descend(records, price, self._outputs, classifies=True)
         self._keep(Frame(self._bounds.origin, self._bounds.extent), weights)
 
@@ -99,7 +101,7 @@ class SGDRegressor(_Descent, PrivateRegressor):
     Every `fit` charges its budget to `account`, or to that of `spec`. See docs/models.md.
     """
 
-    def _learn(self, records: Records, price: Price) -> None:
+    def _learn(self, records: TrainingData, price: Price) -> None:
         frame, target = (Frame(b.origin, b.extent) for b in (self._bounds, self._target_bounds))
         self._keep(frame, target, self._descend(records, price, 1, classifies=False)[:, 0])
 

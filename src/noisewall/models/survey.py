@@ -23,7 +23,7 @@ _CANDIDATES = 48  # for the bound on norms, six to each halving
 
 
 @dataclass(frozen=True)
-class Records:
+class TrainingData:
     """The kernel that holds a model's rows, and what foretells the noise of its answers."""
 
     kernel: PrivateVectors
@@ -57,8 +57,8 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Survey:
-    records: Records
+class ColumnSummary:
+    records: TrainingData
     bound: float  # on the norm of a shortened row
     frame: Frame
     rows: float
@@ -83,7 +83,7 @@ class Survey:
         return axes * np.maximum(ratios, least) @ axes.T
 
 
-def survey(records: Records, bounds: Bounds, most_shortened: float) -> Survey:
+def survey(records: TrainingData, bounds: Bounds, max_shortened: float) -> ColumnSummary:
     """Spends all but `REST`. Where noise prevails, that share of the rows is scaled down."""
     kernel, budget, size = records.kernel, records.budget, len(bounds.low) + 1
     rows = max(kernel.total(False, budget.share(_COUNT)), 1)
@@ -104,13 +104,13 @@ def survey(records: Records, bounds: Bounds, most_shortened: float) -> Survey:
     noise = records.deviation(Fraction(1)) ** 2 * size ** (2 / records.power)
     noisiness = noise / (noise + rows / 40)
     hard_to_miss = 6 / float(budget.share(_NORM).rate_for(Sensitivity.of_one(records.max_rows)))
-    shortened = min(max(noisiness * most_shortened * rows, hard_to_miss), most_shortened * rows)
+    shortened = min(max(noisiness * max_shortened * rows, hard_to_miss), max_shortened * rows)
     bound = _shorten(records, centre, spread, round(shortened))
 
     means = np.r_[1, (mean - centre) / spread]
     guess = rows * (np.outer(means, means) + np.diag(np.r_[0, variance / spread**2]))
     frame = Frame(bounds.origin + bounds.extent * centre, bounds.extent * spread)
-    return Survey(records, bound, frame, rows, guess, noisiness)
+    return ColumnSummary(records, bound, frame, rows, guess, noisiness)
 
 
 def means_and_covariance(products: Floats) -> tuple[Floats, Floats]:
@@ -119,7 +119,7 @@ def means_and_covariance(products: Floats) -> tuple[Floats, Floats]:
     return means, products / products[0, 0] - np.outer(means, means)
 
 
-def _shorten(records: Records, centre: Floats, spread: Floats, rows: int) -> float:
+def _shorten(records: TrainingData, centre: Floats, spread: Floats, rows: int) -> float:
     """Standardise the rows, scale down about so many of the longest, and return the bound."""
     farthest = np.r_[1, (1 + np.abs(centre)) / spread]
     longest = min(float(np.linalg.norm(farthest, records.power)), LONGEST_ROW / 16)

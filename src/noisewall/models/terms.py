@@ -63,7 +63,7 @@ class Access:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Terms:
+class TrainingTerms:
     epsilon: float | None = None
     delta: float | None = None
     rho: float | None = None
@@ -75,7 +75,7 @@ class Terms:
     seed: int | None = None
 
 
-def access_under(terms: Terms) -> Access:
+def access_under(terms: TrainingTerms) -> Access:
     given = _amounts(terms)
     for name, kinds in (("account", str), ("analyst", str), ("ledger", str | Path)):
         value = getattr(terms, name)
@@ -90,7 +90,7 @@ def access_under(terms: Terms) -> Access:
     return Access(replace(request, ledger=terms.ledger, analyst=terms.analyst, seed=seed), spec)
 
 
-def _amounts(terms: Terms) -> dict[str, float]:
+def _amounts(terms: TrainingTerms) -> dict[str, float]:
     given = {
         name: number(name, value, 1e-15, 0.5 if name == "delta" else 1e15)
         for name in ("rho", "epsilon", "delta")
@@ -110,7 +110,7 @@ def _section(given: dict[str, float], neighbors: Neighbors) -> PrivacySection:
     return PrivacySection.model_validate({**given, "neighbors": neighbors})
 
 
-def _by_name(terms: Terms, given: dict[str, float]) -> tuple[Request, Spec]:
+def _by_name(terms: TrainingTerms, given: dict[str, float]) -> tuple[Request, Spec]:
     if terms.account is None and terms.seed is None:
         raise ArgumentError(
             "there is no account to charge.\nGive the data set's name as account, or its spec."
@@ -120,7 +120,7 @@ def _by_name(terms: Terms, given: dict[str, float]) -> tuple[Request, Spec]:
     return Request((terms.account or "").strip(), section.budget, form), Spec(name="model")
 
 
-def _by_spec(terms: Terms, given: dict[str, float]) -> tuple[Request, Spec]:
+def _by_spec(terms: TrainingTerms, given: dict[str, float]) -> tuple[Request, Spec]:
     if terms.account is not None or not isinstance(terms.spec, str | Path | dict):
         raise ArgumentError(
             "spec must be a path or a dict, and names the account itself.\n"

@@ -15,13 +15,13 @@ import numpy as np
 
 from noisewall.compute.arrays import narrow, running_starts, sum_by
 from noisewall.compute.pieces import StoredCounts
-from noisewall.compute.storage import Shelf
+from noisewall.compute.storage import ArrayStore
 from noisewall.compute.tiles import Tile
 from noisewall.compute.workers import Workers
 from noisewall.errors import KernelError
 from noisewall.privacy.noise import NoiseSource
 from noisewall.spec.facts import Facts
-from noisewall.spec.questions import Questions, Sparse, Store
+from noisewall.spec.questions import MeasurementStore, Questions, Sparse
 
 _PARTS_IN_A_TASK = 8
 
@@ -32,16 +32,16 @@ class LentSecret:
     with its logs and its pages, nor the spill ever holds the secret."""
 
     share: int = field(repr=False)
-    shelf: Shelf
+    array_store: ArrayStore
 
     @classmethod
-    def of(cls, source: NoiseSource, shelf: Shelf) -> "LentSecret":
+    def of(cls, source: NoiseSource, array_store: ArrayStore) -> "LentSecret":
         pad = secrets.token_bytes(len(source.secret))
-        shelf.put("share", {"share": np.frombuffer(pad, np.uint8)})
-        return cls(int.from_bytes(pad) ^ int.from_bytes(source.secret), shelf)
+        array_store.put("share", {"share": np.frombuffer(pad, np.uint8)})
+        return cls(int.from_bytes(pad) ^ int.from_bytes(source.secret), array_store)
 
     def source(self) -> NoiseSource:
-        pad = self.shelf.get("share")["share"].tobytes()
+        pad = self.array_store.get("share")["share"].tobytes()
         return NoiseSource((self.share ^ int.from_bytes(pad)).to_bytes(len(pad)))
 
 
@@ -53,7 +53,7 @@ class Measurer:
     secret: LentSecret
     prefix: str = ""  # of its labels
 
-    def measure_dense(self, store: Store, workers: Workers) -> None:
+    def measure_dense(self, store: MeasurementStore, workers: Workers) -> None:
         """The parts come last, so that a run with all its parts has everything."""
         for index, invariant in enumerate(self.facts.invariants):
             table = self.facts.schema.marginal(invariant.attributes)
@@ -83,7 +83,7 @@ class Measurer:
         noise = self.questions.sparse[part.depth]
         level.write(part, self.secret.source().noisy_at(exact, places, noise, label))
 
-    def _measure_areas(self, store: Store) -> None:
+    def _measure_areas(self, store: MeasurementStore) -> None:
         geography, noises = self.facts.geography, self.questions.areas
         totals = {area: np.zeros(len(geography.area_names(area)) + 1, np.int64) for area in noises}
         for run in self.records[-1].runs if totals else ():
@@ -95,7 +95,7 @@ class Measurer:
             label = f"{self.prefix}area/{area}"
             store.write_area(area, self.secret.source().noisy(sums[:-1], noises[area], label))
 
-    def _measure_parts(self, store: Store, parts: list[Any]) -> None:
+    def _measure_parts(self, store: MeasurementStore, parts: list[Any]) -> None:
         source = self.secret.source()
         for part in parts:
             depth, units, noisy = part.depth, part.units, []

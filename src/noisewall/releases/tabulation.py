@@ -27,7 +27,7 @@ from noisewall.releases.publishing.sums import Areas, Sums, published_areas
 from noisewall.releases.publishing.tables import table_frame
 from noisewall.releases.strategy.needs import prepare_workers
 
-_MOST_COUNTS = 50_000_000
+_MAX_COUNTS = 50_000_000
 
 
 def tabulate(
@@ -62,11 +62,9 @@ def tabulate(
     own = _areas(measurements, names, area_of_leaf)
     marginals = {name: facts.schema.marginal(known[name]) for name in tables}
     units = facts.geography.size(facts.geography.lowest) if unbiased else len(names)
-    if too_large := [
-        name for name, table in marginals.items() if units * len(table) > _MOST_COUNTS
-    ]:
+    if too_large := [name for name, table in marginals.items() if units * len(table) > _MAX_COUNTS]:
         raise InputError(
-            f"{listing(too_large)}: more than {_MOST_COUNTS:,} counts would be worked out.\n"
+            f"{listing(too_large)}: more than {_MAX_COUNTS:,} counts would be worked out.\n"
             "Choose smaller tables with --table."
         )
 

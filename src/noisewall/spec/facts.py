@@ -22,7 +22,7 @@ _ROWS_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
-class Invariant:
+class ExactTable:
     """A table that is exact at `depth` and above it."""
 
     attributes: tuple[str, ...]
@@ -69,7 +69,7 @@ class Facts:
     schema: Schema
     geography: Geography
     bounds: tuple[Bound, ...]
-    invariants: tuple[Invariant, ...]
+    invariants: tuple[ExactTable, ...]
     earlier: Earlier | None = None
 
     @classmethod
@@ -83,7 +83,7 @@ class Facts:
         for section in spec.invariants:
             names = tuple(invariant_attributes(spec, section.table))
             depth = geography.depth_of(section.level)
-            invariants.append(Invariant(names, depth, schema.marginal(names)))
+            invariants.append(ExactTable(names, depth, schema.marginal(names)))
         return cls(spec, schema, geography, bounds, tuple(invariants))
 
     def on(self, geography: Geography) -> "Facts":

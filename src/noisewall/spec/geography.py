@@ -11,7 +11,7 @@ from noisewall.compute.arrays import Array, Ints
 from noisewall.spec.rules import ROOT
 
 _LEAVES_AT_ONCE = 1 << 17
-_MOST_CODED_NAMES = 20_000
+_MAX_CODED_NAMES = 20_000
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Geography:
         """Every batch that is written repeats its Enums' categories, so many are a burden."""
         if (names := self._names.get(column.name)) is None:
             return column.cast(pl.Float64)
-        return column if len(names) <= _MOST_CODED_NAMES else names.gather(column.to_physical())
+        return column if len(names) <= _MAX_CODED_NAMES else names.gather(column.to_physical())
 
     def stored_leaves(self, leaves: range) -> pl.DataFrame:
         """The columns as they are stored, with every number as a float."""

@@ -38,7 +38,7 @@ class Reading(NamedTuple):
     release: Location
 
 
-class Store(Protocol):
+class MeasurementStore(Protocol):
     def missing_parts(self) -> list[Any]:
         """Return the parts that are still to be drawn, each with a `depth` and a run of `units`."""
 

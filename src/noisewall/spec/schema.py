@@ -16,7 +16,7 @@ from noisewall.spec.base import Value, Where
 from noisewall.spec.model import Domain, GroupingSection, Spec
 from noisewall.spec.spelling import plain
 
-MOST_CELLS = 4_000_000
+MAX_CELLS = 4_000_000
 
 
 def as_text(value: Value) -> str:
@@ -262,10 +262,10 @@ def _check_size(spec: Spec) -> None:
 
 
 def check_cell_count(sizes: dict[str, int], place: str) -> None:
-    if (cells := math.prod(sizes.values())) > MOST_CELLS:
+    if (cells := math.prod(sizes.values())) > MAX_CELLS:
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)
         raise InputError(
             f"{place}: the histogram is too large to measure. It has {cells:,} cells, and "
-            f"the limit is {MOST_CELLS:,}.\nRemove an attribute, or group its values into bins. "
+            f"the limit is {MAX_CELLS:,}.\nRemove an attribute, or group its values into bins. "
             f"The largest are: {listing((f'{name} ({sizes[name]:,})' for name in largest), 3)}."
         )

@@ -22,7 +22,7 @@ _EARLIEST_ZONE = timedelta(hours=14)
 
 
 @dataclass(frozen=True)
-class Measurement:
+class StreamMeasurement:
     """All that a period reveals."""
 
     noisy: Ints  # a row for each sum that was noised, and a column for each value
@@ -39,7 +39,7 @@ class Periods:
 
 
 @dataclass(frozen=True)
-class Terms:
+class StreamSettings:
     account: str
     unit: Unit
     amount: float

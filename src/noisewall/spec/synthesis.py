@@ -6,14 +6,14 @@ from pydantic import Field
 
 from noisewall.spec.base import Name, Section
 
-MOST_ROWS = 20_000_000
-MOST_MODEL_CELLS = 5_000_000
+MAX_ROWS = 20_000_000
+MAX_MODEL_CELLS = 5_000_000
 
 
 class SynthSection(Section):
     method: Literal["aim", "mst"] = "aim"
     workload: Literal["all", "tables"] = "all"
-    rows: Annotated[int, Field(strict=True, ge=1, le=MOST_ROWS)] | None = None
+    rows: Annotated[int, Field(strict=True, ge=1, le=MAX_ROWS)] | None = None
     bins: Literal["numbers", "labels"] = "numbers"
-    max_cells: Annotated[int, Field(strict=True, ge=1, le=MOST_MODEL_CELLS)] = 200_000
+    max_cells: Annotated[int, Field(strict=True, ge=1, le=MAX_MODEL_CELLS)] = 200_000
     predict: Name | None = None

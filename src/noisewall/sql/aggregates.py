@@ -8,9 +8,9 @@ from sqlglot import exp
 
 from noisewall.sql.expressions import only_when
 from noisewall.sql.grids import declared_bounds, is_bounded
-from noisewall.sql.joins import Source
+from noisewall.sql.joins import FromClause
 from noisewall.sql.parsing import arguments, not_allowed, plain_number, shown, written
-from noisewall.sql.terms import Column, QueryError, Term
+from noisewall.sql.terms import QueryError, SqlColumn, Term
 
 Function = Literal["count", "people", "distinct", "sum", "mean", "variance", "stddev", "quantile"]
 
@@ -34,18 +34,18 @@ class Aggregate:
     rank: Fraction | None = None  # of a quantile
     of_sample: bool = False  # whether a variance divides by n - 1
 
-    def column(self, stored: str) -> Column:
+    def column(self, stored: str) -> SqlColumn:
         """To hold its estimates. A sum is NULL only if its bounds cannot be estimated."""
         function, term = self.function, self.argument
         if term is None or function in ("count", "people", "distinct"):
-            return Column(function, stored, "number", whole=True, nullable=False)
+            return SqlColumn(function, stored, "number", whole=True, nullable=False)
         bounds = declared_bounds(term)
         whole = function in ("sum", "quantile") and term.whole and max(map(abs, bounds)) <= 2**31
         nullable = function != "sum" or not is_bounded(bounds)
-        return Column(function, stored, "number", whole=whole, nullable=nullable)
+        return SqlColumn(function, stored, "number", whole=whole, nullable=nullable)
 
 
-def read_aggregate(node: exp.Expr, source: Source) -> Aggregate:
+def read_aggregate(node: exp.Expr, source: FromClause) -> Aggregate:
     if isinstance(node, exp.Filter):
         inner, where = arguments(node, "this", "expression")
         found, condition = read_aggregate(inner, source), source.condition(where.this)
@@ -69,7 +69,7 @@ def read_aggregate(node: exp.Expr, source: Source) -> Aggregate:
     return Aggregate("quantile", _number(inner, source), simplest)
 
 
-def _count(node: exp.Count, source: Source) -> Aggregate:
+def _count(node: exp.Count, source: FromClause) -> Aggregate:
     [inner] = arguments(node, "this")
     if inner is None or (isinstance(inner, exp.Star) and not arguments(inner)):
         return Aggregate("count")
@@ -105,7 +105,7 @@ def _quantile(node: exp.Expr) -> tuple[exp.Expr, float]:
     raise not_allowed(node)
 
 
-def _number(node: exp.Expr, source: Source) -> Term:
+def _number(node: exp.Expr, source: FromClause) -> Term:
     if (term := source.term(node)).kind == "text":
         raise QueryError(f"{shown(node)} is text, and this aggregate needs a number.\nUse CAST.")
     return _without_nan(replace(term.as_kind("number"), text=written(node)))

@@ -19,21 +19,21 @@ from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.mechanisms.aggregates import PrivateAggregates, PrivateTables
 from noisewall.spec.fields import Relations
 from noisewall.spec.loading import LoadedSpec, overridden
-from noisewall.sql.answers import Answer, Store
+from noisewall.sql.answers import Answer, AnswerStore
 from noisewall.sql.asking import ask
 from noisewall.sql.catalog import DATA, Catalog
 from noisewall.sql.fields import check_paths, private_relation
 from noisewall.sql.finishing import empty_table, finish
-from noisewall.sql.noisy import Noisy
+from noisewall.sql.noisy import NoisyGroups
 from noisewall.sql.people import person_key
-from noisewall.sql.plan import Plan, declared_delta
+from noisewall.sql.plan import QueryPlan, declared_delta
 from noisewall.sql.question import Question
 from noisewall.sql.statement import notes, statement
 
 _LONGEST_PURPOSE = 500
 
 
-class Desk:
+class QueryRunner:
     """Answers queries on one data set. Threads may share it."""
 
     def __init__(
@@ -42,21 +42,23 @@ class Desk:
         self.loaded, self.ledger = loaded.paid_by(ledger.path), ledger
         self.database = database_of(__name__)
         self.catalog = catalog = Catalog.declared(loaded, tables)
-        self._given, self._store = {**tables, DATA: data}, Store.beside(ledger.path)
+        self._given, self._store = {**tables, DATA: data}, AnswerStore.beside(ledger.path)
         private = [own for own in catalog.relations if own.public is None]
         relations = [private_relation(catalog, own, self._given.get(own.name)) for own in private]
         self.tables = PrivateTables(
             Relations(loaded.spec, loaded.folder, catalog.geography, relations)
         )
 
-    def plan(self, sql: str, rho: float | None, epsilon: float | None) -> Plan:
+    def plan(self, sql: str, rho: float | None, epsilon: float | None) -> QueryPlan:
         with before_the_charge():
             budget = overridden(self.loaded.spec.privacy, rho, epsilon).budget
-            return Plan.of(Question.read(sql, self.catalog), budget, self.database)
+            return QueryPlan.of(Question.read(sql, self.catalog), budget, self.database)
 
-    def preview(self, plan: Plan, analyst: str | None, seed: int | None, fresh: bool) -> Answer:
+    def preview(
+        self, plan: QueryPlan, analyst: str | None, seed: int | None, fresh: bool
+    ) -> Answer:
         """A dry run, which reads no record and writes nothing."""
-        remarks = list(notes(plan, Noisy()))
+        remarks = list(notes(plan, NoisyGroups()))
         stored = self._store.get(digest := self._digest(plan, analyst)) if seed is None else None
         is_repeat = stored is not None and not fresh
         try:
@@ -65,11 +67,11 @@ class Desk:
                 PrivateAggregates.check(request, plan.price, _run_name(digest, plan, stored))
         except BudgetError as error:
             remarks.append(f"The ledger would refuse it: {' '.join(str(error).splitlines())}")
-        privacy = statement(plan, Noisy(), plan.price, seed is None)
+        privacy = statement(plan, NoisyGroups(), plan.price, seed is None)
         privacy |= {"repeat": is_repeat, "answered": None}
         return Answer(empty_table(plan.question, self.database), privacy, tuple(remarks))
 
-    def answer(self, plan: Plan, analyst: str | None, seed: int | None, fresh: bool) -> Answer:
+    def answer(self, plan: QueryPlan, analyst: str | None, seed: int | None, fresh: bool) -> Answer:
         digest, stored = self._digest(plan, analyst) if seed is None else "", None
         with ExitStack() as held:
             with before_the_charge():
@@ -98,17 +100,17 @@ class Desk:
             kernel.finish()
             return answer
 
-    def _request(self, plan: Plan, analyst: str | None, seed: int | None) -> Request:
+    def _request(self, plan: QueryPlan, analyst: str | None, seed: int | None) -> Request:
         return replace(self.loaded.request, budget=plan.budget, analyst=analyst, seed=seed)
 
     def _prepared(
-        self, plan: Plan, analyst: str | None, seed: int | None, name: str
+        self, plan: QueryPlan, analyst: str | None, seed: int | None, name: str
     ) -> PrivateAggregates:
         check_paths(self.catalog, self._given)
         request = self._request(plan, analyst, seed)
         return PrivateAggregates(self.tables, request, plan.price, name, plan.rows)
 
-    def _digest(self, plan: Plan, analyst: str | None) -> str:
+    def _digest(self, plan: QueryPlan, analyst: str | None) -> str:
         """Of all that makes two queries the same. No record has a part in it."""
         question, spec = plan.question, self.loaded.spec
         described = spec.model_dump(
@@ -133,6 +135,6 @@ class Desk:
         return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
 
 
-def _run_name(digest: str, plan: Plan, stored: Answer | None) -> str:
+def _run_name(digest: str, plan: QueryPlan, stored: Answer | None) -> str:
     """A fresh answer must not resume the run that made the `stored` one."""
     return f"{digest} {plan.delta} {stored and stored.privacy['answered']}"

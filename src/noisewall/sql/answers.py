@@ -50,13 +50,13 @@ def write_answer(answer: Answer, path: Path) -> None:
 
 
 @dataclass(frozen=True)
-class Store:
+class AnswerStore:
     """One file for each answer, named by a digest of public things alone."""
 
     folder: Path
 
     @classmethod
-    def beside(cls, ledger: Path) -> "Store":
+    def beside(cls, ledger: Path) -> "AnswerStore":
         return cls(ledger.with_name(ledger.name + ".answers"))
 
     @contextmanager

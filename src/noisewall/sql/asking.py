@@ -9,8 +9,8 @@ from noisewall.privacy.distributions import beyond
 from noisewall.privacy.mechanisms.aggregates import PrivateAggregates
 from noisewall.privacy.statistics import SIZES, SMALLEST_POWER
 from noisewall.sql.grids import declared_bounds, for_quantiles, for_sums, is_bounded, offsets
-from noisewall.sql.noisy import Noisy
-from noisewall.sql.plan import ON_A_GRID, Measurement, Plan
+from noisewall.sql.noisy import NoisyGroups
+from noisewall.sql.plan import ON_A_GRID, QueryMeasurement, QueryPlan
 from noisewall.sql.ranges import Range
 from noisewall.sql.terms import Term
 
@@ -18,10 +18,10 @@ _APART = ("keys", "bounds", "quantile", "ranks")  # all other statistics take on
 _EMPTY_SIZE_PASSES = 1e-9  # the probability that it is taken for one that people have
 
 
-def ask(plan: Plan, kernel: PrivateAggregates) -> Noisy:
-    noisy = Noisy()
+def ask(plan: QueryPlan, kernel: PrivateAggregates) -> NoisyGroups:
+    noisy = NoisyGroups()
 
-    def of_kind(*statistics: str) -> list[tuple[Measurement, Term]]:
+    def of_kind(*statistics: str) -> list[tuple[QueryMeasurement, Term]]:
         measurements = plan.measurements
         return [(m, m.argument) for m in measurements if m.statistic in statistics and m.argument]
 
@@ -50,7 +50,7 @@ def ask(plan: Plan, kernel: PrivateAggregates) -> Noisy:
 
 
 def _estimated_bounds(
-    plan: Plan, kernel: PrivateAggregates, measurement: Measurement, term: Term
+    plan: QueryPlan, kernel: PrivateAggregates, measurement: QueryMeasurement, term: Term
 ) -> Range | None:
     """Return the outermost powers of two that clearly have people, on the sides that are open."""
     counts = kernel.sizes(plan.arguments.index(term), plan.share)

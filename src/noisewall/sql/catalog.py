@@ -17,21 +17,21 @@ from noisewall.spec.geography import Geography
 from noisewall.spec.loading import LoadedSpec, blaming
 from noisewall.spec.model import Domain, Spec
 from noisewall.spec.rules import check_confirmed
-from noisewall.spec.schema import MOST_CELLS, Attribute, Grouping
+from noisewall.spec.schema import MAX_CELLS, Attribute, Grouping
 from noisewall.spec.spelling import column_key
 from noisewall.sql.people import person_key
 from noisewall.sql.ranges import Range
-from noisewall.sql.terms import Column
+from noisewall.sql.terms import SqlColumn
 
 DATA = "data"
-MOST_GROUPS = 250_000
+MAX_GROUPS = 250_000
 
 
 @dataclass(frozen=True, eq=False)
 class Relation:
     name: str
     stored: str  # its name in DuckDB
-    columns: tuple[Column, ...]
+    columns: tuple[SqlColumn, ...]
     key: str | None = None  # the column that names a person
     public: pl.DataFrame | None = None  # all its rows, if it is public
 
@@ -39,7 +39,7 @@ class Relation:
     def person(self) -> str:
         return f"{self.stored}_person"
 
-    def find(self, name: str) -> Column | None:
+    def find(self, name: str) -> SqlColumn | None:
         return next((c for c in self.columns if column_key(c.name) == column_key(name)), None)
 
     def is_keyed_by(self, name: str) -> bool:
@@ -105,9 +105,9 @@ def grouping(spec: Spec, name: str) -> tuple[Attribute, Grouping]:
     """A grouping, after the attribute that it groups."""
     section = spec.groupings[name]
     domain = spec.attributes[section.of]
-    if (domain.last or 0) - (domain.first or 0) > MOST_CELLS:
+    if (domain.last or 0) - (domain.first or 0) > MAX_CELLS:
         raise InputError(
-            f'[groupings] {name}: "{section.of}" has more than {MOST_CELLS:,} values.\n'
+            f'[groupings] {name}: "{section.of}" has more than {MAX_CELLS:,} values.\n'
             "Give it bins, or group it with CASE in the query."
         )
     fine = Attribute.declared(section.of, domain)
@@ -123,7 +123,7 @@ def stored_values(values: pl.Series) -> pl.Series:
     return values
 
 
-def _private(name: str, stored: str, columns: list[Column], key: str | None) -> Relation:
+def _private(name: str, stored: str, columns: list[SqlColumn], key: str | None) -> Relation:
     seen = {column_key(key)} if key else set()
     for column in columns:
         if column_key(column.name) in seen:
@@ -135,7 +135,7 @@ def _private(name: str, stored: str, columns: list[Column], key: str | None) -> 
     return Relation(name, stored, tuple(columns), key)
 
 
-def _data_columns(spec: Spec, geography: Geography) -> Iterator[Column]:
+def _data_columns(spec: Spec, geography: Geography) -> Iterator[SqlColumn]:
     places = {name: f"t0_p{n}" for n, name in enumerate(spec.level_columns + spec.areas)}
     leaves = geography.leaves.select(*places).rename(places)
     for name, stored in places.items():
@@ -147,7 +147,7 @@ def _data_columns(spec: Spec, geography: Geography) -> Iterator[Column]:
     yield from _declared_columns("t0", spec.query.columns)
 
 
-def _attribute_column(name: str, stored: str, domain: Domain) -> Column:
+def _attribute_column(name: str, stored: str, domain: Domain) -> SqlColumn:
     nullable = domain.missing is not None and domain.missing is not False
     if domain.first is not None and domain.last is not None:
         return _of_whole_numbers(name, stored, Range(domain.first, domain.last), nullable)
@@ -156,12 +156,12 @@ def _attribute_column(name: str, stored: str, domain: Domain) -> Column:
         return _of_values(name, stored, attribute.column())
     bins = _of_whole_numbers(name, f"{stored}_bin", Range(0, len(attribute) - 1), False)
     ends, labels = Range(attribute.edges[0], attribute.edges[-1]), tuple(attribute.column())
-    return Column(
+    return SqlColumn(
         name, stored, "number", ends, nullable=nullable, bins=replace(bins, labels=labels)
     )
 
 
-def _declared_columns(table: str, columns: Mapping[str, QueryColumn]) -> Iterator[Column]:
+def _declared_columns(table: str, columns: Mapping[str, QueryColumn]) -> Iterator[SqlColumn]:
     for number, (name, declared) in enumerate(columns.items()):
         stored, ends = f"{table}_c{number}", Range(declared.low, declared.high)
         if declared.values:
@@ -169,23 +169,23 @@ def _declared_columns(table: str, columns: Mapping[str, QueryColumn]) -> Iterato
         elif declared.type == "whole":
             yield _of_whole_numbers(name, stored, ends, True)
         else:
-            yield Column(name, stored, declared.type, ends)
+            yield SqlColumn(name, stored, declared.type, ends)
 
 
-def _of_whole_numbers(name: str, stored: str, ends: Range, nullable: bool) -> Column:
-    if ends.high - ends.low < MOST_GROUPS:
+def _of_whole_numbers(name: str, stored: str, ends: Range, nullable: bool) -> SqlColumn:
+    if ends.high - ends.low < MAX_GROUPS:
         values = pl.int_range(int(ends.low), int(ends.high) + 1, eager=True)
         return _of_values(name, stored, values.extend_constant(None, int(nullable)))
-    return Column(name, stored, "number", Range(*map(float, ends)), True, nullable)
+    return SqlColumn(name, stored, "number", Range(*map(float, ends)), True, nullable)
 
 
-def _of_values(name: str, stored: str, values: pl.Series) -> Column:
+def _of_values(name: str, stored: str, values: pl.Series) -> SqlColumn:
     return _of_domain(name, stored, stored_values(values).to_frame(stored))
 
 
-def _of_domain(name: str, stored: str, domain: pl.DataFrame) -> Column:
+def _of_domain(name: str, stored: str, domain: pl.DataFrame) -> SqlColumn:
     values = domain[stored]
-    column = Column(name, stored, "text", nullable=values.has_nulls(), domain=domain)
+    column = SqlColumn(name, stored, "text", nullable=values.has_nulls(), domain=domain)
     if not values.dtype.is_numeric():
         return replace(column, kind="truth") if values.dtype == pl.Boolean else column
     numbers = values.drop_nulls().to_numpy()

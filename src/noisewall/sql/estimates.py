@@ -9,8 +9,8 @@ from noisewall.compute.arrays import Floats
 from noisewall.privacy.statistics import Grid
 from noisewall.sql.aggregates import Aggregate
 from noisewall.sql.grids import offsets
-from noisewall.sql.noisy import Noisy
-from noisewall.sql.plan import Measurement, Plan, measurements_of
+from noisewall.sql.noisy import NoisyGroups
+from noisewall.sql.plan import QueryMeasurement, QueryPlan, measurements_of
 from noisewall.sql.tails import deviations, margin, reach
 
 
@@ -25,7 +25,7 @@ class Estimate(NamedTuple):
         return Estimate(*((part + shift) * factor for part in self))
 
 
-def estimate(aggregate: Aggregate, plan: Plan, noisy: Noisy, miss: float) -> Estimate:
+def estimate(aggregate: Aggregate, plan: QueryPlan, noisy: NoisyGroups, miss: float) -> Estimate:
     """Its interval misses the exact answer on the kept and clipped rows with the chance `miss`."""
     parts, term = measurements_of(aggregate), aggregate.argument
     grid = next((noisy.grids[part] for part in parts if part in noisy.grids), None)
@@ -87,7 +87,12 @@ def _variance(
 
 
 def _quantile(
-    chosen: Floats, around: Floats, ranks: Measurement, plan: Plan, grid: Grid, miss: float
+    chosen: Floats,
+    around: Floats,
+    ranks: QueryMeasurement,
+    plan: QueryPlan,
+    grid: Grid,
+    miss: float,
 ) -> Estimate:
     """Each end moves inwards for as long as the noisy counts show the quantile to lie further in.
 

@@ -22,7 +22,7 @@ Lookup = Callable[[exp.Expr], Term | None]
 # Forms that repeat an argument grow fast when nested. We write the repeats out, so that they count.
 _LONGEST_SQL = 100_000
 _LONGEST_TEXT = 200
-_MOST_WILDCARDS = 3  # each further one multiplies the time that a value can take
+_MAX_WILDCARDS = 3  # each further one multiplies the time that a value can take
 _COMPARISONS = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _NULL_SAFE = {exp.NullSafeEQ: "IS NOT DISTINCT FROM", exp.NullSafeNEQ: "IS DISTINCT FROM"}
 _ARITHMETIC = {
@@ -190,10 +190,10 @@ def _in(read: Compiler, node: exp.Expr) -> Term:
 
 def _like(read: Compiler, node: exp.Expr) -> Term:
     inner, pattern, negate = arguments(node, "this", "expression", "negate")
-    if not pattern.is_string or pattern.this.count("%") > _MOST_WILDCARDS:
+    if not pattern.is_string or pattern.this.count("%") > _MAX_WILDCARDS:
         raise QueryError(
             f"the pattern of {shown(node)} could take very long on some values.\n"
-            f"Write it out in quotes, with at most {_MOST_WILDCARDS} of %."
+            f"Write it out in quotes, with at most {_MAX_WILDCARDS} of %."
         )
     term, word = read.of_kind("text", inner), "LIKE" if isinstance(node, exp.Like) else "ILIKE"
     return combined(f"{term.sql} {'NOT ' * bool(negate)}{word} {read(pattern).sql}", "truth", term)

@@ -13,7 +13,7 @@ from noisewall.spec.fields import Field, PrivateRelation
 from noisewall.spec.model import Domain
 from noisewall.spec.schema import Attribute
 from noisewall.sql.catalog import Catalog, Relation, grouping, listed_attribute, stored_values
-from noisewall.sql.terms import Column
+from noisewall.sql.terms import SqlColumn
 
 
 def private_relation(catalog: Catalog, relation: Relation, given: Any) -> PrivateRelation:
@@ -48,7 +48,7 @@ def _fields(catalog: Catalog, relation: Relation) -> Iterator[Field]:
         yield Field(columns[name].stored, (fine.name,), "category", labels, fine)
 
 
-def _attribute(column: Column, domain: Domain) -> Iterator[Field]:
+def _attribute(column: SqlColumn, domain: Domain) -> Iterator[Field]:
     stored, sources = column.stored, (column.name,)
     if domain.first is not None and domain.last is not None:
         # The range may be too long to list. What is no number is matched as in a release.
@@ -73,7 +73,7 @@ def _attribute(column: Column, domain: Domain) -> Iterator[Field]:
     )
 
 
-def _declared(column: Column, declared: QueryColumn) -> Field:
+def _declared(column: SqlColumn, declared: QueryColumn) -> Field:
     stored, sources = column.stored, (column.name,)
     if declared.values:
         attribute = listed_attribute(column.name, declared)

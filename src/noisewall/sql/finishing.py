@@ -8,8 +8,8 @@ import polars as pl
 from noisewall.compute.arrays import Array
 from noisewall.compute.database import Database
 from noisewall.sql.estimates import estimate
-from noisewall.sql.noisy import Noisy
-from noisewall.sql.plan import Plan
+from noisewall.sql.noisy import NoisyGroups
+from noisewall.sql.plan import QueryPlan
 from noisewall.sql.question import Question
 from noisewall.sql.ranges import Range, settled
 from noisewall.sql.terms import Term
@@ -17,7 +17,7 @@ from noisewall.sql.terms import Term
 MISS = 0.1  # the chance that an interval misses
 
 
-def finish(plan: Plan, noisy: Noisy, database: Database) -> pl.DataFrame:
+def finish(plan: QueryPlan, noisy: NoisyGroups, database: Database) -> pl.DataFrame:
     """The query's own columns, and then the ends of each estimate's interval."""
     question = plan.question
     values = [
@@ -74,7 +74,7 @@ def _typed(term: Term) -> str:
     return f"TRY_CAST({sql} AS BIGINT)" if term.whole and term.kind == "number" else sql
 
 
-def _interval(term: Term, plan: Plan, noisy: Noisy) -> Range:
+def _interval(term: Term, plan: QueryPlan, noisy: NoisyGroups) -> Range:
     """An expression of several aggregates is right if all of them are, so they share the risk."""
     question = plan.question
     used = {a: column for a, column in question.aggregates.items() if column in term.columns}

@@ -9,9 +9,9 @@ from noisewall.privacy.statistics import LARGEST_POWER, STEP_BITS, Grid
 from noisewall.sql.ranges import Range
 from noisewall.sql.terms import Term
 
-_MOST_CANDIDATES = 2**20
-_MOST_FRACTIONAL_CANDIDATES = 2**16
-_FEWEST_CANDIDATES = 2**8
+_MAX_CANDIDATES = 2**20
+_MAX_FRACTIONAL_CANDIDATES = 2**16
+_MIN_CANDIDATES = 2**8
 _CANDIDATES_IN_ALL = 2**22
 
 
@@ -36,8 +36,8 @@ def for_sums(bounds: Range, whole: bool) -> Grid:
 
 def for_quantiles(bounds: Range, whole: bool, groups: int) -> Grid:
     """Return round numbers, and fewer of them when there are many groups."""
-    most = _MOST_CANDIDATES if whole else _MOST_FRACTIONAL_CANDIDATES
-    count = min(max(_CANDIDATES_IN_ALL // max(groups, 1), _FEWEST_CANDIDATES), most)
+    most = _MAX_CANDIDATES if whole else _MAX_FRACTIONAL_CANDIDATES
+    count = min(max(_CANDIDATES_IN_ALL // max(groups, 1), _MIN_CANDIDATES), most)
     least = max((bounds.high - bounds.low) / count, for_sums(bounds, whole).step)
     decade = 10.0 ** math.floor(math.log10(least))
     return _covering(bounds, next(n * decade for n in (1, 2, 5, 10, 20) if n * decade >= least))

@@ -10,11 +10,11 @@ from noisewall.spec.spelling import column_key
 from noisewall.sql.catalog import Catalog, Relation
 from noisewall.sql.expressions import Compiler
 from noisewall.sql.parsing import arguments, conjuncts, is_aggregate, not_allowed, shown
-from noisewall.sql.terms import Column, QueryError, Term, conjunction
+from noisewall.sql.terms import QueryError, SqlColumn, Term, conjunction
 
 
 @dataclass
-class Source:
+class FromClause:
     """The joined tables, and what the names in a query mean."""
 
     catalog: Catalog
@@ -23,10 +23,10 @@ class Source:
     tables: dict[str, Relation] = field(default_factory=dict)  # by alias
     optional: list[Relation] = field(default_factory=list)  # on the right of a LEFT JOIN
     conditions: list[Term] = field(default_factory=list)  # that hold for every joined row
-    merged: set[Column] = field(default_factory=set)  # that USING hides behind another
+    merged: set[SqlColumn] = field(default_factory=set)  # that USING hides behind another
 
     @classmethod
-    def of(cls, start: exp.Expr | None, joins: list[exp.Join], catalog: Catalog) -> "Source":
+    def of(cls, start: exp.Expr | None, joins: list[exp.Join], catalog: Catalog) -> "FromClause":
         if start is None:
             raise QueryError("the query reads no table.\nAdd FROM data.")
         source = cls(catalog)

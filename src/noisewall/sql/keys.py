@@ -6,11 +6,11 @@ from functools import partial, reduce
 import polars as pl
 
 from noisewall.compute.database import Database
-from noisewall.sql.catalog import MOST_GROUPS
+from noisewall.sql.catalog import MAX_GROUPS
 from noisewall.sql.question import Key, Question
-from noisewall.sql.terms import Column, QueryError, Term, all_of
+from noisewall.sql.terms import QueryError, SqlColumn, Term, all_of
 
-_MOST_COMBINATIONS = 5_000_000
+_MAX_COMBINATIONS = 5_000_000
 
 
 def public_keys(question: Question, database: Database) -> pl.DataFrame | None:
@@ -21,14 +21,14 @@ def public_keys(question: Question, database: Database) -> pl.DataFrame | None:
     """
     if not question.keys:
         return pl.DataFrame({"k0": [True]})
-    selected, sources, columns, size = [], [], set[Column](), 1
+    selected, sources, columns, size = [], [], set[SqlColumn](), 1
     for key in question.keys:
         name, term = key.column.stored, key.term
         if _is_public(term):
             columns |= term.columns
         elif listed := _listed(key):
             sources.append(f"({listed[0]}) AS of_{name}({name}_value)")
-            term, size = Term.of(Column(name, f"{name}_value", term.kind)), size * listed[1]
+            term, size = Term.of(SqlColumn(name, f"{name}_value", term.kind)), size * listed[1]
         else:
             return None
         selected.append(f"TRY({term.finite().sql}) AS {name}")
@@ -39,7 +39,7 @@ def public_keys(question: Question, database: Database) -> pl.DataFrame | None:
         if term.columns and {id(column.domain) for column in term.columns} <= domains
     ]
     frames = _domains(question, columns.union(*(term.columns for term in conditions)))
-    if size * math.prod(frame.height for frame in frames.values()) > _MOST_COMBINATIONS:
+    if size * math.prod(frame.height for frame in frames.values()) > _MAX_COMBINATIONS:
         raise _too_many()
     bare = {key.column.stored: key.term.finite_column() for key in question.keys}
     if sources or conditions or any(value is None for value in bare.values()):
@@ -49,7 +49,7 @@ def public_keys(question: Question, database: Database) -> pl.DataFrame | None:
     else:
         keys = reduce(partial(pl.DataFrame.join, how="cross"), frames.values())
         keys = keys.select(**bare).unique()
-    if keys.height > MOST_GROUPS:
+    if keys.height > MAX_GROUPS:
         raise _too_many()
     if keys.is_empty():
         raise QueryError("no group can meet the query's conditions.\nCheck the values in WHERE.")
@@ -70,13 +70,13 @@ def _listed(key: Key) -> tuple[str, int] | None:
         values = (*choices, *null) or ("NULL",)
         return "VALUES " + ", ".join(f"({value})" for value in values), len(values)
     low, high = map(float, term.range())
-    if not (term.whole and -(2**53) < low <= high < min(low + MOST_GROUPS, 2**53)):
+    if not (term.whole and -(2**53) < low <= high < min(low + MAX_GROUPS, 2**53)):
         return None
     sql = f"SELECT * FROM range({math.ceil(low)}, {math.floor(high) + 1})"
     return sql + " UNION ALL SELECT NULL" * term.nullable, int(high - low) + 2
 
 
-def _domains(question: Question, columns: set[Column]) -> dict[str, pl.DataFrame]:
+def _domains(question: Question, columns: set[SqlColumn]) -> dict[str, pl.DataFrame]:
     """The distinct rows of each public list, in the given columns."""
     unmatched = {
         c for r in question.source.optional for column in r.columns for c in (column, column.bins)
@@ -92,5 +92,5 @@ def _domains(question: Question, columns: set[Column]) -> dict[str, pl.DataFrame
 
 def _too_many() -> QueryError:
     return QueryError(
-        f"GROUP BY could make more than {MOST_GROUPS:,} groups.\nUse fewer keys, or coarser ones."
+        f"GROUP BY could make more than {MAX_GROUPS:,} groups.\nUse fewer keys, or coarser ones."
     )

@@ -40,39 +40,39 @@ Statistic = Literal[
 ON_A_GRID = ("sum", "centred", "squares")
 
 _QUERIES_IN_A_DELTA_LIMIT = 100
-_MOST_QUANTILES = 10_000
-_MOST_VALUES = 1_000_000
+_MAX_QUANTILES = 10_000
+_MAX_VALUES = 1_000_000
 _WIDEST_VARIANCE = 2.0**108  # such noise still fits 64 bits beside a sum
 
 
 @dataclass(frozen=True)
-class Measurement:
+class QueryMeasurement:
     statistic: Statistic
     argument: Term | None = None
     rank: Fraction | None = None
 
 
-KEYS = Measurement("keys")
+KEYS = QueryMeasurement("keys")
 
 
-def measurements_of(aggregate: Aggregate) -> list[Measurement]:
+def measurements_of(aggregate: Aggregate) -> list[QueryMeasurement]:
     function, term = aggregate.function, aggregate.argument
-    count = Measurement("count", term if term is not None and term.nullable else None)
+    count = QueryMeasurement("count", term if term is not None and term.nullable else None)
     if function == "count":
         return [count]
     if function == "people" or function == "distinct" or function == "sum":
-        return [Measurement(function, term)]
+        return [QueryMeasurement(function, term)]
     if function == "quantile":
         return [
-            Measurement("quantile", term, aggregate.rank),
-            Measurement("ranks", term, aggregate.rank),
+            QueryMeasurement("quantile", term, aggregate.rank),
+            QueryMeasurement("ranks", term, aggregate.rank),
         ]
-    mean = [count, Measurement("centred", term)]
-    return mean if function == "mean" else [*mean, Measurement("squares", term)]
+    mean = [count, QueryMeasurement("centred", term)]
+    return mean if function == "mean" else [*mean, QueryMeasurement("squares", term)]
 
 
 @dataclass(frozen=True)
-class Plan:
+class QueryPlan:
     """The measurements share the budget evenly."""
 
     question: Question
@@ -82,7 +82,7 @@ class Plan:
     delta: Fraction
 
     @classmethod
-    def of(cls, question: Question, budget: Budget, database: Database) -> "Plan":
+    def of(cls, question: Question, budget: Budget, database: Database) -> "QueryPlan":
         spec, keys = question.source.catalog.spec, public_keys(question, database)
         caps = declared_caps(spec, bool(question.keys), None if keys is None else keys.height)
         plan = cls(
@@ -92,7 +92,7 @@ class Plan:
         return plan
 
     @cached_property
-    def measurements(self) -> list[Measurement]:
+    def measurements(self) -> list[QueryMeasurement]:
         return list(dict.fromkeys(self._needed()))
 
     @property
@@ -135,7 +135,9 @@ class Plan:
                 price += Guarantee.of_noise(unit, self.noise(measurement, grid), change, delta)
         return price
 
-    def statistic(self, measurement: Measurement, grid: Grid | None = None) -> statistics.Statistic:
+    def statistic(
+        self, measurement: QueryMeasurement, grid: Grid | None = None
+    ) -> statistics.Statistic:
         kind, term = measurement.statistic, measurement.argument
         return statistics.Statistic(
             "people" if kind == "keys" else kind,
@@ -144,20 +146,20 @@ class Plan:
             measurement.rank or Fraction(1, 2),
         )
 
-    def noise(self, measurement: Measurement, grid: Grid | None = None) -> Distribution:
+    def noise(self, measurement: QueryMeasurement, grid: Grid | None = None) -> Distribution:
         return self.share.noise_for(self._sensitivities(measurement, grid)[self.budget.neighbors])
 
-    def _sensitivities(self, measurement: Measurement, grid: Grid | None) -> Sensitivities:
+    def _sensitivities(self, measurement: QueryMeasurement, grid: Grid | None) -> Sensitivities:
         one_group = self.keys is not None and self.keys.height == 1
         return self.statistic(measurement, grid).sensitivities(self.caps, one_group)
 
-    def _declared_grid(self, measurement: Measurement) -> Grid | None:
+    def _declared_grid(self, measurement: QueryMeasurement) -> Grid | None:
         if (term := measurement.argument) is None or measurement.statistic not in ON_A_GRID:
             return None
         bounds = declared_bounds(term)
         return for_sums(bounds, term.whole) if is_bounded(bounds) else None
 
-    def _needed(self) -> Iterator[Measurement]:
+    def _needed(self) -> Iterator[QueryMeasurement]:
         if self.keys is None:
             yield KEYS
         for aggregate in self.question.aggregates:
@@ -165,7 +167,7 @@ class Plan:
                 term = measurement.argument
                 needs_bounds = measurement.statistic in (*ON_A_GRID, "quantile")
                 if term is not None and needs_bounds and not is_bounded(declared_bounds(term)):
-                    yield Measurement("bounds", term)
+                    yield QueryMeasurement("bounds", term)
                 yield measurement
 
     def _check_size(self) -> None:
@@ -173,9 +175,9 @@ class Plan:
             raise QueryError("the query has no aggregate.\nAsk for one, such as COUNT(*).")
         groups = 1 if self.keys is None else self.keys.height
         quantiles = sum(measurement.statistic == "quantile" for measurement in self.measurements)
-        if groups * quantiles > _MOST_QUANTILES or groups * len(self.measurements) > _MOST_VALUES:
+        if groups * quantiles > _MAX_QUANTILES or groups * len(self.measurements) > _MAX_VALUES:
             raise QueryError(
-                f"the query needs more than {_MOST_VALUES:,} noisy values, or {_MOST_QUANTILES:,} "
+                f"the query needs more than {_MAX_VALUES:,} noisy values, or {_MAX_QUANTILES:,} "
                 "quantiles.\nAsk for fewer groups or aggregates."
             )
         for measurement in self.measurements:

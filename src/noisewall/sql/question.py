@@ -8,7 +8,7 @@ from noisewall.errors import quoted
 from noisewall.sql.aggregates import Aggregate, read_aggregate
 from noisewall.sql.catalog import Catalog
 from noisewall.sql.expressions import Compiler
-from noisewall.sql.joins import Source
+from noisewall.sql.joins import FromClause
 from noisewall.sql.parsing import (
     arguments,
     conjuncts,
@@ -18,18 +18,18 @@ from noisewall.sql.parsing import (
     whole_number,
     written,
 )
-from noisewall.sql.terms import Column, QueryError, Term, all_of, combined, literal
+from noisewall.sql.terms import QueryError, SqlColumn, Term, all_of, combined, literal
 
-_MOST_AGGREGATES = 20
-_MOST_KEYS = 10
-_MOST_COLUMNS = 50
+_MAX_AGGREGATES = 20
+_MAX_KEYS = 10
+_MAX_COLUMNS = 50
 _CLAUSES = ("expressions", "joins", "where", "group", "having", "order", "limit", "offset")
 
 
 @dataclass(frozen=True)
 class Key:
     term: Term  # on a row
-    column: Column  # that holds it once rows are grouped
+    column: SqlColumn  # that holds it once rows are grouped
     choices: tuple[str, ...] | None = None  # all that WHERE lets it be, as SQL
 
     @property
@@ -45,10 +45,10 @@ class Key:
 @dataclass(frozen=True)
 class Question:
     text: str
-    source: Source
+    source: FromClause
     conditions: tuple[Term, ...]
     keys: tuple[Key, ...]
-    aggregates: dict[Aggregate, Column]
+    aggregates: dict[Aggregate, SqlColumn]
     outputs: dict[str, Term]  # on the columns of keys and aggregates
     ending: str  # HAVING, ORDER BY and LIMIT, as SQL on those columns
 
@@ -57,7 +57,7 @@ class Question:
         select = parse(sql)
         start = "from_" if "from_" in select.arg_types else "from"  # as SQLGlot's versions have it
         first, items, joins, where, group, *ending = arguments(select, start, *_CLAUSES)
-        source = Source.of(first, joins or [], catalog)
+        source = FromClause.of(first, joins or [], catalog)
         tests, named = conjuncts(where and where.this), _named(items or [])
         conditions = tuple(map(source.condition, tests))
         groups = _Groups(source)
@@ -105,21 +105,21 @@ class Question:
 class _Groups:
     """What names and aggregates mean once rows are grouped."""
 
-    source: Source
+    source: FromClause
     keys: dict[Term, Key] = field(default_factory=dict)
-    aggregates: dict[Aggregate, Column] = field(default_factory=dict)
+    aggregates: dict[Aggregate, SqlColumn] = field(default_factory=dict)
     outputs: dict[str, Term] = field(default_factory=dict)
 
     def add_key(self, node: exp.Expr, tests: list[exp.Expr]) -> None:
         if (asked := self.source.term(node)) in self.keys:
             return
-        if len(self.keys) == _MOST_KEYS:
-            raise QueryError(f"GROUP BY has more than {_MOST_KEYS} keys.\nRemove some.")
+        if len(self.keys) == _MAX_KEYS:
+            raise QueryError(f"GROUP BY has more than {_MAX_KEYS} keys.\nRemove some.")
         term, bins = asked.as_kind("text") if asked.kind == "null" else asked, None
         if asked.column and (bins := asked.column.bins):
             term = Term.of(bins)
         stored, labels = f"k{len(self.keys)}", bins.labels if bins else ()
-        column = Column(written(node), stored, term.kind, whole=term.whole, labels=labels)
+        column = SqlColumn(written(node), stored, term.kind, whole=term.whole, labels=labels)
         self.keys[asked] = Key(term, column, self._choices(term, tests))
 
     def lookup(self, node: exp.Expr) -> Term | None:
@@ -171,11 +171,11 @@ class _Groups:
             return None
         return {name.casefold(): t for name, t in self.outputs.items()}.get(node.name.casefold())
 
-    def _column_of(self, aggregate: Aggregate) -> Column:
+    def _column_of(self, aggregate: Aggregate) -> SqlColumn:
         if aggregate not in self.aggregates:
-            if len(self.aggregates) == _MOST_AGGREGATES:
+            if len(self.aggregates) == _MAX_AGGREGATES:
                 raise QueryError(
-                    f"the query has more than {_MOST_AGGREGATES} aggregates.\nSplit it."
+                    f"the query has more than {_MAX_AGGREGATES} aggregates.\nSplit it."
                 )
             self.aggregates[aggregate] = aggregate.column(f"a{len(self.aggregates)}")
         return self.aggregates[aggregate]
@@ -191,8 +191,8 @@ class _Groups:
 
 def _named(items: list[exp.Expr]) -> dict[str, exp.Expr]:
     named: dict[str, exp.Expr] = {}
-    if not 0 < len(items) <= _MOST_COLUMNS:
-        raise QueryError(f"SELECT must list from 1 to {_MOST_COLUMNS} columns.\nCorrect it.")
+    if not 0 < len(items) <= _MAX_COLUMNS:
+        raise QueryError(f"SELECT must list from 1 to {_MAX_COLUMNS} columns.\nCorrect it.")
     for item in items:
         if item.is_star:
             raise QueryError("SELECT * would show records.\nAsk for aggregates, such as COUNT(*).")
@@ -206,7 +206,7 @@ def _named(items: list[exp.Expr]) -> dict[str, exp.Expr]:
 
 
 def _grouped_by(
-    group: exp.Expr | None, named: dict[str, exp.Expr], source: Source
+    group: exp.Expr | None, named: dict[str, exp.Expr], source: FromClause
 ) -> list[exp.Expr]:
     if group is None:
         return []

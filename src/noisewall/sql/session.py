@@ -10,7 +10,7 @@ from noisewall.errors import StorageError, before_the_charge
 from noisewall.io.storage import check_writable, refuse_to_overwrite
 from noisewall.privacy.ledger import Ledger
 from noisewall.spec.loading import SpecSource, load_spec
-from noisewall.sql.answering import Desk
+from noisewall.sql.answering import QueryRunner
 from noisewall.sql.answers import Answer, write_answer
 
 __all__ = ["Session", "query"]
@@ -36,7 +36,7 @@ class Session:
     ) -> None:
         with before_the_charge():
             loaded = load_spec(spec, rho, epsilon, needs_tables=False)
-            self._desk = Desk(loaded, Ledger.at(ledger), data, tables or {})
+            self._runner = QueryRunner(loaded, Ledger.at(ledger), data, tables or {})
 
     def query(
         self,
@@ -56,10 +56,10 @@ class Session:
         noise with an empty table. With `analyst`, the charge also comes out of that allowance.
         A `seed` makes the answer repeatable and free, and therefore NOT PRIVATE.
         """
-        plan, analyst = self._desk.plan(sql, rho, epsilon), analyst and analyst.strip()
+        plan, analyst = self._runner.plan(sql, rho, epsilon), analyst and analyst.strip()
         if dry_run:
-            return self._desk.preview(plan, analyst, seed, fresh)
-        answer = self._desk.answer(plan, analyst, seed, fresh)
+            return self._runner.preview(plan, analyst, seed, fresh)
+        answer = self._runner.answer(plan, analyst, seed, fresh)
         if answer.privacy["repeat"]:
             logging.getLogger("noisewall").warning(
                 "This answer was stored at %s. If the records have changed, ask for a fresh one.",
@@ -73,7 +73,7 @@ class Session:
         `left` is the largest budget that the limit still allows, in `unit`, or None without a
         limit. With `analyst`, it is also no more than their allowance leaves. It costs nothing.
         """
-        found = standing(self._desk.loaded.request)
+        found = standing(self._runner.loaded.request)
         if analyst is not None:
             own = found["analysts"].get(analyst.strip(), {"left": 0.0})["left"]
             found["left"] = own if found["left"] is None else min(own, found["left"])

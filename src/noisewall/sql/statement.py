@@ -9,9 +9,9 @@ from noisewall.errors import counted
 from noisewall.privacy.guarantee import Guarantee
 from noisewall.sql.finishing import MISS
 from noisewall.sql.grids import declared_bounds, for_sums, is_bounded
-from noisewall.sql.noisy import Noisy
+from noisewall.sql.noisy import NoisyGroups
 from noisewall.sql.people import person_key
-from noisewall.sql.plan import ON_A_GRID, Measurement, Plan
+from noisewall.sql.plan import ON_A_GRID, QueryMeasurement, QueryPlan
 from noisewall.sql.tails import margin
 
 _NAMES = {
@@ -28,7 +28,9 @@ _NAMES = {
 }
 
 
-def statement(plan: Plan, noisy: Noisy, guarantee: Guarantee, private: bool) -> dict[str, Any]:
+def statement(
+    plan: QueryPlan, noisy: NoisyGroups, guarantee: Guarantee, private: bool
+) -> dict[str, Any]:
     """For a dry run, `noisy` is empty and the guarantee is the price."""
     spec, loss, caps = plan.question.source.catalog.spec, guarantee.loss, plan.caps
     return {
@@ -49,7 +51,7 @@ def statement(plan: Plan, noisy: Noisy, guarantee: Guarantee, private: bool) -> 
     }
 
 
-def notes(plan: Plan, noisy: Noisy) -> Iterator[str]:
+def notes(plan: QueryPlan, noisy: NoisyGroups) -> Iterator[str]:
     """Where the answer may differ from plain SQL's by more than its intervals say."""
     spec, caps = plan.question.source.catalog.spec, plan.caps
     if (key := person_key(spec)[0]) is not None:
@@ -72,7 +74,9 @@ def notes(plan: Plan, noisy: Noisy) -> Iterator[str]:
             yield f"{term.text} was clipped to estimated bounds, {bounds.low:g} to {bounds.high:g}."
 
 
-def _described(measurement: Measurement, plan: Plan, noisy: Noisy) -> dict[str, Any]:
+def _described(
+    measurement: QueryMeasurement, plan: QueryPlan, noisy: NoisyGroups
+) -> dict[str, Any]:
     statistic, term = measurement.statistic, measurement.argument
     entry: dict[str, Any] = {
         "of": _NAMES[statistic].format(term.text if term else "rows", float(measurement.rank or 0)),

@@ -25,7 +25,7 @@ class QueryError(InputError):
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class SqlColumn:
     name: str
     stored: str  # its name in DuckDB, which no other column has
     kind: Kind
@@ -33,11 +33,11 @@ class Column:
     whole: bool = False
     nullable: bool = True
     domain: pl.DataFrame | None = None  # public rows that hold all its values, under `stored`
-    bins: "Column | None" = None  # each value's place among `labels`
+    bins: "SqlColumn | None" = None  # each value's place among `labels`
     labels: tuple[str | None, ...] = ()
 
 
-Known = Mapping[Column, Range]
+Known = Mapping[SqlColumn, Range]
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Term:
 
     sql: str
     kind: Kind
-    columns: frozenset[Column] = field(default=frozenset(), compare=False)
+    columns: frozenset[SqlColumn] = field(default=frozenset(), compare=False)
     rule: Callable[[Known], Range] = field(default=lambda _: EVERYTHING, compare=False)
     whole: bool = field(default=False, compare=False)
     nullable: bool = field(default=True, compare=False)
@@ -54,7 +54,7 @@ class Term:
     text: str = field(default="", compare=False)  # as the analyst wrote it
 
     @classmethod
-    def of(cls, column: Column) -> "Term":
+    def of(cls, column: SqlColumn) -> "Term":
         def rule(known: Known) -> Range:
             return known.get(column, column.range)
 
@@ -77,7 +77,7 @@ class Term:
         return replace(term, kind="number", rule=lambda _: point, whole=value % 1 == 0)
 
     @property
-    def column(self) -> Column | None:
+    def column(self) -> SqlColumn | None:
         """The column that it is, if it is no more than that."""
         return next((column for column in self.columns if Term.of(column) == self), None)
 

@@ -18,8 +18,8 @@ from noisewall.io.table import ROW, Table, read_table
 from noisewall.spec.base import Source
 from noisewall.spec.spelling import column_key, plain
 
-_MOST_CATEGORIES = 70
-_MOST_CELLS = 20_000  # beyond this, noise drowns the cells of most data sets
+_MAX_CATEGORIES = 70
+_MAX_CELLS = 20_000  # beyond this, noise drowns the cells of most data sets
 _RESERVED = {"count", "low", "high", "total", "detailed"}
 
 _PREFACE = """\
@@ -94,7 +94,7 @@ def _attributes(table: Table, columns: list[str]) -> tuple[list[str], list[str]]
     }
     chosen, cells = set(), 1
     for column, domain in domains.items():
-        if cells * _size(domain) <= _MOST_CELLS:
+        if cells * _size(domain) <= _MAX_CELLS:
             chosen.add(column)
             cells *= _size(domain)
     lines = []
@@ -121,13 +121,13 @@ def _domain(table: Table, column: str) -> dict[str, Any] | None:
     are_codes = texts.str.contains(r"^0\d").any()  # leading zeros
     if numbers.has_nulls() or are_codes or not numbers.is_finite().all():
         values = sorted({plain(text) for text in texts.filter(~absent).unique()})
-        return {"values": values, **missing} if len(values) <= _MOST_CATEGORIES else None
+        return {"values": values, **missing} if len(values) <= _MAX_CATEGORIES else None
 
     low, high = numbers[0], numbers[-1]
     whole = bool((numbers == numbers.floor()).all())
     if whole and len(numbers) == len(texts) > 20 and high - low < 2 * len(texts):
         return None  # a row number or a key
-    if whole and 2 < len(numbers) == high - low + 1 <= _MOST_CATEGORIES:
+    if whole and 2 < len(numbers) == high - low + 1 <= _MAX_CATEGORIES:
         return {"from": int(low), "to": int(high), **missing}
     if len(numbers) <= 20:
         return {"values": [int(n) if whole else n for n in numbers], **missing}

@@ -7,12 +7,12 @@ import polars as pl
 
 from noisewall.releases.estimation.uncertainty import NORMAL_90
 from noisewall.releases.publishing.lone_table import marked
-from noisewall.spec.streams import Measurement, Terms
+from noisewall.spec.streams import StreamMeasurement, StreamSettings
 from noisewall.streams.tracking import Tracker
-from noisewall.streams.tree import Tree
+from noisewall.streams.tree import AggregationTree
 
 
-def table_of(terms: Terms, periods: Sequence[Measurement]) -> pl.DataFrame:
+def table_of(terms: StreamSettings, periods: Sequence[StreamMeasurement]) -> pl.DataFrame:
     counts, variances = np.zeros((2, len(periods), terms.width))
     if terms.window is not None:
         tracker = Tracker(terms.window, terms.budget, terms.width)
@@ -20,7 +20,7 @@ def table_of(terms: Terms, periods: Sequence[Measurement]) -> pl.DataFrame:
             tracker.take(period)
             counts[index], variances[index] = tracker.counts, tracker.variances
     elif periods:
-        counts, variances = Tree(terms.periods, terms.branches).totals(
+        counts, variances = AggregationTree(terms.periods, terms.branches).totals(
             [period.noisy for period in periods], terms.budget
         )
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from noisewall.compute.arrays import Floats
 from noisewall.privacy.budget import Budget
-from noisewall.spec.streams import Measurement
+from noisewall.spec.streams import StreamMeasurement
 
 _DRIFTS = np.logspace(-3, 13, 33)[:, None]  # the variances of a period's step that are weighed
 _TO_NEIGHBOURS = 0.1  # the chance that the drift moves one place between two measurements
@@ -32,7 +32,7 @@ class Tracker:
         self._drift = self._settled = np.zeros(width)
         self.counts, self.variances = np.zeros(width), np.full(width, np.inf)
 
-    def schedule(self, last: Measurement | None) -> Fraction:
+    def schedule(self, last: StreamMeasurement | None) -> Fraction:
         """Take in the last period, if there was one, and return what the next one wants."""
         if last is not None:
             self.take(last)
@@ -43,7 +43,7 @@ class Tracker:
         is_due = self._idle + 1 >= self._interval
         return self._shares[self._choice] if is_due else Fraction(0)
 
-    def take(self, period: Measurement) -> None:
+    def take(self, period: StreamMeasurement) -> None:
         if not period.share:
             # Counts are rougher than a random walk: a whole interval's change may come at once.
             self._idle += 1

@@ -12,15 +12,15 @@ from noisewall.spec.streams import tree_spans
 
 
 @dataclass(frozen=True)
-class Tree:
+class AggregationTree:
     periods: int
     branches: int
 
     @classmethod
-    def best(cls, periods: int, budget: Budget) -> "Tree":
+    def best(cls, periods: int, budget: Budget) -> "AggregationTree":
         """The shape with the least mean variance. The binary tree is among those tried."""
 
-        def cost(tree: "Tree") -> float:
+        def cost(tree: "AggregationTree") -> float:
             nodes = np.minimum(periods // np.array(tree.spans), tree.branches - 1)
             return float(nodes @ tree.variances_of(budget))
 

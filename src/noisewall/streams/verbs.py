@@ -14,14 +14,14 @@ from noisewall.privacy.mechanisms import streams
 from noisewall.releases.publishing.lone_table import write_table
 from noisewall.spec.base import Source
 from noisewall.spec.options import declared_values, number_within, whole_within
-from noisewall.spec.streams import Periods, Terms, moment
+from noisewall.spec.streams import Periods, StreamSettings, moment
 from noisewall.streams.published import table_of
 from noisewall.streams.tracking import Tracker
-from noisewall.streams.tree import Tree
+from noisewall.streams.tree import AggregationTree
 
-_MOST_VALUES = 10_000
-_MOST_PERIODS = 1_000_000
-_MOST_COUNTS = 10_000_000  # of all periods and values, which are held in memory
+_MAX_VALUES = 10_000
+_MAX_PERIODS = 1_000_000
+_MAX_COUNTS = 10_000_000  # of all periods and values, which are held in memory
 _USUAL_PERIODS = 10_000
 
 
@@ -52,19 +52,21 @@ def start(
         )
     unit: Unit = "rho" if epsilon is None else "epsilon"
     amount = number_within(unit, rho if epsilon is None else epsilon, 1e-6, 1e6)
-    listed = [] if values is None else list(declared_values(values, 1, _MOST_VALUES))
-    most = min(_MOST_PERIODS, _MOST_COUNTS // max(len(listed), 1))
+    listed = [] if values is None else list(declared_values(values, 1, _MAX_VALUES))
+    most = min(_MAX_PERIODS, _MAX_COUNTS // max(len(listed), 1))
     if periods is None:
         periods = min(most, _USUAL_PERIODS) if window is None else most
     whole_within("periods", periods, 1, most)
     if window is not None:
         whole_within("window", window, 1, periods)
     branches = (
-        0 if window else Tree.best(periods, Budget(unit, exact(amount), "add-remove")).branches
+        0
+        if window
+        else AggregationTree.best(periods, Budget(unit, exact(amount), "add-remove")).branches
     )
     begins = str(moment(first))
     account = (account or "").strip() or name
-    terms = Terms(account, unit, amount, listed, begins, periods, window, branches, seed)
+    terms = StreamSettings(account, unit, amount, listed, begins, periods, window, branches, seed)
 
     streams.start(Ledger.at(ledger), name, terms)
     return terms.guarantee
@@ -104,5 +106,5 @@ def show(
     return table
 
 
-def _schedule(terms: Terms) -> streams.Schedule:
+def _schedule(terms: StreamSettings) -> streams.Schedule:
     return Tracker(terms.window or 1, terms.budget, terms.width).schedule

@@ -14,8 +14,8 @@ import numpy as np
 from noisewall.compute.arrays import Array, Floats
 from noisewall.synthesis.fitting import Fit
 from noisewall.synthesis.inquiry import Inquiry, expected_error
-from noisewall.synthesis.layout import Layout
-from noisewall.synthesis.marginals import Clique, Guess, Questions, cells_of, tally
+from noisewall.synthesis.layout import SynthesisSchema
+from noisewall.synthesis.marginals import Clique, Guess, MarginalOracle, cells_of, tally
 from noisewall.synthesis.rounding import round_to_rows
 
 _ONE_WAY_SHARE = Fraction(1, 8)
@@ -23,9 +23,9 @@ _MEASURING = Fraction(9, 10)  # of a round, whose rest pays for the choice
 _FIRST_ROUNDS = 4  # for each column: so many would use up the budget
 _WAYS = 3
 _HEAVIEST = 60
-_MOST_CANDIDATES = 1500  # in one round
-_MOST_CELLS_OF_A_MARGINAL = 50_000
-_MOST_TRIAL_ROWS = 100_000
+_MAX_CANDIDATES = 1500  # in one round
+_MAX_CELLS_OF_A_MARGINAL = 50_000
+_MAX_TRIAL_ROWS = 100_000
 _STEPS, _TOLERANCE = 200, 0.003
 
 
@@ -50,7 +50,10 @@ def _parts(clique: Clique) -> Iterator[Clique]:
 
 
 def aim(
-    questions: Questions, layout: Layout, most_cells: int, candidates: dict[Clique, int]
+    questions: MarginalOracle,
+    layout: SynthesisSchema,
+    max_cells: int,
+    candidates: dict[Clique, int],
 ) -> Inquiry:
     share = Fraction(1, _FIRST_ROUNDS * len(layout.columns))
     with_half_the_noise = share * (2 if questions.pure else 4)
@@ -61,8 +64,8 @@ def aim(
         if questions.left < 2 * share:
             share = questions.left
         deviation = questions.deviation(share * _MEASURING)
-        room = most_cells * float(1 - questions.left + share)
-        rows = int(np.clip(fit.total, 1000, _MOST_TRIAL_ROWS))
+        room = max_cells * float(1 - questions.left + share)
+        rows = int(np.clip(fit.total, 1000, _MAX_TRIAL_ROWS))
         trial = _Trial(fit, fit.total, round_to_rows(model, rows, random), deviation)
         shortlist = _shortlist(cells, fit, deviation, room, random)
         guesses = (trial.guess(clique, candidates[clique]) for clique in shortlist)
@@ -82,15 +85,15 @@ def _shortlist(
 
     If they are too many, those that add the fewest links come first, and chance does the rest.
     """
-    graph, most = fit.graph(), min(fit.total / max(deviation, 1e-9), _MOST_CELLS_OF_A_MARGINAL)
+    graph, most = fit.graph(), min(fit.total / max(deviation, 1e-9), _MAX_CELLS_OF_A_MARGINAL)
     cliques = [clique for clique, size in cells.items() if size <= most or len(clique) == 1]
-    if len(cliques) > _MOST_CANDIDATES:
-        drawn = random.permutation(len(cliques))[: 20 * _MOST_CANDIDATES]
+    if len(cliques) > _MAX_CANDIDATES:
+        drawn = random.permutation(len(cliques))[: 20 * _MAX_CANDIDATES]
         cliques = [clique for clique in cliques if len(clique) == 1] + sorted(
             (cliques[place] for place in drawn if len(cliques[place]) > 1),
             key=lambda clique: max(len(clique) - graph.links_within(clique), 2),
         )
-    return [clique for clique in cliques[:_MOST_CANDIDATES] if graph.admits(clique, room)]
+    return [clique for clique in cliques[:_MAX_CANDIDATES] if graph.admits(clique, room)]
 
 
 @dataclass(frozen=True)

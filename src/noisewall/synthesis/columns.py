@@ -13,7 +13,7 @@ from noisewall.spec.base import Value
 from noisewall.spec.model import Domain
 from noisewall.spec.schema import Attribute, as_text
 
-MOST_CATEGORIES = 10_000
+MAX_CATEGORIES = 10_000
 WIDEST_EXACT_RANGE = 128
 
 _LARGEST_NUMBER = 10**15  # floats still hold every whole number
@@ -22,19 +22,19 @@ _ROUND_NUMBERS = (10, 15, 20, 25, 30, 40, 50, 60, 80)
 
 
 @dataclass(frozen=True)
-class Column:
+class BinnedColumn:
     attribute: Attribute  # whose categories are the cells
     ordered: bool  # neighbouring cells hold neighbouring numbers
     wide: bool = False  # its bins hold whole numbers
 
     @classmethod
-    def declared(cls, name: str, domain: Domain, named: Iterable[Value | None]) -> "Column":
+    def declared(cls, name: str, domain: Domain, named: Iterable[Value | None]) -> "BinnedColumn":
         """The `named` values are those that a rule must be able to tell from all others."""
         first, last = domain.first, domain.last
         if first is None or last is None or last - first < WIDEST_EXACT_RANGE:
-            if len(domain.values or domain.bins or ()) > MOST_CATEGORIES:
+            if len(domain.values or domain.bins or ()) > MAX_CATEGORIES:
                 raise InputError(
-                    f"[attributes] {name}: there are more than {MOST_CATEGORIES:,} categories, "
+                    f"[attributes] {name}: there are more than {MAX_CATEGORIES:,} categories, "
                     "which is the limit.\nGroup them, or give numbers as from and to."
                 )
             return cls(Attribute.declared(name, domain), ordered=domain.values is None)

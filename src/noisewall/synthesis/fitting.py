@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from noisewall.compute.arrays import Floats, running_starts
-from noisewall.synthesis.inference import Model, Network
+from noisewall.synthesis.inference import GraphicalModel, JunctionTree
 from noisewall.synthesis.marginals import Clique, Rule
 from noisewall.synthesis.tree import Graph
 
@@ -65,16 +65,16 @@ class Fit:
         """The counts of a measured clique in the last fit."""
         return self._factors[clique].fitted
 
-    def solve(self, most_steps: int, tolerance: float) -> Model:
+    def solve(self, max_steps: int, tolerance: float) -> GraphicalModel:
         """Stop once some steps have lowered the loss by less than the `tolerance` for each cell."""
         factors, total = self._factors.values(), self.total
-        network = Network(self.sizes, [*self._factors], self._rules)
+        network = JunctionTree(self.sizes, [*self._factors], self._rules)
         counts, precision, potentials = (
             np.concatenate([getattr(factor, name) for factor in factors])
             for name in ("counts", "precision", "potentials")
         )
         potentials, shares = _descend(
-            network, potentials, counts / total, precision * total**2, most_steps, tolerance
+            network, potentials, counts / total, precision * total**2, max_steps, tolerance
         )
         ends = running_starts(np.array([len(factor.counts) for factor in factors]))
         for factor, start, stop in zip(factors, ends[:-1], ends[1:], strict=True):
@@ -83,7 +83,12 @@ class Fit:
 
 
 def _descend(
-    network: Network, start: Floats, aim: Floats, weights: Floats, most_steps: int, tolerance: float
+    network: JunctionTree,
+    start: Floats,
+    aim: Floats,
+    weights: Floats,
+    max_steps: int,
+    tolerance: float,
 ) -> tuple[Floats, Floats]:
     """The potentials and marginals that lower the weighted squares of marginals - `aim`.
 
@@ -92,7 +97,7 @@ def _descend(
     potentials, shares = start, network.marginals(start)
     loss = checked = float(weights @ (shares - aim) ** 2)
     anchor, length, run = potentials, 1 / weights.max(), 0
-    for step in range(1, most_steps + 1):
+    for step in range(1, max_steps + 1):
         plain = potentials - length * weights * (shares - aim)
         tried = plain + run / (run + 3) * (plain - anchor)
         tried_shares = network.marginals(tried)

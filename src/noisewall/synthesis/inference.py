@@ -15,7 +15,7 @@ _NEVER = -1e30  # the logarithm of a chance of exactly zero, with which sums sta
 
 
 @dataclass(frozen=True)
-class Model:
+class GraphicalModel:
     """A distribution of rows, as each column's chances given some earlier ones."""
 
     sizes: tuple[int, ...]
@@ -23,7 +23,7 @@ class Model:
     conditionals: list[Floats]  # by the column's value, and then by the flat cell of the given
 
 
-class Network:
+class JunctionTree:
     """The distributions that have a factor for each of `cliques`, and never match a rule.
 
     The factors' logarithms are the `potentials`, laid end to end like the marginals.
@@ -60,9 +60,9 @@ class Network:
                 )
         return self._sums @ cells
 
-    def model(self, potentials: Floats) -> Model:
+    def model(self, potentials: Floats) -> GraphicalModel:
         self._condition(cells := self._ruled_out + self._spread @ potentials)
-        return Model(self.sizes, self.nodes, self._tables(cells))
+        return GraphicalModel(self.sizes, self.nodes, self._tables(cells))
 
     def _condition(self, cells: Floats) -> float:
         """Turn logarithms of factors into conditional chances. Gives that of their total mass."""

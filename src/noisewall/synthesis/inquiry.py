@@ -7,9 +7,9 @@ import numpy as np
 
 from noisewall.compute.arrays import Floats
 from noisewall.synthesis.fitting import Fit
-from noisewall.synthesis.layout import Layout
+from noisewall.synthesis.layout import SynthesisSchema
 from noisewall.synthesis.levels import Levels, on_levels
-from noisewall.synthesis.marginals import Clique, NoisyMarginal, Questions, estimate_total
+from noisewall.synthesis.marginals import Clique, MarginalOracle, NoisyMarginal, estimate_total
 
 _MEAN_DEVIATION = 0.8  # of noise, in standard deviations
 _LEFT_AT_ZERO = 0.4  # of the noise in an empty cell, since no fitted count is negative
@@ -17,7 +17,7 @@ _LEFT_AT_ZERO = 0.4  # of the noise in an empty cell, since no fitted count is n
 
 @dataclass(frozen=True)
 class Inquiry:
-    questions: Questions
+    questions: MarginalOracle
     one_way: list[NoisyMarginal]  # by cells
     levels: list[Levels]
     later: list[NoisyMarginal]  # by levels
@@ -25,7 +25,11 @@ class Inquiry:
 
     @classmethod
     def begun(
-        cls, questions: Questions, layout: Layout, share: Fraction, later_share: Fraction
+        cls,
+        questions: MarginalOracle,
+        layout: SynthesisSchema,
+        share: Fraction,
+        later_share: Fraction,
     ) -> "Inquiry":
         """Spend `share` on the columns one by one, and merge cells to suit the later marginals."""
         if len(layout.columns) == 1:

@@ -10,28 +10,28 @@ from noisewall.errors import InputError
 from noisewall.spec.base import Value, Where
 from noisewall.spec.model import Spec
 from noisewall.spec.schema import Grouping
-from noisewall.synthesis.columns import Column
+from noisewall.synthesis.columns import BinnedColumn
 from noisewall.synthesis.marginals import Clique, Rule
 
-MOST_COLUMNS = 100
+MAX_COLUMNS = 100
 
 
 @dataclass(frozen=True)
-class Layout:
-    columns: tuple[Column, ...]
+class SynthesisSchema:
+    columns: tuple[BinnedColumn, ...]
     rules: tuple[Rule, ...]  # of what is impossible
     groupings: tuple[Grouping, ...]
     tables: dict[str, Clique]
 
     @classmethod
-    def declared(cls, spec: Spec) -> "Layout":
-        if not 0 < len(spec.attributes) <= MOST_COLUMNS:
+    def declared(cls, spec: Spec) -> "SynthesisSchema":
+        if not 0 < len(spec.attributes) <= MAX_COLUMNS:
             raise InputError(
                 f"[attributes]: there are {len(spec.attributes)}, and synthetic data has from 1 "
-                f"to {MOST_COLUMNS}.\nList the columns that analysts need."
+                f"to {MAX_COLUMNS}.\nList the columns that analysts need."
             )
         columns = tuple(
-            Column.declared(name, domain, _named_values(spec, name))
+            BinnedColumn.declared(name, domain, _named_values(spec, name))
             for name, domain in spec.attributes.items()
         )
         ways = {

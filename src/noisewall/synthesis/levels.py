@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from noisewall.compute.arrays import Floats, Ints, add_by, classify
-from noisewall.synthesis.layout import Layout
+from noisewall.synthesis.layout import SynthesisSchema
 from noisewall.synthesis.marginals import NoisyMarginal, Rule
 
 _RARE = 2.0  # standard deviations of a later measurement
@@ -24,7 +24,9 @@ class Levels:
     counts: Floats  # of each cell, and above zero
 
     @classmethod
-    def of(cls, layout: Layout, marginal: NoisyMarginal, total: float, noise: float) -> "Levels":
+    def of(
+        cls, layout: SynthesisSchema, marginal: NoisyMarginal, total: float, noise: float
+    ) -> "Levels":
         """From a column's own marginal, when later counts will have noise of this deviation."""
         (place,) = marginal.clique
         column, kinds, counts = layout.columns[place], layout.kinds(place), denoised(marginal)

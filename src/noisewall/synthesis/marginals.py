@@ -32,7 +32,7 @@ class Guess:
     weight: int = 1
 
 
-class Questions(Protocol):
+class MarginalOracle(Protocol):
     """Each answer costs a share of the budget, and the shares never add up to more than one."""
 
     @property

@@ -7,14 +7,14 @@ from itertools import combinations
 import numpy as np
 
 from noisewall.synthesis.inquiry import Inquiry, expected_error
-from noisewall.synthesis.layout import Layout
-from noisewall.synthesis.marginals import Clique, Guess, Questions
+from noisewall.synthesis.layout import SynthesisSchema
+from noisewall.synthesis.marginals import Clique, Guess, MarginalOracle
 from noisewall.synthesis.tree import Graph
 
 _THIRD = Fraction(1, 3)
 
 
-def mst(questions: Questions, layout: Layout, most_cells: int) -> Inquiry:
+def mst(questions: MarginalOracle, layout: SynthesisSchema, max_cells: int) -> Inquiry:
     """A third each goes to the single columns, to choosing the pairs and to measuring them."""
     columns = range(len(layout.columns))
     share = _THIRD / max(len(columns) - 1, 1)
@@ -34,7 +34,7 @@ def mst(questions: Questions, layout: Layout, most_cells: int) -> Inquiry:
         pairs: list[Clique] = [
             (first, second)
             for first, second in combinations(columns, 2)
-            if part_of[first] != part_of[second] and graph.admits((first, second), most_cells)
+            if part_of[first] != part_of[second] and graph.admits((first, second), max_cells)
         ]
         if not pairs:
             break

@@ -15,9 +15,9 @@ from noisewall.privacy.guarantee import NOT_PRIVATE, Guarantee
 from noisewall.releases.measurements.folder import STATEMENT
 from noisewall.releases.measurements.marking import write_parquet
 from noisewall.spec.model import Spec
-from noisewall.spec.synthesis import MOST_ROWS, SynthSection
+from noisewall.spec.synthesis import MAX_ROWS, SynthSection
 from noisewall.synthesis.inquiry import Inquiry
-from noisewall.synthesis.layout import Layout
+from noisewall.synthesis.layout import SynthesisSchema
 from noisewall.synthesis.marginals import NoisyMarginal
 from noisewall.synthesis.rounding import refine, round_to_rows
 
@@ -32,7 +32,7 @@ def publish(
     folder: Location,
     spec: Spec,
     guarantee: Guarantee,
-    layout: Layout,
+    layout: SynthesisSchema,
     inquiry: Inquiry,
     private: bool,
 ) -> None:
@@ -46,10 +46,10 @@ def publish(
     write_text(folder / STATEMENT, json.dumps(statement, indent=2) + "\n")
 
 
-def microdata(layout: Layout, inquiry: Inquiry, section: SynthSection) -> pl.DataFrame:
+def microdata(layout: SynthesisSchema, inquiry: Inquiry, section: SynthSection) -> pl.DataFrame:
     random = np.random.default_rng(0)  # it only spreads the rows, and protects nothing
     model = inquiry.fit.solve(_STEPS, _TOLERANCE)
-    rows = section.rows or min(round(inquiry.fit.total), MOST_ROWS)
+    rows = section.rows or min(round(inquiry.fit.total), MAX_ROWS)
     cells = refine(round_to_rows(model, rows, random), inquiry.levels, random)
     values = [
         column.values(own, section.bins == "labels", random)
@@ -58,7 +58,7 @@ def microdata(layout: Layout, inquiry: Inquiry, section: SynthSection) -> pl.Dat
     return pl.DataFrame(values).sort(pl.nth(range(len(values))))
 
 
-def _marginals(layout: Layout, inquiry: Inquiry) -> dict[str, Any]:
+def _marginals(layout: SynthesisSchema, inquiry: Inquiry) -> dict[str, Any]:
     def stored(marginal: NoisyMarginal, by: str) -> dict[str, Any]:
         return {
             "columns": [layout.names[place] for place in marginal.clique],
@@ -88,7 +88,7 @@ def _guarantee(spec: Spec, guarantee: Guarantee) -> dict[str, Any]:
     }
 
 
-def _spending(layout: Layout, inquiry: Inquiry) -> dict[str, Any]:
+def _spending(layout: SynthesisSchema, inquiry: Inquiry) -> dict[str, Any]:
     """Shares of the budget, from the measurements that were really made."""
     shares: dict[str, Fraction] = {}
     for marginal in (*inquiry.one_way, *inquiry.later):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from noisewall.compute.arrays import Array, Floats, Ints
-from noisewall.synthesis.inference import Model
+from noisewall.synthesis.inference import GraphicalModel
 from noisewall.synthesis.levels import Levels
 from noisewall.synthesis.marginals import positions
 
@@ -14,7 +14,7 @@ _SHUFFLE = 2**16
 _WIDEST_KEY = 2**62 // _SHUFFLE
 
 
-def round_to_rows(model: Model, rows: int, random: np.random.Generator) -> list[Array]:
+def round_to_rows(model: GraphicalModel, rows: int, random: np.random.Generator) -> list[Array]:
     """The codes, column by column. No row has a chance of zero."""
     codes: list[Array] = [np.zeros(rows, np.int16)] * len(model.sizes)
     done: list[int] = []
@@ -39,21 +39,24 @@ def refine(
         for level in np.flatnonzero(sizes > 1):
             rows = np.flatnonzero(codes[place] == level)
             others = [(codes[c][rows], len(levels[c])) for c in range(len(codes)) if c != place]
-            chances = own.counts[own.of_cell == level, None]
-            within[rows] = _deal(chances, np.zeros(len(rows), np.int64), others, random)
+            probabilities = own.counts[own.of_cell == level, None]
+            within[rows] = _deal(probabilities, np.zeros(len(rows), np.int64), others, random)
         cells[place] = members[firsts[codes[place]] + within].astype(np.int16)
     return cells
 
 
 def _deal(
-    chances: Floats, groups: Ints, others: list[tuple[Array, int]], random: np.random.Generator
+    probabilities: Floats,
+    groups: Ints,
+    others: list[tuple[Array, int]],
+    random: np.random.Generator,
 ) -> Array:
     """A value for each row, where `chances` has a column for each group of rows.
 
     Each value's count in a group is its expectation rounded up or down, without bias. Rows that
     are alike in the `others`, which are codes with their sizes, also get an even spread.
     """
-    key, width = groups.copy(), chances.shape[1]
+    key, width = groups.copy(), probabilities.shape[1]
     for codes, size in others:
         if (width := width * size) > _WIDEST_KEY:
             break
@@ -65,13 +68,15 @@ def _deal(
     offsets = (random.random() + np.cumsum(sizes > 0) * _GOLDEN) % 1
     ranks = places - (np.cumsum(sizes) - sizes)[groups]
     values = np.empty(len(order), np.int16)
-    values[order[by_turn]] = _quantiles(chances, groups, (ranks + offsets[groups]) / sizes[groups])
+    values[order[by_turn]] = _quantiles(
+        probabilities, groups, (ranks + offsets[groups]) / sizes[groups]
+    )
     return values
 
 
-def _quantiles(chances: Floats, groups: Ints, shares: Floats) -> Ints:
+def _quantiles(probabilities: Floats, groups: Ints, shares: Floats) -> Ints:
     """The first value whose running total passes each share, which never has a chance of zero."""
-    totals = np.cumsum(chances, axis=0)
+    totals = np.cumsum(probabilities, axis=0)
     totals /= totals[-1]
     shares, passed = np.minimum(shares, np.nextafter(1, 0)), np.zeros(len(groups), np.int64)
     for bit in reversed(range((len(totals) - 1).bit_length())):

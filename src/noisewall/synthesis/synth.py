@@ -18,11 +18,11 @@ from noisewall.releases.verbs import Release
 from noisewall.spec.loading import LoadedSpec, SpecSource, blaming, load_spec
 from noisewall.spec.model import Spec
 from noisewall.spec.rules import check_confirmed
-from noisewall.spec.synthesis import MOST_MODEL_CELLS
+from noisewall.spec.synthesis import MAX_MODEL_CELLS
 from noisewall.synthesis.aim import aim, candidates_for
 from noisewall.synthesis.curator import Curator
-from noisewall.synthesis.inference import Network
-from noisewall.synthesis.layout import Layout
+from noisewall.synthesis.inference import JunctionTree
+from noisewall.synthesis.layout import SynthesisSchema
 from noisewall.synthesis.marginals import Clique
 from noisewall.synthesis.mst import mst
 from noisewall.synthesis.output import MARGINALS, MICRODATA, publish
@@ -96,10 +96,10 @@ def _load(
     return replace(loaded, spec=loaded.spec.model_copy(update={"synth": section}))
 
 
-def _checked_layout(loaded: LoadedSpec) -> Layout:
+def _checked_layout(loaded: LoadedSpec) -> SynthesisSchema:
     spec, budget = loaded.spec, _budget(loaded)
     check_confirmed(spec.model_copy(update={"geography": None, "households": None}))
-    layout = Layout.declared(spec)
+    layout = SynthesisSchema.declared(spec)
     if spec.synth.workload == "tables" and not any(layout.tables.values()):
         raise InputError(
             '[synth]: workload = "tables", but no table has an attribute.\n'
@@ -124,13 +124,13 @@ def _checked_layout(loaded: LoadedSpec) -> Layout:
     return layout
 
 
-def _check_rules(layout: Layout) -> None:
-    if (cells := Graph(layout.sizes, map(tuple, layout.rules)).cells) > MOST_MODEL_CELLS:
+def _check_rules(layout: SynthesisSchema) -> None:
+    if (cells := Graph(layout.sizes, map(tuple, layout.rules)).cells) > MAX_MODEL_CELLS:
         raise InputError(
             f"[[impossible]]: the rules tie columns into tables of {cells:.3g} cells, and the "
-            f"limit is {MOST_MODEL_CELLS:,}.\nRemove a rule, or give its columns fewer values."
+            f"limit is {MAX_MODEL_CELLS:,}.\nRemove a rule, or give its columns fewer values."
         )
-    if not Network(layout.sizes, [], layout.rules).is_possible():
+    if not JunctionTree(layout.sizes, [], layout.rules).is_possible():
         raise InputError("[[impossible]]: every combination is ruled out.\nRemove a rule.")
 
 
@@ -138,7 +138,7 @@ def _budget(loaded: LoadedSpec) -> Budget:
     return replace(loaded.request.budget, records=loaded.spec.data.max_rows or 1)
 
 
-def _workload(spec: Spec, layout: Layout) -> dict[Clique, float] | None:
+def _workload(spec: Spec, layout: SynthesisSchema) -> dict[Clique, float] | None:
     if spec.synth.workload == "all":
         return None
     weights: dict[Clique, float] = {}

@@ -36,12 +36,12 @@ class Graph:
     def links_within(self, clique: Clique) -> int:
         return sum(bool(self.linked[pair]) for pair in combinations(clique, 2))
 
-    def admits(self, clique: Clique, most_cells: float) -> bool:
+    def admits(self, clique: Clique, max_cells: float) -> bool:
         """Whether with this clique the tree stays within the limit, or at least does not grow."""
         linked = self.linked.copy()
         for first, second in combinations(clique, 2):
             linked[first, second] = linked[second, first] = True
-        return _eliminate(linked, self.sizes)[1] <= max(most_cells, self.cells)
+        return _eliminate(linked, self.sizes)[1] <= max(max_cells, self.cells)
 
     def tree(self) -> list[Node]:
         """A node for each column, parents first."""

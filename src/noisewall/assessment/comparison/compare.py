@@ -13,7 +13,7 @@ from noisewall.assessment.comparison.chart import draw
 from noisewall.assessment.comparison.suppressing import suppressed
 from noisewall.assessment.planning.simulation import Scenario, Simulator, check_one_table
 from noisewall.audit.linkage import Linker, chosen_attributes
-from noisewall.audit.published import Publication
+from noisewall.audit.published import PublishedLevel
 from noisewall.audit.rebuilding import rebuild
 from noisewall.audit.reconstruction import Truth
 from noisewall.audit.report import Findings, Listing, Report, share
@@ -21,17 +21,17 @@ from noisewall.compute.arrays import Histogram
 from noisewall.compute.workers import Resources, Workers, workers
 from noisewall.errors import InputError, listing
 from noisewall.io.storage import write_text
-from noisewall.protect.microdata.randomness import Chance
-from noisewall.protect.microdata.records import Records
+from noisewall.protect.microdata.randomness import RandomChoices
+from noisewall.protect.microdata.records import Microdata
 from noisewall.protect.microdata.swapping import swap_places
 from noisewall.spec.loading import SpecSource
 
 _CHART = "comparison.svg"
 _MULTIPLES = (0.1, 1, 10)  # of the spec's budget
-_MOST_SETTINGS = 8
+_MAX_SETTINGS = 8
 _SOLUTIONS = 1  # only the best guess is scored
 
-_Protection = tuple[str, str, Callable[[], Publication]]  # its kind, its name and its tables
+_Protection = tuple[str, str, Callable[[], PublishedLevel]]  # its kind, its name and its tables
 
 
 def compare(
@@ -60,12 +60,12 @@ def compare(
     if budgets is None:
         budgets = [float(f"{scenario.amount * multiple:.3g}") for multiple in _MULTIPLES]
 
-    def released(budget: float) -> Publication:
+    def released(budget: float) -> PublishedLevel:
         records = simulator().trial(scenario.at(budget), seed=0).counts(truth.place)
-        return replace(Publication.exact(facts, truth.place, records), noisy=True)
+        return replace(PublishedLevel.exact(facts, truth.place, records), noisy=True)
 
-    def swapped(rate: float) -> Publication:
-        return Publication.exact(facts, truth.place, _swapped(truth.by_leaf, rate))
+    def swapped(rate: float) -> PublishedLevel:
+        return PublishedLevel.exact(facts, truth.place, _swapped(truth.by_leaf, rate))
 
     protections: list[_Protection] = [
         ("none", "no protection", lambda: exact),
@@ -95,10 +95,10 @@ def compare(
 
 
 def _check(budgets: Sequence[float], swap_rates: Sequence[float], threshold: int) -> None:
-    if len(budgets) > _MOST_SETTINGS or not all(1e-15 <= budget <= 1e15 for budget in budgets):
-        raise InputError(f"--budgets takes up to {_MOST_SETTINGS} numbers above 0.")
-    if len(swap_rates) > _MOST_SETTINGS or not all(0 < rate <= 1 for rate in swap_rates):
-        raise InputError(f"--swap-rates takes up to {_MOST_SETTINGS} shares above 0, up to 1.")
+    if len(budgets) > _MAX_SETTINGS or not all(1e-15 <= budget <= 1e15 for budget in budgets):
+        raise InputError(f"--budgets takes up to {_MAX_SETTINGS} numbers above 0.")
+    if len(swap_rates) > _MAX_SETTINGS or not all(0 < rate <= 1 for rate in swap_rates):
+        raise InputError(f"--swap-rates takes up to {_MAX_SETTINGS} shares above 0, up to 1.")
     if not 2 <= threshold <= 10**9:
         raise InputError(
             f"--threshold is the least count that is shown, from 2 up: not {threshold}."
@@ -110,11 +110,13 @@ def _swapped(records: Histogram, rate: float) -> Histogram:
     frame = pl.DataFrame(
         {"leaf": records.unit.repeat(records.count), "cell": records.cell.repeat(records.count)}
     )
-    moved = swap_places(Records.read(frame), ["leaf"], rate, Chance(0)).frame
+    moved = swap_places(Microdata.read(frame), ["leaf"], rate, RandomChoices(0)).frame
     return Histogram.tally(moved["leaf"].to_numpy(), moved["cell"].to_numpy(), np.ones(len(moved)))
 
 
-def _score(linker: Linker, exact: Publication, publish: Callable[[], Publication]) -> Findings:
+def _score(
+    linker: Linker, exact: PublishedLevel, publish: Callable[[], PublishedLevel]
+) -> Findings:
     truth, publication = linker.truth, publish()
     errors, hidden, counts = [], 0, 0
     for name, table in publication.tables.items():

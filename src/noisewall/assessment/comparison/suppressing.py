@@ -9,11 +9,11 @@ from itertools import permutations
 
 import numpy as np
 
-from noisewall.audit.published import Publication, PublishedTable
+from noisewall.audit.published import PublishedLevel, PublishedTable
 from noisewall.compute.arrays import Histogram, Ints, Mask, sum_by
 
 
-def suppressed(exact: Publication, threshold: int) -> Publication:
+def suppressed(exact: PublishedLevel, threshold: int) -> PublishedLevel:
     """Hide counts from 1 to under `threshold`, and enough others. Zeros stay published."""
     tables = exact.tables
     hidden = {name: table.counts.count < threshold for name, table in tables.items()}

@@ -9,7 +9,7 @@ from noisewall.compute.arrays import Array, Floats, Ints, scatter
 
 WIDTH, HEIGHT = 860, 340
 _LEFT, _RIGHT, _TOP, _BOTTOM = 60, 40, 15, 45
-_MOST_POINTS = 1500
+_MAX_POINTS = 1500
 _MAP_SQUARES = 70  # along the longer side
 
 
@@ -37,7 +37,7 @@ class Scatter:
 
         points = {}
         for name, (sizes, errors) in series.items():
-            shown = scatter(np.arange(len(sizes)))[:_MOST_POINTS]
+            shown = scatter(np.arange(len(sizes)))[:_MAX_POINTS]
             pairs = zip(across(sizes[shown]).round(1), up(errors[shown]).round(1), strict=True)
             points[name] = sorted(set(pairs))
         x_ticks, y_ticks = (np.array([0, *10 ** np.arange(len(str(m)))]) for m in (most_x, most_y))

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from noisewall.compute.arrays import Floats, Mask
 
-_MOST_STEPS = 50
+_MAX_STEPS = 50
 _ROWS_AT_ONCE = 8192
 
 
@@ -25,10 +25,12 @@ class Logistic:
             return float((np.logaddexp(0, odds) - odds * outcome).sum() + ridge * point @ point / 2)
 
         loss = loss_at(point := np.zeros(design.shape[1]))
-        for _ in range(_MOST_STEPS):
-            chances = expit(log_odds(design, point))
-            slope = np.einsum("ij,i->j", design, chances - outcome) + ridge * point
-            curvature = gram(design, chances * (1 - chances)) + ridge * np.eye(len(point))
+        for _ in range(_MAX_STEPS):
+            probabilities = expit(log_odds(design, point))
+            slope = np.einsum("ij,i->j", design, probabilities - outcome) + ridge * point
+            curvature = gram(design, probabilities * (1 - probabilities)) + ridge * np.eye(
+                len(point)
+            )
             step = np.linalg.solve(curvature, slope)
             if step @ slope < 1e-4:
                 break

@@ -12,21 +12,21 @@ from noisewall.assessment.evaluation.synthetic_models import (
     prediction,
     propensity,
 )
-from noisewall.assessment.evaluation.synthetic_rows import Rows, marginal_errors
+from noisewall.assessment.evaluation.synthetic_rows import CodedRows, marginal_errors
 from noisewall.errors import InputError, suggestion
 from noisewall.io.pages import render
 from noisewall.io.storage import refuse_to_overwrite, write_text
 from noisewall.releases.measurements.folder import STATEMENT, check_unpublished
 from noisewall.spec.loading import SpecSource, blaming, load_spec
 from noisewall.spec.model import DataSection
-from noisewall.synthesis.layout import Layout
+from noisewall.synthesis.layout import SynthesisSchema
 from noisewall.synthesis.output import FORMAT_VERSION as FOLDER_VERSION
 from noisewall.synthesis.output import KIND, MARGINALS, MICRODATA
 
 FORMAT_VERSION = 1
 
 _WARNING = "CONFIDENTIAL: computed from the records without noise. Do not publish."
-_MOST_ROWS_OF_A_MODEL = 100_000
+_MAX_ROWS_OF_A_MODEL = 100_000
 
 
 def is_synthetic(folder: Path) -> bool:
@@ -44,17 +44,17 @@ def evaluate_synthetic(
         check_unpublished(Path(out))
         refuse_to_overwrite(Path(out, "evaluation.json"))
     with blaming(loaded.name):
-        layout = Layout.declared(loaded.spec)
+        layout = SynthesisSchema.declared(loaded.spec)
         target = loaded.spec.synth.predict or layout.names[-1]
         if target not in layout.names:
             raise InputError(
                 f'[synth] predict: "{target}" is not in [attributes].\n'
                 f"{suggestion(target, layout.names)}"
             )
-    real = Rows.read(layout, loaded.spec.data, loaded.folder, data)
-    made = Rows.read(replace(layout, rules=()), DataSection(), Path(), folder / MICRODATA)
+    real = CodedRows.read(layout, loaded.spec.data, loaded.folder, data)
+    made = CodedRows.read(replace(layout, rules=()), DataSection(), Path(), folder / MICRODATA)
     random = np.random.default_rng(0)
-    some_real, some_made = (rows.sample(_MOST_ROWS_OF_A_MODEL, random) for rows in (real, made))
+    some_real, some_made = (rows.sample(_MAX_ROWS_OF_A_MODEL, random) for rows in (real, made))
     predicted, coefficients = prediction(layout, some_real, some_made, target, random)
     scores = {"format": FORMAT_VERSION, "kind": KIND, "confidential": True, "warning": _WARNING}
     scores |= {

@@ -9,25 +9,29 @@ import numpy as np
 from scipy.special import expit
 
 from noisewall.assessment.evaluation.logistic import Logistic, gram, log_odds
-from noisewall.assessment.evaluation.synthetic_rows import Rows
+from noisewall.assessment.evaluation.synthetic_rows import CodedRows
 from noisewall.compute.arrays import Array, Floats, Mask, add_by
 from noisewall.errors import listing
 from noisewall.spec.schema import as_text
-from noisewall.synthesis.columns import Column
-from noisewall.synthesis.layout import Layout
+from noisewall.synthesis.columns import BinnedColumn
+from noisewall.synthesis.layout import SynthesisSchema
 
 Estimate = tuple[float, float]  # and its standard error
 Estimates = dict[str, tuple[Estimate, Estimate]]  # real and synthetic, by name
 
-_MOST_CLASSES = 10  # of a column, in a model
-_MOST_INTERACTIONS = 250
+_MAX_CLASSES = 10  # of a column, in a model
+_MAX_INTERACTIONS = 250
 _FOLDS = 5
 _RIDGE = 0.01
 _Z = 1.959964  # for 95%
 
 
 def propensity(
-    layout: Layout, real: list[Array], made: list[Array], records: int, random: np.random.Generator
+    layout: SynthesisSchema,
+    real: list[Array],
+    made: list[Array],
+    records: int,
+    random: np.random.Generator,
 ) -> dict[str, Any]:
     """How well a logistic model tells the rows apart: the pMSE of Snoke and others (2018).
 
@@ -37,21 +41,25 @@ def propensity(
     codes = [np.concatenate(pair) for pair in zip(real, made, strict=True)]
     is_made = np.arange(len(codes[0])) >= len(real[0])
     halves = [_half(column, real[c])[codes[c]] for c, column in enumerate(layout.columns)]
-    pairs = random.permutation(list(combinations(range(len(codes)), 2)))[:_MOST_INTERACTIONS]
+    pairs = random.permutation(list(combinations(range(len(codes)), 2)))[:_MAX_INTERACTIONS]
     main = _design(_features(layout, real), codes)
     design = np.column_stack([main, *(halves[first] & halves[second] for first, second in pairs)])
-    chances = expit(log_odds(design, Logistic.fitted(design, is_made, _RIDGE).coefficients))
+    probabilities = expit(log_odds(design, Logistic.fitted(design, is_made, _RIDGE).coefficients))
     share = float(is_made.mean())
     parameters = int(np.linalg.matrix_rank(gram(design, np.ones(len(design))), hermitian=True))
     variance = 1 / len(made[0]) + 1 / len(real[0]) - 1 / records
-    pmse = float(np.mean((chances - share) ** 2))
+    pmse = float(np.mean((probabilities - share) ** 2))
     null = (parameters - 1) * (share * (1 - share)) ** 2 * variance
     ratio = pmse / null if null else None
     return {"pmse": pmse, "null": null, "ratio": ratio, "parameters": parameters}
 
 
 def prediction(
-    layout: Layout, real: list[Array], made: list[Array], target: str, random: np.random.Generator
+    layout: SynthesisSchema,
+    real: list[Array],
+    made: list[Array],
+    target: str,
+    random: np.random.Generator,
 ) -> tuple[dict[str, Any] | None, Estimates]:
     """One model trained on each, both tested on records, and the two sets of coefficients.
 
@@ -86,7 +94,7 @@ def prediction(
 
 
 def interval_overlap(
-    layout: Layout, real: Rows, made: Rows, coefficients: Estimates
+    layout: SynthesisSchema, real: CodedRows, made: CodedRows, coefficients: Estimates
 ) -> dict[str, Any]:
     """The 95% intervals that an analyst would work out from each, taking the rows as a sample."""
     means, shares = {}, {}
@@ -120,7 +128,7 @@ def _overlaps(estimates: Estimates) -> dict[str, Any]:
     return {"overlap": fmean(own["overlap"] for own in each.values()), "each": each}
 
 
-def _mean(rows: Rows, values: Array) -> Estimate:
+def _mean(rows: CodedRows, values: Array) -> Estimate:
     present = ~np.isnan(values)
     values, counts = values[present], rows.counts[present]
     records = int(counts.sum())
@@ -135,19 +143,19 @@ def _skill(odds: Floats, outcome: Mask) -> dict[str, float]:
     return {"accuracy": float(np.mean((odds > 0) == outcome)), "auc": beaten / 2 / len(others)}
 
 
-def _classes(column: Column, counts: Array) -> list[Mask]:
+def _classes(column: BinnedColumn, counts: Array) -> list[Mask]:
     """A few sets of cells, largest first: runs of about equal size, or the commonest values."""
-    if column.ordered and len(column) > _MOST_CLASSES:
-        class_of = (np.cumsum(counts) - counts / 2) * _MOST_CLASSES // (counts.sum() + 1)
+    if column.ordered and len(column) > _MAX_CLASSES:
+        class_of = (np.cumsum(counts) - counts / 2) * _MAX_CLASSES // (counts.sum() + 1)
         if column.attribute.missing is not None:
             class_of[column.attribute.missing] = -1
     else:
-        class_of = np.argsort(np.argsort(-counts, kind="stable")).clip(max=_MOST_CLASSES - 1)
+        class_of = np.argsort(np.argsort(-counts, kind="stable")).clip(max=_MAX_CLASSES - 1)
     classes = [class_of == number for number in np.unique(class_of[counts > 0])]
     return sorted(classes, key=lambda marked: -counts[marked].sum())
 
 
-def _half(column: Column, codes: Array) -> Mask:
+def _half(column: BinnedColumn, codes: Array) -> Mask:
     """The cells of a question with two answers: the higher numbers, or the commonest value."""
     counts = np.bincount(codes, minlength=len(column))
     if not column.ordered:
@@ -158,7 +166,7 @@ def _half(column: Column, codes: Array) -> Mask:
 
 
 def _features(
-    layout: Layout, real: list[Array], without: int | None = None
+    layout: SynthesisSchema, real: list[Array], without: int | None = None
 ) -> list[tuple[int, Mask]]:
     """Each column's classes but the largest."""
     return [
@@ -174,7 +182,7 @@ def _design(features: list[tuple[int, Mask]], codes: list[Array]) -> Mask:
     return np.column_stack([constant, *(marked[codes[place]] for place, marked in features)])
 
 
-def _describe(column: Column, marked: Mask) -> str:
+def _describe(column: BinnedColumn, marked: Mask) -> str:
     values = (column.attribute.categories[cell] for cell in np.flatnonzero(marked))
     texts = ["missing" if value is None else as_text(value) for value in values]
     if not column.ordered or len(texts) == 1:

@@ -13,21 +13,23 @@ from noisewall.io.numbers import read_numbers
 from noisewall.io.sources import RECORDS, counted_batches, sections_at
 from noisewall.privacy.records.coding import Coder
 from noisewall.spec.model import DataSection
-from noisewall.synthesis.layout import Layout
+from noisewall.synthesis.layout import SynthesisSchema
 from noisewall.synthesis.marginals import positions
 
-_MOST_TABLES = 1500  # of one size; beyond that a random choice of them is scored
+_MAX_TABLES = 1500  # of one size; beyond that a random choice of them is scored
 _WORST_SHOWN = 10
 
 
 @dataclass(frozen=True)
-class Rows:
+class CodedRows:
     codes: list[Array]  # by column
     numbers: dict[int, Floats]  # of the columns that have some; NaN where there is none
     counts: Ints
 
     @classmethod
-    def read(cls, layout: Layout, rules: DataSection, folder: Path, data: Any) -> "Rows":
+    def read(
+        cls, layout: SynthesisSchema, rules: DataSection, folder: Path, data: Any
+    ) -> "CodedRows":
         """Read the rows that lie in the domain, as synthesis codes them, but all of a person's."""
         found = sections_at(
             folder, rules, [*layout.names, rules.count], data, rules.unknown == "drop"
@@ -64,7 +66,7 @@ class Rows:
 
 
 def marginal_errors(
-    layout: Layout, real: Rows, made: Rows, random: np.random.Generator
+    layout: SynthesisSchema, real: CodedRows, made: CodedRows, random: np.random.Generator
 ) -> dict[str, Any]:
     """Total variation distances, beside those of the records drawn again with replacement."""
     codes = [np.concatenate(pair) for pair in zip(real.codes, made.codes, strict=True)]
@@ -74,7 +76,7 @@ def marginal_errors(
     scores = {}
     for ways in range(1, min(len(codes), 3) + 1):
         cliques = list(combinations(range(len(codes)), ways))
-        cliques = [cliques[place] for place in random.permutation(len(cliques))[:_MOST_TABLES]]
+        cliques = [cliques[place] for place in random.permutation(len(cliques))[:_MAX_TABLES]]
         errors, by_chance = {}, []
         for clique in cliques:
             cells = positions(codes, clique, layout.sizes)

@@ -29,7 +29,7 @@ FORMAT_VERSION = 1
 QUOTED_DELTA = 1e-10
 FALSE_RATES = (1e-4, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9)
 
-_CHANCES = (0.05, 0.001)
+_PROBABILITIES = (0.05, 0.001)
 
 
 def explain(
@@ -106,8 +106,8 @@ def guarantee(budget: Budget, delta: float, groups: Sequence[int] = ()) -> dict[
             for false, true in zip(FALSE_RATES, rates, strict=True)
         ],
         "odds": [
-            {"except_with_chance": chance, **_factor(log_odds_shift(budget, chance))}
-            for chance in ((0,) if is_pure else (*_CHANCES, delta))
+            {"except_with_chance": probability, **_factor(log_odds_shift(budget, probability))}
+            for probability in ((0,) if is_pure else (*_PROBABILITIES, delta))
         ],
         "semantic": _factor(2 * found["epsilon"]),
         "groups": [

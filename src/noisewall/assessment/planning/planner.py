@@ -22,7 +22,7 @@ from noisewall.spec.loading import SpecSource, blaming, load_spec
 
 FORMAT_VERSION = 1
 
-_MOST_BUDGETS = 50
+_MAX_BUDGETS = 50
 
 
 def plan(
@@ -113,10 +113,8 @@ def _prediction(simulator: Simulator, scenario: Scenario) -> dict[str, Any]:
 
 def _checked_budgets(frontier: Sequence[float], willingness: float | None) -> list[float]:
     budgets = sorted(set(map(float, frontier)))
-    if len(budgets) > _MOST_BUDGETS or not all(1e-15 <= budget <= 1e15 for budget in budgets):
-        raise InputError(
-            f"--frontier: give up to {_MOST_BUDGETS} budgets above 0, such as 0.5,1,2."
-        )
+    if len(budgets) > _MAX_BUDGETS or not all(1e-15 <= budget <= 1e15 for budget in budgets):
+        raise InputError(f"--frontier: give up to {_MAX_BUDGETS} budgets above 0, such as 0.5,1,2.")
     if willingness is not None and not (0 < willingness < math.inf and len(budgets) not in (1, 2)):
         raise InputError(
             "--willingness: give a number above 0, and a --frontier of at least 3 budgets."

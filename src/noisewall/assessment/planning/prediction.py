@@ -20,7 +20,7 @@ from noisewall.spec.schema import Marginal
 _WORTH_OF_THE_MODEL = 60  # in simulated errors
 _WORTH_FOR_AREAS = 15
 _LEAVES_IN_ALL_RUNS = 20_000
-_MOST_RUNS = 6
+_MAX_RUNS = 6
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def predict(simulator: Simulator, scenario: Scenario) -> Prediction:
         facts.spec.attributes
     )
     work = places[facts.geography.lowest].units * max(len(facts.schema), 2016)
-    runs = min(max(_LEAVES_IN_ALL_RUNS * 2016 // work, 1 if has_model else 3), _MOST_RUNS)
+    runs = min(max(_LEAVES_IN_ALL_RUNS * 2016 // work, 1 if has_model else 3), _MAX_RUNS)
     found, expected, evidence = np.zeros((3, len(places), len(tables)))
     for seed in range(runs):
         trial = simulator.trial(scenario, seed)

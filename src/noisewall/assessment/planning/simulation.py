@@ -10,7 +10,7 @@ from typing import Any
 from noisewall.compute.arrays import Histogram
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import StoredCounts, keep_counts
-from noisewall.compute.storage import Shelf
+from noisewall.compute.storage import ArrayStore
 from noisewall.compute.sums import sum_upwards, tiles_for_sums
 from noisewall.compute.workers import Workers
 from noisewall.errors import InputError
@@ -87,21 +87,21 @@ class Trial:
 
 class Simulator:
     def __init__(self, facts: Facts, records: Histogram, workers: Workers) -> None:
-        geography, cells, job = facts.geography, len(facts.schema), Job(workers, Shelf())
+        geography, cells, job = facts.geography, len(facts.schema), Job(workers, ArrayStore())
         self.workers, self.places = workers, places_of(facts)
         self.truth = {place.name: records.regroup(place.unit_of_leaf) for place in self.places}
         tiles = tiles_for_sums(geography, geography.lowest, cells)
         self._records: list[StoredCounts] = sum_upwards(
-            job, geography, cells, keep_counts(job.shelf, "stand-in", tiles, records)
+            job, geography, cells, keep_counts(job.array_store, "stand-in", tiles, records)
         )
 
     def trial(self, scenario: Scenario, seed: int, levels: int | None = None) -> Trial:
         """With `levels`, only so many from the root are estimated."""
-        job = Job(self.workers, Shelf())
+        job = Job(self.workers, ArrayStore())
         with tempfile.TemporaryDirectory() as scratch:
             measurements = Measurements.planned(Path(scratch), scenario.facts, scenario.plan, None)
             check_size(measurements)
-            secret = LentSecret.of(NoiseSource.from_seed(seed), job.shelf)
+            secret = LentSecret.of(NoiseSource.from_seed(seed), job.array_store)
             measurer = Measurer(scenario.facts, self._records, measurements.questions, secret)
             measurer.measure_dense(measurements, self.workers)
             estimates = between_levels(

@@ -17,7 +17,7 @@ from noisewall.spec.facts import Facts
 from noisewall.spec.loading import LoadedSpec
 
 _UNHINTED_LEAF = 100.0  # records, as the default split assumes
-_MOST_MADE_UP = 20_000_000
+_MAX_MADE_UP = 20_000_000
 
 _log = logging.getLogger("noisewall")
 
@@ -60,9 +60,9 @@ def make_up_records(facts: Facts) -> Histogram:
     sizes = facts.size_hints(geography.lowest) * (
         1 if facts.spec.estimate.size_hint else _UNHINTED_LEAF
     )
-    if not 0 < sizes.sum() <= _MOST_MADE_UP:
+    if not 0 < sizes.sum() <= _MAX_MADE_UP:
         raise InputError(
-            f"the spec suggests {sizes.sum():,.0f} records, and only 1 to {_MOST_MADE_UP:,} can be "
+            f"the spec suggests {sizes.sum():,.0f} records, and only 1 to {_MAX_MADE_UP:,} can be "
             "made up.\nGive --stand-in FILE."
         )
     varied = np.ceil(sizes * random.gamma(4, 1 / 4, len(sizes))).astype(np.int64)

@@ -111,10 +111,10 @@ class Target:
         low, high = 0.0, 1.0
         for _ in range(40):
             rate = (low + high) / 2
-            chance = np.exp(
+            probability = np.exp(
                 ways + misses * math.log1p(-rate) + (count - misses) * math.log(rate)
             ).sum()
-            low, high = (low, rate) if chance >= assurance else (rate, high)
+            low, high = (low, rate) if probability >= assurance else (rate, high)
         return high
 
     def split(self, scenario: Scenario, power: int) -> _Split:

@@ -17,8 +17,8 @@ from noisewall.compute.arrays import Array, Ints
 
 GRAIN = 2**32
 
-_MOST_HASHED_OUTCOMES = 2**23  # the collector keeps a count of each
-_MOST_LEVELS = 256
+_MAX_HASHED_OUTCOMES = 2**23  # the collector keeps a count of each
+_MAX_LEVELS = 256
 
 
 @dataclass(frozen=True)
@@ -115,10 +115,10 @@ class Hashing(Counting):
 
     @classmethod
     def at(cls, epsilon: Fraction, size: int) -> "Hashing":
-        bases = range(2, min(math.ceil(2 * _odds(epsilon)), math.isqrt(_MOST_HASHED_OUTCOMES)) + 1)
+        bases = range(2, min(math.ceil(2 * _odds(epsilon)), math.isqrt(_MAX_HASHED_OUTCOMES)) + 1)
         primes = (n for n in bases if all(n % d for d in range(2, math.isqrt(n) + 1)))
         choices = (cls(size, prime, Response.at(epsilon, prime).keep) for prime in primes)
-        feasible = (choice for choice in choices if choice.outcomes <= _MOST_HASHED_OUTCOMES)
+        feasible = (choice for choice in choices if choice.outcomes <= _MAX_HASHED_OUTCOMES)
         return min(feasible, key=lambda choice: float(choice.variance(0)))
 
     @property
@@ -207,7 +207,7 @@ class Mean(Protocol):
             steps, keep = response.size - 1, response.keep
             return (1 + Fraction(2, steps**2)) / keep + (1 - keep) * (steps + 2) / steps / keep**2
 
-        best = min((Response.at(epsilon, size) for size in range(2, _MOST_LEVELS + 1)), key=error)
+        best = min((Response.at(epsilon, size) for size in range(2, _MAX_LEVELS + 1)), key=error)
         return cls(low, high, best.size, best.keep)
 
     @property

@@ -142,12 +142,14 @@ def _places(protocol: Sketch | Rappor, answers: Answers, rows: Array) -> Array:
     return np.array([protocol.places(answers.texts[code]) for code in used])[codes, rows]
 
 
-def _coins(chance: Fraction, size: int, source: NoiseSource, label: str) -> Mask:
-    return np.unpackbits(coins(source, chance, -(-size // 8), label), count=size).view(np.bool_)
+def _coins(probability: Fraction, size: int, source: NoiseSource, label: str) -> Mask:
+    return np.unpackbits(coins(source, probability, -(-size // 8), label), count=size).view(
+        np.bool_
+    )
 
 
-def _bits(chance: Fraction, rows: int, width: int, source: NoiseSource, label: str) -> Array:
-    bits = coins(source, chance, rows * -(-width // 8), label).reshape(rows, -1)
+def _bits(probability: Fraction, rows: int, width: int, source: NoiseSource, label: str) -> Array:
+    bits = coins(source, probability, rows * -(-width // 8), label).reshape(rows, -1)
     bits[:, -1] &= 0xFF << (-width % 8) & 0xFF
     return bits
 

@@ -19,7 +19,7 @@ _RUN_BYTES = 1 << 22
 
 
 @dataclass(frozen=True)
-class Layout:
+class ReportFormat:
     """All reports of a survey have one length. As bytes, each is a row of an array."""
 
     tag: bytes

@@ -27,7 +27,7 @@ from noisewall.privacy.local.protocols import (
     Unary,
 )
 from noisewall.privacy.local.randomizers import Answers, reports_of
-from noisewall.privacy.local.reports import TAG_BYTES, Layout, as_lines
+from noisewall.privacy.local.reports import TAG_BYTES, ReportFormat, as_lines
 from noisewall.privacy.noise import NoiseSource
 from noisewall.spec.options import declared_values, number_within
 from noisewall.spec.spelling import plain
@@ -35,7 +35,7 @@ from noisewall.spec.spelling import plain
 FORMAT, VERSION = "noisewall-reports", 1
 EPSILONS = (0.001, 100)
 SEEDED = "NOT PRIVATE: made with a seed. "  # starts the name of such a survey
-MOST_VALUES, MOST_RAPPOR_VALUES = 100_000, 2_000
+MAX_VALUES, MAX_RAPPOR_VALUES = 100_000, 2_000
 
 _ASKED_BY = {
     "values": ("response", "unary", "hashing", "sketch", "rappor"),
@@ -148,8 +148,10 @@ class Survey:
         return named.get(self.protocol, protocols.best_for)(epsilon, len(self._codes))
 
     @cached_property
-    def _layout(self) -> Layout:
-        return Layout(hashlib.sha256(self.header.encode()).digest()[:TAG_BYTES], self._protocol)
+    def _layout(self) -> ReportFormat:
+        return ReportFormat(
+            hashlib.sha256(self.header.encode()).digest()[:TAG_BYTES], self._protocol
+        )
 
     @cached_property
     def _codes(self) -> dict[str, int]:
@@ -160,7 +162,7 @@ class Survey:
         return self.protocol in ("sketch", "rappor")
 
     def _listed(self, values: Iterable[Any]) -> tuple[str, ...]:
-        most = MOST_RAPPOR_VALUES if self.protocol == "rappor" else MOST_VALUES
+        most = MAX_RAPPOR_VALUES if self.protocol == "rappor" else MAX_VALUES
         return declared_values(values, 1 if self._takes_any_text else 2, most)
 
     def _memory(self, path: str | Path | None) -> NoiseSource:

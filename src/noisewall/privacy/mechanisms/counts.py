@@ -12,7 +12,7 @@ import numpy as np
 from noisewall.compute.arrays import Histogram
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import StoredCounts
-from noisewall.compute.storage import Shelf
+from noisewall.compute.storage import ArrayStore
 from noisewall.compute.sums import sum_upwards
 from noisewall.compute.tiles import Tile
 from noisewall.errors import KernelError
@@ -23,7 +23,7 @@ from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.measurer import LentSecret, Measurer
 from noisewall.privacy.records import households
 from noisewall.privacy.records.histograms import count_records, find_sections
-from noisewall.privacy.records.spill import spill_shelf
+from noisewall.privacy.records.spill import spill_store
 from noisewall.privacy.session import MeteredMechanism, MeteredSession
 from noisewall.privacy.vault import Vault
 from noisewall.spec import questions
@@ -65,8 +65,8 @@ class PrivateCounts(MeteredMechanism):
         found = find_sections(people, where.folder, where.data)
         workers = where.prepare(2 ** sum(section.rows for section in found).bit_length())
         spill = where.spill or Vault(Ledger.at(self._session.request.ledger)).folder
-        shelf = self._cleanup.enter_context(spill_shelf(spill, where.release, workers))
-        self._job, self._homes = Job(workers, shelf), list[Histogram]()
+        array_store = self._cleanup.enter_context(spill_store(spill, where.release, workers))
+        self._job, self._homes = Job(workers, array_store), list[Histogram]()
         if known := Households.of(people):
             population = households.read_population(known, where.folder, where.data)
             leaves, self._homes = households.counted_parts(known, population, self._job)
@@ -81,8 +81,8 @@ class PrivateCounts(MeteredMechanism):
         """Return the published microdata of a finished release, counted at each depth."""
         if not (release / "privacy.json").exists():
             raise KernelError("only a finished release is public")
-        folder = self._job.shelf.folder
-        job = Job(self._job.workers, Shelf(folder and folder / "earlier", durable=False))
+        folder = self._job.array_store.folder
+        job = Job(self._job.workers, ArrayStore(folder and folder / "earlier", durable=False))
         found = find_sections(coarse, Path(), release / "microdata.parquet")
         leaves = count_records(coarse, found, job)
         return sum_upwards(job, coarse.geography, len(coarse.schema), leaves)
@@ -104,7 +104,7 @@ class PrivateCounts(MeteredMechanism):
             parts.append(repr((self._price.unit, self._price.invariants, self._changes)).encode())
         self._session.charge(purpose, parts)
 
-    def measure_dense(self, stores: Mapping[str, questions.Store]) -> None:
+    def measure_dense(self, stores: Mapping[str, questions.MeasurementStore]) -> None:
         """The people come last, so that a run with all their parts has everything."""
         asked, geography = self._asked, self._facts[PEOPLE].geography
         source = self._session.lend(_fingerprint(asked, geography), self._cost)
@@ -113,7 +113,7 @@ class PrivateCounts(MeteredMechanism):
                 geography, depth, self._homes[0], asked.cumulative, width
             )
             stores[PEOPLE].write_sizes(depth, source.noisy(exact, noise, f"sizes-{depth}"))
-        secret = LentSecret.of(source, self._job.shelf)
+        secret = LentSecret.of(source, self._job.array_store)
         for part in sorted(asked.parts, key=PEOPLE.__eq__):
             own = self._facts[part], self._records[part], asked.parts[part]
             self._measurer = Measurer(*own, secret, "" if part == PEOPLE else f"{part}-")

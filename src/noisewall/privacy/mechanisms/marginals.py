@@ -20,7 +20,7 @@ from noisewall.privacy.records.keys import hashes
 from noisewall.privacy.session import MeteredMechanism, MeteredSession
 from noisewall.spec.loading import LoadedSpec
 from noisewall.spec.schema import Attribute
-from noisewall.spec.synthesis import MOST_ROWS
+from noisewall.spec.synthesis import MAX_ROWS
 
 _MARGINALS_KEPT = 6000  # more than the pairs of a hundred columns
 
@@ -51,9 +51,9 @@ class PrivateMarginals(MeteredMechanism):
             coder.forbid(rules, codes, names)
             parts.append(_merged([*codes, table.frame[RECORDS].to_numpy() * coder.fits]))
         check_total(total, table.name)
-        if total > MOST_ROWS and spec.synth.rows is None:
+        if total > MAX_ROWS and spec.synth.rows is None:
             raise InputError(
-                f"there are more than {MOST_ROWS:,} records, the most rows that are made.\n"
+                f"there are more than {MAX_ROWS:,} records, the most rows that are made.\n"
                 "Set rows under [synth], for a smaller table with the same shares."
             )
         *codes, counts = _merged([*map(np.concatenate, zip(*parts, strict=True))])

@@ -25,7 +25,7 @@ from noisewall.privacy.guarantee import Guarantee, PrivacyUnit
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.noise import NoiseSource
 from noisewall.privacy.vault import Vault, new_run_id
-from noisewall.spec.streams import Measurement, Periods, Terms
+from noisewall.spec.streams import Periods, StreamMeasurement, StreamSettings
 
 FORMAT_VERSION = 1
 
@@ -35,10 +35,12 @@ _SCHEMA = f"""
         PRIMARY KEY (run, number));
     PRAGMA user_version = {FORMAT_VERSION}"""
 
-Schedule = Callable[[Measurement | None], Fraction]  # from the last period to the next one's share
+Schedule = Callable[
+    [StreamMeasurement | None], Fraction
+]  # from the last period to the next one's share
 
 
-def start(ledger: Ledger, name: str, terms: Terms) -> None:
+def start(ledger: Ledger, name: str, terms: StreamSettings) -> None:
     """A stream is stored before its charge, so a kill between the two costs nothing twice."""
     source = NoiseSource.fresh() if terms.seed is None else NoiseSource.from_seed(terms.seed)
     if terms.seed is None:
@@ -55,7 +57,9 @@ def start(ledger: Ledger, name: str, terms: Terms) -> None:
         stream.charge_once(ledger)
 
 
-def add(ledger: Ledger, name: str, given: Periods, schedule: Callable[[Terms], Schedule]) -> None:
+def add(
+    ledger: Ledger, name: str, given: Periods, schedule: Callable[[StreamSettings], Schedule]
+) -> None:
     """Close the given periods. Nothing can be shown before it is on the disk."""
     with _opened(ledger, write=True) as database:
         terms = (stream := _Stream(database, name)).terms
@@ -74,12 +78,12 @@ def add(ledger: Ledger, name: str, given: Periods, schedule: Callable[[Terms], S
             raise
 
 
-def published(ledger: Ledger, name: str) -> tuple[Terms, list[Measurement]]:
+def published(ledger: Ledger, name: str) -> tuple[StreamSettings, list[StreamMeasurement]]:
     with _opened(ledger) as database:
         return (stream := _Stream(database, name)).terms, stream.periods
 
 
-def _price(terms: Terms) -> Guarantee:
+def _price(terms: StreamSettings) -> Guarantee:
     windows = -(-terms.periods // (terms.window or 1))
     unit = PrivacyUnit("window", windows=windows) if terms.window else PrivacyUnit()
     change = count_sensitivities(1, counts=len(terms.spans))
@@ -95,33 +99,33 @@ class _Stream:
                 f"there is no stream {quoted(name)} beside this ledger.\n"
                 f"Check --ledger, or begin with `noisewall stream start`. {suggestion(name, names)}"
             )
-        self.name, self.terms = name, Terms(**json.loads(row[1]))
+        self.name, self.terms = name, StreamSettings(**json.loads(row[1]))
         self.run, self._source = row[2], NoiseSource(row[3])
         rows = [*database.execute("SELECT * FROM periods WHERE run = ? ORDER BY number", row[2:3])]
         self.closed = self._array(b"".join(row[2] for row in rows))
-        self.periods = [Measurement(self._array(row[3]), Fraction(row[4])) for row in rows]
+        self.periods = [StreamMeasurement(self._array(row[3]), Fraction(row[4])) for row in rows]
 
     def charge_once(self, ledger: Ledger) -> None:
         if (terms := self.terms).seed is None and ledger.find_charge(self.run) is None:
             purpose, digest = f"stream {self.name}: {terms.guarantee}", Vault(ledger).digest(())
             ledger.charge(terms.request, Charge(self.run, _price(terms), purpose, digest, True))
 
-    def in_tree(self, counts: Ints) -> Iterator[Measurement]:
+    def in_tree(self, counts: Ints) -> Iterator[StreamMeasurement]:
         for period in range(len(self.periods) + 1, len(counts) + 1):
             spans = (span for span in self.terms.spans if period % span == 0)
             sums = np.array([counts[period - span : period].sum(axis=0) for span in spans])
-            yield Measurement(self._noisy(sums, Fraction(1), period))
+            yield StreamMeasurement(self._noisy(sums, Fraction(1), period))
 
-    def in_window(self, counts: Ints, schedule: Schedule) -> Iterator[Measurement]:
+    def in_window(self, counts: Ints, schedule: Schedule) -> Iterator[StreamMeasurement]:
         shares, left, found = deque([Fraction(0)] * (self.terms.window or 1)), Fraction(1), None
         for index, row in enumerate(counts):
             left, share = left + shares.popleft(), schedule(found)
             if index < len(self.periods):
                 found = self.periods[index]
             elif 0 < share <= left:
-                yield (found := Measurement(self._noisy(row[None], share, index + 1), share))
+                yield (found := StreamMeasurement(self._noisy(row[None], share, index + 1), share))
             else:
-                yield (found := Measurement(counts[:0].copy()))
+                yield (found := StreamMeasurement(counts[:0].copy()))
             shares.append(found.share)
             left -= found.share
 

@@ -11,13 +11,13 @@ from noisewall.privacy.records.bounding import kept_of_each
 from noisewall.privacy.records.keys import hashes, unit_keys
 from noisewall.spec.model import DataSection
 
-MOST_ROWS = 2**27  # so that no sum of whole numbers overflows
+MAX_ROWS = 2**27  # so that no sum of whole numbers overflows
 
 
 def owners_of(rows: int, ids: Any, rules: DataSection) -> Ints:
     """Return each row's unit, as the place of its first row, or -1 if the row is not kept."""
-    if rows > MOST_ROWS:
-        raise ArgumentError(f"there are more than {MOST_ROWS:,} rows.\nTake a sample of them.")
+    if rows > MAX_ROWS:
+        raise ArgumentError(f"there are more than {MAX_ROWS:,} rows.\nTake a sample of them.")
     if ids is None and rules.id is not None:
         raise ArgumentError(
             f"the spec protects people, by their key {quoted(rules.id)}.\nPass that column as ids."

@@ -17,7 +17,7 @@ import polars as pl
 from noisewall.compute.arrays import Histogram, Ints
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import StoredCounts, read_entries, stored_counts, stored_entries
-from noisewall.compute.storage import Bundle, Shelf
+from noisewall.compute.storage import ArrayStore, Bundle
 from noisewall.compute.tiles import Tile, cut_into_tiles, family_costs
 from noisewall.io.leaves import LeafFinder
 from noisewall.io.sources import (
@@ -61,7 +61,7 @@ def count_records(facts: Facts, found: Sequence[Section], job: Job) -> StoredCou
     """Return the records by leaf and cell, once they are known to agree with the public facts."""
     rules, buckets = facts.spec.data, sum(s.rows for s in found) // PEOPLE_IN_A_BUCKET + 1
     reader = _Reader(
-        facts, LeafFinder(facts.geography), _tiles(facts), buckets, job.shelf, job.group
+        facts, LeafFinder(facts.geography), _tiles(facts), buckets, job.array_store, job.group
     )
     if isinstance(found[0], FrameSection) and job.workers.resources.engine == "spark":
         spills = [*map(reader.spill, enumerate(found))]  # Spark would copy them to its own files
@@ -77,7 +77,7 @@ def count_records(facts: Facts, found: Sequence[Section], job: Job) -> StoredCou
 
 def store_counts(facts: Facts, counts: Histogram, job: Job) -> StoredCounts:
     """Return the same for records that are counted already."""
-    names = _spill_by_tile(counts, _tiles(facts), job.shelf, f"{job.group}/spills/counted")
+    names = _spill_by_tile(counts, _tiles(facts), job.array_store, f"{job.group}/spills/counted")
     return _added_up(facts, job, [_Spills(names=names)])
 
 
@@ -87,7 +87,7 @@ class _Reader:
     finder: LeafFinder
     tiles: tuple[Tile, ...]
     buckets: int
-    shelf: Shelf
+    store: ArrayStore
     group: str
 
     def spill(self, numbered: tuple[int, Section]) -> _Spills:
@@ -107,11 +107,11 @@ class _Reader:
 
     def bound(self, bucket: tuple[int, list[str]]) -> _Spills:
         """Spill the records that the people of one bucket keep."""
-        rows = np.concatenate([self.shelf.get(name)["people"] for name in bucket[1]], axis=1)
+        rows = np.concatenate([self.store.get(name)["people"] for name in bucket[1]], axis=1)
         leaves, cells, counts, one, two = rows
         kept = kept_of_each(one, two, [leaves, cells], counts, self.facts.spec.data.max_rows or 1)
         prefix = f"{self.group}/spills/kept/{bucket[0]}"
-        names = _spill_by_tile(Histogram.tally(leaves, cells, kept), self.tiles, self.shelf, prefix)
+        names = _spill_by_tile(Histogram.tally(leaves, cells, kept), self.tiles, self.store, prefix)
         return _Spills("", (counts - kept).sum(), names, one[kept < counts])
 
     def _spill(self, table: Table, name: str) -> list[tuple[Any, str]]:
@@ -120,11 +120,11 @@ class _Reader:
         columns += hashes(coder.keys(rules.id)) if rules.id else ()
         rows = np.array(columns) if coder.fits.all() else np.array(columns)[:, coder.fits]
         if not rules.id:
-            return _spill_by_tile(Histogram.tally(*rows), self.tiles, self.shelf, prefix)
+            return _spill_by_tile(Histogram.tally(*rows), self.tiles, self.store, prefix)
         names = []
         for bucket in np.flatnonzero(np.bincount(buckets := rows[3] % self.buckets)).tolist():
             names.append((bucket, f"{prefix}-bucket-{bucket}"))
-            self.shelf.put(names[-1][1], {"people": rows[:, buckets == bucket]})
+            self.store.put(names[-1][1], {"people": rows[:, buckets == bucket]})
         return names
 
 
@@ -141,13 +141,13 @@ def _grouped(spills: Iterable[_Spills]) -> dict[Any, list[str]]:
 
 
 def _spill_by_tile(
-    counts: Histogram, tiles: tuple[Tile, ...], shelf: Shelf, prefix: str
+    counts: Histogram, tiles: tuple[Tile, ...], store: ArrayStore, prefix: str
 ) -> list[tuple[Any, str]]:
     edges, names = np.searchsorted(counts.unit, [tile.units.start for tile in tiles]), []
     for index in np.flatnonzero(np.diff(edges, append=len(counts.unit))):
         units = tiles[index].units
         names.append((tiles[index], name := f"{prefix}-tile-{index}"))
-        shelf.put(name, stored_entries(counts.between(units.start, units.stop), "spill"))
+        store.put(name, stored_entries(counts.between(units.start, units.stop), "spill"))
     return names
 
 
@@ -155,9 +155,9 @@ def _added_up(facts: Facts, job: Job, spills: list[_Spills]) -> StoredCounts:
     if facts.spec.data.max_rows or facts.spec.protected_unit == "household":
         # Bounding may take a unit below a minimum that its records keep.
         facts = replace(facts, bounds=tuple(bound.without_minimum() for bound in facts.bounds))
-    work = partial(_add_up, facts, job.shelf, _grouped(spills))
+    work = partial(_add_up, facts, job.array_store, _grouped(spills))
     counts = StoredCounts(job.stage("counts", "Counting", work, _tiles(facts)))
-    job.shelf.clear(f"{job.group}/spills")
+    job.array_store.clear(f"{job.group}/spills")
     by_tile = np.array([bundle["broken"] + 0 for bundle in counts.pieces])
     for bound, (leaves, firsts) in zip(facts.bounds, by_tile.transpose(1, 2, 0), strict=True):
         if leaves.any():
@@ -168,8 +168,8 @@ def _added_up(facts: Facts, job: Job, spills: list[_Spills]) -> StoredCounts:
     return counts
 
 
-def _add_up(facts: Facts, shelf: Shelf, spills: dict[Tile, list[str]], tile: Tile) -> Bundle:
-    counts = Histogram.merge(read_entries(shelf.get(n), "spill") for n in spills.get(tile, ()))
+def _add_up(facts: Facts, store: ArrayStore, spills: dict[Tile, list[str]], tile: Tile) -> Bundle:
+    counts = Histogram.merge(read_entries(store.get(n), "spill") for n in spills.get(tile, ()))
     broken = np.zeros((len(facts.bounds), 2), np.int64)  # how many leaves, and the first
     for row, bound in zip(broken, facts.bounds, strict=True):
         leaves = bound.broken(counts, tile.units)

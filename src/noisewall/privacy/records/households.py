@@ -140,7 +140,7 @@ def _within_cap(population: Population, cap: int) -> People:
 
 def _read(
     found: list[Section], facts: Facts, rules: DataSection, key: list[str], also: Households | None
-) -> files.Rows:
+) -> files.LocatedRows:
     """With `also`, residents have the attributes of their household too."""
     finder, frames, tables, rows = LeafFinder(facts.geography), [], list[Table](), 0.0
     for batch in counted_batches(found, rules.count):
@@ -159,4 +159,4 @@ def _read(
             frame = frame.hstack(parts.select(key=pl.concat_str(pl.all(), separator="\0")))
         frames.append(frame.with_columns(file=len(tables)))
         tables.append(replace(batch, frame=pl.DataFrame()))
-    return files.Rows(pl.concat(frames, rechunk=True), tables)
+    return files.LocatedRows(pl.concat(frames, rechunk=True), tables)

@@ -28,7 +28,7 @@ _WORDS = re.compile(
 )
 _HAS_MATCH = r"(?:^|(?<=\()|(?<=AND ))t\d+_person IS NOT NULL\b"  # and no sum with that number
 _HARMLESS = re.compile(rf"'(?:[^']|'')*'|\bIS (NOT )?DISTINCT FROM\b|{_HAS_MATCH}")
-_MOST_JOINED = 1_000_000  # rows of one unit, which could otherwise fill the memory
+_MAX_JOINED = 1_000_000  # rows of one unit, which could otherwise fill the memory
 # Equal numbers must have equal bits, or one group could pass for two, and show whose came first.
 _ONE_SPELLING = {"k": "CASE WHEN @ = 0 THEN 0 WHEN isfinite(@) THEN @ END", "x": "nullif(@, 'nan')"}
 
@@ -63,7 +63,7 @@ def rows_sql(query: RowQuery, declared: Relations, private: Frames) -> str:
 def bounded(sql: str, query: RowQuery, frames: Frames, database: Database) -> pl.DataFrame:
     """Return the rows, with the weights that are kept. Tables are thinned before they multiply."""
     keyed, frames = [name for name in frames if f"{name}_own" in frames[name]], dict(frames)
-    most = max(round(_MOST_JOINED ** (1 / len(keyed))), query.bounds.rows)
+    most = max(round(_MAX_JOINED ** (1 / len(keyed))), query.bounds.rows)
     for name in keyed if len(keyed) > 1 else ():
         rows, owners = frames[name], frames[name][f"{name}_person"]
         if (owners.unique_counts() > most).any():

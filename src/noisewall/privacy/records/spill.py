@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from noisewall.compute.storage import Shelf
+from noisewall.compute.storage import ArrayStore
 from noisewall.compute.workers import Workers
 from noisewall.errors import InputError
 from noisewall.io.locations import Location, lies_within
@@ -12,13 +12,13 @@ from noisewall.io.storage import writing_to
 
 
 @contextmanager
-def spill_shelf(above: Location, release: Location, workers: Workers) -> Iterator[Shelf]:
+def spill_store(above: Location, release: Location, workers: Workers) -> Iterator[ArrayStore]:
     """It is named after the release, so what a killed run left goes when that is run again."""
     name = hashlib.sha256(str(release.resolve()).encode(errors="replace")).hexdigest()
-    stored = Shelf(folder := above / f"spill-{name[:16]}", durable=False)
+    stored = ArrayStore(folder := above / f"spill-{name[:16]}", durable=False)
     stored.clear()
     if workers.shares_memory:
-        yield Shelf()
+        yield ArrayStore()
         return
     if lies_within(above, release):
         raise InputError(

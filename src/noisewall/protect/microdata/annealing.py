@@ -7,7 +7,7 @@ import numpy as np
 from noisewall.compute.arrays import Floats, Ints, add_by
 from noisewall.compute.compiled import kernel
 
-MOST_SWEEPS = 10_000
+MAX_SWEEPS = 10_000
 
 _NEIGHBOURS = 20
 _HEAT = 0.5  # at first, as a share of a point's squared distance from its group's centre
@@ -33,7 +33,7 @@ def anneal(points: Floats, start: Ints, k: int, sweeps: int) -> Ints:
     groups, count = start, len(points) // k
     # Each round begins by finding the neighbours anew, which is quadratic in the groups.
     rounds = min(max(min(sweeps // 100, 3 * 10**8 // count**2), 6), 40, 3 + count // 4)
-    first_heat = _HEAT * (sweeps / MOST_SWEEPS) ** 0.2  # a short search cannot undo much heat
+    first_heat = _HEAT * (sweeps / MAX_SWEEPS) ** 0.2  # a short search cannot undo much heat
     warmth = np.append(np.linspace(1, 0, rounds), 0)
     for step in range(rounds):
         if len(sizes := np.bincount(groups)) < 2:

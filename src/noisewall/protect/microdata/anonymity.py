@@ -16,7 +16,7 @@ from noisewall.protect.microdata.classes import Classes, quasi_codes
 from noisewall.protect.microdata.diversity import Sensitive
 from noisewall.protect.microdata.hierarchies import Hierarchies
 from noisewall.protect.microdata.output import Protected
-from noisewall.protect.microdata.records import Names, Records, check_apart
+from noisewall.protect.microdata.records import Microdata, Names, check_apart
 from noisewall.releases.measurements.folder import check_unpublished
 
 FORMAT_VERSION = 1
@@ -93,8 +93,8 @@ def anonymity(
     return report
 
 
-def _read(data: Any) -> Records:
-    return Records.read(data.records if isinstance(data, Protected) else data)
+def _read(data: Any) -> Microdata:
+    return Microdata.read(data.records if isinstance(data, Protected) else data)
 
 
 def _paths(out: Path) -> list[Path]:
@@ -106,7 +106,7 @@ def _paths(out: Path) -> list[Path]:
 
 
 def _smallest(
-    records: Records, quasi: list[str], classes: Classes, sizes: Ints
+    records: Microdata, quasi: list[str], classes: Classes, sizes: Ints
 ) -> list[dict[str, Any]]:
     chosen = np.lexsort((classes.firsts, sizes))[:_CLASSES_LISTED]
     rows = classes.firsts[chosen]

@@ -14,10 +14,10 @@ import polars as pl
 from noisewall.compute.arrays import Ints, Mask, classify, running_starts
 from noisewall.errors import InputError
 from noisewall.protect.microdata.classes import Classes, quasi_codes
-from noisewall.protect.microdata.output import Job, Protected
+from noisewall.protect.microdata.output import Protected, Protection
 from noisewall.protect.microdata.records import Names, check_k
 
-_MOST_SETS_OF_A_SIZE = 130  # all of them, for up to 9 columns
+_MAX_SETS_OF_A_SIZE = 130  # all of them, for up to 9 columns
 
 
 def blank(
@@ -34,7 +34,7 @@ def blank(
     An empty value is a "category" of its own, or a "wildcard" that matches every value. Columns
     with many values are emptied first, and those in `spare` only when no others will do.
     """
-    job = Job.start(data, out)
+    job = Protection.start(data, out)
     records = job.records
     quasi, spare = records.columns(quasi, "--quasi"), records.columns(spare)
     if strays := [name for name in spare if name not in quasi]:
@@ -77,7 +77,7 @@ def _rounds(columns: list[int], spared: list[int]) -> _Rounds:
 
 
 def _sets(columns: list[int], size: int) -> list[list[int]]:
-    sets = itertools.islice(itertools.combinations(columns, size), _MOST_SETS_OF_A_SIZE)
+    sets = itertools.islice(itertools.combinations(columns, size), _MAX_SETS_OF_A_SIZE)
     return [list(own) for own in sets]
 
 

@@ -16,13 +16,13 @@ from noisewall.io.names import as_text
 from noisewall.protect.microdata.diversity import Sensitive, folded
 from noisewall.protect.microdata.hierarchies import Hierarchies, Hierarchy, find_hierarchies
 from noisewall.protect.microdata.labels import covered
-from noisewall.protect.microdata.records import Coded, Records
+from noisewall.protect.microdata.records import Coded, Microdata
 
-_MOST_PAIRS = 2_000_000_000  # of a person and a class
-_MOST_OPTIONS = 10_000_000  # of a person, a class and a value
-_MOST_PEOPLE_TO_COUNT = 200
-_MOST_GUESSES = 300
-_MOST_LISTED = 1000
+_MAX_PAIRS = 2_000_000_000  # of a person and a class
+_MAX_OPTIONS = 10_000_000  # of a person, a class and a value
+_MAX_PEOPLE_TO_COUNT = 200
+_MAX_GUESSES = 300
+_MAX_LISTED = 1000
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class _Seats:
 
 
 def together(
-    releases: Sequence[Records],
-    people: Records,
+    releases: Sequence[Microdata],
+    people: Microdata,
     quasi: Sequence[str],
     sensitive: str,
     hierarchies: Hierarchies,
@@ -56,7 +56,7 @@ def together(
         person, value = np.divmod(claims, width)
         alone = (np.bincount(person)[person] == 1) & (value > 0)
         person, value = person[alone], value[alone]
-        listed = zip(person[:_MOST_LISTED].tolist(), value.tolist(), strict=False)
+        listed = zip(person[:_MAX_LISTED].tolist(), value.tolist(), strict=False)
         return {
             "disclosed": len(person),
             "correct": int((values[-1][person] == value).sum()) if people is sources[-1] else None,
@@ -70,7 +70,7 @@ def together(
     in_all = reduce(np.intersect1d, [release.person for release in seats])
     matched = _narrow(seats, common, in_all)
     solutions = None
-    if matched is not None and 0 < len(in_all) <= _MOST_PEOPLE_TO_COUNT:
+    if matched is not None and 0 < len(in_all) <= _MAX_PEOPLE_TO_COUNT:
         solutions = _solutions(seats, matched, in_all, width)
         if solutions is not None:
             matched = np.unique(solutions) if solutions else None
@@ -89,7 +89,7 @@ class _Known:
     """The exact quasi-identifiers of the people."""
 
     def __init__(
-        self, people: Records, quasi: Sequence[str], hierarchies: Hierarchies, missing: str
+        self, people: Microdata, quasi: Sequence[str], hierarchies: Hierarchies, missing: str
     ) -> None:
         self.people, self.quasi, self._missing = people, people.columns(quasi), missing
         sources = find_hierarchies(people, self.quasi, hierarchies)
@@ -116,7 +116,7 @@ class _Known:
         return np.packbits(fits[codes])
 
 
-def _seats(release: Records, known: _Known, values: Ints, width: int) -> _Seats:
+def _seats(release: Microdata, known: _Known, values: Ints, width: int) -> _Seats:
     shown = {name: column for name in known.quasi if (column := release.find(name))}
     if not shown:
         raise InputError(f"{release.name} has none of the columns of --quasi.\nCheck its header.")
@@ -125,7 +125,7 @@ def _seats(release: Records, known: _Known, values: Ints, width: int) -> _Seats:
         f"{known.people.name} has too many people to match with {release.name}.\n"
         "Audit a sample of the people, or one region at a time."
     )
-    if len(firsts) * len(known.people) > _MOST_PAIRS:
+    if len(firsts) * len(known.people) > _MAX_PAIRS:
         raise too_large
     kinds = Histogram.tally(classes, values, np.ones_like(values))
     starts, fitting = running_starts(np.bincount(kinds.unit)), cache(known.fitting)
@@ -134,7 +134,7 @@ def _seats(release: Records, known: _Known, values: Ints, width: int) -> _Seats:
     for index, row in enumerate(labels):
         bits = reduce(np.bitwise_and, map(fitting, shown, row))
         people, own = np.flatnonzero(np.unpackbits(bits)), np.arange(*starts[index : index + 2])
-        if (count := count + len(people) * len(own)) > _MOST_OPTIONS:
+        if (count := count + len(people) * len(own)) > _MAX_OPTIONS:
             raise too_large
         options.append((np.repeat(people, len(own)), np.tile(own, len(people))))
     person, kind = map(np.concatenate, zip(*options, strict=True))
@@ -190,7 +190,7 @@ def _solutions(releases: list[_Seats], claims: Ints, people: Ints, width: int) -
             continue
         is_theirs = person == person[np.argmax(np.diff(person) == 0)]
         for guess in claims[is_theirs]:
-            if (guesses := guesses + 1) > _MOST_GUESSES:
+            if (guesses := guesses + 1) > _MAX_GUESSES:
                 return None
             left = _narrow(releases, claims[~is_theirs | (claims == guess)], people)
             waiting += [] if left is None else [left]

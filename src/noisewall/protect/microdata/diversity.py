@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Floats, Histogram, Ints, add_by, rank, running_starts
-from noisewall.protect.microdata.records import Coded, Records, is_missing, spelt
+from noisewall.protect.microdata.records import Coded, Microdata, is_missing, spelt
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Sensitive:
     is_number: bool
 
     @classmethod
-    def read(cls, records: Records, name: str) -> "Sensitive":
+    def read(cls, records: Microdata, name: str) -> "Sensitive":
         """Two spellings of one value must not pass for diversity."""
         if (numbers := records.numbers_if_any(name)) is not None:
             column = Coded.of(pl.Series(numbers))

@@ -15,10 +15,10 @@ from noisewall.protect.microdata.diversity import Sensitive
 from noisewall.protect.microdata.hierarchies import Hierarchies, Hierarchy, find_hierarchies
 from noisewall.protect.microdata.lattice import best_levels
 from noisewall.protect.microdata.mondrian import axis_of, partition
-from noisewall.protect.microdata.output import Job, Protected
+from noisewall.protect.microdata.output import Protected, Protection
 from noisewall.protect.microdata.records import (
+    Microdata,
     Names,
-    Records,
     check_apart,
     check_choice,
     check_k,
@@ -57,7 +57,7 @@ def generalise(
     check_share("--suppress", suppress)
     if suppress and method == "mondrian":
         raise InputError("Mondrian leaves no record out.\nUse --suppress with --method optimal.")
-    job = Job.start(data, out)
+    job = Protection.start(data, out)
     records = job.records
     quasi, sensitive = records.columns(quasi, "--quasi"), records.columns(sensitive)
     check_apart(quasi=quasi, sensitive=sensitive)
@@ -82,15 +82,15 @@ _Result = tuple[pl.DataFrame, Ints, dict[str, Any]]  # the records, their old ro
 
 
 def _by_levels(
-    records: Records,
+    records: Microdata,
     quasi: list[str],
     given: dict[str, Hierarchy],
     requirement: Requirement,
     suppress: float,
 ) -> _Result:
     ladders = [given.get(name) or Hierarchy.made_up(records, name) for name in quasi]
-    most_left_out = min(math.floor(Fraction(str(suppress)) * len(records)), len(records) - 1)
-    solution = best_levels(ladders, requirement, most_left_out)
+    max_left_out = min(math.floor(Fraction(str(suppress)) * len(records)), len(records) - 1)
+    solution = best_levels(ladders, requirement, max_left_out)
     frame = records.frame.with_columns(
         ladder.levels[level].gather(ladder.codes).alias(name)
         for name, ladder, level in zip(quasi, ladders, solution.levels, strict=True)
@@ -104,7 +104,7 @@ def _by_levels(
 
 
 def _by_mondrian(
-    records: Records, quasi: list[str], given: dict[str, Hierarchy], requirement: Requirement
+    records: Microdata, quasi: list[str], given: dict[str, Hierarchy], requirement: Requirement
 ) -> _Result:
     axes = {name: axis_of(records, name, given.get(name)) for name in quasi}
     parts = partition(list(axes.values()), requirement)

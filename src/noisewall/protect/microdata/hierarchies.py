@@ -17,7 +17,7 @@ from noisewall.compute.arrays import Floats, Ints
 from noisewall.errors import InputError, listing
 from noisewall.io.names import as_text
 from noisewall.protect.microdata.labels import ANY
-from noisewall.protect.microdata.records import Coded, Records, is_missing, spelt
+from noisewall.protect.microdata.records import Coded, Microdata, is_missing, spelt
 from noisewall.spec.spelling import column_key, value_key
 
 _log = logging.getLogger("noisewall")
@@ -35,9 +35,9 @@ class Hierarchy:
     levels: list[pl.Series]
 
     @classmethod
-    def read(cls, records: Records, name: str, source: Any) -> "Hierarchy":
+    def read(cls, records: Microdata, name: str, source: Any) -> "Hierarchy":
         """From a table with a row for each value, and a column for each level."""
-        column, ladder = records.coded(name), Records.read(source)
+        column, ladder = records.coded(name), Microdata.read(source)
         levels = lookup_columns(ladder, column.values)
         for level in levels[1:]:
             if (is_empty := (level.is_null() & levels[0].is_not_null()).to_numpy()).any():
@@ -52,7 +52,7 @@ class Hierarchy:
         return cls._topped(column, above)
 
     @classmethod
-    def made_up(cls, records: Records, name: str) -> "Hierarchy":
+    def made_up(cls, records: Microdata, name: str) -> "Hierarchy":
         """Bands of round widths for numbers. Text is either shown or hidden."""
         column, numbers = records.coded(name), records.numbers_if_any(name)
         if numbers is None:
@@ -69,7 +69,9 @@ class Hierarchy:
         return cls(column.codes, [column.values, *above, top])
 
 
-def find_hierarchies(records: Records, quasi: Sequence[str], given: Hierarchies) -> dict[str, Any]:
+def find_hierarchies(
+    records: Microdata, quasi: Sequence[str], given: Hierarchies
+) -> dict[str, Any]:
     """The table or the path of each hierarchy that is given, by column."""
     if given is None:
         return {}
@@ -98,7 +100,7 @@ def find_hierarchies(records: Records, quasi: Sequence[str], given: Hierarchies)
     return found
 
 
-def lookup_columns(lookup: Records, values: pl.Series) -> list[pl.Series]:
+def lookup_columns(lookup: Microdata, values: pl.Series) -> list[pl.Series]:
     """The columns of a table whose first lists `values`, as text. It need not have a header."""
     # A spreadsheet may add columns with no name and no values.
     used = (c for c in lookup.frame if c.count() or not re.fullmatch(r"column \d+", c.name))

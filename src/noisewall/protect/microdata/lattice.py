@@ -18,7 +18,7 @@ from noisewall.protect.microdata.hierarchies import Hierarchy
 from noisewall.protect.microdata.records import Coded
 from noisewall.protect.microdata.requirement import Requirement
 
-_MOST_COMBINATIONS = 1_000_000
+_MAX_COMBINATIONS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -28,14 +28,14 @@ class Solution:
 
 
 def best_levels(
-    hierarchies: Sequence[Hierarchy], requirement: Requirement, most_left_out: int
+    hierarchies: Sequence[Hierarchy], requirement: Requirement, max_left_out: int
 ) -> Solution:
     """Of equally good combinations, one with the fewest steps up."""
     shape = tuple(len(hierarchy.levels) for hierarchy in hierarchies)
-    if math.prod(shape) > _MOST_COMBINATIONS:
+    if math.prod(shape) > _MAX_COMBINATIONS:
         raise InputError(
             f"the hierarchies have {math.prod(shape):,} combinations of levels, and the limit is "
-            f"{_MOST_COMBINATIONS:,}.\nUse fewer columns or levels, or --method mondrian."
+            f"{_MAX_COMBINATIONS:,}.\nUse fewer columns or levels, or --method mondrian."
         )
     rows = _Rows.of(hierarchies, requirement)
     size, k = len(rows.of_record), requirement.k
@@ -45,7 +45,7 @@ def best_levels(
     nodes = np.unravel_index(scatter(np.arange(math.prod(shape))), shape)
     for node in zip(*(axis.tolist() for axis in nodes), strict=True):
         floor = least_q[node] + least_s[node] * (size - k)
-        if least_s[node] > most_left_out or (floor, sum(node)) >= best:
+        if least_s[node] > max_left_out or (floor, sum(node)) >= best:
             continue
         classes = rows.classes(node)
         sizes = np.bincount(classes, rows.weights).astype(np.int64)
@@ -54,15 +54,15 @@ def best_levels(
         below = least_s[tuple(slice(level + 1) for level in node)]
         np.maximum(above, q, out=above)
         np.maximum(below, s, out=below)
-        if s > most_left_out or (q + s * (size - k), sum(node)) >= best:
+        if s > max_left_out or (q + s * (size - k), sum(node)) >= best:
             continue
-        kept = rows.passing(classes, requirement, most_left_out)
+        kept = rows.passing(classes, requirement, max_left_out)
         left_out = size - int(sizes[kept].sum())
-        if left_out <= most_left_out:
+        if left_out <= max_left_out:
             score = (int(sizes[kept] @ sizes[kept]) + left_out * size, sum(node))
             if score < best:
                 best, solution = score, (node, kept[classes])
-        elif not most_left_out:  # a class that fails has a part that fails
+        elif not max_left_out:  # a class that fails has a part that fails
             np.maximum(below, 1, out=below)
     if solution is None:
         raise requirement.impossible()
@@ -102,12 +102,12 @@ class _Rows:
                 room *= count
         return rank(keys)[0]
 
-    def passing(self, classes: Ints, requirement: Requirement, most_left_out: int) -> Mask:
+    def passing(self, classes: Ints, requirement: Requirement, max_left_out: int) -> Mask:
         """Leaving classes out shifts the mix that t is measured from, so others may follow."""
         kept = np.ones(classes.max() + 1, bool)
         while True:
             weights = self.weights * kept[classes]
-            if len(self.of_record) - weights.sum() > most_left_out:
+            if len(self.of_record) - weights.sum() > max_left_out:
                 return kept
             overall = requirement.overall(self.firsts, weights)
             met = requirement.met(classes, self.firsts, weights, overall)

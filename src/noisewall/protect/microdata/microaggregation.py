@@ -13,12 +13,12 @@ import polars as pl
 
 from noisewall.compute.arrays import Floats, Ints, add_by, classify, running_starts
 from noisewall.errors import InputError, counted, listing
-from noisewall.protect.microdata.annealing import MOST_SWEEPS, anneal
+from noisewall.protect.microdata.annealing import MAX_SWEEPS, anneal
 from noisewall.protect.microdata.mdav import mdav
-from noisewall.protect.microdata.output import Job, Protected
+from noisewall.protect.microdata.output import Protected, Protection
 from noisewall.protect.microdata.records import (
+    Microdata,
     Names,
-    Records,
     check_apart,
     check_choice,
     check_k,
@@ -49,7 +49,7 @@ def microaggregate(
     `k` of them. Otherwise a group lacks whatever one of its members lacks.
     """
     check_choice("--method", method, ("anneal", "mdav"))
-    job = Job.start(data, out)
+    job = Protection.start(data, out)
     records = job.records
     columns, by = records.columns(columns), records.columns(by)
     check_apart(columns=columns, by=by)
@@ -83,7 +83,7 @@ def microaggregate(
     return job.finish(frame, "microaggregate", settings, summary)
 
 
-def _all_numbers(records: Records, but: list[str]) -> dict[str, Floats]:
+def _all_numbers(records: Microdata, but: list[str]) -> dict[str, Floats]:
     """Digits with leading zeros are codes, not amounts."""
     found, others = {}, []
     for column in records.frame.drop(but):
@@ -110,7 +110,7 @@ def _standardised(values: Floats) -> Floats:
     return np.nan_to_num((values - np.nanmean(values)) / (np.nanstd(values) or 1))
 
 
-def _strata(records: Records, by: list[str], numbers: list[Floats], k: int) -> Ints:
+def _strata(records: Microdata, by: list[str], numbers: list[Floats], k: int) -> Ints:
     """Sets of k or more records that are grouped apart."""
     units = records.classes(by)
     if (is_small := np.bincount(units)[units] < k).any():
@@ -132,7 +132,7 @@ def _groups(points: Floats, strata: Ints, k: int, method: str) -> Ints:
     if k == 1:
         return np.arange(size)
     most = max(_PAIRS // size, _SMALL_BLOCK, 2 * k * _LEAST_GROUPS_IN_A_BLOCK)
-    sweeps = min(max(round(_EFFORT / math.sqrt(size)), 50), 10 * size + 1000, MOST_SWEEPS)
+    sweeps = min(max(round(_EFFORT / math.sqrt(size)), 50), 10 * size + 1000, MAX_SWEEPS)
 
     def group(rows: Ints) -> Ints:
         block = points[rows]

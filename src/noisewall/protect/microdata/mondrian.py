@@ -10,7 +10,7 @@ import polars as pl
 from noisewall.compute.arrays import Floats, Ints, Mask, classify, running_starts
 from noisewall.protect.microdata.hierarchies import Hierarchy
 from noisewall.protect.microdata.labels import MISSING, OR
-from noisewall.protect.microdata.records import Coded, Records, spelt
+from noisewall.protect.microdata.records import Coded, Microdata, spelt
 from noisewall.protect.microdata.requirement import Requirement
 
 
@@ -67,7 +67,7 @@ class _Tree(Axis):
         return sum((level[low] != level[high] for level in self.groups), np.zeros_like(low))
 
 
-def axis_of(records: Records, name: str, hierarchy: Hierarchy | None) -> Axis:
+def axis_of(records: Microdata, name: str, hierarchy: Hierarchy | None) -> Axis:
     if hierarchy is not None:
         return _tree(hierarchy)
     if (numbers := records.numbers_if_any(name)) is None:

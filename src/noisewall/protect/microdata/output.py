@@ -11,7 +11,7 @@ import polars as pl
 
 from noisewall.errors import InputError
 from noisewall.io.storage import whole_file, write_text
-from noisewall.protect.microdata.records import Records
+from noisewall.protect.microdata.records import Microdata
 from noisewall.protect.notes import (
     FORMAT_VERSION,
     METADATA_KEY,
@@ -41,20 +41,20 @@ class Protected:
 
 
 @dataclass(frozen=True)
-class Job:
+class Protection:
     """The records to protect, the steps that they have been through, and where they go."""
 
-    records: Records
+    records: Microdata
     earlier: list[dict[str, Any]]
     out: Path | None
 
     @classmethod
-    def start(cls, data: Any, out: str | Path | None) -> "Job":
+    def start(cls, data: Any, out: str | Path | None) -> "Protection":
         if out is not None:
             check_destination(out := Path(out))
         if isinstance(data, Protected):
-            return cls(Records.read(data.records), _steps(data.note), out)
-        records = Records.read(data)
+            return cls(Microdata.read(data.records), _steps(data.note), out)
+        records = Microdata.read(data)
         if records.table.row_word == "line" and all(map(_NUMBER.fullmatch, records.frame.columns)):
             _log.warning("The header of %s is numbers. If it is a record, add names.", records.name)
         return cls(records, _steps_of(Path(data)) if isinstance(data, str | Path) else [], out)

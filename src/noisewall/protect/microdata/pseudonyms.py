@@ -9,7 +9,7 @@ import polars as pl
 from noisewall.errors import InputError
 from noisewall.io.names import as_text
 from noisewall.privacy.local.key_file import key_from
-from noisewall.protect.microdata.output import Job, Protected
+from noisewall.protect.microdata.output import Protected, Protection
 from noisewall.protect.microdata.records import Coded, Names, is_missing
 
 _BYTES = 16
@@ -23,7 +23,7 @@ def pseudonymise(
     The file is created if it is missing. One key gives one value the same pseudonym in every
     column and file, so links survive. Missing values stay as they are.
     """
-    job, key = Job.start(data, out), Path(key)
+    job, key = Protection.start(data, out), Path(key)
     columns = job.records.columns(columns, "--columns")
     if job.out is not None:
         _check_far_apart(key, job.out)

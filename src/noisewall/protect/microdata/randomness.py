@@ -8,7 +8,7 @@ from noisewall.compute.arrays import Array, Floats, Ints
 from noisewall.privacy.noise import NoiseSource
 
 
-class Chance:
+class RandomChoices:
     """Gives every draw a label of its own. With a seed, anyone can repeat the draws."""
 
     def __init__(self, seed: int | None = None) -> None:

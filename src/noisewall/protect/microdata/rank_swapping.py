@@ -7,8 +7,8 @@ import numpy as np
 
 from noisewall.compute.arrays import Ints
 from noisewall.errors import InputError
-from noisewall.protect.microdata.output import Job, Protected
-from noisewall.protect.microdata.randomness import Chance
+from noisewall.protect.microdata.output import Protected, Protection
+from noisewall.protect.microdata.randomness import RandomChoices
 from noisewall.protect.microdata.records import Names, check_share
 
 
@@ -26,19 +26,19 @@ def rank_swap(
     ranks in random order.
     """
     check_share("--window", window)
-    job, chance = Job.start(data, out), Chance(seed)
+    job, randomness = Protection.start(data, out), RandomChoices(seed)
     records, frame = job.records, job.records.frame
     columns, changed = records.columns(columns, "--columns"), {}
     for name in columns:
         numbers = records.numbers(name)
-        ranked = chance.order(numbers)[: np.isfinite(numbers).sum()]
+        ranked = randomness.order(numbers)[: np.isfinite(numbers).sum()]
         if (reach := int(round(window * len(ranked), 6))) < 1:
             raise InputError(
                 f'--window {window:g} is less than one rank among the {len(ranked):,} numbers of "'
                 f'{name}", so nothing would be swapped.\nWiden it.'
             )
         source = np.arange(len(records))
-        source[ranked] = ranked[_partners(chance.words(len(ranked)), reach)]
+        source[ranked] = ranked[_partners(randomness.words(len(ranked)), reach)]
         frame = frame.with_columns(frame[name].gather(source))
         changed[name] = int((numbers[source] != numbers)[ranked].sum())
     return job.finish(frame, "rank_swap", {"columns": columns}, {"values_changed": changed}, seed)

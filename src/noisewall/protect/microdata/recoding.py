@@ -12,8 +12,8 @@ from noisewall.compute.arrays import Floats
 from noisewall.errors import InputError, quoted
 from noisewall.io.names import as_text
 from noisewall.protect.microdata.hierarchies import find_rows, lookup_columns
-from noisewall.protect.microdata.output import Job, Protected
-from noisewall.protect.microdata.records import Names, Records, check_apart, spelt
+from noisewall.protect.microdata.output import Protected, Protection
+from noisewall.protect.microdata.records import Microdata, Names, check_apart, spelt
 
 
 def recode(
@@ -32,7 +32,7 @@ def recode(
     `bins` gives the edges of bands. `top` and `bottom` give the limit that replaces all values
     beyond it, as a number or as a percentile such as "99%". The columns `drop` are removed.
     """
-    job = Job.start(data, out)
+    job = Protection.start(data, out)
     records = job.records
     maps, bins = records.by_column(maps), records.by_column(bins)
     top, bottom = records.by_column(top), records.by_column(bottom)
@@ -60,11 +60,11 @@ def recode(
     return job.finish(pl.DataFrame(list(kept)), "recode", settings, summary)
 
 
-def _mapped(records: Records, name: str, lookup: Any) -> pl.Series:
+def _mapped(records: Microdata, name: str, lookup: Any) -> pl.Series:
     if isinstance(lookup, Mapping):
         pairs = [[None if side is None else str(side) for side in pair] for pair in lookup.items()]
         lookup = pl.DataFrame(pairs, {"old": pl.String, "new": pl.String}, orient="row")
-    column, lookup = records.coded(name), Records.read(lookup)
+    column, lookup = records.coded(name), Microdata.read(lookup)
     old, new, *_ = lookup_columns(lookup, column.values)
     if ((rows := find_rows(column.values, old)) < 0).all():
         raise InputError(
@@ -74,7 +74,7 @@ def _mapped(records: Records, name: str, lookup: Any) -> pl.Series:
     return new.gather(rows).zip_with(pl.Series(rows >= 0), as_text(column.values))[column.codes]
 
 
-def _binned(records: Records, name: str, written: Sequence[float | str]) -> pl.Series:
+def _binned(records: Microdata, name: str, written: Sequence[float | str]) -> pl.Series:
     edges = np.array([_number(f"--bins {name}", edge) for edge in written])
     if not len(edges) or (np.diff(edges) <= 0).any():
         raise InputError(f"--bins {name} needs edges that rise.\nList them as in 0,18,65.")
@@ -93,7 +93,7 @@ def _limit(option: str, written: float | str, numbers: Floats) -> float:
     return float(np.nanquantile(numbers, share, method="inverted_cdf"))
 
 
-def _capped(records: Records, name: str, numbers: Floats, low: float, high: float) -> pl.Series:
+def _capped(records: Microdata, name: str, numbers: Floats, low: float, high: float) -> pl.Series:
     """Values inside the limits keep their spelling, and whole numbers their type."""
     if low > high:
         raise InputError(f"--bottom {name} is above --top {name}.\nExchange the two.")

@@ -46,11 +46,11 @@ class Coded:
 
 
 @dataclass(frozen=True)
-class Records:
+class Microdata:
     table: Table
 
     @classmethod
-    def read(cls, data: Any) -> "Records":
+    def read(cls, data: Any) -> "Microdata":
         """From a path, or from a pandas, Polars or Arrow table."""
         table = read_given(data, None, Source())
         if table.frame.is_empty():
@@ -211,7 +211,7 @@ def check_choice(option: str, word: str, choices: Sequence[str]) -> None:
         raise InputError(f"{option} cannot be {quoted(word)}.\n{suggestion(word, choices)}")
 
 
-def check_k(k: int, records: Records) -> None:
+def check_k(k: int, records: Microdata) -> None:
     if not isinstance(k, int | np.integer) or k < 1:
         raise InputError(f"--k is {k}.\nGive a whole number from 1 up.")
     if k > len(records):

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.protect.microdata.output import Job, Protected
-from noisewall.protect.microdata.randomness import Chance
+from noisewall.protect.microdata.output import Protected, Protection
+from noisewall.protect.microdata.randomness import RandomChoices
 
 
 def shuffle(data: Any, out: str | Path | None = None, *, seed: int | None = None) -> Protected:
     """Put the records in random order."""
-    job = Job.start(data, out)
-    order = Chance(seed).order(np.zeros(len(job.records), bool))
+    job = Protection.start(data, out)
+    order = RandomChoices(seed).order(np.zeros(len(job.records), bool))
     return job.finish(job.records.frame[order], "shuffle", {}, {}, seed)

@@ -10,13 +10,13 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Ints, Mask, classify, running_starts
-from noisewall.protect.microdata.output import Job, Protected
-from noisewall.protect.microdata.randomness import Chance
-from noisewall.protect.microdata.records import Coded, Names, Records, check_apart, check_share
+from noisewall.protect.microdata.output import Protected, Protection
+from noisewall.protect.microdata.randomness import RandomChoices
+from noisewall.protect.microdata.records import Coded, Microdata, Names, check_apart, check_share
 
 _log = logging.getLogger("noisewall")
 
-_MOST_CATEGORIES = 200  # by serial numbers or amounts, everyone would be unique
+_MAX_CATEGORIES = 200  # by serial numbers or amounts, everyone would be unique
 
 
 @dataclass(frozen=True)
@@ -50,16 +50,18 @@ def swap(
     The old order and keys would give the moves away. So the records come out sorted by place,
     and the households are shuffled within it and numbered anew.
     """
-    job, chance = Job.start(data, out), Chance(seed)
+    job, randomness = Protection.start(data, out), RandomChoices(seed)
     records = job.records
     places, match = records.columns(places, "--places"), records.columns(match)
     household = None if household is None else records.column(household)
-    swapped = swap_places(records, places, rate, chance, household, match, records.columns(risk))
+    swapped = swap_places(
+        records, places, rate, randomness, household, match, records.columns(risk)
+    )
 
     frame, households = swapped.frame, swapped.households
     place = np.zeros(len(swapped.moved), np.int64)
     place[households] = classify((Coded.of(frame[name]).codes for name in places), len(frame))[0]
-    numbers = np.argsort(chance.order(place))[households] + 1
+    numbers = np.argsort(randomness.order(place))[households] + 1
     if household is not None:
         frame = frame.with_columns(pl.Series(household, numbers))
     summary = {
@@ -75,10 +77,10 @@ def swap(
 
 
 def swap_places(
-    records: Records,
+    records: Microdata,
     places: Sequence[str],
     rate: float,
-    chance: Chance,
+    randomness: RandomChoices,
     household: str | None = None,
     match: Sequence[str] = (),
     risk: Sequence[str] = (),
@@ -92,14 +94,14 @@ def swap_places(
     households, heads = _households(records, place, household)
 
     others = (column for column in frame if column.name not in (*places, *keys))
-    risk = risk or [column.name for column in others if column.n_unique() <= _MOST_CATEGORIES]
+    risk = risk or [column.name for column in others if column.n_unique() <= _MAX_CATEGORIES]
     alike = classify((place, records.classes(risk)), size)[0]
     rarity = np.full(len(heads), size)
     np.minimum.at(rarity, households, np.bincount(alike)[alike])
 
     kinds = _compositions(households, records.classes(match), heads)
     pairs = round(rate * len(heads)) // 2
-    partner = _partners(kinds, place[heads], chance.order(rarity), pairs, chance)
+    partner = _partners(kinds, place[heads], randomness.order(rarity), pairs, randomness)
     moved = partner != np.arange(len(heads))
     if moved.sum() < 2 * pairs:
         _log.warning(
@@ -112,7 +114,7 @@ def swap_places(
     return Swapped(frame, households, moved, rarity == 1)
 
 
-def _households(records: Records, place: Ints, key: str | None) -> tuple[Ints, Ints]:
+def _households(records: Microdata, place: Ints, key: str | None) -> tuple[Ints, Ints]:
     """Each record's household, and each household's first record.
 
     A key need only be distinct within its place. A record without one lives alone.
@@ -133,7 +135,9 @@ def _compositions(households: Ints, members: Ints, heads: Ints) -> Ints:
     return Coded.of(lists["member"].list.join(" ")).codes
 
 
-def _partners(kinds: Ints, places: Ints, queue: Ints, pairs: int, chance: Chance) -> Ints:
+def _partners(
+    kinds: Ints, places: Ints, queue: Ints, pairs: int, randomness: RandomChoices
+) -> Ints:
     """Each household's partner, or itself. Those early in the queue choose first.
 
     In each round, as many as are still needed propose to a free household of their kind in
@@ -152,7 +156,7 @@ def _partners(kinds: Ints, places: Ints, queue: Ints, pairs: int, chance: Chance
         if not len(queue):
             break
         askers = queue[:pairs]
-        drawn = running_starts(in_kind)[kinds[askers]] + chance.below(choices[askers])
+        drawn = running_starts(in_kind)[kinds[askers]] + randomness.below(choices[askers])
         own = cells[askers]
         asked = free[drawn + in_cell[own] * (drawn >= running_starts(in_cell)[own])]
 

@@ -18,7 +18,7 @@ from noisewall.protect.tables.layout import Tables, parse_tables
 from noisewall.protect.tables.outputs import Place, check_outputs, write
 from noisewall.protect.tables.perturbation_table import perturbation_table
 from noisewall.protect.tables.reading import number_column, source_of
-from noisewall.protect.tables.records import Records, Roles, read_records
+from noisewall.protect.tables.records import Contributions, Roles, read_records
 
 
 def perturb_table(
@@ -40,12 +40,12 @@ def perturb_table(
 
     With weights, a cell is its noisy count times its mean weight.
     """
-    chances = perturbation_table(max_noise, variance, threshold)
+    probabilities = perturbation_table(max_noise, variance, threshold)
     shapes, roles = parse_tables(tables), Roles(weight=weight, id=id)
     check_outputs(shapes, [roles.heading], out, key_file=key_file)
     records = read_records(data, shapes, roles, hierarchies, source_of(encoding, decimal))
     counts = records.totals(records.count)
-    noisy = counts + look_up(chances, counts, _cell_keys(records, Path(key_file)))
+    noisy = counts + look_up(probabilities, counts, _cell_keys(records, Path(key_file)))
     noisy *= records.totals(records.amount) / counts
     values = number_column(roles.heading, records.cells.by_row(noisy), whole=True)
     table = records.layout.labels().with_columns(values)
@@ -53,17 +53,17 @@ def perturb_table(
     return table
 
 
-def look_up(chances: Floats, counts: Floats, keys: Floats) -> Ints:
+def look_up(probabilities: Floats, counts: Floats, keys: Floats) -> Ints:
     """The noise for counts whose keys lie evenly from 0 up to 1."""
-    noise, rows = np.zeros(len(counts), np.int64), np.minimum(counts, len(chances) - 1)
-    for count, row in enumerate(chances):
+    noise, rows = np.zeros(len(counts), np.int64), np.minimum(counts, len(probabilities) - 1)
+    for count, row in enumerate(probabilities):
         possible, chosen = np.flatnonzero(row), rows == count
         edges = np.cumsum(row[possible])[:-1]
         noise[chosen] = possible[np.searchsorted(edges, keys[chosen], "right")] - len(row) // 2
     return noise
 
 
-def _cell_keys(records: Records, key_file: Path) -> Floats:
+def _cell_keys(records: Contributions, key_file: Path) -> Floats:
     """The sum of the records' keys, hashed to make a total's key unrelated to its parts'."""
     ids = (name.encode() for name in records.keys)
     members = records.cells.members

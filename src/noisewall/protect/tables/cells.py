@@ -15,11 +15,11 @@ from scipy import sparse
 
 from noisewall.compute.arrays import Array, Ints, classify
 from noisewall.errors import InputError
-from noisewall.protect.tables.layout import Codes, Dimension, Layout, distinct
+from noisewall.protect.tables.layout import Codes, Dimension, LinkedTables, distinct
 
 EMPTY = -1  # the cell of a row without atoms
 
-_MOST_MEMBERSHIPS = 100_000_000
+_MAX_MEMBERSHIPS = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Cells:
     kind: Ints  # by atom: its class in the other columns
 
     @classmethod
-    def of(cls, layout: Layout, atoms: Codes) -> "Cells":
+    def of(cls, layout: LinkedTables, atoms: Codes) -> "Cells":
         grids = [_memberships(table, atoms) for table in layout.tables]
         count = grids[0].shape[1]
         everything = sparse.vstack([*grids, sparse.eye_array(count, dtype=bool)], "csr")
@@ -83,10 +83,10 @@ def _memberships(table: list[Dimension], atoms: Codes) -> sparse.csr_array:
     """[place in the grid, atom]."""
     lineages = [dimension.lineage_of(atoms) for dimension in table]
     count, each = len(lineages[0]), math.prod(lineage.shape[1] for lineage in lineages)
-    if count * each > _MOST_MEMBERSHIPS:
+    if count * each > _MAX_MEMBERSHIPS:
         raise InputError(
             f"each of {count:,} inner cells adds to {each:,} totals, and the limit is "
-            f"{_MOST_MEMBERSHIPS:,} in all.\nUse fewer dimensions or levels."
+            f"{_MAX_MEMBERSHIPS:,} in all.\nUse fewer dimensions or levels."
         )
     places = np.zeros((count, 1), np.int32)
     for dimension, lineage in zip(table, lineages, strict=True):

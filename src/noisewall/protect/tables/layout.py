@@ -13,7 +13,7 @@ from noisewall.spec.spelling import column_key
 
 ALL = -1  # the code of a total
 TOTAL = "Total"
-MOST_CELLS = 5_000_000
+MAX_CELLS = 5_000_000
 
 Tables = str | Sequence[str]
 Shape = list[list[str]]  # a table's dimensions, each with its columns from the top down
@@ -107,7 +107,7 @@ class Dimension:
 
 
 @dataclass(frozen=True)
-class Layout:
+class LinkedTables:
     """Tables as grids of nodes. A row that several tables have is listed once."""
 
     tables: list[list[Dimension]]
@@ -116,12 +116,14 @@ class Layout:
     places: Ints  # of the rows, in the grids laid end to end
 
     @classmethod
-    def of(cls, shapes: list[Shape], names: Mapping[str, pl.Series], codes: Codes) -> "Layout":
+    def of(
+        cls, shapes: list[Shape], names: Mapping[str, pl.Series], codes: Codes
+    ) -> "LinkedTables":
         tables = [[Dimension.of(columns, codes) for columns in shape] for shape in shapes]
         size = sum(math.prod(map(len, table)) for table in tables)
-        if size > MOST_CELLS:
+        if size > MAX_CELLS:
             raise InputError(
-                f"the tables have {size:,} cells, and the limit is {MOST_CELLS:,}.\n"
+                f"the tables have {size:,} cells, and the limit is {MAX_CELLS:,}.\n"
                 "Cross fewer columns, or join the levels of one hierarchy with a slash."
             )
         rows = np.concatenate([_grid(table, list(names)) for table in tables])
@@ -160,10 +162,10 @@ class Layout:
             joined = atoms.lazy().join(
                 leaves.lazy(), shared or None, "inner" if shared else "cross"
             )
-            atoms = joined.head(MOST_CELLS + 1).collect()
-            if atoms.height > MOST_CELLS:
+            atoms = joined.head(MAX_CELLS + 1).collect()
+            if atoms.height > MAX_CELLS:
                 raise InputError(
-                    f"the linked tables' columns have over {MOST_CELLS:,} combinations.\n"
+                    f"the linked tables' columns have over {MAX_CELLS:,} combinations.\n"
                     "Link fewer tables."
                 )
         return {column.name: column.to_numpy() for column in atoms.sort(atoms.columns)}

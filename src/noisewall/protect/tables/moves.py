@@ -9,13 +9,13 @@ from scipy import sparse
 
 from noisewall.compute.arrays import Floats, Ints, Mask
 from noisewall.protect.tables.cells import Cells
-from noisewall.protect.tables.solver import Program, Status
+from noisewall.protect.tables.solver import LinearProgram, Status
 
 ROOT = 0
 
 _ATOMS_IN_A_BRANCH = 600
 _CELLS_IN_THE_WHOLE, _SUMS_IN_THE_WHOLE = 12_000, 7_000  # beyond, one search of all is too slow
-_PARTNER_ATOMS, _FEWEST_LEAVES, _WIDER = 160, 3, 4
+_PARTNER_ATOMS, _MIN_LEAVES, _WIDER = 160, 3, 4
 _WINDOWS_KEPT = 32
 _FIXED_STEPS, _FIXED_WIDTH = 40, 2000  # stand for what any search and any step take
 _NEGLIGIBLE = 1e-9  # of the change that is asked for
@@ -40,7 +40,7 @@ class Window:
         equations = sparse.csc_array(
             (equations.data, rows, equations.indptr), (len(sums), len(cells))
         )
-        self._program = Program(sparse.hstack([equations, -equations], "csc"))
+        self._program = LinearProgram(sparse.hstack([equations, -equations], "csc"))
         self.work = 0  # of the last search: a measure of time that is the same in every run
 
     def cheapest_move(
@@ -134,7 +134,7 @@ class Windows:
             leaves = self._leaf[atoms]
             leaves = leaves[np.sort(np.unique(leaves, return_index=True)[1])]
             fitting = np.searchsorted(np.cumsum(self._sizes[leaves]), most * share)
-            chosen[leaves[: max(int(fitting), _FEWEST_LEAVES * times)]] = True
+            chosen[leaves[: max(int(fitting), _MIN_LEAVES * times)]] = True
         return self._build(np.union1d(own, np.flatnonzero(chosen[self._leaf])))[0]
 
     def _atoms(self, demand: Demand) -> Ints:

@@ -10,7 +10,7 @@ from scipy.optimize import brentq
 from noisewall.compute.arrays import Floats
 from noisewall.errors import InputError
 
-_MOST_NOISE = 100
+_MAX_NOISE = 100
 _STEEPEST = 50  # at this weight on the squared noise, the variance is as small as it can be
 
 
@@ -30,9 +30,9 @@ def perturbation_table(max_noise: int, variance: float, threshold: int) -> Float
 
 
 def _check(max_noise: int, variance: float, threshold: int) -> None:
-    if not (1 <= max_noise <= _MOST_NOISE and max_noise % 1 == 0):
+    if not (1 <= max_noise <= _MAX_NOISE and max_noise % 1 == 0):
         raise InputError(
-            f"the largest noise is {max_noise}.\nGive a whole number from 1 to {_MOST_NOISE}."
+            f"the largest noise is {max_noise}.\nGive a whole number from 1 to {_MAX_NOISE}."
         )
     if not (1 <= threshold <= max_noise and threshold % 1 == 0):
         raise InputError(
@@ -52,13 +52,15 @@ def _most_even(noise: Floats, variance: float) -> Floats:
     """The answer is proportional to exp(tilt * noise - weight * noise**2)."""
 
     def unbiased(weight: float) -> Floats:
-        def chances(tilt: float) -> Floats:
+        def probabilities(tilt: float) -> Floats:
             logs = tilt * noise - weight * noise**2
             odds = np.exp(logs - logs.max())
             return odds / odds.sum()
 
-        widest = 4 * _STEEPEST * _MOST_NOISE
-        return chances(brentq(lambda t: float(chances(t) @ noise), -widest, widest, xtol=1e-14))
+        widest = 4 * _STEEPEST * _MAX_NOISE
+        return probabilities(
+            brentq(lambda t: float(probabilities(t) @ noise), -widest, widest, xtol=1e-14)
+        )
 
     def excess(weight: float) -> float:
         return float(unbiased(weight) @ noise**2) - variance

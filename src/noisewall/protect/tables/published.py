@@ -15,7 +15,7 @@ from noisewall.protect.tables import reading
 from noisewall.protect.tables.cells import EMPTY, Cells
 from noisewall.protect.tables.layout import (
     TOTAL,
-    Layout,
+    LinkedTables,
     Shape,
     Tables,
     columns_of,
@@ -84,7 +84,7 @@ def audit_table(
     return found
 
 
-def _locate(table: Table, shapes: list[Shape], total: str) -> tuple[Layout, Ints]:
+def _locate(table: Table, shapes: list[Shape], total: str) -> tuple[LinkedTables, Ints]:
     """The tables that the rows belong to, and each row's place in them."""
     columns, names, codes = columns_of(shapes), {}, {}
     for column in columns:
@@ -96,7 +96,7 @@ def _locate(table: Table, shapes: list[Shape], total: str) -> tuple[Layout, Ints
             f"{table.name} has no margins named {quoted(total)}.\nSay what its margins are called: "
             f"the first column has {listing(map(quoted, names[columns[0]]), 6)}."
         )
-    layout = Layout.of(shapes, names, codes)
+    layout = LinkedTables.of(shapes, names, codes)
     rows = find(stacked(codes, columns), layout.rows)
     if (rows < 0).any():
         first = table.first(pl.Series(rows < 0))
@@ -128,7 +128,13 @@ def _bound(table: Table, bound: float | str, default: float) -> Floats:
 
 
 def _ranges(
-    name: str, layout: Layout, low: Floats, high: Floats, asked: Ints, error: float, total: str
+    name: str,
+    layout: LinkedTables,
+    low: Floats,
+    high: Floats,
+    asked: Ints,
+    error: float,
+    total: str,
 ) -> tuple[Floats, Floats]:
     """Of the rows that are asked for, given bounds on all rows."""
     cells = Cells.of(layout, layout.every_atom())

@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from noisewall.compute.arrays import Floats, Ints, Mask, add_by, split_runs
-from noisewall.protect.tables.solver import Program, Status
+from noisewall.protect.tables.solver import LinearProgram, Status
 
 _PRIMAL_SIMPLEX = 4  # a new objective leaves the last solution feasible
 _LARGEST_SCALED = 1e7
@@ -70,7 +70,7 @@ def _ranges(
     scale = 2.0 ** math.ceil(math.log2(largest / _LARGEST_SCALED))
     scale = max(scale, 1) if largest >= 1 else scale
     least, most, low, high = least / scale, most / scale, low / scale, high / scale
-    program, cost = Program(matrix, least, most), np.zeros(len(low))
+    program, cost = LinearProgram(matrix, least, most), np.zeros(len(low))
     if program.solve(cost, low, high) != Status.kOptimal:
         return None
     program.set(simplex_strategy=_PRIMAL_SIMPLEX)

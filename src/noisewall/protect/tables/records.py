@@ -16,7 +16,7 @@ from noisewall.protect.tables import reading
 from noisewall.protect.tables.cells import Cells
 from noisewall.protect.tables.layout import (
     TOTAL,
-    Layout,
+    LinkedTables,
     Shape,
     columns_of,
     distinct,
@@ -47,11 +47,11 @@ class Roles:
 
 
 @dataclass(frozen=True)
-class Records:
+class Contributions:
     """The rows that stand for something, and the tables that they add up to."""
 
     roles: Roles
-    layout: Layout
+    layout: LinkedTables
     cells: Cells
     atom: Ints
     value: Floats  # of one record
@@ -79,13 +79,13 @@ def read_records(
     hierarchies: Sequence[Any],
     source: Source,
     with_empty_cells: bool = False,
-) -> Records:
+) -> Contributions:
     columns = columns_of(shapes)
     table, text = _read_categories(data, columns, roles, hierarchies, source)
     names, codes = {}, {}
     for column in columns:
         names[column], codes[column] = reading.encoded(text[column].fill_null(reading.MISSING))
-    layout = Layout.of(shapes, names, codes)
+    layout = LinkedTables.of(shapes, names, codes)
 
     value, weight = _amounts(table, roles.value), _amounts(table, roles.weight)
     count = read_counts(table, roles.count, True).to_numpy() if roles.count else _amounts(table)
@@ -104,7 +104,7 @@ def read_records(
         atoms = dict(zip(columns, paths[firsts].T, strict=True))
     numbers = value[kept], count[kept], weight[kept]
     cells = Cells.of(layout, atoms)
-    return Records(roles, layout, cells, atom, *numbers, _keys(table, roles, kept))
+    return Contributions(roles, layout, cells, atom, *numbers, _keys(table, roles, kept))
 
 
 def _read_categories(

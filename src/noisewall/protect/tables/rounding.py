@@ -15,7 +15,7 @@ from noisewall.protect.tables.layout import Tables, parse_tables
 from noisewall.protect.tables.outputs import Place, check_outputs, write
 from noisewall.protect.tables.reading import number_column, source_of
 from noisewall.protect.tables.records import Roles, read_records
-from noisewall.protect.tables.solver import Program, Status
+from noisewall.protect.tables.solver import LinearProgram, Status
 
 _GAP = 0.05  # of the least distance, beyond that of rounding each cell on its own
 _DUST = 1e-9  # of the base
@@ -75,7 +75,7 @@ def _round(cells: Cells, exact: Floats, steps: int, seconds: float) -> Floats:
         return below
     equations, target = cells.equations, -(cells.equations @ below)
     matrix = sparse.hstack([equations, equations, -equations], "csc")[:, columns]
-    program = Program(matrix, target, target)
+    program = LinearProgram(matrix, target, target)
     whole = np.flatnonzero(np.tile(is_listed, 3)[columns])
     kinds = np.full(len(whole), int(highspy.HighsVarType.kInteger), np.uint8)
     program.highs.changeColsIntegrality(len(whole), whole, kinds)

@@ -10,7 +10,7 @@ from scipy import sparse
 from noisewall.compute.arrays import Array, Floats, Ints, add_by, split_runs
 from noisewall.errors import InputError
 from noisewall.protect.tables.reading import encoded
-from noisewall.protect.tables.records import Records, Roles
+from noisewall.protect.tables.records import Contributions, Roles
 
 NOBODY = -1
 
@@ -67,7 +67,7 @@ class Verdict:
 class Judge:
     """Applies the rules to any sets of atoms."""
 
-    def __init__(self, records: Records, rules: Rules) -> None:
+    def __init__(self, records: Contributions, rules: Rules) -> None:
         self._rules, self._whole = rules, records.whole
         self.counts_people = records.roles.is_count and records.keys.is_empty()
         amount = records.amount

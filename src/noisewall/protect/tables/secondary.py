@@ -22,7 +22,7 @@ TOLERANCE = 1e-6  # the share of a demand that the solver's rounding may leave u
 # Costs of cells that are hidden already, beside at least 1 for any other. They keep moves short,
 # and away from the cells that may yet be published or that an insider knows.
 _PRIMARY, _SECONDARY, _KNOWN_TO_ONE = 1e-4, 1e-3, 3e-3
-_MOST_PASSES = 4
+_MAX_PASSES = 4
 _WORTH_A_PASS = 0.01
 _WORK_FOR_FREE = 5e8  # some seconds
 
@@ -74,11 +74,11 @@ class Pattern:
 
     def improve(self) -> None:
         """On a large table, this stops after as much work as meeting the demands took."""
-        most_work = self._work + max(self._work, _WORK_FOR_FREE)
-        for _ in range(_MOST_PASSES):
+        max_work = self._work + max(self._work, _WORK_FOR_FREE)
+        for _ in range(_MAX_PASSES):
             before = self._secondary_cost()
             for cell in sorted(self._users, key=self._turn):
-                if self.hidden[cell] and self._work < most_work:
+                if self.hidden[cell] and self._work < max_work:
                     self._try_without(cell)
             if before - self._secondary_cost() <= _WORTH_A_PASS * before:
                 return

@@ -9,7 +9,7 @@ from noisewall.compute.arrays import Array, Floats
 Status = highspy.HighsModelStatus
 
 
-class Program:
+class LinearProgram:
     """Minimise a cost of bounded variables, whose sums by `matrix` lie within limits."""
 
     def __init__(

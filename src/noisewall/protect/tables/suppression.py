@@ -16,7 +16,7 @@ from noisewall.protect.tables.moves import Demand
 from noisewall.protect.tables.outputs import Place, check_outputs, write
 from noisewall.protect.tables.ranges import feasible_ranges
 from noisewall.protect.tables.reading import number_column, source_of
-from noisewall.protect.tables.records import Records, Roles, read_records
+from noisewall.protect.tables.records import Contributions, Roles, read_records
 from noisewall.protect.tables.rules import NOBODY, Judge, Rules, Verdict
 from noisewall.protect.tables.secondary import TOLERANCE, Pattern
 
@@ -79,7 +79,7 @@ def suppress_table(
 
 
 class _Problem:
-    def __init__(self, records: Records, rules: Rules) -> None:
+    def __init__(self, records: Contributions, rules: Rules) -> None:
         self._records, self._cells = records, records.cells
         self._judge = Judge(records, rules)
         self._verdict = verdict = self._judge(records.cells.members)

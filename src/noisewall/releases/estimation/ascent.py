@@ -11,9 +11,9 @@ from noisewall.compute.job import Job
 from noisewall.compute.pieces import Pieces
 from noisewall.compute.storage import Bundle
 from noisewall.compute.tiles import UNIT_COST, Tile, cut_into_tiles, family_costs
-from noisewall.releases.estimation.evidence import Evidence
+from noisewall.releases.estimation.evidence import TileEvidence
 from noisewall.releases.estimation.limits import TOTAL, LevelLimits, Ranges
-from noisewall.releases.estimation.pooling import Pooling, Source
+from noisewall.releases.estimation.pooling import PooledQuery, Pooling
 from noisewall.releases.estimation.totals import UNKNOWN
 from noisewall.releases.measurements.store import CHOSEN_CELLS, Measurements
 
@@ -22,7 +22,7 @@ from noisewall.releases.measurements.store import CHOSEN_CELLS, Measurements
 class Floor:
     """All that is known of one level before any count is estimated."""
 
-    source: Source
+    source: PooledQuery
     limits: LevelLimits
     tiles: tuple[Tile, ...]
     totals: Pieces | None = None  # where the pass has worked them out
@@ -39,7 +39,10 @@ class Floor:
 
 
 def ascend(
-    source: Source, above: Callable[[Source], Source | Pooling], job: Job, keep_earlier: bool = True
+    source: PooledQuery,
+    above: Callable[[PooledQuery], PooledQuery | Pooling],
+    job: Job,
+    keep_earlier: bool = True,
 ) -> list[Floor]:
     """The floors by depth. `source` is the lowest level's, and `above` gives each next one."""
     geography = source.measurements.facts.geography
@@ -58,15 +61,15 @@ def ascend(
 def pooled_floors(measurements: Measurements, job: Job, keep_earlier: bool = True) -> list[Floor]:
     """Every level with all the evidence below it."""
 
-    def above(below: Source) -> Source | Pooling:
-        own = Source.stored(measurements, below.depth - 1)
+    def above(below: PooledQuery) -> PooledQuery | Pooling:
+        own = PooledQuery.stored(measurements, below.depth - 1)
         return Pooling.of(below, own) if below.queries else own
 
-    lowest = Source.stored(measurements, measurements.facts.geography.lowest)
+    lowest = PooledQuery.stored(measurements, measurements.facts.geography.lowest)
     return ascend(lowest, above, job, keep_earlier)
 
 
-def _tiles(source: Source, limits: LevelLimits, pooling: Pooling | None) -> tuple[Tile, ...]:
+def _tiles(source: PooledQuery, limits: LevelLimits, pooling: Pooling | None) -> tuple[Tile, ...]:
     facts, depth = source.measurements.facts, source.depth
     each = UNIT_COST + 2 * len(limits.limits.invariant)
     if not any(set(facts.spec.attributes) <= set(query.attributes) for query in source.queries):
@@ -77,7 +80,7 @@ def _tiles(source: Source, limits: LevelLimits, pooling: Pooling | None) -> tupl
     )
 
 
-def _lift(source: Source, limits: LevelLimits, pooling: Pooling | None, tile: Tile) -> Bundle:
+def _lift(source: PooledQuery, limits: LevelLimits, pooling: Pooling | None, tile: Tile) -> Bundle:
     ranges = limits.ranges(tile.units)
     bundle = ranges.of_parents(tile.children(source.measurements.facts.geography))
     if pooling is not None:
@@ -87,7 +90,7 @@ def _lift(source: Source, limits: LevelLimits, pooling: Pooling | None, tile: Ti
     return bundle
 
 
-def _linear_totals(evidence: Evidence, ranges: Ranges) -> tuple[Floats, Floats]:
+def _linear_totals(evidence: TileEvidence, ranges: Ranges) -> tuple[Floats, Floats]:
     (mean, precision), low = evidence.totals(), ranges.low[:, TOTAL]
     exact = low == ranges.high[:, TOTAL]
     return np.where(exact, low, mean), np.where(exact, 0, 1 / np.maximum(precision, 1 / UNKNOWN))

@@ -13,7 +13,7 @@ from noisewall.compute.storage import Bundle
 from noisewall.compute.tiles import Tile
 from noisewall.errors import InputError
 from noisewall.releases.estimation.ascent import Floor
-from noisewall.releases.estimation.evidence import Evidence
+from noisewall.releases.estimation.evidence import TileEvidence
 from noisewall.releases.estimation.family import Family, Level
 from noisewall.releases.estimation.limits import TOTAL
 from noisewall.releases.estimation.repair import repair
@@ -80,10 +80,10 @@ class Batch:
         self.parent_totals = add_by(self.parents.unit, self.parents.count, len(tile.parents))
         self.parent_of_unit = tile.parent_of_unit(self.facts.geography)
         self.hints = self.facts.size_hints(tile.depth, tile.units)
-        self._evidence: Evidence | None = None
+        self._evidence: TileEvidence | None = None
 
     @property
-    def evidence(self) -> Evidence:
+    def evidence(self) -> TileEvidence:
         if self._evidence is None:
             self._evidence = self.step.floor.source.read(self.tile.units)
         return self._evidence

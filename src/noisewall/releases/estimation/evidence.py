@@ -10,7 +10,7 @@ from noisewall.releases.estimation.groups import Groups
 from noisewall.releases.estimation.least_squares import CLOSED
 
 
-class Evidence(NamedTuple):
+class TileEvidence(NamedTuple):
     """Arrays by unit count from the run's first unit. See `Layout` for the others."""
 
     values: Floats
@@ -35,7 +35,7 @@ class Evidence(NamedTuple):
 
 @kernel
 def pose(
-    evidence: Evidence,
+    evidence: TileEvidence,
     units: Ints,
     is_open: Mask,
     measured: Groups,

@@ -8,10 +8,10 @@ import numpy as np
 
 from noisewall.compute.arrays import Array, Floats, Ints, Mask, sum_by
 from noisewall.releases.estimation import least_squares
-from noisewall.releases.estimation.evidence import Evidence, pose
+from noisewall.releases.estimation.evidence import TileEvidence, pose
 from noisewall.releases.estimation.groups import Groups, restrict, satisfies
 from noisewall.releases.estimation.integer import nearest_atoms
-from noisewall.releases.estimation.least_squares import Problem, Terms
+from noisewall.releases.estimation.least_squares import PenaltyTerms, Problem
 from noisewall.releases.estimation.limits import TOTAL, Limits
 from noisewall.releases.estimation.nesting import nested_limits, nested_marginals
 from noisewall.releases.estimation.rounding import round_table
@@ -46,7 +46,7 @@ class Family:
     column_sums: Ints  # the parent's counts; empty for the root, which has no parent
     low: Floats  # [row, group]
     high: Floats
-    evidence: Evidence
+    evidence: TileEvidence
     units: Ints  # each row's unit in the evidence
     totals: Floats  # by row: what is known of its total
     total_precision: Floats
@@ -93,7 +93,7 @@ class Family:
             values, weights = self.chosen
             precision += weights
             mean += (values - mean) * self.is_open * weights / np.maximum(precision, 1e-300)
-        return Problem(mean, precision, Terms(*posed[2:]), self.column_sums.astype(float))
+        return Problem(mean, precision, PenaltyTerms(*posed[2:]), self.column_sums.astype(float))
 
     def allows(self, table: Ints) -> bool:
         return satisfies(table, self.limited, self.low, self.high)
@@ -155,7 +155,7 @@ def fit_totals(family: Family) -> Floats:
     """The children's totals alone, as a table of one column."""
     low, high = family.low[:, [TOTAL]], family.high[:, [TOTAL]]
     one = np.arange(2)
-    terms = Terms(one, one[:1], low, high, np.zeros(low.shape))
+    terms = PenaltyTerms(one, one[:1], low, high, np.zeros(low.shape))
     parent = family.column_sums.sum(keepdims=True)[: len(family.column_sums)].astype(float)
     problem = Problem(family.totals[:, None], family.total_precision[:, None], terms, parent)
     return least_squares.solve(problem, shares(family.hints)[:, None] * parent.sum())[:, 0]

@@ -20,7 +20,7 @@ _FAR = 1 << 60
 _HORIZON = 8 * GRID
 
 
-class Network(NamedTuple):
+class FlowNetwork(NamedTuple):
     tail: Ints  # by arc
     head: Ints
     low: Ints
@@ -40,7 +40,7 @@ class _Residual(NamedTuple):
     back: Ints  # the opposite step
 
 
-def cheapest_flow(network: Network) -> Ints | None:
+def cheapest_flow(network: FlowNetwork) -> Ints | None:
     """The flow on each arc, or None if no flow meets the limits and supplies."""
     if (network.low > network.high).any():
         return None
@@ -52,7 +52,7 @@ def cheapest_flow(network: Network) -> Ints | None:
 
 
 @kernel
-def _start(network: Network) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints, Ints, Ints]:
+def _start(network: FlowNetwork) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints, Ints, Ints]:
     """An arc whose flow is fixed has no steps, and its `forward` is the spare one at the end."""
     tail, head, low, high, target, supply = network
     starts = np.zeros(len(supply) + 2, np.int64)

@@ -23,12 +23,12 @@ def restrict(layers: Array, cells: Ints) -> Groups:
 
 @kernel
 def _restrict(layers: Array, cells: Ints) -> tuple[Ints, Ints, Ints]:
-    most_groups, largest = layers.shape[0] * len(cells), 0
+    max_groups, largest = layers.shape[0] * len(cells), 0
     for layer in layers:
         for cell in cells:
             largest = max(largest, layer[cell])
     index_of = np.zeros(largest + 1, np.int64)  # from 1, so that 0 means not seen
-    ids, starts = np.zeros(most_groups, np.int64), np.zeros(most_groups + 2, np.int64)
+    ids, starts = np.zeros(max_groups, np.int64), np.zeros(max_groups + 2, np.int64)
     found = 0
     for layer in layers:
         for cell in cells:

@@ -7,7 +7,7 @@ from noisewall.releases.estimation.limits import Limits
 from noisewall.spec.bounds import UNBOUNDED
 
 
-class Program:
+class IntegerProgram:
     """Find a table of whole numbers from zero up, given limits on sums of its entries."""
 
     def __init__(self, units: int, atoms: int) -> None:
@@ -102,7 +102,7 @@ def nearest_atoms(
 ) -> Ints | None:
     """[row, atom]: counts within the limits, nearest to wanted counts or to wanted row totals."""
     rows, atoms = len(low), low.shape[1] - limits.first_atom
-    program = Program(rows, atoms)
+    program = IntegerProgram(rows, atoms)
     program.limit_groups(limits.atom_layers(), limits.invariant, low, high)
     if len(atom_sums):
         program.limit(np.arange(atoms), atom_sums, atom_sums)

@@ -21,12 +21,12 @@ from noisewall.compute.compiled import kernel
 CLOSED = -1e30  # the mean of a cell that must stay zero
 
 TOLERANCE = 2e-3  # in records; rounding moves each cell a hundred times as far
-MOST_SWEEPS = 400
+MAX_SWEEPS = 400
 
 _LOOSEST = 0.02  # a cell's least precision, relative to that of a group
 
 
-class Terms(NamedTuple):
+class PenaltyTerms(NamedTuple):
     """For each row and group, an interval for its sum: a limit, or a measurement if soft."""
 
     starts: Ints  # of each group in `members`
@@ -39,12 +39,12 @@ class Terms(NamedTuple):
 class Problem(NamedTuple):
     mean: Floats  # [row, column]
     precision: Floats  # 1 / variance, and 0 for a cell that is not measured by itself
-    terms: Terms
+    terms: PenaltyTerms
     column_sums: Floats  # empty where the columns are free
 
 
 def solve(
-    problem: Problem, guess: Floats, tolerance: float = TOLERANCE, most_sweeps: int = MOST_SWEEPS
+    problem: Problem, guess: Floats, tolerance: float = TOLERANCE, max_sweeps: int = MAX_SWEEPS
 ) -> Floats:
     """The fitted table. `guess` decides only what the measurements leave open.
 
@@ -57,15 +57,15 @@ def solve(
     multipliers = np.zeros(terms.low.shape)
     if precision.min() > _LOOSEST / sharpest:
         state = mean.copy()
-        _ascend(state, 1 / precision, multipliers, terms, column_sums, tolerance, most_sweeps)
+        _ascend(state, 1 / precision, multipliers, terms, column_sums, tolerance, max_sweeps)
         return np.maximum(state, 0)
 
     floor = _LOOSEST * max(1 / sharpest, precision.max()) or 1.0
     variance = 1 / np.maximum(precision, floor)
     pull = np.where(mean > CLOSED, 1 - precision * variance, 0)
     state = mean + pull * (guess - mean)
-    for _ in range(most_sweeps // 10):
-        _ascend(state, variance, multipliers, terms, column_sums, tolerance, most_sweeps)
+    for _ in range(max_sweeps // 10):
+        _ascend(state, variance, multipliers, terms, column_sums, tolerance, max_sweeps)
         fitted = np.maximum(state, 0)
         move, guess = pull * (fitted - guess), fitted
         if np.abs(move).max() < tolerance:
@@ -79,10 +79,10 @@ def _ascend(
     state: Floats,
     variance: Floats,
     multipliers: Floats,
-    terms: Terms,
+    terms: PenaltyTerms,
     column_sums: Floats,
     tolerance: float,
-    most_sweeps: int,
+    max_sweeps: int,
 ) -> int:
     """Sweep until the table stands still. The table is max(0, state)."""
     rows, columns = state.shape
@@ -90,7 +90,7 @@ def _ascend(
     cells, spreads, duals = state.ravel(), variance.ravel(), multipliers.ravel()
     start, last, last_duals = cells.copy(), cells.copy(), duals.copy()
     run = 0
-    for sweep in range(most_sweeps):
+    for sweep in range(max_sweeps):
         _sweep_groups(cells, spreads, columns, multipliers, terms)
         for column in range(len(column_sums)):
             shift = _shift(cells, spreads, column_members, column, column_sums[column], 0.0)
@@ -104,7 +104,7 @@ def _ascend(
             )
         if moved < tolerance and _breach(cells, spreads, columns, terms) < tolerance:
             return sweep + 1
-        if sweep == most_sweeps - 1:
+        if sweep == max_sweeps - 1:
             break
         run = run + 1 if progress > 0 else 0  # momentum that works against the sweep is dropped
         momentum = max(run - 1, 0) / (run + 2)
@@ -112,12 +112,12 @@ def _ascend(
         _extrapolate(duals, last_duals, momentum)
         for k in range(len(cells)):
             start[k] = cells[k]
-    return most_sweeps
+    return max_sweeps
 
 
 @kernel
 def _sweep_groups(
-    cells: Floats, spreads: Floats, columns: int, multipliers: Floats, terms: Terms
+    cells: Floats, spreads: Floats, columns: int, multipliers: Floats, terms: PenaltyTerms
 ) -> None:
     """Make each group's multiplier optimal in turn."""
     starts, members, low, high, softness = terms
@@ -141,7 +141,7 @@ def _sweep_groups(
 
 
 @kernel
-def _breach(cells: Floats, spreads: Floats, columns: int, terms: Terms) -> float:
+def _breach(cells: Floats, spreads: Floats, columns: int, terms: PenaltyTerms) -> float:
     """How far any sum lies outside its limits."""
     starts, members, low, high, softness = terms
     breach = 0.0

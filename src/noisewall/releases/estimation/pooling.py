@@ -13,29 +13,29 @@ from noisewall.compute.arrays import Array, Floats, Ints
 from noisewall.compute.compiled import kernel
 from noisewall.compute.pieces import Pieces
 from noisewall.compute.tiles import Tile
-from noisewall.releases.estimation.evidence import Evidence
+from noisewall.releases.estimation.evidence import TileEvidence
 from noisewall.releases.measurements.store import Measurements
-from noisewall.releases.strategy.layout import Layout
+from noisewall.releases.strategy.layout import LevelLayout
 from noisewall.releases.strategy.plan import Query
 
 
 @dataclass(frozen=True)
-class Source:
+class PooledQuery:
     """The dense evidence on one level: its stored measurements, or pooled values."""
 
     measurements: Measurements
     depth: int
     queries: tuple[Query, ...]
-    layout: Layout
+    layout: LevelLayout
     pooled: Pieces | None = None
     clipped: bool = False  # whether negative values are read as zero
 
     @classmethod
-    def stored(cls, measurements: Measurements, depth: int, clipped: bool = False) -> "Source":
+    def stored(cls, measurements: Measurements, depth: int, clipped: bool = False) -> "PooledQuery":
         queries = measurements.plan.dense_queries(depth)
         return cls(measurements, depth, queries, measurements.layouts[depth], clipped=clipped)
 
-    def read(self, units: range) -> Evidence:
+    def read(self, units: range) -> TileEvidence:
         layout, plan = self.layout, self.measurements.plan
         if self.pooled is not None:
             stored = ((run, bundle["values"]) for run, bundle in self.pooled.overlapping(units))
@@ -44,7 +44,7 @@ class Source:
             values = self.measurements.read(self.depth, units) if self.queries else np.zeros(0)
             by_query = [plan.budget_of(query).noise.nominal_variance for query in self.queries]
             variance = np.repeat(np.array(by_query, float)[:, None], len(units), axis=1)
-        return Evidence(
+        return TileEvidence(
             np.maximum(values, 0) if self.clipped else values,
             np.array(variance, order="C"),
             layout.offsets(units),
@@ -59,27 +59,27 @@ class Source:
 class Pooling:
     """The level above `below`: the sums of its children, joined with its own measurements."""
 
-    below: Source
-    own: Source | None
+    below: PooledQuery
+    own: PooledQuery | None
     queries: tuple[Query, ...]
-    layout: Layout
+    layout: LevelLayout
 
     @classmethod
-    def of(cls, below: Source, own: Source | None = None) -> "Pooling":
+    def of(cls, below: PooledQuery, own: PooledQuery | None = None) -> "Pooling":
         own = own if own and own.queries else None
         sources = [own, below] if own else [below]
         queries = tuple({_key(q): q for source in sources for q in source.queries}.values())
         if own and [q.attributes for q in queries] == [q.attributes for q in own.queries]:
             return cls(below, own, queries, own.layout)
         return cls(
-            below, own, queries, Layout.of(below.measurements.facts, below.depth - 1, queries)
+            below, own, queries, LevelLayout.of(below.measurements.facts, below.depth - 1, queries)
         )
 
-    def source(self, pooled: Pieces) -> Source:
+    def source(self, pooled: Pieces) -> PooledQuery:
         below = self.below
-        return Source(below.measurements, below.depth - 1, self.queries, self.layout, pooled)
+        return PooledQuery(below.measurements, below.depth - 1, self.queries, self.layout, pooled)
 
-    def of_parents(self, tile: Tile, children: Evidence) -> dict[str, Floats]:
+    def of_parents(self, tile: Tile, children: TileEvidence) -> dict[str, Floats]:
         offsets, parents = self.layout.offsets(tile.parents), np.arange(len(tile.parents))
         patterns = self.layout.patterns(tile.parents)
         weighted, precision = np.zeros(offsets[-1, -1]), np.zeros((len(self.queries), len(parents)))
@@ -109,7 +109,7 @@ def _key(query: Query) -> frozenset[str]:
 
 @kernel
 def _add(
-    evidence: Evidence,
+    evidence: TileEvidence,
     weights: Floats,
     starts: Ints,
     pattern: Ints,

@@ -15,7 +15,7 @@ from noisewall.compute.compiled import kernel
 
 _SHARPEST = 0.02  # a smaller noise variance pins a whole number no better
 _NEGLIGIBLE = 10.0  # on the scale of log probabilities
-_MOST_POINTS = 400
+_MAX_POINTS = 400
 
 _Shape = tuple[float, float, float]  # r, beta, and r + alpha + beta
 
@@ -49,7 +49,7 @@ def log_evidence(
 def _posteriors(
     mean: Floats, excess: Floats, measured: Floats, precision: Floats, heavy: bool, scored: bool
 ) -> Floats:
-    result, points = np.zeros((4, len(mean))), np.zeros((3, _MOST_POINTS))
+    result, points = np.zeros((4, len(mean))), np.zeros((3, _MAX_POINTS))
     counts, widths, weights = points[0], points[1], points[2]
     for k in range(len(mean)):
         if precision[k] <= 0 or mean[k] <= 0:
@@ -118,7 +118,7 @@ def _count_up(shape: _Shape, measured: float, noise: float, points: Floats) -> t
     r, beta, rest = shape
     density, peak, floor = 1.0, 1.0, math.exp(-_NEGLIGIBLE)
     rise, bend = math.exp((measured - 0.5) / noise), math.exp(-1 / noise)
-    for count in range(_MOST_POINTS):
+    for count in range(_MAX_POINTS):
         points[0, count], points[1, count], points[2, count] = count, 1.0, density
         if density < floor * peak and count >= measured:
             break
@@ -143,7 +143,7 @@ def _walk(
     count, centre, spread = start
     rate, deviation = math.sqrt(2 / noise), math.sqrt(noise)
     log_prior, peak, last, before = 0.0, -np.inf, -np.inf, 1.0
-    for point in range(_MOST_POINTS):
+    for point in range(_MAX_POINTS):
         gap = abs(measured - count)
         level = log_prior - (rate * gap if heavy else gap * gap / (2 * noise))
         widest = spread + min(0.3 * max(count - centre, 0.0), deviation)
@@ -161,7 +161,7 @@ def _walk(
                 return point + 1, peak
         log_prior += stride * slope
         count, before, last = count + stride, stride, level
-    return _MOST_POINTS, peak
+    return _MAX_POINTS, peak
 
 
 @kernel

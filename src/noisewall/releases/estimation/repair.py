@@ -10,7 +10,7 @@ import numpy as np
 from noisewall.compute.arrays import Array, Histogram, Ints, classify, sum_by
 from noisewall.compute.pieces import within
 from noisewall.compute.tiles import Tile
-from noisewall.releases.estimation.integer import Program
+from noisewall.releases.estimation.integer import IntegerProgram
 from noisewall.releases.estimation.limits import Limits, Ranges
 from noisewall.spec.facts import Facts
 from noisewall.spec.schema import Schema
@@ -59,7 +59,7 @@ def _repair_run(
     pieces = len(cell_of_piece)
     current = parents.regroup(new_cell=piece_of_cell).dense(count, pieces)
 
-    program = Program(len(tile.units), pieces)
+    program = IntegerProgram(len(tile.units), pieces)
     layers, (low, high) = limits.layers[:, cell_of_piece], ranges
     program.limit_groups(layers, limits.invariant, low, high, _BOUND_PENALTY)
     program.limit(parent_of_child[:, None] * pieces + np.arange(pieces), current, current, 1.0)

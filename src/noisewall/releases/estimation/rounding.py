@@ -8,7 +8,7 @@ import numpy as np
 
 from noisewall.compute.arrays import Floats, Ints, Mask
 from noisewall.compute.compiled import kernel
-from noisewall.releases.estimation.flow import FREE, GRID, Network, cheapest_flow
+from noisewall.releases.estimation.flow import FREE, GRID, FlowNetwork, cheapest_flow
 from noisewall.releases.estimation.groups import Groups
 from noisewall.spec.bounds import UNBOUNDED
 
@@ -28,7 +28,7 @@ def round_table(
     limited, and empty `column_sums` leave the columns free. With `totals_only`, nothing counts
     but the distance of the row totals. None if no such table exists.
     """
-    network = Network(*_network(table, usable, column_sums, nested, low, high, totals_only))
+    network = FlowNetwork(*_network(table, usable, column_sums, nested, low, high, totals_only))
     flow = cheapest_flow(network)
     if flow is None:
         return None

@@ -14,7 +14,7 @@ from noisewall.releases.estimation.descent import Batch, Step
 from noisewall.releases.estimation.family import Family
 from noisewall.releases.estimation.prior import SAMPLE, Counts
 
-_MOST_FAMILIES = 300
+_MAX_FAMILIES = 300
 
 Describe = Callable[[Batch, Iterator[Family]], Iterator[Counts]]
 
@@ -30,7 +30,7 @@ class Sample:
         patterns = facts.closures[depth][0]
         is_open = np.array([cells.any() for cells in facts.open_cells(depth)])
         chosen, counts = [], 0
-        for parent in scatter(np.arange(facts.geography.size(depth - 1)))[:_MOST_FAMILIES].tolist():
+        for parent in scatter(np.arange(facts.geography.size(depth - 1)))[:_MAX_FAMILIES].tolist():
             units = facts.geography.descendants(depth - 1, depth, range(parent, parent + 1))
             if (rows := is_open[patterns[units.start : units.stop]].sum()) > 1:
                 chosen.append(parent)

@@ -10,7 +10,7 @@ from noisewall.errors import InputError
 from noisewall.releases.estimation.ascent import Floor, ascend
 from noisewall.releases.estimation.descent import Batch, Step
 from noisewall.releases.estimation.family import Family, fit_cells, fit_totals, solve_family
-from noisewall.releases.estimation.pooling import Pooling, Source
+from noisewall.releases.estimation.pooling import PooledQuery, Pooling
 from noisewall.releases.estimation.result import LevelEstimate
 from noisewall.releases.measurements.store import Measurements
 
@@ -21,12 +21,12 @@ def estimate_topdown(measurements: Measurements, job: Job) -> Iterator[LevelEsti
     A level that was not measured takes the sums of the level below.
     """
 
-    def above(below: Source) -> Source | Pooling:
+    def above(below: PooledQuery) -> PooledQuery | Pooling:
         if measurements.plan.queries[below.depth - 1] or not below.queries:
-            return Source.stored(measurements, below.depth - 1)
+            return PooledQuery.stored(measurements, below.depth - 1)
         return Pooling.of(below)
 
-    lowest = Source.stored(measurements, measurements.facts.geography.lowest)
+    lowest = PooledQuery.stored(measurements, measurements.facts.geography.lowest)
     return _descend(ascend(lowest, above, job), job)
 
 
@@ -41,12 +41,12 @@ def estimate_bottomup(measurements: Measurements, job: Job) -> Iterator[LevelEst
             "are sparse.\nChoose another method."
         )
 
-    def above(below: Source) -> Source | Pooling:
+    def above(below: PooledQuery) -> PooledQuery | Pooling:
         if below.queries:
             return Pooling.of(below)
-        return Source.stored(measurements, below.depth - 1, clipped=True)
+        return PooledQuery.stored(measurements, below.depth - 1, clipped=True)
 
-    lowest = Source.stored(measurements, measurements.facts.geography.lowest, clipped=True)
+    lowest = PooledQuery.stored(measurements, measurements.facts.geography.lowest, clipped=True)
     return _descend(ascend(lowest, above, job), job)
 
 

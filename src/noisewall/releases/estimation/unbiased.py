@@ -15,7 +15,7 @@ from noisewall.errors import InputError
 from noisewall.releases.estimation.ascent import Floor, pooled_floors
 from noisewall.releases.estimation.linear import linear_tree
 from noisewall.releases.estimation.totals import UNKNOWN, AreaTotals, Tree
-from noisewall.releases.estimation.uncertainty import Sparse, Variances
+from noisewall.releases.estimation.uncertainty import SparseValues, Variances
 from noisewall.releases.measurements.store import Measurements
 from noisewall.spec.schema import Marginal
 
@@ -58,14 +58,14 @@ class Unbiased:
             variance = variance * (1 - share) + share**2 * self.tree.variance[depth][:, None]
             keys = np.flatnonzero(variance)
             parents = self.tree.parents[depth - 1] if depth else None
-            alone.append(Variances(len(table), Sparse(keys, variance.ravel()[keys]), parents))
+            alone.append(Variances(len(table), SparseValues(keys, variance.ravel()[keys]), parents))
 
         sums = np.zeros((int(area_of_leaf.max()) + 2, len(table)))
         np.add.at(sums, area_of_leaf, estimate)  # leaves in no area go to the last row
         added, shares = alone[-1].leaves_in(area_of_leaf)
         for level in alone[-2::-1]:
             more, shares = level.lift(shares)
-            added = Sparse.joined((added, more))
+            added = SparseValues.joined((added, more))
         variances = np.maximum(added.at(np.arange(sums[:-1].size)), 0)
         return sums[:-1], variances.reshape(-1, len(table))
 

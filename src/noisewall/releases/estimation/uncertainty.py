@@ -23,24 +23,24 @@ SHARED_ERRORS = 1.3
 
 
 @dataclass(frozen=True)
-class Sparse:
+class SparseValues:
     """Values at sorted keys, and zero elsewhere. A key is unit * rows + row."""
 
     keys: Ints
     values: Floats
 
     @classmethod
-    def summed(cls, keys: Array, values: Array) -> "Sparse":
+    def summed(cls, keys: Array, values: Array) -> "SparseValues":
         least = keys.min(initial=1 << 62)
         index, distinct = rank(keys - least)
         return cls(distinct + least, add_by(index, values, len(distinct)))
 
     @classmethod
-    def joined(cls, pieces: Iterable["Sparse"]) -> "Sparse":
+    def joined(cls, pieces: Iterable["SparseValues"]) -> "SparseValues":
         """The sum of all pieces."""
         whole = [cls(np.zeros(0, np.int64), np.zeros(0))]
 
-        def summed() -> "Sparse":
+        def summed() -> "SparseValues":
             keys, values = [piece.keys for piece in whole], [piece.values for piece in whole]
             return cls.summed(np.concatenate(keys), np.concatenate(values))
 
@@ -71,14 +71,14 @@ class Variances:
     """The variances of one table's counts, in a run of whole families."""
 
     rows: int
-    alone: Sparse
+    alone: SparseValues
     parent_of_unit: Ints | None  # None for the root
 
     @cached_property
-    def _families(self) -> tuple[Ints, Sparse]:
+    def _families(self) -> tuple[Ints, SparseValues]:
         """Each entry's place among the parents' rows, and those rows' summed variances."""
         places, keys = rank(self._parent_keys(self.alone.keys))
-        return places, Sparse(keys, add_by(places, self.alone.values, len(keys)))
+        return places, SparseValues(keys, add_by(places, self.alone.values, len(keys)))
 
     def _parent_keys(self, keys: Ints) -> Ints:
         units, rows = np.divmod(keys, self.rows)
@@ -86,16 +86,16 @@ class Variances:
             rows if self.parent_of_unit is None else self.parent_of_unit[units] * self.rows + rows
         )
 
-    def given(self, parents: Sparse) -> Sparse:
+    def given(self, parents: SparseValues) -> SparseValues:
         """The variances once the units sum to parents with these variances."""
         if self.parent_of_unit is None:
             return self.alone
         places, families = self._families
         share = self.alone.values / np.maximum(families.values, 1e-300)[places]
         inherited = share**2 * parents.at(families.keys)[places]
-        return Sparse(self.alone.keys, self.alone.values * (1 - share) + inherited)
+        return SparseValues(self.alone.keys, self.alone.values * (1 - share) + inherited)
 
-    def leaves_in(self, area_of_leaf: Ints) -> tuple[Sparse, Shares]:
+    def leaves_in(self, area_of_leaf: Ints) -> tuple[SparseValues, Shares]:
         """`lift` for leaves. A family within one area adds nothing, and passes on all."""
         parents, leaves = self.parent_of_unit, self.alone.keys // self.rows
         inside = area_of_leaf[leaves] >= 0
@@ -114,43 +114,43 @@ class Variances:
         both: list[Array] = [np.concatenate(pair) for pair in zip(shares, whole, strict=True)]
         return added, Shares(*both)
 
-    def lift(self, shares: Shares) -> tuple[Sparse, Shares]:
+    def lift(self, shares: Shares) -> tuple[SparseValues, Shares]:
         """What these units add to the variances of the areas' rows, and their parents' shares."""
         return self._lift(shares, self.alone.at(shares.keys))
 
-    def _lift(self, shares: Shares, own: Floats) -> tuple[Sparse, Shares]:
+    def _lift(self, shares: Shares, own: Floats) -> tuple[SparseValues, Shares]:
         keys, areas, weights = shares
         places, added = areas * self.rows + keys % self.rows, own * weights**2
         if self.parent_of_unit is None:
-            return Sparse.summed(places, added), shares
+            return SparseValues.summed(places, added), shares
         numbers, names = rank(areas)
         count = max(len(names), 1)
-        inside = Sparse.summed(self._parent_keys(keys) * count + numbers, own * weights)
+        inside = SparseValues.summed(self._parent_keys(keys) * count + numbers, own * weights)
         keys, areas = inside.keys // count, names[inside.keys % count]
         weights = inside.values / np.maximum(self._families[1].at(keys), 1e-300)
         places = np.concatenate((places, areas * self.rows + keys % self.rows))
         added = np.concatenate((added, -inside.values * weights))
-        return Sparse.summed(places, added), Shares(keys, areas, weights)
+        return SparseValues.summed(places, added), Shares(keys, areas, weights)
 
 
-def alone(spread: Spread, table: Marginal) -> Sparse:
+def alone(spread: Spread, table: Marginal) -> SparseValues:
     """Each unit's rows, given what is known of its total and of the tables that refine this one."""
     units, variance = spread.unit, spread.variance
     for known, explained, own in spread.explained:
         # A table that does not refine this one tells only of the cells that dominate its rows.
         variance = variance * (1 - (explained if known.refines(table) else explained * own / 2))
-    rows = Sparse.summed(units * len(table) + table.row_of_cell[spread.cell], variance)
+    rows = SparseValues.summed(units * len(table) + table.row_of_cell[spread.cell], variance)
     units = rows.keys // len(table)
     share = rows.values / np.maximum(add_by(units, rows.values)[units], 1e-300)
     total = spread.total_variance + np.minimum(spread.total_variance, 1 / 12)
     if len(table) == 1:
-        return Sparse(rows.keys, total[units])
+        return SparseValues(rows.keys, total[units])
     variance = rows.values * (1 - share) + share**2 * total[units]
     if spread.residuals is not None:
         by_entry = (*spread.residuals, np.ones(len(spread.cell)))
         by_row = (add_by(table.row_of_cell[spread.cell], x)[rows.keys] for x in by_entry)
         variance = _with_bias(variance, *by_row)
-    return Sparse(rows.keys, variance)
+    return SparseValues(rows.keys, variance)
 
 
 def _with_bias(variance: Floats, residual: Floats, noise: Floats, cells: Floats) -> Floats:

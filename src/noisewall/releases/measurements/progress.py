@@ -1,7 +1,7 @@
 """What estimating has done so far. It follows from the measurements, and so is public too."""
 
 from noisewall.compute.job import Job
-from noisewall.compute.storage import Shelf
+from noisewall.compute.storage import ArrayStore
 from noisewall.compute.workers import Workers
 from noisewall.io.locations import Location
 
@@ -11,8 +11,8 @@ _VERSION = "1"  # changes with what any stage stores, so that no run resumes fro
 
 def resumable_job(release: Location, workers: Workers) -> Job:
     """A small job is done again in seconds, so it keeps everything in memory."""
-    return Job(workers, Shelf(None if workers.shares_memory else release / _FOLDER), _VERSION)
+    return Job(workers, ArrayStore(None if workers.shares_memory else release / _FOLDER), _VERSION)
 
 
 def forget_progress(release: Location) -> None:
-    Shelf(release / _FOLDER).clear()
+    ArrayStore(release / _FOLDER).clear()

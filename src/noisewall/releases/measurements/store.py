@@ -27,7 +27,7 @@ from noisewall.releases.measurements.chosen import SparseLevel
 from noisewall.releases.measurements.manifest import GEOGRAPHY, Edges, Manifest, load_manifest
 from noisewall.releases.measurements.values import damaged, read_values, write_values
 from noisewall.releases.strategy.households import SizeCounts, plan_parts
-from noisewall.releases.strategy.layout import Layout
+from noisewall.releases.strategy.layout import LevelLayout
 from noisewall.releases.strategy.plan import Plan, make_plan
 from noisewall.spec.facts import Facts
 from noisewall.spec.households import Households
@@ -53,7 +53,7 @@ class Part:
 @dataclass(frozen=True)
 class Measurements(Manifest):
     folder: Location
-    layouts: tuple[Layout, ...]  # by depth, of the dense queries
+    layouts: tuple[LevelLayout, ...]  # by depth, of the dense queries
     prefix: str = ""  # of the names of files, in a part other than the people
 
     @classmethod
@@ -303,12 +303,12 @@ def _facts_of(households: Households, part: str) -> Facts | None:
     return {HOUSEHOLDS: households.sized, JOINED: households.joined}.get(part)
 
 
-def _edges(layouts: tuple[Layout, ...]) -> Edges:
+def _edges(layouts: tuple[LevelLayout, ...]) -> Edges:
     return tuple(
         split_runs(layout.unit_sizes(), _VALUES_IN_A_PART) if len(layout.rows) else [0]
         for layout in layouts
     )
 
 
-def _layouts(facts: Facts, plan: Plan) -> tuple[Layout, ...]:
-    return tuple(Layout.of(facts, d, plan.dense_queries(d)) for d in facts.geography.depths)
+def _layouts(facts: Facts, plan: Plan) -> tuple[LevelLayout, ...]:
+    return tuple(LevelLayout.of(facts, d, plan.dense_queries(d)) for d in facts.geography.depths)

@@ -15,8 +15,8 @@ from noisewall.releases.strategy.needs import Needs, occupied_leaf_cells
 from noisewall.releases.strategy.plan import Plan
 from noisewall.spec.loading import blaming
 
-MOST_VALUES = 200_000_000_000
-MOST_IN_A_FAMILY = 100_000_000
+MAX_VALUES = 200_000_000_000
+MAX_IN_A_FAMILY = 100_000_000
 WIDEST_DEVIATION = 1e7
 
 _WIDEST_WITH_HOUSEHOLDS = 1e6  # the people whom noise invents must fit in memory too
@@ -30,9 +30,9 @@ def check_size(measurements: Measurements) -> None:
     facts, plan = measurements.facts, measurements.plan
     geography = facts.geography
     values = sum(int(layout.unit_sizes().sum()) for layout in measurements.layouts)
-    if values > MOST_VALUES:
-        raise _too_large(f"It needs {values:,} noisy values, and the limit is {MOST_VALUES:,}")
-    most = MOST_IN_A_FAMILY
+    if values > MAX_VALUES:
+        raise _too_large(f"It needs {values:,} noisy values, and the limit is {MAX_VALUES:,}")
+    most = MAX_IN_A_FAMILY
     for depth in geography.depths[1 : plan.sparse_from]:
         children = int(np.diff(geography.starts(depth - 1, depth)).max())
         if children * len(facts.schema) > most:

@@ -40,7 +40,7 @@ from noisewall.spec.loading import LoadedSpec, blaming
 from noisewall.spec.questions import Reading
 from noisewall.spec.rules import check_confirmed
 
-_MOST_ROWS_OF_A_SMALL_JOB = 2**23
+_MAX_ROWS_OF_A_SMALL_JOB = 2**23
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ class Run:
         """Have the records read, and return the counts of any earlier release."""
 
         def prepare(rows: int) -> Workers:
-            prepare_workers(self.workers, measurements, large=rows > 2 * _MOST_ROWS_OF_A_SMALL_JOB)
+            prepare_workers(self.workers, measurements, large=rows > 2 * _MAX_ROWS_OF_A_SMALL_JOB)
             if not is_paid:
                 check_disk(measurements, rows, self.workers)
             return self.workers

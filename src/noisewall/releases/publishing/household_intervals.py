@@ -11,8 +11,8 @@ import numpy as np
 
 from noisewall.compute.arrays import Array, Floats, Ints, add_by
 from noisewall.compute.job import Job
-from noisewall.releases.estimation.households.estimate import HouseholdEstimate, Model
-from noisewall.releases.estimation.uncertainty import NORMAL_90, Sparse, interval
+from noisewall.releases.estimation.households.estimate import HouseholdEstimate, HouseholdModel
+from noisewall.releases.estimation.uncertainty import NORMAL_90, SparseValues, interval
 from noisewall.releases.publishing.household_tables import AVERAGE, HouseholdTable, Tallied
 from noisewall.releases.publishing.sums import Sums, published_areas
 from noisewall.releases.publishing.tables import Place
@@ -25,12 +25,16 @@ class Intervals:
     """Of the tables that one part measures."""
 
     estimate: HouseholdEstimate
-    model: Model
+    model: HouseholdModel
     sums: Sums | None
 
     @classmethod
     def of(
-        cls, estimate: HouseholdEstimate, model: Model, tables: list[HouseholdTable], job: Job
+        cls,
+        estimate: HouseholdEstimate,
+        model: HouseholdModel,
+        tables: list[HouseholdTable],
+        job: Job,
     ) -> "Intervals":
         if model.levels is None:
             return cls(estimate, model, None)
@@ -63,17 +67,19 @@ class Intervals:
             low *= (households.classes == households.class_ends)[households.class_of(tallied.size)]
         return {"low": low, "high": high}
 
-    def _estimated(self, sums: Sums, table: Marginal, place: Place) -> tuple[Sparse, Sparse]:
+    def _estimated(
+        self, sums: Sums, table: Marginal, place: Place
+    ) -> tuple[SparseValues, SparseValues]:
         """The part's own counts, and their variances."""
         found = self.model.leaves.regroup(place.unit_of_leaf, table.row_of_cell)
-        counts = Sparse(found.unit * len(table) + found.cell, found.count.astype(float))
+        counts = SparseValues(found.unit * len(table) + found.cell, found.count.astype(float))
         number = [own.attributes for own in sums.tables].index(table.attributes)
         if place.depth is not None:
             return counts, sums.level_variances(number, place.depth)
         column = sums.facts.spec.areas.index(place.name)
         variances, noise = sums.area_variances(number, column), sums.areas[column].noise
         if noise is not None and len(table) == 1:
-            variances = Sparse(
+            variances = SparseValues(
                 variances.keys, variances.values * noise / (variances.values + noise)
             )
         return counts, variances
@@ -93,13 +99,15 @@ class Intervals:
         doubt = (doubts[2] - 2 * mean * doubts[1] + mean**2 * doubts[0]).clip(0)
         return homes, mean, doubt + self._over_sizes(table, counts, spreads).at(keys)
 
-    def _over_sizes(self, table: HouseholdTable, values: Sparse, by_class: Floats) -> Sparse:
+    def _over_sizes(
+        self, table: HouseholdTable, values: SparseValues, by_class: Floats
+    ) -> SparseValues:
         """Weighted sums of the measured table's rows, for each of the published table's."""
         units, rows = np.divmod(values.keys, len(table.measured))
         cells = table.measured.first_cell[rows]
         weights = by_class[self.estimate.households.class_of_cell[cells]]
         keys = units * len(table.marginal) + table.marginal.row_of_cell[cells]
-        return Sparse.summed(keys, values.values * weights)
+        return SparseValues.summed(keys, values.values * weights)
 
     @cached_property
     def _class_sizes(self) -> tuple[Floats, Floats]:

@@ -39,7 +39,7 @@ def microdata_frames(facts: Facts, leaves: StoredCounts) -> Iterator[pl.DataFram
 def stored_microdata(path: Path, facts: Facts, job: Job) -> StoredCounts:
     geography, counts = facts.geography, read_microdata(path, facts)
     tiles = tiles_for_sums(geography, geography.lowest, len(facts.schema))
-    return keep_counts(job.shelf, f"{job.group}/microdata", tiles, counts)
+    return keep_counts(job.array_store, f"{job.group}/microdata", tiles, counts)
 
 
 def read_microdata(path: Path, facts: Facts) -> Histogram:

@@ -27,7 +27,7 @@ from noisewall.releases.estimation.result import Estimate
 from noisewall.releases.estimation.uncertainty import (
     SHARED_ERRORS,
     Shares,
-    Sparse,
+    SparseValues,
     Variances,
     alone,
     given_measured_totals,
@@ -38,7 +38,7 @@ from noisewall.spec.facts import Facts
 from noisewall.spec.schema import Marginal
 
 
-class Rows(NamedTuple):
+class TableRows(NamedTuple):
     counts: Histogram  # by unit and by row of a table
     columns: dict[str, Ints]  # count, and with intervals low and high
 
@@ -116,16 +116,16 @@ class Sums:
     def units_outside_bounds(self) -> list[int]:
         return np.sum([bundle["broken"] + 0 for bundle in self.levels[0]], axis=0).tolist()
 
-    def level_rows(self, table: int, depth: int) -> Iterator[tuple[range, Rows]]:
+    def level_rows(self, table: int, depth: int) -> Iterator[tuple[range, TableRows]]:
         """The counts above zero, tile by tile, with units from the tile's first."""
         pieces = self.levels[-1 - depth]
         for tile in pieces.tiles:
             counts = read_entries(bundle := pieces[tile], f"{table}")
             ends = ("low", "high") if self.model else ()
             columns = {end: bundle[f"{table}.{end}"].astype(np.int64) for end in ends}
-            yield tile.units, Rows(counts, {"count": counts.count} | columns)
+            yield tile.units, TableRows(counts, {"count": counts.count} | columns)
 
-    def area_rows(self, table: int, column: int, zeros: bool = False) -> Rows:
+    def area_rows(self, table: int, column: int, zeros: bool = False) -> TableRows:
         marginal, areas = self.tables[table], self.areas[column]
 
         def summed(key: str) -> Histogram:
@@ -137,7 +137,7 @@ class Sums:
             units, rows = np.divmod(np.arange(areas.count * len(marginal)), len(marginal))
             counts = Histogram(units, rows, counts.dense(areas.count, len(marginal)).ravel())
         if self.model is None:
-            return Rows(counts, {"count": counts.count})
+            return TableRows(counts, {"count": counts.count})
         variance = self.area_variances(table, column).at(counts.unit * len(marginal) + counts.cell)
         if areas.noise is not None:
             total = [other.attributes for other in self.tables].index(())
@@ -145,24 +145,24 @@ class Sums:
             variance = given_measured_totals(variance, counts, of_total, areas.noise)
         depth = self.facts.geography.lowest if areas.depth is None else areas.depth
         centres = summed("centres") if self._has_other_centres else counts
-        return Rows(
+        return TableRows(
             counts, {"count": counts.count} | self._ends(marginal, depth, counts, centres, variance)
         )
 
-    def level_variances(self, table: int, depth: int) -> Sparse:
+    def level_variances(self, table: int, depth: int) -> SparseValues:
         """Above the leaves, or down to the depth of any of the areas."""
         return self._stored_variances(table, depth, self.variances[depth].all_units)
 
-    def area_variances(self, table: int, column: int) -> Sparse:
+    def area_variances(self, table: int, column: int) -> SparseValues:
         if (depth := self.areas[column].depth) is not None:
             return self.level_variances(table, depth)
         key = f"area {column} {table}"
-        added = Sparse.joined(
-            Sparse(np.array(bundle[f"{key}.keys"]), np.array(bundle[f"{key}.values"]))
+        added = SparseValues.joined(
+            SparseValues(np.array(bundle[f"{key}.keys"]), np.array(bundle[f"{key}.values"]))
             for level in self.levels
             for bundle in level
         )
-        return Sparse(added.keys, SHARED_ERRORS * np.maximum(added.values, 0))
+        return SparseValues(added.keys, SHARED_ERRORS * np.maximum(added.values, 0))
 
     @property
     def _has_other_centres(self) -> bool:
@@ -189,7 +189,7 @@ class Sums:
             for table in self.tables:
                 yield Variances(len(table), alone(spread, table), parents)
 
-    def _given_parents(self, table: int, tile: Tile, own: Variances) -> Sparse:
+    def _given_parents(self, table: int, tile: Tile, own: Variances) -> SparseValues:
         if tile.depth == 0:
             return own.alone
         return own.given(self._stored_variances(table, tile.depth - 1, tile.parents))
@@ -201,9 +201,11 @@ class Sums:
             bundle[f"{table}.keys"], bundle[f"{table}.values"] = given.keys, given.values
         return bundle
 
-    def _stored_variances(self, table: int, depth: int, units: range) -> Sparse:
+    def _stored_variances(self, table: int, depth: int, units: range) -> SparseValues:
         pieces = self.variances[depth]
-        return Sparse(*self._keyed(pieces, units, table, [f"{table}.keys", f"{table}.values"]))
+        return SparseValues(
+            *self._keyed(pieces, units, table, [f"{table}.keys", f"{table}.values"])
+        )
 
     def _keyed(self, pieces: Pieces, units: range, table: int, names: list[str]) -> list[Array]:
         """The entries of the units, from arrays of which the first holds sorted keys."""

@@ -55,7 +55,9 @@ class Publication:
         leaves = self.estimate[-1].counts
         if households:
             people = households.estimate.population.people.histogram()
-            leaves = keep_counts(job.shelf, f"{job.group}/people", leaves.pieces.tiles, people)
+            leaves = keep_counts(
+                job.array_store, f"{job.group}/people", leaves.pieces.tiles, people
+            )
         sums = Sums.of(job, facts, tables, areas, leaves, self.error_model)
         # The largest files come first, so that the workers finish together.
         places = [*levels[::-1], *facts.spec.areas]
@@ -102,12 +104,12 @@ class Publication:
     def _begin(self, job: Job) -> Job:
         """Keep the files of a run that was killed only if it had the same options."""
         options = f"{job.group}/{self.method}-{self.error_model is not None}-{self.csv}"
-        if not job.shelf.has(options):
-            job.shelf.clear(job.group)
+        if not job.array_store.has(options):
+            job.array_store.clear(job.group)
             with writing_to(self.release):
                 for folder in ("tables", "averages"):
                     remove_folder(self.release / folder)
-            job.shelf.put(options, {"begun": np.ones(1)})
+            job.array_store.put(options, {"begun": np.ones(1)})
         if not self.measurements.private:
             write_text(self.release / "NOT-PRIVATE.txt", NOT_PRIVATE + "\n")
         return job

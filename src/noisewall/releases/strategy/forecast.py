@@ -13,7 +13,7 @@ from noisewall.compute.arrays import Floats, Ints, Mask, add_by, rank
 from noisewall.privacy.budget import Budget
 from noisewall.spec.facts import Facts
 
-_MOST_CELLS = 500  # those further down the ranking are empty in all but the largest units
+_MAX_CELLS = 500  # those further down the ranking are empty in all but the largest units
 _UNHINTED_LEAF = 100.0  # records
 _UNMEASURED = 1e12
 _EXACT = 0.05  # an error that counts as none
@@ -36,7 +36,7 @@ class Forecast:
         hinted = spec.estimate.size_hint is not None and facts.size_hints(0)[0] >= leaves
         records = facts.size_hints(0)[0] if hinted else _UNHINTED_LEAF * leaves
         units = np.array([geography.size(depth) for depth in geography.depths], float)
-        ranks = np.arange(min(len(schema), _MOST_CELLS))
+        ranks = np.arange(min(len(schema), _MAX_CELLS))
         means = np.outer(records / units, (ranks + 1.0) ** -2 / ((ranks + 1.0) ** -2).sum())
         cell_priors, sizes = means + 3 * means**1.5, records / units
         cell_priors[0] = means[0] + means[0] ** 2  # the root has no parent to resemble

@@ -18,8 +18,8 @@ from noisewall.spec.model import BudgetSection
 from noisewall.spec.questions import HOUSEHOLDS, JOINED, PEOPLE, SIZES
 
 # Parts of the measurements' format.
-_MOST_CUMULATIVE = 24
-_RANKS_IN_A_LEVEL, _FEWEST_RANKS, _MOST_RANKS = 1 << 20, 32, 1 << 14
+_MAX_CUMULATIVE = 24
+_RANKS_IN_A_LEVEL, _MIN_RANKS, _MAX_RANKS = 1 << 20, 32, 1 << 14
 
 
 def plan_parts(households: Households, budget: Budget) -> dict[str, Plan]:
@@ -79,7 +79,7 @@ class SizeCounts:
 
     @classmethod
     def of(cls, plan: Plan, folder: Location, households: Households) -> "SizeCounts":
-        cumulative = min(households.section.max_size or 1, _MOST_CUMULATIVE)
+        cumulative = min(households.section.max_size or 1, _MAX_CUMULATIVE)
         return cls(plan, folder, households.people.geography, cumulative)
 
     @property
@@ -88,7 +88,7 @@ class SizeCounts:
 
     def shape(self, depth: int) -> tuple[int, int]:
         units = self.geography.size(depth)
-        ranks = min(max(_RANKS_IN_A_LEVEL // units, _FEWEST_RANKS), _MOST_RANKS)
+        ranks = min(max(_RANKS_IN_A_LEVEL // units, _MIN_RANKS), _MAX_RANKS)
         return units, self.cumulative + ranks
 
     @property

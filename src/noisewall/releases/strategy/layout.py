@@ -16,11 +16,11 @@ from noisewall.errors import InputError
 from noisewall.releases.strategy.plan import Query
 from noisewall.spec.facts import Facts
 
-_MOST_PLACES = 200_000_000
+_MAX_PLACES = 200_000_000
 
 
 @dataclass(frozen=True)
-class Layout:
+class LevelLayout:
     rows: Array  # [query, cell]: the row that counts the cell, numbered across all queries
     query_of_row: Array
     pattern: Array  # by unit
@@ -28,11 +28,11 @@ class Layout:
     width: Ints  # [query, pattern]: a unit's number of values
 
     @classmethod
-    def of(cls, facts: Facts, depth: int, queries: tuple[Query, ...]) -> "Layout":
+    def of(cls, facts: Facts, depth: int, queries: tuple[Query, ...]) -> "LevelLayout":
         pattern, closed = facts.closures[depth]
         marginals = [facts.schema.marginal(query.attributes) for query in queries]
         starts = running_starts(np.array([len(marginal) for marginal in marginals], int))
-        if len(closed) * int(starts[-1]) > _MOST_PLACES:
+        if len(closed) * int(starts[-1]) > _MAX_PLACES:
             raise InputError(
                 "the histogram is too large to measure at level "
                 f'"{facts.geography.levels[depth]}".\nUse fewer attributes, queries or bounds.'

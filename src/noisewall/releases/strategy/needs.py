@@ -12,8 +12,8 @@ from noisewall.releases.measurements.store import CHOSEN_CELLS, Measurements
 from noisewall.spec.facts import Facts
 
 # Beyond either of these, a job is worth the start of processes, and too large for memory.
-_MOST_LEAVES_OF_A_SMALL_JOB = 50_000
-_MOST_VALUES_OF_A_SMALL_JOB = 60_000_000
+_MAX_LEAVES_OF_A_SMALL_JOB = 50_000
+_MAX_VALUES_OF_A_SMALL_JOB = 60_000_000
 
 _BYTES_A_PROCESS = 450_000_000
 _BYTES_A_VALUE = 20
@@ -53,8 +53,8 @@ class Needs:
             layout.place.nbytes + layout.rows.nbytes for layout in measurements.layouts
         )
         pooled = sum(int(layout.unit_sizes().sum()) for layout in measurements.layouts[:-1])
-        large = leaves > _MOST_LEAVES_OF_A_SMALL_JOB or values > _MOST_VALUES_OF_A_SMALL_JOB
-        large |= facts.earlier is not None and leaves * cells > _MOST_VALUES_OF_A_SMALL_JOB
+        large = leaves > _MAX_LEAVES_OF_A_SMALL_JOB or values > _MAX_VALUES_OF_A_SMALL_JOB
+        large |= facts.earlier is not None and leaves * cells > _MAX_VALUES_OF_A_SMALL_JOB
         return cls(
             large, _BYTES_A_PROCESS + 2 * public + largest, values, pooled, entries, int(records)
         )

@@ -20,8 +20,8 @@ from noisewall.spec.rules import DETAILED, ROOT, TOTAL, query_attributes
 BLOCK_BY_BLOCK = "bottomup"  # the method that uses the lowest level alone
 
 # Dense noise is too large for a family beyond the first, or for a level beyond both of the others.
-_MOST_IN_A_FAMILY = 50_000_000
-_MOST_IN_A_LEVEL, _MOST_IN_A_UNIT = 250_000_000, 4096
+_MAX_IN_A_FAMILY = 50_000_000
+_MAX_IN_A_LEVEL, _MAX_IN_A_UNIT = 250_000_000, 4096
 
 _Key = TypeVar("_Key")
 _Entry = TypeVar("_Entry")
@@ -173,15 +173,15 @@ def _sparse_from(facts: Facts, queries: tuple[tuple[Query, ...], ...]) -> int | 
                 "choose its cells.\nName a lower level."
             )
         return geography.depth_of(wish)
-    if wish is False or len(facts.schema) * geography.size(geography.lowest) <= _MOST_IN_A_FAMILY:
+    if wish is False or len(facts.schema) * geography.size(geography.lowest) <= _MAX_IN_A_FAMILY:
         return None
     for depth in geography.depths[first_measured + 1 :]:
         if any(query.name == DETAILED for query in queries[depth]):
             by_pattern = np.array([cells.sum() for cells in facts.open_cells(depth)], np.int32)
             by_unit = by_pattern[facts.closures[depth][0]]
             families = family_costs(geography, depth, 0, by_unit)
-            most = max(_MOST_IN_A_LEVEL, _MOST_IN_A_UNIT * len(by_unit))
-            if families.max() > _MOST_IN_A_FAMILY or families.sum() > most:
+            most = max(_MAX_IN_A_LEVEL, _MAX_IN_A_UNIT * len(by_unit))
+            if families.max() > _MAX_IN_A_FAMILY or families.sum() > most:
                 return depth
     return None
 

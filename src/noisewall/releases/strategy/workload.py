@@ -19,9 +19,9 @@ from noisewall.errors import InputError
 from noisewall.spec.rules import DETAILED, TOTAL
 from noisewall.spec.schema import Schema
 
-MOST_ORDERED_CATEGORIES = 1024
+MAX_ORDERED_CATEGORIES = 1024
 
-_MOST_CANDIDATES = 1024
+_MAX_CANDIDATES = 1024
 _LARGEST_MATRIX = 128  # beyond it, an attribute is treated as if its matrices commuted
 _RIDGE = 1e-9  # makes what nobody measures very wrong, but finite
 _EXACT = 1e5  # the precision of an invariant
@@ -145,9 +145,9 @@ class Strategy:
             shares, tries = best, tries - len(added + dropped)
         return shares
 
-    def _descend(self, shares: Floats, most_steps: int = 3000) -> Floats:
+    def _descend(self, shares: Floats, max_steps: int = 3000) -> Floats:
         """At an optimum, one more bit of budget gains the same on every query that has some."""
-        for steps in (most_steps if self.matrices.shape[1] <= 16 else min(most_steps, 120), 10):
+        for steps in (max_steps if self.matrices.shape[1] <= 16 else min(max_steps, 120), 10):
             shares = shares / shares.sum()
             for _ in range(steps):
                 gains = self._error_and_gains(shares)[1] * shares ** (self.power - 1)
@@ -198,9 +198,9 @@ def _factors(schema: Schema, wanted: list[Wanted]) -> dict[str, _Factor]:
             schema, attribute, views, [n for n in kin if n in ranged], room
         )
         room //= factor.grams[None, False].shape[1]
-    if math.prod(len(factor.dimensions) for factor in factors.values()) > _MOST_CANDIDATES:
+    if math.prod(len(factor.dimensions) for factor in factors.values()) > _MAX_CANDIDATES:
         raise InputError(
-            f"[workload]: there are more than {_MOST_CANDIDATES:,} queries to choose from.\n"
+            f"[workload]: there are more than {_MAX_CANDIDATES:,} queries to choose from.\n"
             "Use fewer attributes or ranges, or list the queries under [budget.queries]."
         )
     return factors
@@ -213,10 +213,10 @@ def _factor(
     if len(views) == 2 and not ranged:  # the two blocks: the sum, and all contrasts
         plain = np.array([[size, 0], [1, 1]], float).reshape(2, 2, 1, 1)
         return _Factor(dimensions, dict(zip(views, plain, strict=True)), np.array([1.0, size - 1]))
-    if size > MOST_ORDERED_CATEGORIES:
+    if size > MAX_ORDERED_CATEGORIES:
         raise InputError(
             f'[workload]: "{attribute}" has ranges or groupings, and more than '
-            f"{MOST_ORDERED_CATEGORIES:,} categories.\nPut its values into bins."
+            f"{MAX_ORDERED_CATEGORIES:,} categories.\nPut its values into bins."
         )
     grams = {view: _gram(schema, size, *view) for view in (*views, *((n, True) for n in ranged))}
     queries = [grams[view] for view in views]

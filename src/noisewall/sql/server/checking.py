@@ -23,10 +23,10 @@ from noisewall.spec.base import Source
 from noisewall.spec.fields import PrivateRelation
 from noisewall.spec.spelling import column_key
 from noisewall.sql.aggregates import Aggregate
-from noisewall.sql.answering import Desk
+from noisewall.sql.answering import QueryRunner
 from noisewall.sql.fields import private_relation
 from noisewall.sql.finishing import select
-from noisewall.sql.plan import Plan
+from noisewall.sql.plan import QueryPlan
 from noisewall.sql.question import Question
 from noisewall.sql.terms import QueryError
 
@@ -38,18 +38,18 @@ _ZERO_WHEN_EMPTY = ("count", "people", "distinct", "sum")
 class Synthetic:
     """Microdata with some of the spec's columns. Analysts see exact results from it."""
 
-    desk: Desk
+    runner: QueryRunner
     rows: pl.DataFrame
 
     @classmethod
-    def read(cls, path: Path, desk: Desk) -> "Synthetic":
-        spec, header = desk.loaded.spec, {*map(column_key, column_names(path))}
+    def read(cls, path: Path, runner: QueryRunner) -> "Synthetic":
+        spec, header = runner.loaded.spec, {*map(column_key, column_names(path))}
         if _is_seeded(path, header):
             raise InputError(
                 f"{path} was made with a seed, so it does not protect the records, and analysts "
                 "would see exact results from it.\nName a file that was made without one."
             )
-        whole = private_relation(desk.catalog, desk.catalog.data, path)
+        whole = private_relation(runner.catalog, runner.catalog.data, path)
         fields = tuple(f for f in whole.fields if header >= {*map(column_key, f.sources)})
         if not fields:
             declared = [*spec.level_columns, *spec.attributes, *spec.query.columns]
@@ -57,14 +57,14 @@ class Synthetic:
                 f"{path} has none of the spec's columns.\nThey are: {listing(declared)}."
             )
         count = whole.count_column if column_key(whole.count_column or "") in header else None
-        rows = desk.tables.read_published(
+        rows = runner.tables.read_published(
             PrivateRelation("", Source(), None, count, fields, path.absolute())
         )
         if count:
             rows = rows[np.repeat(np.arange(rows.height), rows["weight"].to_numpy())]
-        return cls(desk, rows)
+        return cls(runner, rows)
 
-    def result(self, plan: Plan) -> pl.DataFrame:
+    def result(self, plan: QueryPlan) -> pl.DataFrame:
         """The query's outputs for every group, without noise, caps, HAVING or LIMIT."""
         question, names = plan.question, plan.question.key_names
         _shown_keys(question)
@@ -72,9 +72,9 @@ class Synthetic:
         columns += [f"{_plain(a)} AS {column.stored}" for a, column in question.aggregates.items()]
         sql = f"SELECT {', '.join(columns)} {question.rows_sql} GROUP BY {', '.join(names)}"
         try:
-            groups = self.desk.database.run(sql, self._frames(question))
+            groups = self.runner.database.run(sql, self._frames(question))
         except duckdb.BinderException:
-            present = [c.name for c in self.desk.catalog.data.columns if c.stored in self.rows]
+            present = [c.name for c in self.runner.catalog.data.columns if c.stored in self.rows]
             raise QueryError(
                 "the synthetic data lacks a column that the query uses.\n"
                 f"It has: {listing(present, len(present))}."
@@ -85,12 +85,12 @@ class Synthetic:
             groups = plan.keys.join(groups, names, "left", nulls_equal=True)
         zeros = [c.stored for a, c in question.aggregates.items() if a.function in _ZERO_WHEN_EMPTY]
         groups = groups.with_columns(pl.col(zeros).fill_null(0))
-        return select(question, groups, "", self.desk.database)[1]
+        return select(question, groups, "", self.runner.database)[1]
 
     def _frames(self, question: Question) -> dict[str, pl.DataFrame]:
         frames = {}
         for relation in question.source.tables.values():
-            if relation.public is None and relation is not self.desk.catalog.data:
+            if relation.public is None and relation is not self.runner.catalog.data:
                 raise QueryError(
                     f'there is no synthetic copy of "{relation.name}".\nUse data and public tables.'
                 )

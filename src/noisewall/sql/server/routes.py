@@ -12,7 +12,7 @@ from fastapi.responses import JSONResponse
 
 from noisewall.errors import BudgetError
 from noisewall.io.pages import render
-from noisewall.sql.server.service import Office, Record
+from noisewall.sql.server.service import AnalystService, Record
 from noisewall.sql.server.tokens import Tokens
 from noisewall.sql.terms import QueryError
 
@@ -30,7 +30,7 @@ _HEADERS = {
 }
 
 
-def build_app(office: Office, tokens: Tokens) -> FastAPI:
+def build_app(service: AnalystService, tokens: Tokens) -> FastAPI:
     app = FastAPI(openapi_url=None, docs_url=None, redoc_url=None)
     turns = anyio.CapacityLimiter(_QUERIES_AT_ONCE)
 
@@ -64,9 +64,9 @@ def build_app(office: Office, tokens: Tokens) -> FastAPI:
     script = files("noisewall.sql.server").joinpath("templates", "ask.js").read_text("utf-8")
     app.get("/")(fixed(render("noisewall.sql.server", "ask.html"), "text/html"))
     app.get("/ask.js")(fixed(script, "text/javascript"))
-    app.get("/api/account")(guarded(office.account))
-    app.post("/api/query")(guarded(office.query))
-    app.post("/api/check")(guarded(office.check))
+    app.get("/api/account")(guarded(service.account))
+    app.post("/api/query")(guarded(service.query))
+    app.post("/api/check")(guarded(service.check))
     return app
 
 

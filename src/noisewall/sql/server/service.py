@@ -10,15 +10,15 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from noisewall.accounting.totals import allowance
 from noisewall.errors import quoted
 from noisewall.spec.base import Amount, Share
-from noisewall.sql.answering import Desk
+from noisewall.sql.answering import QueryRunner
 from noisewall.sql.answers import as_record
-from noisewall.sql.plan import Plan
+from noisewall.sql.plan import QueryPlan
 from noisewall.sql.server.checking import Synthetic, verdicts
-from noisewall.sql.terms import Column, QueryError
+from noisewall.sql.terms import QueryError, SqlColumn
 
 Record = dict[str, Any]
 
-_MOST_LISTED = 100
+_MAX_LISTED = 100
 
 
 class _Asking(BaseModel):
@@ -39,15 +39,15 @@ _Form = TypeVar("_Form", bound=_Asking)
 
 
 @dataclass(frozen=True)
-class Office:
+class AnalystService:
     """Only a `QueryError` or a `BudgetError` from here may be shown to the analyst."""
 
-    desk: Desk
+    runner: QueryRunner
     synthetic: Synthetic | None
 
     def account(self, analyst: str, _: bytes) -> Record:
-        request = self.desk.loaded.request
-        account = self.desk.ledger.standing(request)
+        request = self.runner.loaded.request
+        account = self.runner.ledger.standing(request)
         own = dict.fromkeys(("allowance", "spent", "left", "delta_spent", "delta_left"), 0.0)
         return {
             "name": request.account,
@@ -58,13 +58,13 @@ class Office:
             "synthetic": self.synthetic is not None,
             "tables": [
                 {"name": r.name, "key": r.key, "columns": list(map(_described, r.columns))}
-                for r in self.desk.catalog.relations
+                for r in self.runner.catalog.relations
             ],
         }
 
     def query(self, analyst: str, body: bytes) -> Record:
         asked = _read(_Asking, body)
-        respond = self.desk.preview if asked.dry_run else self.desk.answer
+        respond = self.runner.preview if asked.dry_run else self.runner.answer
         return as_record(respond(self._plan(asked), analyst, None, False))
 
     def check(self, analyst: str, body: bytes) -> Record:
@@ -73,13 +73,13 @@ class Office:
             raise QueryError("this server has no synthetic data.\nAsk the steward to name a file.")
         plan = self._plan(asked)
         synthetic = self.synthetic.result(plan)
-        respond = self.desk.preview if asked.dry_run else self.desk.answer
+        respond = self.runner.preview if asked.dry_run else self.runner.answer
         real = respond(plan, analyst, None, False)
         checks = verdicts(plan.question, real.table, synthetic, asked.relative, asked.absolute)
         return as_record(real) | {"checks": list(checks)}
 
-    def _plan(self, asked: _Asking) -> Plan:
-        return self.desk.plan(asked.sql, asked.rho, asked.epsilon)
+    def _plan(self, asked: _Asking) -> QueryPlan:
+        return self.runner.plan(asked.sql, asked.rho, asked.epsilon)
 
 
 def _read(form: type[_Form], body: bytes) -> _Form:
@@ -95,13 +95,13 @@ def _read(form: type[_Form], body: bytes) -> _Form:
     return asked
 
 
-def _described(column: Column) -> Record:
+def _described(column: SqlColumn) -> Record:
     record: Record = {"name": column.name, "type": column.kind}
     if column.kind == "number":
         ends = zip(("low", "high"), column.range, strict=True)
         return record | {side: end for side, end in ends if math.isfinite(end)}
     if column.domain is not None:
         values = column.domain[column.stored].unique(maintain_order=True)
-        if len(values) <= _MOST_LISTED:
+        if len(values) <= _MAX_LISTED:
             record["values"] = values.to_list()
     return record

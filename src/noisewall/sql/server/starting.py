@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 from noisewall.errors import InputError
 from noisewall.privacy.ledger import Ledger
 from noisewall.spec.loading import SpecSource, load_spec
-from noisewall.sql.answering import Desk
+from noisewall.sql.answering import QueryRunner
 from noisewall.sql.fields import check_paths
 from noisewall.sql.server.checking import Synthetic
-from noisewall.sql.server.service import Office
+from noisewall.sql.server.service import AnalystService
 from noisewall.sql.server.tokens import Tokens
 
 if TYPE_CHECKING:
@@ -59,14 +59,16 @@ def prepared(
         raise InputError(
             f'the server needs {error.name}.\nInstall it with pip install "noisewall[serve]".'
         ) from None
-    desk = Desk(load_spec(spec, needs_tables=False), Ledger.at(ledger), None, {})
-    check_paths(desk.catalog, {})
-    desk.tables.read()
-    office = Office(desk, None if synthetic is None else Synthetic.read(Path(synthetic), desk))
-    tokens = Tokens.beside(desk.ledger.path, desk.loaded.request.account)
+    runner = QueryRunner(load_spec(spec, needs_tables=False), Ledger.at(ledger), None, {})
+    check_paths(runner.catalog, {})
+    runner.tables.read()
+    service = AnalystService(
+        runner, None if synthetic is None else Synthetic.read(Path(synthetic), runner)
+    )
+    tokens = Tokens.beside(runner.ledger.path, runner.loaded.request.account)
     if not tokens.hashes:
         _log.warning("No analyst has a token yet. Give one with `noisewall token`.")
-    config = uvicorn.Config(build_app(office, tokens), log_config=None, server_header=False)
+    config = uvicorn.Config(build_app(service, tokens), log_config=None, server_header=False)
     with _listener(host, port) as listener:
         yield uvicorn.Server(config), listener
 

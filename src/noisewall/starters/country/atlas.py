@@ -22,12 +22,12 @@ from noisewall.starters.country.draws import (
     stream,
     varied,
 )
-from noisewall.starters.country.plan import Plan, in_proportion
+from noisewall.starters.country.plan import CountryPlan, in_proportion
 
 _LANE = 5  # blocks across
 _ROUTE_LANE = _LANE + 1  # at least, so that it holds together beside a half-filled last lane
 _BLOCK_DEGREES = 0.002
-_NORTH, _WEST, _MOST_DEGREES = 49, -125, 60
+_NORTH, _WEST, _MAX_DEGREES = 49, -125, 60
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class _Route:
 
 
 class Atlas:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: CountryPlan) -> None:
         self._plan = plan
         blocks = plan.county_blocks()
         self._first_block = running_starts(blocks)
@@ -53,7 +53,7 @@ class Atlas:
         tops = running_starts(np.maximum.reduceat(self._height, first_county))
         self._left, self._top = lefts - lefts[first_county][state], tops[state]
         extent = max(tops[-1], (self._left + self._width).max())
-        self._degrees = min(_BLOCK_DEGREES, _MOST_DEGREES / extent)
+        self._degrees = min(_BLOCK_DEGREES, _MAX_DEGREES / extent)
 
         random = stream(plan.seed, Purpose.AREAS)
         room = np.where(self._divisible, blocks**0.7, 1e-6)
@@ -106,7 +106,7 @@ class Atlas:
         return route.names.gather(np.searchsorted(route.ends, county + fraction))
 
 
-def _areas_in_each(plan: Plan, us_count: int, weights: Array) -> Ints:
+def _areas_in_each(plan: CountryPlan, us_count: int, weights: Array) -> Ints:
     return deal(max(in_proportion(plan.people, us_count), len(weights)), weights)
 
 
@@ -124,7 +124,7 @@ def _places(random: Random, by_county: Ints) -> _Route:
     return _Route(ends, names.scatter(np.arange(1, 2 * count, 2), None))
 
 
-def _districts(plan: Plan, us_count: int) -> _Route:
+def _districts(plan: CountryPlan, us_count: int) -> _Route:
     """The districts of a state have roughly equal numbers of people."""
     by_state = _areas_in_each(plan, us_count, plan.states.people**0.3)
     people = (plan.states.people / by_state)[owners(by_state)] * (ranks(by_state) + 1)

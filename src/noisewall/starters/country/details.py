@@ -7,7 +7,7 @@ import numpy as np
 
 from noisewall.compute.arrays import Array
 from noisewall.starters.country.draws import Lottery, Random, tickets
-from noisewall.starters.country.people import People
+from noisewall.starters.country.people import GeneratedPeople
 
 OLDEST, VOTING_AGE = 115, 18
 # The first age of each group of census table P12.
@@ -53,7 +53,7 @@ _FACILITY_AGES = [(36, 13), (18, 1), (81, 12), (50, 19), (19, 2), (21, 4), (46, 
 _FEMALE_SHARES = np.array([0.51, 0.09, 0.28, 0.63, 0.4, 0.55, 0.15, 0.4], np.float32)  # by hhgq
 
 
-def draw_details(people: People, random: Random) -> dict[str, Array]:
+def draw_details(people: GeneratedPeople, random: Random) -> dict[str, Array]:
     count, household = len(people.seat), people.household
     heads = people.seat == 0
     householder = np.flatnonzero(heads)[household]

@@ -8,7 +8,7 @@ import numpy as np
 
 from noisewall.compute.arrays import Array, Floats, Ints, Mask, running_starts, sum_by
 from noisewall.starters.country.draws import Lottery, Random, apportion, owners, tickets, varied
-from noisewall.starters.country.plan import SEGREGATION, Plan
+from noisewall.starters.country.plan import SEGREGATION, CountryPlan
 
 FACILITY_TYPES = range(1, 8)  # hhgq 0 is a household
 _KINDS = 1 + len(FACILITY_TYPES)
@@ -32,7 +32,7 @@ _UNLIKE_HOUSEHOLD = 0.12  # the share of people who draw a race apart from their
 
 
 @dataclass(frozen=True)
-class People:
+class GeneratedPeople:
     """One entry for each person, in the order of blocks and households."""
 
     block: Ints  # within the batch
@@ -44,7 +44,9 @@ class People:
     race: Array
 
 
-def populate(plan: Plan, block_groups: slice, random: Random) -> tuple[People, dict[str, Ints]]:
+def populate(
+    plan: CountryPlan, block_groups: slice, random: Random
+) -> tuple[GeneratedPeople, dict[str, Ints]]:
     """The people of whole tracts, and the public counts of homes and facilities in each block."""
     sizes = plan.block_groups.people[block_groups]
     blocks = np.diff(plan.first_block[block_groups.start : block_groups.stop + 1])
@@ -88,7 +90,7 @@ def _home_weights(random: Random, blocks: Ints) -> Floats:
     return np.where(empty, 0, np.exp(random.normal(0, 0.95, len(empty))))
 
 
-def _block_mix(random: Random, plan: Plan, block_groups: slice, blocks: Ints) -> Floats:
+def _block_mix(random: Random, plan: CountryPlan, block_groups: slice, blocks: Ints) -> Floats:
     """The weight of each community in each block."""
 
     def drift(units: int, spread: float) -> Floats:
@@ -103,7 +105,7 @@ def _block_mix(random: Random, plan: Plan, block_groups: slice, blocks: Ints) ->
     return np.exp(mix + drift(len(mix), 0.6))
 
 
-def _people(random: Random, residents: Ints, mix: Floats) -> People:
+def _people(random: Random, residents: Ints, mix: Floats) -> GeneratedPeople:
     block = owners(residents.sum(axis=1))
     hhgq = np.repeat(np.tile(np.arange(_KINDS, dtype=np.int8), len(residents)), residents.ravel())
     count = len(block)
@@ -125,7 +127,7 @@ def _people(random: Random, residents: Ints, mix: Floats) -> People:
     origin = _origins().draw(community[household], ticket)
     hispanic = origin >= len(_RACES)
     race = origin - hispanic * np.int8(len(_RACES)) + 1
-    return People(block, household, seat, hhgq, adult, hispanic, race)
+    return GeneratedPeople(block, household, seat, hhgq, adult, hispanic, race)
 
 
 @cache

@@ -27,7 +27,7 @@ SEGREGATION = np.array([0.5, 1.1, 1.1, 0.9, 0.9, 0.6, 1.0])
 
 
 @dataclass(frozen=True)
-class Level:
+class CountryLevel:
     """The units of one level, in the order of their parents."""
 
     parent: Ints
@@ -35,7 +35,7 @@ class Level:
     people: Ints
 
     @classmethod
-    def below(cls, people_above: Ints, children: Ints, weights: Floats) -> "Level":
+    def below(cls, people_above: Ints, children: Ints, weights: Floats) -> "CountryLevel":
         return cls(owners(children), ranks(children), apportion(people_above, weights, children))
 
     def __len__(self) -> int:
@@ -43,13 +43,13 @@ class Level:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CountryPlan:
     people: int
     seed: int
-    states: Level
-    counties: Level
-    tracts: Level
-    block_groups: Level
+    states: CountryLevel
+    counties: CountryLevel
+    tracts: CountryLevel
+    block_groups: CountryLevel
     first_block: Ints  # of each block group, and at last the number of blocks
     county_mix: Floats  # the logarithm of each community's weight
 
@@ -63,23 +63,23 @@ def in_proportion(people: int, us_count: int) -> int:
     return max(1, round(us_count * people / _US_PEOPLE))
 
 
-def make_plan(people: int, seed: int) -> Plan:
+def make_plan(people: int, seed: int) -> CountryPlan:
     random = stream(seed, Purpose.PLAN)
 
     def children(us_count: int, weights: Floats, least: int = 1) -> Ints:
         return deal(max(in_proportion(people, us_count), least * len(weights)), weights, least)
 
-    def subdivide(above: Level, us_count: int, spread: float) -> Level:
+    def subdivide(above: CountryLevel, us_count: int, spread: float) -> CountryLevel:
         counts = children(us_count, above.people.astype(float))
-        return Level.below(above.people, counts, varied(random, int(counts.sum()), spread))
+        return CountryLevel.below(above.people, counts, varied(random, int(counts.sum()), spread))
 
     weights = skewed(random, in_proportion(people, 51), 0.98, _LARGEST_STATE)
-    states = Level.below(np.array([people]), np.array([len(weights)]), weights)
+    states = CountryLevel.below(np.array([people]), np.array([len(weights)]), weights)
 
     counts = children(3_143, states.people**0.4 * varied(random, len(states), 0.2))
     largest = _LARGEST_COUNTY * (states.people == states.people.max())
     by_state = [skewed(random, n, 1.45, share) for n, share in zip(counts, largest, strict=True)]
-    counties = Level.below(states.people, counts, np.concatenate(by_state))
+    counties = CountryLevel.below(states.people, counts, np.concatenate(by_state))
 
     tracts = subdivide(counties, 85_000, 0.3)  # a wider spread would need a tenth block group
     block_groups = subdivide(tracts, 240_000, 0.35)
@@ -90,4 +90,6 @@ def make_plan(people: int, seed: int) -> Plan:
     by_state_and_county = random.normal(0, 0.45, (len(states), communities))[counties.parent]
     by_state_and_county += random.normal(0, 0.5, (len(counties), communities))
     mix = np.log(_COMMUNITY_WEIGHTS) + SEGREGATION * by_state_and_county
-    return Plan(people, seed, states, counties, tracts, block_groups, running_starts(blocks), mix)
+    return CountryPlan(
+        people, seed, states, counties, tracts, block_groups, running_starts(blocks), mix
+    )

@@ -13,7 +13,7 @@ from noisewall.starters.country.details import (
 
 
 @dataclass(frozen=True)
-class Schema:
+class CountrySchema:
     columns: tuple[str, ...]
     attributes_and_tables: str
     bytes_per_person: float  # on the disk, with the geography and a margin
@@ -69,7 +69,7 @@ relationships = ["relationship"]
 """
 
 SCHEMAS = {
-    "redistricting": Schema(("hhgq", "voting_age", "hispanic", "race"), REDISTRICTING, 3.5),
-    "age-sex": Schema(("hhgq", "age_group", "sex", "hispanic", "race"), _AGE_SEX, 4.5),
-    "detailed": Schema(("relationship", "sex", "age", "hispanic", "race"), _DETAILED, 5),
+    "redistricting": CountrySchema(("hhgq", "voting_age", "hispanic", "race"), REDISTRICTING, 3.5),
+    "age-sex": CountrySchema(("hhgq", "age_group", "sex", "hispanic", "race"), _AGE_SEX, 4.5),
+    "detailed": CountrySchema(("relationship", "sex", "age", "hispanic", "race"), _DETAILED, 5),
 }

@@ -22,11 +22,11 @@ from noisewall.starters.country.atlas import Atlas
 from noisewall.starters.country.details import draw_details
 from noisewall.starters.country.draws import Purpose, stream
 from noisewall.starters.country.people import FACILITY_TYPES, populate
-from noisewall.starters.country.plan import Plan, make_plan
-from noisewall.starters.country.schemas import SCHEMAS, Schema
+from noisewall.starters.country.plan import CountryPlan, make_plan
+from noisewall.starters.country.schemas import SCHEMAS, CountrySchema
 from noisewall.starters.inputs import GEOGRAPHY, SPEC
 
-_MOST_PEOPLE = 2_000_000_000
+_MAX_PEOPLE = 2_000_000_000
 _PARTS = "persons"
 _BATCH_PEOPLE = 250_000  # a batch is a row group
 _BATCHES_PER_PART = 8
@@ -65,10 +65,10 @@ def generate(
 
 
 def _check_options(people: object, seed: object, schema: str) -> None:
-    if not isinstance(people, Integral) or not 1 <= int(people) <= _MOST_PEOPLE:
+    if not isinstance(people, Integral) or not 1 <= int(people) <= _MAX_PEOPLE:
         raise InputError(
             f"cannot generate {quoted(people)} people.\n"
-            f"Set --people to a whole number from 1 to {_MOST_PEOPLE:,}."
+            f"Set --people to a whole number from 1 to {_MAX_PEOPLE:,}."
         )
     if not isinstance(seed, Integral) or int(seed) < 0:
         raise InputError(f"{quoted(seed)} is no seed.\nSet --seed to a whole number, 0 or more.")
@@ -87,7 +87,7 @@ def _check_room(out: Path, needed: float) -> None:
         )
 
 
-def _batches(plan: Plan) -> list[slice]:
+def _batches(plan: CountryPlan) -> list[slice]:
     """Runs of block groups that make up whole tracts."""
     tract_edges = split_runs(plan.tracts.people, _BATCH_PEOPLE)
     edges = np.searchsorted(plan.block_groups.parent, tract_edges).tolist()
@@ -95,7 +95,7 @@ def _batches(plan: Plan) -> list[slice]:
 
 
 def _make_batch(
-    plan: Plan, atlas: Atlas, schema: Schema, number: int, block_groups: slice
+    plan: CountryPlan, atlas: Atlas, schema: CountrySchema, number: int, block_groups: slice
 ) -> tuple[pa.Table, pl.DataFrame]:
     """The records and the blocks."""
     people, counts = populate(plan, block_groups, stream(plan.seed, Purpose.PEOPLE, number))

@@ -10,7 +10,7 @@ import numpy as np
 from noisewall.compute.arrays import Histogram, Ints, Mask, add_by
 from noisewall.spec.facts import Facts
 
-_MOST_CANDIDATES = 1000  # cells of an atom, among which the most alike is sought
+_MAX_CANDIDATES = 1000  # cells of an atom, among which the most alike is sought
 _STEPS = 16  # a large change is taken in parts of what is left
 
 
@@ -29,7 +29,7 @@ def changed(facts: Facts, estimate: Histogram, atom_of_cell: Ints, wanted: Ints)
 
     @cache
     def commonest(atom: int) -> Ints:
-        return by_size[atom_of_cell[by_size] == atom][:_MOST_CANDIDATES]
+        return by_size[atom_of_cell[by_size] == atom][:_MAX_CANDIDATES]
 
     @cache
     def twin(cell: int, atom: int) -> int:

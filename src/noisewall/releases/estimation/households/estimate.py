@@ -23,7 +23,7 @@ _HINT = "\0residents"
 
 
 @dataclass(frozen=True)
-class Model:
+class HouseholdModel:
     """One part, estimated by itself. Its intervals are those of the published tables."""
 
     measurements: Measurements
@@ -35,7 +35,7 @@ class Model:
 class HouseholdEstimate:
     households: Households
     population: Population
-    models: dict[str, Model]
+    models: dict[str, HouseholdModel]
     people_changed: int  # records that were added, moved or altered to fit the households
 
     @property
@@ -108,23 +108,23 @@ def _hinted(part: Measurements, hints: Array) -> Measurements:
     return replace(part, facts=facts.on(replace(facts.geography, leaves=leaves)))
 
 
-def _model(part: Measurements, job: Job) -> Model:
+def _model(part: Measurements, job: Job) -> HouseholdModel:
     facts, cells_in_all = part.facts, len(part.facts.schema)
     for index, invariant in enumerate(facts.invariants):
         if invariant.depth == facts.geography.lowest and len(invariant.marginal) == cells_in_all:
             counts = part.read_invariant(index)[:, invariant.marginal.row_of_cell]
             leaves, cells = np.nonzero(counts)
-            return Model(part, Histogram(leaves, cells, counts[leaves, cells]), None)
+            return HouseholdModel(part, Histogram(leaves, cells, counts[leaves, cells]), None)
     job.workers.share(facts.geography, facts, *part.layouts, part)
     levels = [*estimate_levels(part, DEFAULT_METHOD, job)]
-    return Model(part, levels[-1].counts.read(), levels)
+    return HouseholdModel(part, levels[-1].counts.read(), levels)
 
 
 def _with_sizes(
     measurements: Measurements,
     households: Households,
     counts: Histogram,
-    model: Model,
+    model: HouseholdModel,
     residents: Ints,
 ) -> Homes:
     leaves, cells = np.repeat(counts.unit, counts.count), np.repeat(counts.cell, counts.count)
