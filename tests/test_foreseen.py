@@ -16,7 +16,7 @@ import noisewall
 from noisewall import local
 from noisewall.compute import spark, workers
 from noisewall.compute.local import Local
-from noisewall.io.sources import record_paths
+from noisewall.io.locations import matching_files
 from support import charges
 
 NAMES = ["persons.csv", "old_persons.csv", ".persons.csv"]
@@ -44,16 +44,16 @@ def test_a_glob_in_a_uri_takes_the_files_of_the_local_one(tree, folders, name):
     expected = sorted(path for path in expected if Path(path).is_file())
     if not expected and "*" in pattern:
         with pytest.raises(noisewall.InputError, match="no file matches"):
-            record_paths(Path(), f"file://{tree}/{pattern}")
+            matching_files(Path(), f"file://{tree}/{pattern}")
     elif expected:
-        found = record_paths(Path(), f"file://{tree}/{pattern}")
+        found = matching_files(Path(), f"file://{tree}/{pattern}")
         assert sorted(own.path for own in found) == expected
 
 
 def test_a_file_that_a_uri_reaches_twice_is_read_once(tmp_path):
     (tmp_path / "2020.csv").write_text("x\n")
     (tmp_path / "latest.csv").symlink_to(tmp_path / "2020.csv")
-    assert len(record_paths(Path(), f"file://{tmp_path}/*.csv")) == 1
+    assert len(matching_files(Path(), f"file://{tmp_path}/*.csv")) == 1
 
 
 @pytest.mark.parametrize("protocol", ["sketch", "rappor"])

@@ -1,6 +1,7 @@
 """Files on this machine, or on any file system that Arrow can open by its URI."""
 
 import fnmatch
+import glob
 import posixpath
 import re
 import shutil
@@ -122,3 +123,52 @@ def remove_folder(folder: Location) -> None:
         folder.system.delete_dir(folder.path)
     else:
         shutil.rmtree(folder)
+
+
+def matching_files(folder: Path, pattern: str | None) -> list[Location]:
+    if pattern is None:
+        raise InputError('[data] has no path.\nAdd path = "..." for the records.')
+    if is_uri(pattern):
+        return _remote_paths(pattern)
+    pattern = str(Path(pattern).expanduser())
+    if (folder / pattern).exists() or not glob.has_magic(pattern):
+        return [folder / pattern]
+    matches = sorted(glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
+    # A file that is reached twice would count its people twice.
+    paths = {(folder / match).resolve(): folder / match for match in matches}
+    return _files([*paths.values()], folder / pattern)
+
+
+def _remote_paths(uri: str) -> list[Location]:
+    whole = folder = locate(uri)
+    steps: list[str] = []
+    while "*" in str(folder):
+        folder, steps = folder.parent, [folder.name, *steps]
+    if not steps or not isinstance(folder, Remote):
+        return [whole]
+    try:
+        listed = sorted(folder.walk(deep=len(steps) > 1 or "**" in steps), key=str)
+    except OSError as error:
+        raise InputError(f"cannot read {folder}: {error}.\nCheck its path.") from None
+    start = len(folder.path.rstrip("/")) + 1
+    found = (own for own in listed if _matches(own.path[start:].split("/"), steps))
+    # A file that is reached twice, as through a link, would count its people twice.
+    paths = {Path(own.path).resolve() if own.scheme == "file" else own: own for own in found}
+    return _files([*paths.values()], whole)
+
+
+def _matches(names: list[str], steps: list[str]) -> bool:
+    """Match as `glob.glob` does: name by name, and with no wildcard for a leading dot."""
+    if not names or not steps:
+        return not names and not steps
+    is_visible = not names[0].startswith(".") or steps[0].startswith(".")
+    if steps[0] == "**":
+        goes_on = is_visible and (_matches(names[1:], steps) or _matches(names[1:], steps[1:]))
+        return goes_on or _matches(names, steps[1:])
+    return is_visible and fnmatch.fnmatchcase(names[0], steps[0]) and _matches(names[1:], steps[1:])
+
+
+def _files(matches: list[Location], pattern: Location) -> list[Location]:
+    if not (files := [path for path in matches if path.is_file()]):
+        raise InputError(f"no file matches {pattern}.\nCorrect the path in the spec.")
+    return files

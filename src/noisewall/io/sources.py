@@ -1,7 +1,5 @@
 """Where the records are, in sections that can be read side by side."""
 
-import fnmatch
-import glob
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +9,7 @@ import polars as pl
 
 from noisewall.compute.arrays import Mask
 from noisewall.errors import InputError, counted, quoted
-from noisewall.io.locations import Location, Remote, is_uri, locate, size_of
+from noisewall.io.locations import Location, Remote, matching_files, size_of
 from noisewall.io.names import describe_path
 from noisewall.io.numbers import read_counts
 from noisewall.io.table import ROW, Table, frame_table, joined, read_batches, sections_of
@@ -77,7 +75,7 @@ def sections_at(
         paths: list[Location] = [data]
     else:
         start, pattern = (folder, source.path) if data is None else (Path(), str(data))
-        paths = record_paths(start, pattern)
+        paths = matching_files(start, pattern)
     sections: list[Section] = []
     for path in paths:
         runs = sections_of(path, _ROWS_IN_A_SECTION)
@@ -149,7 +147,7 @@ def repeated_key(
 
 
 def check_not_the_records(path: Path, folder: Path, private: PrivateRelation) -> None:
-    declared = record_paths(folder, private.source.path) if private.source.path else []
+    declared = matching_files(folder, private.source.path) if private.source.path else []
     given = [Path(private.given)] if isinstance(private.given, str | Path) else []
     for records in (*declared, *given):
         if isinstance(records, Path) and records.exists() and records.samefile(path):
@@ -157,52 +155,3 @@ def check_not_the_records(path: Path, folder: Path, private: PrivateRelation) ->
                 f"{path} holds the records, and analysts would see exact results from it.\n"
                 "Name a file of published microdata."
             )
-
-
-def record_paths(folder: Path, pattern: str | None) -> list[Location]:
-    if pattern is None:
-        raise InputError('[data] has no path.\nAdd path = "..." for the records.')
-    if is_uri(pattern):
-        return _remote_paths(pattern)
-    pattern = str(Path(pattern).expanduser())
-    if (folder / pattern).exists() or not glob.has_magic(pattern):
-        return [folder / pattern]
-    matches = sorted(glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
-    # A file that is reached twice would count its people twice.
-    paths = {(folder / match).resolve(): folder / match for match in matches}
-    return _files([*paths.values()], folder / pattern)
-
-
-def _remote_paths(uri: str) -> list[Location]:
-    whole = folder = locate(uri)
-    steps: list[str] = []
-    while "*" in str(folder):
-        folder, steps = folder.parent, [folder.name, *steps]
-    if not steps or not isinstance(folder, Remote):
-        return [whole]
-    try:
-        listed = sorted(folder.walk(deep=len(steps) > 1 or "**" in steps), key=str)
-    except OSError as error:
-        raise InputError(f"cannot read {folder}: {error}.\nCheck its path.") from None
-    start = len(folder.path.rstrip("/")) + 1
-    found = (own for own in listed if _matches(own.path[start:].split("/"), steps))
-    # A file that is reached twice, as through a link, would count its people twice.
-    paths = {Path(own.path).resolve() if own.scheme == "file" else own: own for own in found}
-    return _files([*paths.values()], whole)
-
-
-def _matches(names: list[str], steps: list[str]) -> bool:
-    """Match as `glob.glob` does: name by name, and with no wildcard for a leading dot."""
-    if not names or not steps:
-        return not names and not steps
-    is_visible = not names[0].startswith(".") or steps[0].startswith(".")
-    if steps[0] == "**":
-        goes_on = is_visible and (_matches(names[1:], steps) or _matches(names[1:], steps[1:]))
-        return goes_on or _matches(names, steps[1:])
-    return is_visible and fnmatch.fnmatchcase(names[0], steps[0]) and _matches(names[1:], steps[1:])
-
-
-def _files(matches: list[Location], pattern: Location) -> list[Location]:
-    if not (files := [path for path in matches if path.is_file()]):
-        raise InputError(f"no file matches {pattern}.\nCorrect the path in the spec.")
-    return files

@@ -12,7 +12,7 @@ from noisewall.assessment.truth import count_in_memory
 from noisewall.compute.arrays import Histogram
 from noisewall.compute.workers import Workers
 from noisewall.errors import InputError, counted
-from noisewall.io.sources import record_paths
+from noisewall.io.locations import matching_files
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import LoadedSpec
 
@@ -39,8 +39,8 @@ def read_stand_in(loaded: LoadedSpec, facts: Facts, stand_in: Any, workers: Work
 def _refuse_own_records(loaded: LoadedSpec, stand_in: str) -> None:
     own = []
     with suppress(InputError):
-        own = record_paths(loaded.folder, loaded.spec.data.path)
-    for path in record_paths(Path(), stand_in):
+        own = matching_files(loaded.folder, loaded.spec.data.path)
+    for path in matching_files(Path(), stand_in):
         if any(_is_same_file(path, other) for other in own):
             raise InputError(
                 f"--stand-in: {path} holds the spec's own records, and a budget chosen on them "
