@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from noisewall.compute.arrays import Floats, Ints, Mask
+from noisewall.compute.solver import LinearProgram, Status
 from noisewall.protect.tables.cells import Cells
-from noisewall.protect.tables.solver import LinearProgram, Status
 
 ROOT = 0
 

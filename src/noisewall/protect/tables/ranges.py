@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from noisewall.compute.arrays import Floats, Ints, Mask, add_by, split_runs
-from noisewall.protect.tables.solver import LinearProgram, Status
+from noisewall.compute.solver import LinearProgram, Status
 
 _PRIMAL_SIMPLEX = 4  # a new objective leaves the last solution feasible
 _LARGEST_SCALED = 1e7

@@ -9,13 +9,13 @@ import polars as pl
 from scipy import sparse
 
 from noisewall.compute.arrays import Floats
+from noisewall.compute.solver import LinearProgram, Status
 from noisewall.errors import InputError
 from noisewall.protect.tables.cells import Cells
 from noisewall.protect.tables.layout import Tables, parse_tables
 from noisewall.protect.tables.outputs import Place, check_outputs, write
 from noisewall.protect.tables.reading import number_column, source_of
 from noisewall.protect.tables.records import Roles, read_records
-from noisewall.protect.tables.solver import LinearProgram, Status
 
 _GAP = 0.05  # of the least distance, beyond that of rounding each cell on its own
 _DUST = 1e-9  # of the base
