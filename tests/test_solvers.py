@@ -1,13 +1,17 @@
 """The fit and the rounding, against general solvers and brute force."""
 
+import builtins
 import itertools
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 
 from benchmarks import general_solvers
+from noisewall import InputError
+from noisewall.compute.solver import LinearProgram, Status, cp_sat
 from noisewall.releases.estimation import topdown
 from noisewall.releases.estimation.flow import FREE, GRID, FlowNetwork, cheapest_flow
 from noisewall.releases.estimation.groups import restrict, satisfies
@@ -106,3 +110,39 @@ def test_rounding_is_the_best_of_all_tables(seed, totals_only):
     if allowed:
         assert any(np.array_equal(rounded, x) for x in allowed)
         assert distance(rounded) == min(map(distance, allowed))
+
+
+@settings(max_examples=40)
+@given(seeds)
+def test_an_integer_program_finds_the_best_of_all_points(seed):
+    random = np.random.default_rng(seed)
+    matrix, low = random.integers(-3, 4, (2, 3)), random.integers(-4, 5, 2)
+    program = LinearProgram(sparse.csr_array(matrix), low, low + 1)
+    program.require_integers(np.arange(3))
+    for _ in range(3):  # each solve starts from the last
+        cost, high = random.normal(size=3), random.integers(1, 4, 3)
+        points = np.array(list(itertools.product(*map(range, high + 1))))
+        allowed = points[np.isin(points @ matrix.T - low, (0, 1)).all(axis=1)]
+        status = program.solve(cost, np.zeros(3), high.astype(float))
+        assert status == (Status.OPTIMAL if len(allowed) else Status.INFEASIBLE)
+        if len(allowed):
+            assert program.solution() @ cost == pytest.approx((allowed @ cost).min(), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("second", "load"),
+    [("ortools", cp_sat), ("highspy", lambda: LinearProgram(sparse.eye_array(1)))],
+)
+def test_two_copies_of_highs_that_clash_are_named_as_the_cause(monkeypatch, second, load):
+    real_import = builtins.__import__
+
+    def clashing(name, *arguments):
+        if name.startswith(second):
+            raise ImportError("_core.so: undefined symbol: _ZN5Highs13releaseMemoryEv")
+        return real_import(name, *arguments)
+
+    pytest.importorskip("ortools")
+    pytest.importorskip("highspy")
+    monkeypatch.setattr(builtins, "__import__", clashing)
+    with pytest.raises(InputError, match=r"cannot be loaded in one process(.|\n)*highspy>=1.16"):
+        load()

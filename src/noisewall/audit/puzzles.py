@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.audit.solver import Solutions, cp_sat, list_solutions, new_solver
+from noisewall.audit.solver import Solutions, list_solutions, new_solver
 from noisewall.audit.system import UNLIMITED, System
 from noisewall.compute.arrays import Floats, Ints
+from noisewall.compute.solver import cp_sat
 
 _EFFORT = 0.3  # for one call of the solver
 _NO_LIMIT = UNLIMITED // 2

@@ -1,4 +1,4 @@
-"""CP-SAT, which comes with the extra `audit`."""
+"""How the audits search with CP-SAT."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,27 +7,22 @@ from typing import Any
 import numpy as np
 
 from noisewall.compute.arrays import Ints
-from noisewall.errors import InputError
+from noisewall.compute.solver import cp_sat
 
 
 @dataclass(frozen=True)
 class Solutions:
+    """The solutions that a search found."""
+
     values: Ints  # [solution, variable]
     complete: bool  # whether there are no others
 
 
-def cp_sat() -> Any:
-    try:
-        from ortools.sat.python import cp_model
-    except ImportError as error:
-        raise InputError(
-            f"this audit needs OR-Tools ({error}).\nInstall it: pip install 'noisewall[audit]'."
-        ) from None
-    return cp_model
-
-
 def new_solver(effort: float) -> Any:
-    """`effort` counts work, at a few seconds each, so that results are the same everywhere."""
+    """Return a solver that gives up after `effort` units of work, of a few seconds each.
+
+    Counting work in place of time gives the same result on every machine.
+    """
     solver = cp_sat().CpSolver()
     solver.parameters.num_workers = 1
     solver.parameters.max_deterministic_time = effort
@@ -39,19 +34,19 @@ def new_solver(effort: float) -> Any:
     return solver
 
 
-def list_solutions(model: Any, variables: Sequence[Any], most: int, effort: float) -> Solutions:
-    """Up to `most` solutions. The variables must determine all others of the model."""
+def list_solutions(model: Any, variables: Sequence[Any], limit: int, effort: float) -> Solutions:
+    """Return up to `limit` solutions. The variables must determine all others of the model."""
     library, solver = cp_sat(), new_solver(effort)
     found: list[list[int]] = []
 
     def keep(callback: Any) -> None:
         found.append([*map(callback.value, variables)])
-        if len(found) > most:
+        if len(found) > limit:
             callback.stop_search()
 
     keeper = type("Keeper", (library.CpSolverSolutionCallback,), {"on_solution_callback": keep})
     solver.parameters.enumerate_all_solutions = True
     solver.parameters.linearization_level = 0
     ended = solver.solve(model, keeper()) in (library.OPTIMAL, library.INFEASIBLE)
-    values = np.array(found[:most], np.int64).reshape(-1, len(variables))
-    return Solutions(values, ended and len(found) <= most)
+    values = np.array(found[:limit], np.int64).reshape(-1, len(variables))
+    return Solutions(values, ended and len(found) <= limit)

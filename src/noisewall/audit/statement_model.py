@@ -4,8 +4,8 @@ import math
 from itertools import pairwise
 from typing import Any
 
-from noisewall.audit.solver import cp_sat
 from noisewall.audit.statement_file import Case, Condition, Span, Statement
+from noisewall.compute.solver import cp_sat
 
 
 class StatementModel:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from noisewall.audit.report import Findings, Listing, Report
-from noisewall.audit.solver import cp_sat, list_solutions, new_solver
+from noisewall.audit.solver import list_solutions, new_solver
 from noisewall.audit.statement_file import Case, read_case
 from noisewall.audit.statement_model import StatementModel
 from noisewall.compute.arrays import Ints
+from noisewall.compute.solver import cp_sat
 from noisewall.errors import InputError, counted
 
 _EFFORT, _EFFORT_FOR_A_SOLUTION, _EFFORT_FOR_A_PROOF = 5.0, 1e-4, 0.3

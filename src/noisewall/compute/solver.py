@@ -1,47 +1,133 @@
-"""Linear programs that are solved many times over, each time from the last solution."""
+"""The general solvers: HiGHS for linear and integer programs, and CP-SAT for the audits.
 
-import highspy
+Each is loaded when it is first used, since most releases need neither.
+"""
+
+import sys
+from enum import Enum, auto
+from importlib.metadata import version
+from types import ModuleType
+from typing import Any
+
 import numpy as np
-from scipy import sparse
 
-from noisewall.compute.arrays import Array, Floats
+from noisewall.compute.arrays import Array, Floats, Ints
+from noisewall.errors import InputError
 
-Status = highspy.HighsModelStatus
+
+class Status(Enum):
+    """How a solve ended."""
+
+    OPTIMAL = auto()
+    FEASIBLE = auto()  # it stopped at a limit, with a solution
+    INFEASIBLE = auto()
+    UNBOUNDED = auto()  # or infeasible, where HiGHS cannot tell which
+    UNKNOWN = auto()
+
+
+_PROVEN = {
+    "kOptimal": Status.OPTIMAL,
+    "kInfeasible": Status.INFEASIBLE,
+    "kUnbounded": Status.UNBOUNDED,
+    "kUnboundedOrInfeasible": Status.UNBOUNDED,
+}
+_FAILED = ("kUnknown", "kSolveError", "kNotset")
 
 
 class LinearProgram:
-    """Minimise a cost of bounded variables, whose sums by `matrix` lie within limits."""
+    """Minimise a linear cost of bounded variables x, subject to `low <= matrix @ x <= high`.
+
+    It may be solved many times, and each solve starts from the last solution. `matrix` is a SciPy
+    sparse array, and `options` are those of HiGHS.
+    """
 
     def __init__(
-        self,
-        matrix: sparse.csr_array | sparse.csc_array,
-        least: Floats | float = 0,
-        most: Floats | float = 0,
+        self, matrix: Any, low: Array | float = 0, high: Array | float = 0, **options: object
     ) -> None:
         rows, (height, width) = matrix.tocsr(), matrix.shape
         self._cost, self._low, self._high = np.zeros((3, width))
-        self.highs = highspy.Highs()
-        self.set(output_flag=False, presolve="off")
-        self.highs.addVars(width, self._low, self._high)
-        limits = np.full(height, least, float), np.full(height, most, float)
-        self.highs.addRows(height, *limits, rows.nnz, rows.indptr[:-1], rows.indices, rows.data)
+        self._highs = _highspy().Highs()
+        self.set(output_flag=False, **options)
+        self._highs.addVars(width, self._low, self._high)
+        limits = np.full(height, low, float), np.full(height, high, float)
+        self._highs.addRows(height, *limits, rows.nnz, rows.indptr[:-1], rows.indices, rows.data)
 
     def set(self, **options: object) -> None:
+        """Set options of HiGHS."""
         for name, value in options.items():
-            self.highs.setOptionValue(name, value)
+            self._highs.setOptionValue(name, value)
+
+    def require_integers(self, columns: Ints) -> None:
+        """Allow only whole numbers for these variables."""
+        self._highs.changeColsIntegrality(len(columns), columns, np.ones(len(columns), np.uint8))
+
+    def set_constant_cost(self, cost: float) -> None:
+        """Add a constant to the cost, which matters to a relative gap."""
+        self._highs.changeObjectiveOffset(cost)
+
+    def add_equation(self, columns: Ints, coefficients: Floats, total: float) -> None:
+        """Add a row that fixes a weighted sum of some variables."""
+        self._highs.addRow(total, total, len(columns), columns, coefficients)
+
+    def remove_last_row(self) -> None:
+        """Take back the row that was added last."""
+        self._highs.deleteRows(1, np.array([self._highs.getNumRow() - 1]))
 
     def solve(self, cost: Array, low: Array, high: Array) -> Status:
-        """Only what has changed is passed on."""
+        """Solve for these costs and bounds of the variables. HiGHS is told only what changed."""
+        highs = self._highs
         changed = np.flatnonzero(cost != self._cost)
-        self.highs.changeColsCost(len(changed), changed, cost[changed])
+        highs.changeColsCost(len(changed), changed, cost[changed])
         changed = np.flatnonzero((low != self._low) | (high != self._high))
-        self.highs.changeColsBounds(len(changed), changed, low[changed], high[changed])
+        highs.changeColsBounds(len(changed), changed, low[changed], high[changed])
         self._cost, self._low, self._high = cost.copy(), low.copy(), high.copy()
-        self.highs.run()
-        if self.highs.getModelStatus() in (Status.kUnknown, Status.kSolveError, Status.kNotset):
-            self.highs.clearSolver()  # the old basis has gone stale
-            self.highs.run()
-        return self.highs.getModelStatus()
+        highs.run()
+        if highs.getModelStatus().name in _FAILED:
+            highs.clearSolver()  # the old basis has gone stale
+            highs.run()
+        if status := _PROVEN.get(highs.getModelStatus().name):
+            return status
+        has_solution = highs.getInfo().primal_solution_status == _highspy().kSolutionStatusFeasible
+        return Status.FEASIBLE if has_solution else Status.UNKNOWN
 
     def solution(self) -> Floats:
-        return np.array(self.highs.getSolution().col_value, float)
+        """Return the variables' values after the last solve."""
+        return np.array(self._highs.getSolution().col_value, float)
+
+    def iterations(self) -> int:
+        """Return the number of simplex steps that the last solve took."""
+        return self._highs.getInfo().simplex_iteration_count
+
+
+def cp_sat() -> ModuleType:
+    """Return the module `cp_model` of OR-Tools, which comes with the extra `audit`."""
+    try:
+        from ortools.sat.python import cp_model
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"this audit needs OR-Tools ({error}).\nInstall it: pip install 'noisewall[audit]'."
+        ) from None
+    except ImportError as error:
+        raise _load_error("ortools", "highspy", error) from None
+    return cp_model
+
+
+def _highspy() -> ModuleType:
+    try:
+        import highspy
+    except ImportError as error:
+        raise _load_error("highspy", "ortools", error) from None
+    return highspy
+
+
+def _load_error(package: str, other: str, error: ImportError) -> InputError:
+    """Return the error for a solver that does not load, perhaps because the `other` one has."""
+    if other in sys.modules and "undefined symbol" in str(error).lower():
+        return InputError(
+            f"highspy {version('highspy')} and OR-Tools {version('ortools')} cannot be loaded in "
+            "one process, since each brings its own copy of HiGHS.\n"
+            "Install a highspy that keeps its copy apart: pip install 'highspy>=1.16'."
+        )
+    return InputError(
+        f"{package} does not load ({error}).\nInstall it again: pip install --upgrade {package}."
+    )

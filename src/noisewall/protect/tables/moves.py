@@ -40,7 +40,7 @@ class Window:
         equations = sparse.csc_array(
             (equations.data, rows, equations.indptr), (len(sums), len(cells))
         )
-        self._program = LinearProgram(sparse.hstack([equations, -equations], "csc"))
+        self._program = LinearProgram(sparse.hstack([equations, -equations], "csc"), presolve="off")
         self.work = 0  # of the last search: a measure of time that is the same in every run
 
     def cheapest_move(
@@ -60,21 +60,20 @@ class Window:
         low = np.zeros(2 * width)
         own = np.searchsorted(self.cells, demand.cells)
         along, against = (own, own + width) if demand.change > 0 else (own + width, own)
-        highs = self._program.highs
         if len(own) == 1:
             low[along], high[along], high[against] = 1, 1, 0
         else:
             signs = np.repeat([1.0, -1.0], len(own))
-            highs.addRow(1, 1, len(signs), np.concatenate((along, against)), signs)
+            self._program.add_equation(np.concatenate((along, against)), signs, 1)
         self._program.set(objective_bound=float(budget + 1))
         move = None
-        if self._program.solve(cost, low, high) == Status.kOptimal:
+        if self._program.solve(cost, low, high) == Status.OPTIMAL:
             rises, falls = self._program.solution().reshape(2, -1)
             move = np.where(np.abs(rises - falls) > _NEGLIGIBLE, (rises - falls) * size, 0)
-        steps = highs.getInfo().simplex_iteration_count
+        steps = self._program.iterations()
         self.work = (width + _FIXED_WIDTH) * (steps + _FIXED_STEPS)
         if len(own) > 1:
-            highs.deleteRows(1, np.array([highs.getNumRow() - 1]))
+            self._program.remove_last_row()
         return move
 
 

@@ -70,8 +70,8 @@ def _ranges(
     scale = 2.0 ** math.ceil(math.log2(largest / _LARGEST_SCALED))
     scale = max(scale, 1) if largest >= 1 else scale
     least, most, low, high = least / scale, most / scale, low / scale, high / scale
-    program, cost = LinearProgram(matrix, least, most), np.zeros(len(low))
-    if program.solve(cost, low, high) != Status.kOptimal:
+    program, cost = LinearProgram(matrix, least, most, presolve="off"), np.zeros(len(low))
+    if program.solve(cost, low, high) != Status.OPTIMAL:
         return None
     program.set(simplex_strategy=_PRIMAL_SIMPLEX)
     bounds = _propagated(matrix, least, most, low, high)
@@ -83,11 +83,11 @@ def _ranges(
             cost[cell] = sign
             status = program.solve(cost, low, high)
             cost[cell] = 0
-            if status == Status.kOptimal:
+            if status == Status.OPTIMAL:
                 solution = program.solution()
                 bounds[side, cell] = solution[cell]
                 settled |= np.abs(solution - bounds) < 1e-9
-            elif status not in (Status.kUnbounded, Status.kUnboundedOrInfeasible):
+            elif status != Status.UNBOUNDED:
                 raise RuntimeError(f"the solver stopped with {status}")
     return bounds * scale
 

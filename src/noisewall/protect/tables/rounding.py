@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import highspy
 import numpy as np
 import polars as pl
 from scipy import sparse
@@ -76,19 +75,17 @@ def _round(cells: Cells, exact: Floats, steps: int, seconds: float) -> Floats:
     equations, target = cells.equations, -(cells.equations @ below)
     matrix = sparse.hstack([equations, equations, -equations], "csc")[:, columns]
     program = LinearProgram(matrix, target, target)
-    whole = np.flatnonzero(np.tile(is_listed, 3)[columns])
-    kinds = np.full(len(whole), int(highspy.HighsVarType.kInteger), np.uint8)
-    program.highs.changeColsIntegrality(len(whole), whole, kinds)
-    program.highs.changeObjectiveOffset(float(rest @ cells.listings))
+    program.require_integers(np.flatnonzero(np.tile(is_listed, 3)[columns]))
+    program.set_constant_cost(float(rest @ cells.listings))
     program.set(presolve="on", time_limit=float(seconds), mip_rel_gap=_GAP)
     status = program.solve(cost.ravel()[columns], np.zeros(len(columns)), high.ravel()[columns])
-    if status == Status.kInfeasible:
+    if status == Status.INFEASIBLE:
         raise InputError(
             "these tables have no controlled rounding: they cannot add up if every cell stays "
             f"{'within the steps allowed' if steps else 'next to its true value'}.\n"
             f"Allow {steps + 1} for steps, or choose another base."
         )
-    if program.highs.getInfo().primal_solution_status != highspy.kSolutionStatusFeasible:
+    if status not in (Status.OPTIMAL, Status.FEASIBLE):
         raise InputError(
             f"no controlled rounding was found in {seconds:g} seconds, though one may exist.\n"
             "Allow more seconds or more steps, or round fewer dimensions together."

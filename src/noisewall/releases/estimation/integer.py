@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, Ints, Mask, running_starts
+from noisewall.compute.arrays import Array, Floats, Ints, Mask
+from noisewall.compute.solver import LinearProgram, Status
 from noisewall.releases.estimation.limits import Limits
 from noisewall.spec.bounds import UNBOUNDED
 
@@ -32,10 +33,11 @@ class IntegerProgram:
         self._add(first + labels[entries], entries, 1)
         self._low.append(low.ravel())
         self._high.append(np.where(high < UNBOUNDED / 2, high, np.inf).ravel())
-        for sign in () if penalty is None else (1, -1):
-            variables = sum(map(len, self._costs))
-            self._add(first + np.arange(sums), variables + np.arange(sums), sign)
-            self._costs.append(np.full(sums, penalty))
+        if penalty is not None:
+            for sign in (1, -1):
+                variables = sum(map(len, self._costs))
+                self._add(first + np.arange(sums), variables + np.arange(sums), sign)
+                self._costs.append(np.full(sums, penalty))
 
     def limit_groups(
         self,
@@ -66,27 +68,20 @@ class IntegerProgram:
         self.limit(sum_of_entry, below + 1, below + 1, fractions)
 
     def solve(self) -> Ints | None:
-        import highspy  # most releases never need it
+        """Return the cheapest table, or None if no table keeps the limits."""
+        from scipy import sparse  # most releases never need it
 
         rows, columns, signs = map(np.concatenate, (self._rows, self._columns, self._signs))
         costs, low, high = map(np.concatenate, (self._costs, self._low, self._high))
-        order, entries = np.argsort(rows, kind="stable"), len(self._costs[0])
-        solver = highspy.Highs()
-        solver.setOptionValue("output_flag", False)
-        solver.setOptionValue("mip_abs_gap", 0.5)
-        solver.addVars(len(costs), np.zeros(len(costs)), np.full(len(costs), np.inf))
-        solver.changeColsCost(len(costs), np.arange(len(costs)), costs)
-        starts = running_starts(np.bincount(rows, minlength=len(low)))[:-1]
-        solver.addRows(len(low), low, high, len(rows), starts, columns[order], signs[order])
+        matrix = sparse.csr_array((signs, (rows, columns)), (len(low), len(costs)))
+        program, entries = LinearProgram(matrix, low, high, mip_abs_gap=0.5), len(self._costs[0])
+        bounds = np.zeros(len(costs)), np.full(len(costs), np.inf)
         for whole in (False, True):  # the relaxation is quick, and often whole already
             if whole:
-                solver.changeColsIntegrality(
-                    entries, np.arange(entries), np.ones(entries, np.uint8)
-                )
-            solver.run()
-            if solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+                program.require_integers(np.arange(entries))
+            if program.solve(costs, *bounds) != Status.OPTIMAL:
                 return None
-            values = np.array(solver.getSolution().col_value[:entries])
+            values = program.solution()[:entries]
             if np.abs(values - values.round()).max() < 1e-6:
                 break
         return values.round().astype(np.int64).reshape(self._shape)
@@ -100,7 +95,10 @@ class IntegerProgram:
 def nearest_atoms(
     limits: Limits, low: Floats, high: Floats, atom_sums: Ints, wanted: Floats
 ) -> Ints | None:
-    """[row, atom]: counts within the limits, nearest to wanted counts or to wanted row totals."""
+    """Return counts by row and atom that keep the limits, or None if there are none.
+
+    They are as near as can be to `wanted`, which has either counts or the totals of the rows.
+    """
     rows, atoms = len(low), low.shape[1] - limits.first_atom
     program = IntegerProgram(rows, atoms)
     program.limit_groups(limits.atom_layers(), limits.invariant, low, high)
