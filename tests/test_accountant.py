@@ -13,17 +13,7 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import noisewall
-from noisewall.accounting.accountant import (
-    Concentrated,
-    Gaussian,
-    InParallel,
-    InSequence,
-    Laplace,
-    NoisyCounts,
-    Pure,
-    Renyi,
-    Sampled,
-)
+from noisewall.accounting.accountant import smallest_passing, tightest_epsilon
 from noisewall.accounting.attacker import log_odds_shift, simple_epsilon, true_positive_rates
 from noisewall.privacy.budget import Budget, exact
 from support import SHARED, needs_shared
@@ -31,45 +21,31 @@ from support import SHARED, needs_shared
 needs_dp_accounting = pytest.mark.skipif(
     not find_spec("dp_accounting"), reason="needs dp-accounting"
 )
-WITH_AND_WITHOUT_DISTRIBUTIONS = [False, pytest.param(True, marks=needs_dp_accounting)]
 
 
 @needs_dp_accounting
 @needs_shared
 def test_the_reference_values():
+    checked = set()
     for case in json.loads((SHARED / "reference" / "accounting.json").read_text()):
-        name, value, tolerance = case["name"], case["value"], 3e-4
-        inputs = {key: exact(x) for key, x in case["inputs"].items() if not isinstance(x, str)}
-        delta = inputs["delta"]
+        name, inputs = case["name"], case["inputs"]
         if name == "zcdp_to_epsilon":
-            ours = Concentrated(inputs["rho"]).epsilon(delta)
+            ours = noisewall.explain(**inputs)["epsilon"]
             tolerance = 2e-3 if "default orders" in case["method"] else 1e-10
         elif name == "zcdp_to_epsilon_simple":
-            ours, tolerance = simple_epsilon(float(inputs["rho"]), float(delta)), 1e-12
-        elif name == "continuous_gaussian_epsilon":
-            ours = Gaussian(exact((2 * inputs["rho"]) ** -0.5)).epsilon(delta, distributions=True)
-            assert ours >= value
-        elif name == "analytic_gaussian_sigma":
-            ours, value = Gaussian(exact(value)).epsilon(delta, True), float(inputs["epsilon"])
-        elif name == "subsampled_gaussian_epsilon":
-            steps = InSequence(
-                (Sampled(Gaussian(inputs["sigma"]), inputs["q"]),), int(inputs["steps"])
-            )
-            ours = steps.epsilon(delta, distributions="PLD" in case["method"])
-        else:
-            kind = {
-                "laplace_composition_epsilon": Laplace,
-                "discrete_laplace_composition_epsilon": Pure,
-            }
-            ours = InSequence((kind[name](inputs["epsilon_each"]),), int(inputs["k"])).epsilon(
-                delta, True
-            )
-            tolerance = 1e-3
-        assert ours == pytest.approx(value, rel=tolerance), case
+            ours, tolerance = simple_epsilon(**inputs), 1e-12
+        elif name == "discrete_laplace_composition_epsilon":
+            tables = [Budget("epsilon", exact(inputs["epsilon_each"]), "add-remove")] * inputs["k"]
+            ours, tolerance = tightest_epsilon(tables, exact(inputs["delta"])), 1e-3
+        else:  # noise that we do not draw
+            continue
+        assert ours == pytest.approx(case["value"], rel=tolerance), case
+        checked.add(name)
+    assert len(checked) == 3
 
 
 def true_delta(pairs, epsilon):
-    """Of mechanisms in sequence, each given by its outputs' chances on two neighbours."""
+    """Return the delta of mechanisms in sequence, given their distributions on two neighbours."""
     one, other = np.ones(1), np.ones(1)
     for p, q in pairs:
         one, other = np.outer(one, p).ravel(), np.outer(other, q).ravel()
@@ -87,52 +63,29 @@ def shifted(budget):
     return [mass / mass.sum() for mass in masses]
 
 
-@pytest.mark.parametrize("distributions", WITH_AND_WITHOUT_DISTRIBUTIONS)
+@needs_dp_accounting
 @settings(max_examples=8)
 @given(st.sampled_from(["rho", "epsilon"]), st.integers(8, 30), st.integers(3, 8))
-def test_the_loss_of_our_noise_is_never_understated(distributions, unit, tenths, digits):
+def test_the_loss_of_our_noise_is_tight_and_never_understated(unit, tenths, digits):
     amount, delta = Fraction(tenths, 10 if unit == "epsilon" else 100), Fraction(1, 10**digits)
-    budgets = (
-        Budget(unit, amount * 2, "replace"),
-        Budget(unit, amount, "replace").share(Fraction(1)),
-    )
-    loss = InSequence((NoisyCounts(budgets[0]), NoisyCounts(Budget(unit, amount, "add-remove"))))
-    epsilon, pairs = loss.epsilon(delta, distributions), [shifted(budgets[0])] * 3
-    assert true_delta(pairs, epsilon) <= delta
-    if distributions:  # and it is tight, so the check would catch one that is too small
-        assert true_delta(pairs, 0.99 * epsilon) > delta
+    budgets = Budget(unit, amount * 2, "replace"), Budget(unit, amount, "add-remove")
+    epsilon, pairs = tightest_epsilon(budgets, delta), [shifted(budgets[0])] * 3
+    assert true_delta(pairs, epsilon) <= delta < true_delta(pairs, 0.99 * epsilon)
 
 
-@pytest.mark.parametrize("distributions", WITH_AND_WITHOUT_DISTRIBUTIONS)
-def test_sampling_amplifies_no_more_than_it_truly_does(distributions):
-    keep, rate = math.e / (1 + math.e), 0.1
-    without = np.array([keep, 1 - keep])
-    pairs = [(without, (1 - rate) * without + rate * without[::-1])] * 12
-    sampled = Sampled(Pure(Fraction(1)), exact(rate))
-    assert float(sampled.pure()) == pytest.approx(math.log(1 + rate * (math.e - 1)))
-    epsilon = InSequence((sampled,), 12).epsilon(Fraction(1, 1000), distributions)
-    assert true_delta(pairs, epsilon) <= 1e-3 and epsilon < 2
-    with pytest.raises(noisewall.InputError, match="sampling rate"):
-        Sampled(Pure(Fraction(1)), Fraction(2))
+def test_a_delta_too_small_for_distributions_still_gets_a_sound_bound():
+    tables, delta, each = 400, Fraction(1, 10**13), 0.05
+    epsilon = tightest_epsilon([Budget("epsilon", exact(each), "add-remove")] * tables, delta)
+    truthful = np.arange(tables + 1)  # of as many randomised responses
+    masses = stats.binom.pmf(truthful, tables, 1 / (1 + math.exp(-each)))
+    losses = each * (2 * truthful - tables)
+    assert masses @ np.maximum(-np.expm1(epsilon - losses), 0) <= delta
+    assert epsilon < tables * each / 2
 
 
-def test_compositions_add_exactly_and_disjoint_parts_cost_their_largest():
-    tenth, third = Pure(Fraction(1, 10)), Concentrated(Fraction(1, 3))
-    assert InSequence((tenth,), 10).pure() == 1 == InSequence((tenth,), 10).epsilon(Fraction(0))
-    mixed = InSequence((tenth, third))
-    assert (mixed.pure(), mixed.rho()) == (None, Fraction(1, 200) + Fraction(1, 3))
-    assert mixed.epsilon(Fraction(0)) == math.inf
-    assert InParallel((tenth, third), "add-remove").rho() == Fraction(1, 3)
-    assert InParallel((tenth, third), "replace").rho() == Fraction(4, 3)
-    assert InParallel((tenth, Pure(Fraction(1))), "replace").pure() == 2
-
-
-@pytest.mark.parametrize("distributions", WITH_AND_WITHOUT_DISTRIBUTIONS)
-def test_a_loss_by_orders_converts_and_composes(distributions):
-    tenth, third = Pure(Fraction(1, 10)), Concentrated(Fraction(1, 3))
-    delta, by_orders = Fraction(1, 10**6), Renyi({order: order / 3 for order in range(2, 30)})
-    assert third.epsilon(delta) <= by_orders.epsilon(delta) < 1.01 * third.epsilon(delta)
-    assert InSequence((by_orders, tenth)).epsilon(delta, distributions) > by_orders.epsilon(delta)
+@pytest.mark.parametrize(("least", "found"), [(-1, 1), (2.5, 3), (3, 3), (7.5, 8), (99, 8)])
+def test_a_search_ends_on_the_safe_side(least, found):
+    assert smallest_passing(lambda value: value >= least, 8.0, 3) == found
 
 
 @pytest.mark.parametrize("rho", [0.01, 0.5, 2.56])
@@ -196,7 +149,7 @@ def test_explain_a_bare_budget(command, tmp_path):
         assert command("explain", *bad)[0] == 2
 
 
-@pytest.mark.parametrize("tightest", WITH_AND_WITHOUT_DISTRIBUTIONS)
+@pytest.mark.parametrize("tightest", [False, pytest.param(True, marks=needs_dp_accounting)])
 def test_explain_a_spec_by_level_and_attribute_without_its_records(study, command, tightest):
     study.spec["invariants"] = [{"table": ["home"], "level": "region"}]
     study.spec["budget"] = {

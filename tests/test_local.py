@@ -11,8 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import local_accuracy as accuracy
-from noisewall.accounting.accountant import ORDERS, InSequence
-from noisewall.accounting.shuffling import Shuffled
+from noisewall.accounting.shuffling import central_epsilon
 from noisewall.local import Survey, estimators
 from noisewall.privacy.local import coins as tossing
 from noisewall.privacy.local import places
@@ -202,29 +201,25 @@ def test_the_shuffling_bound_holds_against_enumeration(seed):
     random = np.random.default_rng(seed)
     randomiser = random.dirichlet([6] * 3, 3) if seed else np.eye(3) * 0.25 + 0.25
     local = Fraction(np.log(randomiser.max(axis=0) / randomiser.min(axis=0)).max())
-    loss, deltas = Shuffled(local, 12), np.array([1e-2, 1e-4, 1e-9])
-    odds = np.exp([[loss.epsilon(Fraction(delta))] for delta in deltas])
-    renyi, worst, overstated = loss.renyi(), 0 * deltas, 0
+    deltas = np.array([1e-2, 1e-4, 1e-9])
+    odds = np.exp([[central_epsilon(local, 12, Fraction(delta))] for delta in deltas])
+    worst, overstated = 0 * deltas, 0
     for others in ([0] * 11, [1] * 11, [2] * 11, random.integers(3, size=11)):
         laws = [shuffled_law(randomiser, [own, *others]) for own in range(3)]
         for first, second in ((a, b) for a in laws for b in laws):
             worst = np.maximum(worst, np.maximum(first - odds * second, 0).sum(axis=1))
-            moments = (first / second) ** ORDERS[:120, None] @ second
-            assert (np.log(moments) / (ORDERS[:120] - 1) <= renyi[:120]).all()
             overstated = max(overstated, np.maximum(first - odds[0] ** 0.1 * second, 0).sum())
     assert (worst <= deltas).all() and odds[0] < math.exp(local)
     assert overstated > deltas[0]  # a tenth of the bound fails the same check
 
 
-def test_the_shuffling_bound_is_the_clones_delta_and_composes():
+def test_the_shuffling_bound_is_the_clones_delta():
     odds = math.e
     tosses = [[1 - 1 / odds, 0.5 / odds, 0.5 / odds]]
     hers = np.array([[0, odds, 1], [0, 1, odds]]) / (odds + 1)
     first, second = (shuffled_law([*tosses, own], [0] * 24 + [1]) for own in hers)
     for delta in (1e-2, 1e-3):
-        epsilon = Shuffled(Fraction(1), 25).epsilon(Fraction(delta))
+        epsilon = central_epsilon(Fraction(1), 25, Fraction(delta))
         exact = np.maximum(first - math.exp(epsilon) * second, 0).sum()
         assert 0.999 * delta < exact <= delta
-    once, delta = Shuffled(Fraction(4), 1_000_000), Fraction(1, 10**6)
-    assert once.epsilon(Fraction(0)) == 4 == pytest.approx(Shuffled(Fraction(4), 1).epsilon(delta))
-    assert once.epsilon(delta) < InSequence((once,), 100).epsilon(delta) < 20 * once.epsilon(delta)
+    assert central_epsilon(Fraction(4), 1, Fraction(1, 10**6)) == pytest.approx(4)

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from noisewall.accounting.accountant import smallest_passing
 from noisewall.compute.arrays import Floats
 from noisewall.privacy.budget import Budget
 
@@ -14,38 +15,48 @@ _ORDERS = 1 + np.geomspace(1e-4, 1e4, 400)
 
 
 def true_positive_rates(budget: Budget, false_rates: Floats) -> Floats:
-    """An upper bound on the rate of right accusations, at each rate of wrong ones."""
-    amount = float(budget.amount)
+    """Return an upper bound on the true positive rate at each false positive rate."""
     if budget.unit == "epsilon":
-        factor = math.exp(min(amount, 700))
-        return np.minimum(factor * false_rates, 1 - (1 - false_rates) / factor)
-    # A guess is post-processing, so its two distributions are as close as zCDP demands.
-    low, high = false_rates, np.ones(len(false_rates))
-    for _ in range(40):
-        middle = (low + high) / 2
-        divergence = np.maximum(_renyi(middle, false_rates), _renyi(false_rates, middle))
-        possible = (divergence <= amount * _ORDERS).all(axis=1)
-        low, high = np.where(possible, middle, low), np.where(possible, high, middle)
-    return high
+        return rates_at_epsilon(float(budget.amount), 0, false_rates)
+    return np.array([_rate_at_rho(float(budget.amount), rate) for rate in false_rates])
+
+
+def rates_at_epsilon(epsilon: float, delta: float, false_rates: Floats) -> Floats:
+    """Return the highest true positive rates that (epsilon, delta)-DP allows."""
+    factor = math.exp(min(epsilon, 700))
+    rates = np.minimum(factor * false_rates + delta, 1 - (1 - delta - false_rates) / factor)
+    return np.minimum(rates, 1)
 
 
 def log_odds_shift(budget: Budget, probability: float) -> float:
-    """The logarithm of the factor by which the attacker's odds move at most, up or down, but
-    for that `chance`. Under pure privacy there is no such chance."""
+    """Return the logarithm of the largest factor by which the attacker's odds move, up or down.
+
+    The limit fails with at most this `probability`, and under pure privacy it never does.
+    """
     amount = float(budget.amount)
     return amount if budget.unit == "epsilon" else simple_epsilon(amount, probability / 2)
 
 
 def simple_epsilon(rho: float, delta: float) -> float:
-    """The conversion that the Census Bureau quotes.
+    """Return epsilon by the conversion that the Census Bureau quotes.
 
-    Unlike the tight one, it also bounds the chance that the loss exceeds epsilon.
+    Unlike the tight one, it also bounds the probability that the loss exceeds epsilon.
     """
     return rho + 2 * math.sqrt(-rho * math.log(delta))
 
 
-def _renyi(one: Floats, other: Floats) -> Floats:
-    """[coin, order]: the divergence of coins with these chances."""
-    yes = np.outer(np.log(one), _ORDERS) + np.outer(np.log(other), 1 - _ORDERS)
-    no = np.outer(np.log1p(-one), _ORDERS) + np.outer(np.log1p(-other), 1 - _ORDERS)
-    return np.logaddexp(yes, no) / (_ORDERS - 1)
+def _rate_at_rho(rho: float, false: float) -> float:
+    """Return the bound under zCDP, which holds for a guess because that is post-processing."""
+
+    def is_impossible(advantage: float) -> bool:
+        true = false + advantage
+        return bool((np.maximum(_renyi(true, false), _renyi(false, true)) > rho * _ORDERS).any())
+
+    return false + smallest_passing(is_impossible, 1 - false, 40)
+
+
+def _renyi(one: float, other: float) -> Floats:
+    """Return the divergence at each order between two coins with these probabilities of heads."""
+    heads = math.log(one) * _ORDERS + math.log(other) * (1 - _ORDERS)
+    tails = math.log1p(-one) * _ORDERS + math.log1p(-other) * (1 - _ORDERS)
+    return np.logaddexp(heads, tails) / (_ORDERS - 1)

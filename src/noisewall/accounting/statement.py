@@ -12,12 +12,16 @@ from noisewall.privacy.guarantee import Guarantee, Invariant, Loss
 
 
 def stated(guarantee: Guarantee, delta: float | None) -> dict[str, Any]:
-    """`delta` is the one that the steward gave with an epsilon, if they did."""
+    """Return the loss, the neighbours and the unit of privacy, as a statement shows them."""
     unit = {"neighbors": guarantee.neighbors, "protected_unit": guarantee.unit.kind}
     return stated_loss(guarantee.loss, delta) | unit
 
 
 def stated_loss(loss: Loss, delta: float | None) -> dict[str, Any]:
+    """Return a loss as `epsilon`, or as `rho` with the epsilon and delta that it implies.
+
+    `delta` is the one that the steward gave with an epsilon, if they did.
+    """
     if loss.epsilon is not None:
         return {"epsilon": above(loss.epsilon)}
     quoted = QUOTED_DELTA if delta is None else exact(delta)
@@ -26,6 +30,7 @@ def stated_loss(loss: Loss, delta: float | None) -> dict[str, Any]:
 
 
 def listed(invariants: Iterable[Invariant]) -> list[dict[str, Any]]:
+    """Return invariants as a statement shows them."""
     return [
         {"table": list(table), "level": level} | ({} if of == "records" else {"of": of})
         for table, level, of in invariants
@@ -40,7 +45,7 @@ def epsilon_at(rho: Fraction, delta: Fraction) -> Fraction:
 
 
 def above(amount: Fraction) -> float:
-    """Return the nearest float that is not below it, unless that float is how it is written."""
+    """Return the least float that is not below the amount, or the float that prints as it."""
     nearest = float(amount)
     is_enough = nearest >= amount or Fraction(str(nearest)) == amount
     return nearest if is_enough else math.nextafter(nearest, math.inf)

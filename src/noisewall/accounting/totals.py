@@ -7,7 +7,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from noisewall.accounting.accountant import ORDERS
+from noisewall.accounting.accountant import least_epsilon, smallest_passing
 from noisewall.accounting.statement import above, epsilon_at, listed
 from noisewall.errors import InputError, suggestion
 from noisewall.privacy.accounts import QUOTED_DELTA, Account, Amount, Charge, Request, Terms
@@ -17,20 +17,31 @@ from noisewall.privacy.guarantee import Guarantee, Invariant, Loss
 from noisewall.privacy.ledger import Ledger
 from noisewall.spec.facts import stated_guarantee
 
-_OF_DELTA = " (delta)"  # after an account's name, it once named the limit on selecting groups
+_OF_DELTA = " (delta)"  # After an account's name, this selects its limit on selecting groups.
 
 
 def ledger(ledger: str | Path | None = None) -> dict[str, Any]:
-    """Return what each account of a ledger has spent. It costs nothing.
+    """Return what each account of a ledger has spent. It costs no budget.
 
-    `ledger` is the file, by default the one in your data directory. The result has its path as
-    `ledger`, and `accounts`. Each has the total `epsilon` and `delta`, the unit of privacy that
-    they hold for as `protects`, the `invariants` that were published, and `spent`, `limit` and
-    `left` in the account's own `unit`. docs/ledger.md lists the other keys.
+    Args:
+        ledger: The ledger's file. By default it is the one in your data directory.
 
-    Raises `InputError` if the file is no ledger, or has been lost.
+    Returns:
+        A dict with the file's path as `ledger`, and a list of `accounts`. Each account has its
+        `name`, the total `epsilon` and `delta`, the unit of privacy that they hold for as
+        `protects`, the `invariants` that were published, its `charges`, and `spent`, `limit` and
+        `left` in the account's own `unit`. docs/ledger.md lists the other keys.
 
-    >>> [own["epsilon"] for own in noisewall.ledger("ledger.sqlite")["accounts"]]
+    Raises:
+        InputError: The file is no ledger, or has been lost.
+
+    Example:
+        >>> import numpy as np
+        >>> import noisewall
+        >>> ages = np.array([34, 71, 58])
+        >>> _ = noisewall.models.SparseVector(ages, account="staff", epsilon=0.5, ledger="my.db")
+        >>> [(own["name"], own["epsilon"]) for own in noisewall.ledger("my.db")["accounts"]]
+        [('staff', 0.5)]
     """
     book = Ledger.at(ledger)
     accounts = [total(*found) | history(*found) for found in book.accounts()]
@@ -38,10 +49,10 @@ def ledger(ledger: str | Path | None = None) -> dict[str, Any]:
 
 
 def named_total(book: Ledger, name: str, delta: float | None = None) -> dict[str, Any]:
-    for account, charges in book.accounts(name):
-        return total(account, charges, delta)
-    hint = suggestion(name, [account.name for account, _ in book.accounts()])
-    raise InputError(f'{book.path} has no account "{name}".\n{hint}')
+    """Return the total of the account with this name."""
+    if not (name and (accounts := book.accounts(name))):
+        raise _unknown_account(book, name)
+    return total(*accounts[0], delta)
 
 
 def standing(request: Request) -> dict[str, Any]:
@@ -52,14 +63,18 @@ def standing(request: Request) -> dict[str, Any]:
 
 
 def total(account: Account, charges: list[Charge], delta: float | None = None) -> dict[str, Any]:
-    """`delta` is the one at which a rho is quoted as an epsilon, if not the account's own."""
+    """Return an account's guarantee and balance.
+
+    `delta` is the one at which a rho is quoted as an epsilon, in place of the account's own.
+    """
     terms, limit = account.terms, account.terms.limit
     own = (charge.guarantee.for_unit(terms.protects) for charge in charges)
     loss = sum((found.losses[terms.neighbors] for found in own if found), Loss())
     invariants = dict.fromkeys(found for charge in charges for found in _invariants(charge))
     unrecorded = sum(charge.guarantee.unit.kind == "unrecorded" for charge in charges)
     epsilon, stated_delta = _epsilon_and_delta(terms, loss, exact(delta) if delta else None)
-    left, spent = account.left(), epsilon if limit.delta else terms.cost(_as(terms, loss)).amount
+    whole = Guarantee(terms.protects, {terms.neighbors: loss})
+    left, spent = account.left(), epsilon if limit.delta else terms.cost(whole).amount
     is_known = terms.protects.kind == "window" or not (
         unrecorded or terms.protects.kind == "unrecorded"
     )
@@ -91,6 +106,7 @@ def total(account: Account, charges: list[Charge], delta: float | None = None) -
 
 
 def allowance(account: Account, analyst: str) -> dict[str, Any]:
+    """Return what an analyst was given, has spent and has left."""
     terms, given, left = account.terms, account.analysts[analyst], account.left(analyst)
     used, delta = account.spent.get(analyst, (Fraction(0), Fraction(0)))
     is_in_own_unit = (given.unit, given.delta) == (terms.limit.unit, terms.limit.delta)
@@ -114,6 +130,8 @@ def spendable(terms: Terms, cost: Fraction) -> Fraction:
 
 
 def history(account: Account, charges: list[Charge]) -> dict[str, Any]:
+    """Return an account's charges and the changes of its limit."""
+
     def charged(charge: Charge) -> dict[str, Any]:
         loss = charge.guarantee.loss
         unit, amount = ("rho", loss.rho) if loss.epsilon is None else ("epsilon", loss.epsilon)
@@ -165,16 +183,17 @@ def given_amount(terms: Terms, value: float, unit: str | None, delta: float | No
 
 
 def account_and_unit(book: Ledger, name: str, unit: str | None) -> tuple[Account, str | None]:
+    """Return the account that a command names, and the unit of the amount that it gives."""
     if (account := book.find_account(name)) is not None:
         return account, unit
     if (account := book.find_account(name.removesuffix(_OF_DELTA))) is not None:
         return account, "delta"
+    raise _unknown_account(book, name)
+
+
+def _unknown_account(book: Ledger, name: str) -> InputError:
     hint = suggestion(name, [account.name for account, _ in book.accounts()])
-    raise InputError(f'{book.path} has no account "{name}".\n{hint}')
-
-
-def _as(terms: Terms, loss: Loss) -> Guarantee:
-    return Guarantee(terms.protects, {terms.neighbors: loss})
+    return InputError(f'{book.path} has no account "{name}".\n{hint}')
 
 
 def _epsilon_and_delta(
@@ -195,36 +214,23 @@ def _epsilon_and_delta(
 
 
 def _least_limit(loss: Loss, delta: Fraction, limit: Fraction) -> Fraction:
-    """Return the least limit that would have taken the loss. Each epsilon fixes its own order, so
-    it holds even if budgets followed from answers."""
+    """Return the least limit that would have admitted the loss.
+
+    Each epsilon fixes its own Rényi order, so the bound holds for adaptively chosen budgets.
+    """
 
     def takes(epsilon: Fraction) -> bool:
         rho, order = rho_and_order(epsilon, delta)
         return loss.rho_at(order) <= rho
 
-    low, high = Fraction(0), limit if takes(limit) else epsilon_at(loss.rho, delta)
-    for _ in range(30):
-        middle = (low + high) / 2
-        low, high = (low, middle) if takes(middle) else (middle, high)
-    return high
-
-
-def least_epsilon(loss: Loss, delta: Fraction) -> Fraction:
-    """Return the best bound at any order, which holds if no budget followed from an answer."""
-    bounds = [] if loss.epsilon is None else [loss.epsilon]
-    if delta:
-        bounds.append(epsilon_at(loss.rho, delta))
-        bounds += (_at_order(loss, float(order), delta) for order in ORDERS if loss.sampled)
-    return min(bounds)
-
-
-def _at_order(loss: Loss, order: float, delta: Fraction) -> Fraction:
-    slack = math.log1p(-1 / order) - math.log(order * delta) / (order - 1)
-    return Fraction(max(order * float(loss.rho_at(order)) + slack, 0) * (1 + 1e-12))
+    return smallest_passing(takes, limit if takes(limit) else epsilon_at(loss.rho, delta), 30)
 
 
 def _invariants(charge: Charge) -> tuple[Invariant, ...]:
-    """A ledger before format 4 has only the folder of a release, where they may still be found."""
+    """Return the invariants that a charge published.
+
+    A ledger before format 4 did not record them, but the release's folder may still have them.
+    """
     if not charge.guarantee.unit.is_recorded and charge.digest:
         with suppress(OSError, ValueError, KeyError, TypeError):
             statement = json.loads(Path(charge.purpose, "privacy.json").read_bytes())

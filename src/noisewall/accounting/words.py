@@ -1,4 +1,4 @@
-"""An account's total, for people."""
+"""An account's total in plain words."""
 
 from collections.abc import Iterator
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
@@ -18,16 +18,17 @@ _PROTECTS = {
 
 
 def amount_text(amount: Amount) -> str:
-    return f"{amount.unit} = {show(amount.value)}" + f" at delta = {show(amount.delta)}" * bool(
-        amount.delta
-    )
+    """Return a limit or an allowance with its unit."""
+    text = f"{amount.unit} = {show(amount.value)}"
+    return f"{text} at delta = {show(amount.delta)}" if amount.delta else text
 
 
 def balance_text(total: dict[str, Any]) -> str:
     """Return what is spent and left, in the account's own unit."""
     digits = 4 if total["unit_delta"] else 12
     text = f"spent {total['unit']} = {_rounded(total['spent'], digits, ROUND_CEILING)}"
-    text += f" at delta = {total['delta']:g}" * bool(total["unit_delta"])
+    if total["unit_delta"]:
+        text += f" at delta = {total['delta']:g}"
     if total["limit"] is None:
         return f"{text}, no limit"
     text += f", limit {total['limit']:.12g}, left {_rounded(total['left'], digits, ROUND_FLOOR)}"
@@ -35,6 +36,7 @@ def balance_text(total: dict[str, Any]) -> str:
 
 
 def total_sentences(total: dict[str, Any]) -> Iterator[str]:
+    """Yield the sentences that say what an account guarantees, and what it leaves out."""
     change = "replacing" if total["neighbors"] == "replace" else "adding or removing"
     epsilon, delta = (_rounded(total[name], 4, ROUND_CEILING) for name in ("epsilon", "delta"))
     yield (
@@ -69,5 +71,5 @@ def total_sentences(total: dict[str, Any]) -> Iterator[str]:
         yield "Together, invariants can reveal more than each one does."
 
 
-def _rounded(number: float, digits: int, way: str) -> str:
-    return f"{float(Context(digits, way).create_decimal(str(number))):.{digits}g}"
+def _rounded(number: float, digits: int, rounding: str) -> str:
+    return f"{float(Context(digits, rounding).create_decimal(str(number))):.{digits}g}"

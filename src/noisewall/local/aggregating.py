@@ -85,11 +85,11 @@ def aggregate(
 
 def shuffled_epsilon(epsilon: float, reports: int, delta: float = 1e-10) -> float:
     """The central epsilon of so many honest reports with this local one, once they are shuffled."""
-    from noisewall.accounting.shuffling import Shuffled
+    from noisewall.accounting.shuffling import central_epsilon
 
     local = exact(number_within("epsilon", epsilon, *EPSILONS))
-    loss = Shuffled(local, whole_within("reports", reports, 1, 10**10))
-    return loss.epsilon(exact(number_within("delta", delta, 1e-100, 0.5)))
+    reports = whole_within("reports", reports, 1, 10**10)
+    return central_epsilon(local, reports, exact(number_within("delta", delta, 1e-100, 0.5)))
 
 
 class _Sieve:

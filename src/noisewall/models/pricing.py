@@ -1,14 +1,17 @@
 """What DP-SGD costs, and how much noise each of its steps needs."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from noisewall.accounting.totals import least_epsilon
+from noisewall.accounting.accountant import least_epsilon
 from noisewall.privacy.budget import Budget
 from noisewall.privacy.guarantee import Guarantee, PrivacyUnit
 from noisewall.privacy.mechanisms.vectors import sampled_cost
+
+_CANDIDATES = 2**14  # for a step's budget
 
 
 @dataclass(frozen=True)
@@ -46,14 +49,15 @@ class Schedule:
         return self._largest(self.step_within(budget), fits)
 
     def _largest(self, safe: Budget, fits: Callable[[Budget], bool]) -> Budget:
-        """Sampling gains at most a factor of the rate in epsilon, and about its square in rho."""
-        low, high = 0.0, 1 - math.log(self.rate) * (2 if safe.unit == "rho" else 1)
-        found = safe
-        for _ in range(14 if self.rate < 1 else 0):
-            middle = (low + high) / 2
-            tried = replace(safe, amount=Fraction(f"{float(safe.amount) * math.exp(middle):.5g}"))
-            if fits(tried):
-                low, found = middle, tried
-            else:
-                high = middle
-        return found
+        """Return the largest budget that is seen to fit, or else `safe`."""
+        if self.rate == 1:
+            return safe
+        # Sampling gains at most a factor of the rate in epsilon, and about its square in rho.
+        max_log_gain = 1 - math.log(self.rate) * (2 if safe.unit == "rho" else 1)
+
+        def candidate(number: int) -> Budget:
+            amount = float(safe.amount) * math.exp(max_log_gain * number / _CANDIDATES)
+            return replace(safe, amount=Fraction(f"{amount:.5g}"))
+
+        last = bisect_left(range(1, _CANDIDATES), True, key=lambda n: not fits(candidate(n)))
+        return candidate(last) if last else safe

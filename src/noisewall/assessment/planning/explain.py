@@ -9,13 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.accounting.accountant import Concentrated, InSequence, NoisyCounts, Pure
-from noisewall.accounting.attacker import log_odds_shift, simple_epsilon, true_positive_rates
-from noisewall.accounting.statement import listed
+from noisewall.accounting.accountant import tightest_epsilon
+from noisewall.accounting.attacker import (
+    log_odds_shift,
+    rates_at_epsilon,
+    simple_epsilon,
+    true_positive_rates,
+)
+from noisewall.accounting.statement import above, listed
 from noisewall.accounting.totals import named_total
+from noisewall.compute.arrays import Floats
 from noisewall.errors import InputError
 from noisewall.io.places import read_facts
 from noisewall.privacy.budget import Budget, exact
+from noisewall.privacy.conversion import epsilon_for
 from noisewall.privacy.guarantee import Guarantee
 from noisewall.privacy.ledger import Ledger
 from noisewall.releases.measurements.store import Measurements
@@ -27,8 +34,8 @@ from noisewall.spec.model import PrivacySection
 
 FORMAT_VERSION = 1
 QUOTED_DELTA = 1e-10
-FALSE_RATES = (1e-4, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9)
 
+_FALSE_RATES = np.array([1e-4, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9])
 _PROBABILITIES = (0.05, 0.001)
 
 
@@ -88,9 +95,9 @@ def explain(
     if tightest and (whole.unit.kind != "record" or facts.earlier):
         raise InputError("--tightest prices one release's noise for single records.\nLeave it out.")
     if tightest:
-        queries = [*(query for level in plan.queries for query in level), *plan.areas.values()]
-        noise = InSequence(tuple(NoisyCounts(plan.budget_of(query)) for query in queries))
-        found["epsilon_tightest"] = noise.epsilon(exact(delta), distributions=True)
+        by_place = plan.by_place(facts.geography.levels)
+        budgets = [plan.budget_of(query) for own in by_place.values() for query in own]
+        found["epsilon_tightest"] = tightest_epsilon(budgets, exact(delta))
     return found
 
 
@@ -98,13 +105,9 @@ def guarantee(budget: Budget, delta: float, groups: Sequence[int] = ()) -> dict[
     found, is_pure = {"format": FORMAT_VERSION, **_loss(budget, delta)}, budget.unit == "epsilon"
     if not is_pure:
         found["epsilon_simple"] = simple_epsilon(float(budget.amount), delta)
-    rates = true_positive_rates(budget, np.array(FALSE_RATES)).tolist()
     return found | {
         "delta": 0 if is_pure else delta,
-        "attacker": [
-            {"false_positive": false, "true_positive": true}
-            for false, true in zip(FALSE_RATES, rates, strict=True)
-        ],
+        "attacker": _attacker(true_positive_rates(budget, _FALSE_RATES)),
         "odds": [
             {"except_with_chance": probability, **_factor(log_odds_shift(budget, probability))}
             for probability in ((0,) if is_pure else (*_PROBABILITIES, delta))
@@ -157,17 +160,17 @@ def breakdown(facts: Facts, plan: Plan, delta: float) -> dict[str, Any]:
 
 
 def _of_account(total: dict[str, Any]) -> dict[str, Any]:
-    rates, factor = np.array(FALSE_RATES), math.exp(min(total["epsilon"], 700))
-    true = np.minimum(factor * rates + total["delta"], 1 - (1 - total["delta"] - rates) / factor)
+    """Return an account's total with the best attacker that either form of its loss allows."""
+    rates = rates_at_epsilon(total["epsilon"], total["delta"], _FALSE_RATES)
     if total.get("rho") and not total["selection"]["spent"]:
-        true = np.minimum(
-            true, true_positive_rates(Budget("rho", exact(total["rho"]), "replace"), rates)
-        )
-    attacker = [
-        {"false_positive": false, "true_positive": min(found, 1.0)}
-        for false, found in zip(FALSE_RATES, true.tolist(), strict=True)
-    ]
-    return {"format": FORMAT_VERSION, **total, "attacker": attacker}
+        budget = Budget("rho", exact(total["rho"]), "replace")
+        rates = np.minimum(rates, true_positive_rates(budget, _FALSE_RATES))
+    return {"format": FORMAT_VERSION, **total, "attacker": _attacker(rates)}
+
+
+def _attacker(true_rates: Floats) -> list[dict[str, float]]:
+    pairs = zip(_FALSE_RATES.tolist(), true_rates.tolist(), strict=True)
+    return [{"false_positive": false, "true_positive": true} for false, true in pairs]
 
 
 def _budget_of(whole: Guarantee) -> Budget:
@@ -199,11 +202,8 @@ def _measurements(source: SpecSource, rho: float | None, epsilon: float | None) 
 
 def _loss(budget: Budget, delta: float) -> dict[str, Any]:
     if budget.unit == "epsilon":
-        return {"epsilon": Pure(budget.amount).epsilon(Fraction(0))}
-    return {
-        "rho": float(budget.amount),
-        "epsilon": Concentrated(budget.amount).epsilon(exact(delta)),
-    }
+        return {"epsilon": above(budget.amount)}
+    return {"rho": float(budget.amount), "epsilon": above(epsilon_for(budget.amount, exact(delta)))}
 
 
 def _factor(logarithm: float) -> dict[str, float | None]:

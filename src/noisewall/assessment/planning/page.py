@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.assessment.planning.explain import FALSE_RATES, QUOTED_DELTA, guarantee
+from noisewall.assessment.planning.explain import QUOTED_DELTA, guarantee
 from noisewall.assessment.planning.frontier import AS_PLANNED
 from noisewall.assessment.planning.simulation import Scenario
 from noisewall.io.pages import render
@@ -25,7 +25,7 @@ def render_page(found: dict[str, Any], scenario: Scenario) -> str:
             np.exp(np.interp(np.log(budget), np.log(known), np.log(errors + 1e-9))) * errors.any()
         )
 
-    stops = [
+    stops: list[dict[str, Any]] = [
         {
             "budget": budget,
             "risk": guarantee(privacy.in_own_terms(budget), privacy.delta or QUOTED_DELTA),
@@ -40,7 +40,7 @@ def render_page(found: dict[str, Any], scenario: Scenario) -> str:
     data = {
         "stops": stops,
         "unit": found["unit"],
-        "falseRates": FALSE_RATES,
+        "falseRates": [row["false_positive"] for row in stops[0]["risk"]["attacker"]],
         "curves": [
             {
                 "name": name,
