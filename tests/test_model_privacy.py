@@ -147,7 +147,7 @@ PEOPLE = SPEC | {"data": {"id": "who"}, "privacy": {"neighbors": "add-remove"}}
     [
         ("PCA", {"bounds": None}, {}, "bounds is missing"),
         ("PCA", {"bounds": ([0, 0, 0], 1)}, {}, "bounds is missing"),
-        ("PCA", {"bounds": (0, np.inf)}, {}, "endless"),
+        ("PCA", {"bounds": (0, np.inf)}, {}, "infinite"),
         ("PCA", {"bounds": (1, 1)}, {}, "empty"),
         ("PCA", {"bounds": {"a": (0, 1)}}, {}, "data frame"),
         ("PCA", {"n_components": 3}, {}, "n_components"),

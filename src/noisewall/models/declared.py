@@ -10,18 +10,22 @@ from noisewall.compute.arrays import Array, Floats, is_missing
 from noisewall.errors import ArgumentError, listing, quoted
 from noisewall.privacy.mechanisms.vectors import scaled
 
-_LARGEST = 1e100  # whose square is still a float
+_MAX_BOUND = 1e100  # Its square is still a float.
 
 
 @dataclass(frozen=True)
 class Bounds:
-    """Columns are scaled to lie within -1 and 1. Zero stays zero, so sparse rows stay short."""
+    """The limits of each column of a matrix. Pickled models name this class and its fields.
+
+    Columns are scaled to lie within -1 and 1. Zero stays zero, so sparse rows stay short.
+    """
 
     low: Floats
     high: Floats
 
     @classmethod
     def declared(cls, name: str, given: Any, columns: int, names: Sequence[str] = ()) -> "Bounds":
+        """Check the argument `name`, which is `(low, high)` or a dict of those by column."""
         if isinstance(given, Mapping):
             absent = [quoted(column) for column in names if column not in given]
             if absent or not names:
@@ -38,31 +42,35 @@ class Bounds:
                 f"{name} is missing, or is not (low, high) with a number for all columns or one "
                 "for each.\nDeclare limits that you know without looking at the records."
             ) from None
-        if not ((np.abs([low, high]) <= _LARGEST).all() and (high - low >= 1 / _LARGEST).all()):
+        if not ((np.abs([low, high]) <= _MAX_BOUND).all() and (high - low >= 1 / _MAX_BOUND).all()):
             raise ArgumentError(
-                f"{name} is empty or endless for a column.\nGive a finite low below a finite high."
+                f"{name} is empty or infinite for a column.\nGive a finite low below a finite high."
             )
         return cls(low, high)
 
     @property
     def origin(self) -> Floats:
+        """Return the value of each column that is scaled to zero."""
         return np.clip(0, self.low, self.high)
 
     @property
     def extent(self) -> Floats:
+        """Return the distance in each column that is scaled to one."""
         return np.maximum(self.high - self.origin, self.origin - self.low)
 
     def confine(self, values: Floats) -> Floats:
-        """A missing value counts as the middle of its bounds."""
+        """Clip values to the bounds. A missing value counts as their middle."""
         middle = (self.low + self.high) / 2
         return np.where(np.isnan(values), middle, np.clip(values, self.low, self.high))
 
-    def scaled(self, values: Floats) -> Floats:
-        return scaled(values, self.low, self.high)
+    @property
+    def scaled_ends(self) -> tuple[Floats, Floats]:
+        """Return the low and the high bounds as the kernel scales them."""
+        return scaled(self.low, self.low, self.high), scaled(self.high, self.low, self.high)
 
 
 def declared_classes(given: Any) -> Array:
-    """In sorted order, as scikit-learn has them."""
+    """Check the declared labels, and return them sorted, as scikit-learn has them."""
     try:
         listed = [] if isinstance(given, str) else list(given)
         classes = np.array(sorted(set(listed)))

@@ -26,19 +26,35 @@ MAX_WEIGHTS = 2048
 
 @dataclass(frozen=True)
 class Price:
+    """What a fit is charged, the budget that its draws share, and further keys of `privacy_`."""
+
     charged: Guarantee
-    drawn: Budget  # which the model's draws are shares of
+    drawn: Budget
     details: dict[str, Any]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class PrivateEstimator(TrainingTerms, BaseEstimator):  # type: ignore[misc]
+    """An estimator that fits in the order: check the limit, validate, charge, draw."""
+
     bounds: Any = None
 
     def fit(self, X: Any, y: Any = None, ids: Any = None) -> Self:  # noqa: N803
-        """Charge the budget, and learn from the rows of X. `ids` has each row's person.
+        """Charge the budget, and learn from the rows.
 
         After an interruption, the same call goes on from the answers that it had, at no charge.
+
+        Args:
+            X: An array or a data frame of numbers, with a row for each record.
+            y: The target of each row. A row without one is left out. PCA ignores it.
+            ids: The key of each row's person, if the spec has `[data] id`.
+
+        Returns:
+            The estimator itself. It holds no record and no secret, so it may be published.
+
+        Raises:
+            InputError: An argument or the data is wrong. No budget is spent.
+            BudgetError: The ledger refuses the charge.
         """
         earlier = dict(vars(self))
         try:
@@ -68,6 +84,7 @@ class PrivateEstimator(TrainingTerms, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _price(self, access: Access) -> Price:
+        """Return what a fit costs, or refuse a budget that is too small."""
         access.check_size(access.budget, parts=1000)
         return Price(Guarantee.of(PrivacyUnit(), access.budget), access.budget, {})
 
@@ -78,6 +95,7 @@ class PrivateEstimator(TrainingTerms, BaseEstimator):  # type: ignore[misc]
             return repr(own)
 
     def _read(self, kernel: PrivateVectors, given: Any, y: Any, ids: Any) -> None:
+        """Validate the rows and the declared domains, and hand the rows to the kernel."""
         values = self._matrix(given, reset=True)
         if values.shape[1] > MAX_COLUMNS:
             raise ArgumentError(f"X has more than {MAX_COLUMNS:,} columns.\nUse fewer.")
@@ -92,6 +110,7 @@ class PrivateEstimator(TrainingTerms, BaseEstimator):  # type: ignore[misc]
         raise NotImplementedError
 
     def _learn(self, records: TrainingData, price: Price) -> None:
+        """Set the fitted attributes from the kernel's noisy answers."""
         raise NotImplementedError
 
     def _confined(self, given: Any) -> Floats:
@@ -107,9 +126,23 @@ class PrivateEstimator(TrainingTerms, BaseEstimator):  # type: ignore[misc]
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class PrivateRegressor(RegressorMixin, PrivateEstimator):  # type: ignore[misc]
+    """A linear model of a number within `target_bounds`."""
+
     target_bounds: Any = None
 
     def predict(self, X: Any) -> Floats:  # noqa: N803
+        """Predict the target of each row.
+
+        Args:
+            X: Rows with the columns of the fit. Values beyond the bounds are clipped, and a missing
+                one counts as the middle of its bounds.
+
+        Returns:
+            An array with a number for each row.
+
+        Raises:
+            InputError: X does not have the columns of the fit.
+        """
         return self._confined(X) @ self.coef_ + self.intercept_
 
     def _targets(self, y: Any, rows: int) -> tuple[Array, Any]:
@@ -118,23 +151,62 @@ class PrivateRegressor(RegressorMixin, PrivateEstimator):  # type: ignore[misc]
             return _column(y, rows, float), (self._target_bounds.low, self._target_bounds.high)
 
     def _keep(self, frame: Frame, target: Frame, weights: Floats) -> None:
+        """Store weights of standardised columns as coefficients in the caller's units."""
         weights = frame.to_given_units @ weights * target.spread
         self.intercept_, self.coef_ = float(weights[0] + target.centre[0]), weights[1:]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class PrivateClassifier(ClassifierMixin, PrivateEstimator):  # type: ignore[misc]
+    """A linear model of the log odds of the declared `classes`."""
+
     classes: Any = None
 
     def decision_function(self, X: Any) -> Floats:  # noqa: N803
+        """Return the scores of each row.
+
+        Args:
+            X: Rows with the columns of the fit. Values beyond the bounds are clipped, and a missing
+                one counts as the middle of its bounds.
+
+        Returns:
+            The log odds of the second of two classes, or otherwise a column for each class.
+
+        Raises:
+            InputError: X does not have the columns of the fit.
+        """
         scores = self._confined(X) @ self.coef_.T + self.intercept_
         return scores[:, 0] if self._outputs == 1 else scores
 
     def predict_proba(self, X: Any) -> Floats:  # noqa: N803
+        """Return the probability of each class.
+
+        Args:
+            X: Rows with the columns of the fit. Values beyond the bounds are clipped, and a missing
+                one counts as the middle of its bounds.
+
+        Returns:
+            An array with a column for each of `classes_`.
+
+        Raises:
+            InputError: X does not have the columns of the fit.
+        """
         scores = self.decision_function(X)
         return softmax(np.column_stack((0 * scores, scores)) if scores.ndim == 1 else scores, 1)
 
     def predict(self, X: Any) -> Array:  # noqa: N803
+        """Predict the likeliest class of each row.
+
+        Args:
+            X: Rows with the columns of the fit. Values beyond the bounds are clipped, and a missing
+                one counts as the middle of its bounds.
+
+        Returns:
+            An array with a label for each row.
+
+        Raises:
+            InputError: X does not have the columns of the fit.
+        """
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
@@ -153,6 +225,7 @@ class PrivateClassifier(ClassifierMixin, PrivateEstimator):  # type: ignore[misc
             return _column(y, rows, object), self.classes_
 
     def _keep(self, frame: Frame, weights: Floats) -> None:
+        """Store weights of standardised columns as coefficients in the caller's units."""
         weights = frame.to_given_units @ weights
         self.intercept_, self.coef_ = weights[0], weights[1:].T
 
@@ -168,6 +241,7 @@ def _column(y: Any, rows: int, kind: type) -> Array:
 
 @contextmanager
 def _reading(name: str) -> Iterator[None]:
+    """Turn scikit-learn's complaints about an argument into errors that name it."""
     try:
         yield
     except NoisewallError:

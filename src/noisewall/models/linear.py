@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from noisewall.compute.arrays import Floats
-from noisewall.models.arguments import number
 from noisewall.models.estimator import Price, PrivateRegressor
 from noisewall.models.intervals import Evidence
 from noisewall.models.survey import REST, Frame, TrainingData, means_and_covariance, survey
+from noisewall.spec.options import number_within
 
 _MEAN, _SQUARES, _TARGET = Fraction(3, 100), Fraction(3, 100), Fraction(30, 100)
 _PRODUCTS = REST - _MEAN - _SQUARES - _TARGET
@@ -18,26 +18,70 @@ _PRODUCTS = REST - _MEAN - _SQUARES - _TARGET
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class LinearRegression(PrivateRegressor):
-    """Least squares with an intercept, for X within `bounds` and y within `target_bounds`.
+    """Differentially private least squares with an intercept, as a scikit-learn regressor.
 
-    Every `fit` charges its budget to `account`, or to that of `spec`. See docs/models.md.
+    Every `fit` charges the whole budget, so each clone and each fit of a grid search pays again.
+    Declare the bounds without looking at the records. All arguments go by keyword.
+
+    Args:
+        epsilon: The budget, of pure differential privacy unless `delta` is given too.
+        delta: With `epsilon`, the delta of approximate differential privacy.
+        rho: The budget, of zero-concentrated differential privacy, in place of `epsilon`.
+        neighbors: "replace" (the default) or "add-remove".
+        account: The name of the data set's account in the ledger.
+        spec: A path or a dict, in place of `account`. Its name, limit, neighbours, `id`,
+            `max_rows` and `unknown` apply, and its budget is the default. Its files are not read.
+        ledger: The ledger's file. By default it is the one in your data directory.
+        analyst: The analyst whose allowance also pays.
+        seed: Makes the noise repeatable. The fit is then uncharged and NOT PRIVATE.
+        bounds: The public limits of X: `(low, high)`, each a number or one for each column, or a
+            dict from a data frame's column names to `(low, high)`. Values beyond them are clipped.
+        target_bounds: The public limits `(low, high)` of y.
+
+    Attributes:
+        coef_: The coefficient of each column.
+        intercept_: The constant term.
+        privacy_: The guarantee of the fit, and the account that paid for it.
+
+    Raises:
+        InputError: From `fit`, if an argument or the data is wrong. No budget is spent.
+        BudgetError: From `fit`, if the ledger refuses the charge.
+
+    Example:
+        >>> import numpy as np
+        >>> from noisewall.models import LinearRegression
+        >>> X = np.random.default_rng(0).uniform(0, 1, (5000, 2))
+        >>> model = LinearRegression(account="staff", rho=1, bounds=(0, 1), target_bounds=(0, 4))
+        >>> model.fit(X, X @ [1, 3]).coef_.round()
+        array([1., 3.])
+        >>> model.confidence_intervals(0.95).shape
+        (3, 2)
     """
 
     def confidence_intervals(self, level: float = 0.9) -> Floats:
-        """A row of low and high for the intercept, and then for each coefficient.
+        """Return intervals that cover both sampling error and noise. They cost no budget.
 
-        They cover sampling error and noise, if the model is linear with a constant variance. They
-        are endless where the noise may hide a direction of the columns. They cost no budget.
+        They assume a linear model with a constant variance, and bounds that clip nothing.
+
+        Args:
+            level: The confidence level, from 0.5 to 0.9999.
+
+        Returns:
+            A row of low and high for the intercept, and then one for each coefficient. They are
+            infinite if the noise may hide some direction of the columns.
+
+        Raises:
+            InputError: The level is out of range.
         """
         check_is_fitted(self)
         contrasts = self._frame.to_given_units * self._target.spread
-        ends = self._evidence.intervals(contrasts, number("level", level, 0.5, 0.9999))
+        ends = self._evidence.intervals(contrasts, number_within("level", level, 0.5, 0.9999))
         ends[0] += self._target.centre
         return ends
 
     def _learn(self, records: TrainingData, price: Price) -> None:
         found, bounds = survey(records, self._bounds, max_shortened=0.5), self._target_bounds
-        low, high = bounds.scaled(bounds.low)[0], bounds.scaled(bounds.high)[0]
+        low, high = (end[0] for end in bounds.scaled_ends)
         share = records.budget.share
         centre = np.clip(records.kernel.total(True, share(_MEAN)) / found.rows, low, high)
         extent = max(high - centre, centre - low)
@@ -54,7 +98,7 @@ class LinearRegression(PrivateRegressor):
 
 
 def _shrunken(products: Floats, evidence: Evidence) -> Floats:
-    """Least squares, drawn towards zero in each direction as far as noise prevails there."""
+    """Return least-squares weights, shrunk in each direction as far as noise prevails there."""
     rows, (means, covariance) = products[0, 0], means_and_covariance(products)
     target, noise = evidence.target.values[:, 0] / rows, evidence.target.deviation[0, 0] / rows
     cross, covariance = (target - means * target[0])[1:], covariance[1:, 1:]

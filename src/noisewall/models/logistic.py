@@ -17,15 +17,51 @@ from noisewall.privacy.mechanisms.vectors import LARGEST_WEIGHT, Noisy, class_pr
 
 _PRODUCTS = REST / 5
 _MAX_STEPS = 30
-_SETTLED = 2  # a gradient's square over its noise's, below which one last step takes all
+_SETTLED = 2  # Below this ratio of a gradient's square to its noise's, one last step is taken.
 _POINTS = 256  # over which the curvature is averaged
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class LogisticRegression(PrivateClassifier):
-    """Logistic regression with an intercept, for X within `bounds` and two or more `classes`.
+    """Differentially private logistic regression, as a scikit-learn classifier.
 
-    Every `fit` charges its budget to `account`, or to that of `spec`. See docs/models.md.
+    It has an intercept, and takes two or more classes.
+
+    Every `fit` charges the whole budget, so each clone and each fit of a grid search pays again.
+    Declare bounds and classes without looking at the records. All arguments go by keyword.
+
+    Args:
+        epsilon: The budget, of pure differential privacy unless `delta` is given too.
+        delta: With `epsilon`, the delta of approximate differential privacy.
+        rho: The budget, of zero-concentrated differential privacy, in place of `epsilon`.
+        neighbors: "replace" (the default) or "add-remove".
+        account: The name of the data set's account in the ledger.
+        spec: A path or a dict, in place of `account`. Its name, limit, neighbours, `id`,
+            `max_rows` and `unknown` apply, and its budget is the default. Its files are not read.
+        ledger: The ledger's file. By default it is the one in your data directory.
+        analyst: The analyst whose allowance also pays.
+        seed: Makes the noise repeatable. The fit is then uncharged and NOT PRIVATE.
+        bounds: The public limits of X: `(low, high)`, each a number or one for each column, or a
+            dict from a data frame's column names to `(low, high)`. Values beyond them are clipped.
+        classes: The public list of all labels that y could have.
+
+    Attributes:
+        classes_: The labels, in sorted order.
+        coef_: One row of coefficients for two classes, and otherwise one for each class.
+        intercept_: The constant term of each row of `coef_`.
+        privacy_: The guarantee of the fit, and the account that paid for it.
+
+    Raises:
+        InputError: From `fit`, if an argument or the data is wrong. No budget is spent.
+        BudgetError: From `fit`, if the ledger refuses the charge.
+
+    Example:
+        >>> import numpy as np
+        >>> from noisewall.models import LogisticRegression
+        >>> X = np.random.default_rng(0).uniform(0, 1, (5000, 2))
+        >>> model = LogisticRegression(account="staff", rho=1, bounds=(0, 1), classes=[False, True])
+        >>> model.fit(X, X[:, 0] > 0.5).predict([[0.1, 0.5], [0.9, 0.5]]).tolist()
+        [False, True]
     """
 
     def _learn(self, records: TrainingData, price: Price) -> None:
@@ -33,7 +69,7 @@ class LogisticRegression(PrivateClassifier):
         products, rest = _products(found)
         classes = len(self.classes_)
         miss = 1 - found.noisiness / classes
-        search = _Search(products, self._outputs, miss)
+        search = _NewtonSearch(products, self._outputs, miss)
         shares = _step_shares(found, rest)
         while shares:
             share = shares.pop(0)
@@ -49,7 +85,10 @@ class LogisticRegression(PrivateClassifier):
 
 
 def _products(found: ColumnSummary) -> tuple[Floats, Fraction]:
-    """And the share that is left. They are measured only if they would stand out of the noise."""
+    """Return the design's sums of products, and the share of the budget that is left.
+
+    They are measured only if they would stand out of the noise, and are guessed otherwise.
+    """
     level = found.records.deviation(_PRODUCTS) * found.bound**2 / 2 * len(found.guess) ** 0.5
     if level > np.diag(found.guess).mean():
         return found.guess, REST
@@ -57,14 +96,19 @@ def _products(found: ColumnSummary) -> tuple[Floats, Fraction]:
 
 
 def _step_shares(found: ColumnSummary, rest: Fraction) -> list[Fraction]:
-    """More steps where noise is small. The later ones, which settle the answer, get more."""
+    """Return each step's share of the budget.
+
+    There are more steps where noise is small. The later ones settle the answer, and get more.
+    """
     noise = found.records.deviation(rest) * found.bound * len(found.guess) ** 0.5
     steps = int(np.clip(round(1.4 * (found.rows / noise) ** 0.25), 2, _MAX_STEPS))
     parts = [steps - 1 + 3 * step for step in range(steps)]
     return [rest * part / sum(parts) for part in parts]
 
 
-class _Search:
+class _NewtonSearch:
+    """The state of a damped Newton method that filters the noise out of its gradients."""
+
     def __init__(self, products: Floats, outputs: int, miss: float) -> None:
         self.weights = np.zeros((len(products), outputs))
         self._products, self._miss = products, miss
@@ -75,6 +119,7 @@ class _Search:
         self._normal = np.random.default_rng(0).permuted(quantiles, axis=1).T
 
     def advance(self, gradient: Noisy) -> None:
+        """Take one step, given the noisy gradient at the present weights."""
         values, (size, outputs) = gradient.values, self.weights.shape
         if outputs > 1:  # moving all scores together changes nothing
             values = values - values.mean(axis=1, keepdims=True)
@@ -99,20 +144,23 @@ class _Search:
             self._gradient, self._variance = measured, noise
             return
         change = self._curvature(self.weights - step.reshape(self.weights.shape) / 2) @ step
-        surprise, probability = measured - self._gradient + change, self._variance + noise
-        misfit = max(np.mean(surprise**2) - probability, 0) + 0.02 * np.mean(change**2)
+        surprise, variance = measured - self._gradient + change, self._variance + noise
+        misfit = max(np.mean(surprise**2) - variance, 0) + 0.02 * np.mean(change**2)
         overshoot = -surprise @ step
-        if overshoot > max(2 * np.sqrt(probability * step @ step), 0.3 * step @ change):
-            missed = -surprise * misfit / (misfit + probability)
+        if overshoot > max(2 * np.sqrt(variance * step @ step), 0.3 * step @ change):
+            missed = -surprise * misfit / (misfit + variance)
             missed += step * (overshoot - missed @ step) / (step @ step)
             self._stiffening += np.outer(missed, missed) / overshoot
             self._gradient, self._variance = measured, noise
         else:
-            self._gradient = measured - surprise * noise / (probability + misfit)
-            self._variance = noise * (self._variance + misfit) / (probability + misfit)
+            self._gradient = measured - surprise * noise / (variance + misfit)
+            self._variance = noise * (self._variance + misfit) / (variance + misfit)
 
     def _curvature(self, weights: Floats) -> Floats:
-        """A normal row is its mean given its scores, plus a rest that the scores do not see."""
+        """Return the Hessian that normal rows with the measured covariance would have.
+
+        Such a row is its mean given its scores, plus a remainder that the scores do not depend on.
+        """
         (size, outputs), (means, covariance) = weights.shape, means_and_covariance(self._products)
         variances, axes = np.linalg.eigh(weights.T @ covariance @ weights)
         loadings = covariance @ weights @ axes / np.sqrt(np.maximum(variances, 1e-9))

@@ -22,15 +22,20 @@ class Schedule:
     steps: int
 
     def price(self, step: Budget) -> Guarantee:
+        """Return the guarantee of all steps together."""
         one = sampled_cost(PrivacyUnit(), step, self.rate)
         return replace(one, losses={name: loss * self.steps for name, loss in one.losses.items()})
 
     def epsilon(self, step: Budget, delta: Fraction) -> Fraction:
+        """Return the epsilon of all steps together at this delta."""
         return least_epsilon(self.price(step).loss, delta)
 
     def step_within(self, budget: Budget) -> Budget:
-        """Sampling lowers a pure epsilon. It does not lower rho, which must bound every order:
-        at high orders, only the samples that hold the person count."""
+        """Return the largest budget of a step at which all steps cost no more than `budget`.
+
+        Sampling lowers a pure epsilon. It does not lower rho, which must bound every order: at high
+        orders, only the samples that hold the person count.
+        """
         even = budget.share(Fraction(1, self.steps))
         if budget.unit == "rho":
             return even
@@ -39,8 +44,11 @@ class Schedule:
     def step_for(
         self, budget: Budget, epsilon: Fraction, delta: Fraction, order: float | None = None
     ) -> Budget:
-        """`budget` is a rho that gives epsilon and delta without any sampling. An account that
-        keeps one `order` is charged no more than that."""
+        """Return the largest budget of a step at which all steps give `epsilon` and `delta`.
+
+        `budget` is the rho that gives them without any sampling. An account that is kept at one
+        Rényi `order` is charged no more than that.
+        """
 
         def fits(step: Budget) -> bool:
             is_affordable = order is None or self.price(step).loss.rho_at(order) <= budget.amount

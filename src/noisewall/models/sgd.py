@@ -8,7 +8,6 @@ import numpy as np
 
 from noisewall.accounting.statement import above
 from noisewall.compute.arrays import Floats
-from noisewall.models.arguments import number, whole
 from noisewall.models.estimator import Price, PrivateClassifier, PrivateEstimator, PrivateRegressor
 from noisewall.models.pricing import Schedule
 from noisewall.models.survey import Frame, TrainingData
@@ -17,9 +16,10 @@ from noisewall.privacy.accounts import Terms
 from noisewall.privacy.budget import exact
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.mechanisms.vectors import FINE, LARGEST_WEIGHT
+from noisewall.spec.options import number_within, whole_within
 
 _REPORTED_DELTA = 1e-6
-_LARGEST_CLIP = 64
+_MAX_CLIP = 64
 _MEMORY = 5  # steps over which gradients and their size are averaged
 
 _log = logging.getLogger("noisewall")
@@ -27,6 +27,8 @@ _log = logging.getLogger("noisewall")
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _Descent(PrivateEstimator):
+    """The arguments, the price and the steps that both SGD estimators share."""
+
     sampling_rate: float = 0.05
     steps: int = 400
     clip: float | None = None
@@ -34,13 +36,14 @@ class _Descent(PrivateEstimator):
 
     @property
     def _schedule(self) -> Schedule:
-        rate = exact(number("sampling_rate", self.sampling_rate, 1e-4, 1))
-        return Schedule(rate.limit_denominator(2**16), whole("steps", self.steps, 1, 1_000_000))
+        rate = exact(number_within("sampling_rate", self.sampling_rate, 1e-4, 1))
+        steps = whole_within("steps", self.steps, 1, 1_000_000)
+        return Schedule(rate.limit_denominator(2**16), steps)
 
     def _price(self, access: Access) -> Price:
         if self.clip is not None:
-            number("clip", self.clip, 0.001, _LARGEST_CLIP)
-        number("learning_rate", self.learning_rate, 1e-9, 100)
+            number_within("clip", self.clip, 0.001, _MAX_CLIP)
+        number_within("learning_rate", self.learning_rate, 1e-9, 100)
         schedule, delta = self._schedule, exact(float(self.delta or _REPORTED_DELTA))
         if self.epsilon is not None and self.delta is not None:
             terms = _account_terms(access)
@@ -60,33 +63,76 @@ class _Descent(PrivateEstimator):
     def _descend(
         self, records: TrainingData, price: Price, outputs: int, classifies: bool
     ) -> Floats:
-        """Steps as in Adam, but with one scale for all weights, since noise is alike in all.
+        """Return the weights after steps as in Adam, but with one scale, since noise is alike.
 
-        Their size does not depend on that of a sample, so the number of rows is never needed.
+        A step's size does not depend on that of its sample, so the number of rows is never needed.
         """
         schedule = self._schedule
         rate = Fraction(1) if price.details["sampling_rate"] == 1 else schedule.rate
         records.kernel.standardise(0, 1, FINE, shorten=False)
         weights, momentum = np.zeros((2, self.n_features_in_ + 1, outputs))
         longest = len(weights) ** (1 / records.power)  # of a row
-        clip = self.clip or min(longest / (2 if classifies else 6), _LARGEST_CLIP)
-        power = 0.0
+        clip = self.clip or min(longest / (2 if classifies else 6), _MAX_CLIP)
+        mean_square = 0.0
         for step in range(schedule.steps):
             noisy = records.kernel.sampled_gradient(
                 weights, classifies, float(clip), rate, price.drawn, step
             )
             momentum += (noisy - momentum) / min(step + 1, _MEMORY)
-            power += (np.mean(noisy**2) - power) / min(step + 1, _MEMORY)
-            pace = self.learning_rate * (1 - step / schedule.steps) / (power**0.5 + 1e-12)
-            weights = np.clip(weights + pace * momentum, -LARGEST_WEIGHT, LARGEST_WEIGHT)
+            mean_square += (np.mean(noisy**2) - mean_square) / min(step + 1, _MEMORY)
+            learning_rate = self.learning_rate * (1 - step / schedule.steps)
+            step_size = learning_rate / (mean_square**0.5 + 1e-12)
+            weights = np.clip(weights + step_size * momentum, -LARGEST_WEIGHT, LARGEST_WEIGHT)
         return weights
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SGDClassifier(_Descent, PrivateClassifier):
-    """Logistic regression by DP-SGD, for X within `bounds` and two or more `classes`.
+    """Logistic regression by DP-SGD, as a scikit-learn classifier.
 
-    Every `fit` charges its budget to `account`, or to that of `spec`. See docs/models.md.
+    Sampling earns credit under a pure epsilon and on an account that is kept in epsilon at a delta,
+    but none in rho.
+
+    Every `fit` charges the whole budget, so each clone and each fit of a grid search pays again.
+    Declare bounds and classes without looking at the records. All arguments go by keyword.
+
+    Args:
+        epsilon: The budget, of pure differential privacy unless `delta` is given too.
+        delta: With `epsilon`, the delta of approximate differential privacy.
+        rho: The budget, of zero-concentrated differential privacy, in place of `epsilon`.
+        neighbors: "replace" (the default) or "add-remove".
+        account: The name of the data set's account in the ledger.
+        spec: A path or a dict, in place of `account`. Its name, limit, neighbours, `id`,
+            `max_rows` and `unknown` apply, and its budget is the default. Its files are not read.
+        ledger: The ledger's file. By default it is the one in your data directory.
+        analyst: The analyst whose allowance also pays.
+        seed: Makes the noise repeatable. The fit is then uncharged and NOT PRIVATE.
+        bounds: The public limits of X: `(low, high)`, each a number or one for each column, or a
+            dict from a data frame's column names to `(low, high)`. Values beyond them are clipped.
+        classes: The public list of all labels that y could have.
+        sampling_rate: The probability with which a step takes each person.
+        steps: The number of steps.
+        clip: The bound on the norm of a row's gradient, in columns scaled to lie within -1 and 1.
+            By default it is half of the longest possible row.
+        learning_rate: The first step size, from which it falls to zero.
+
+    Attributes:
+        classes_: The labels, in sorted order.
+        coef_: One row of coefficients for two classes, and otherwise one for each class.
+        intercept_: The constant term of each row of `coef_`.
+        privacy_: The guarantee of the fit, with the epsilon after sampling under `accountant`.
+
+    Raises:
+        InputError: From `fit`, if an argument or the data is wrong. No budget is spent.
+        BudgetError: From `fit`, if the ledger refuses the charge.
+
+    Example:
+        >>> import numpy as np
+        >>> from noisewall.models import SGDClassifier
+        >>> X = np.random.default_rng(0).uniform(0, 1, (5000, 2))
+        >>> model = SGDClassifier(account="staff", rho=1, bounds=(-1, 1), classes=[False, True])
+        >>> model.fit(X - 0.5, X[:, 0] > 0.5).predict([[-0.4, 0], [0.4, 0]]).tolist()
+        [False, True]
     """
 
     def _learn(self, records: TrainingData, price: Price) -> None:
@@ -96,9 +142,50 @@ class SGDClassifier(_Descent, PrivateClassifier):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SGDRegressor(_Descent, PrivateRegressor):
-    """Least squares by DP-SGD, for X within `bounds` and y within `target_bounds`.
+    """Least squares by DP-SGD, as a scikit-learn regressor.
 
-    Every `fit` charges its budget to `account`, or to that of `spec`. See docs/models.md.
+    Sampling earns credit under a pure epsilon and on an account that is kept in epsilon at a delta,
+    but none in rho.
+
+    Every `fit` charges the whole budget, so each clone and each fit of a grid search pays again.
+    Declare the bounds without looking at the records. All arguments go by keyword.
+
+    Args:
+        epsilon: The budget, of pure differential privacy unless `delta` is given too.
+        delta: With `epsilon`, the delta of approximate differential privacy.
+        rho: The budget, of zero-concentrated differential privacy, in place of `epsilon`.
+        neighbors: "replace" (the default) or "add-remove".
+        account: The name of the data set's account in the ledger.
+        spec: A path or a dict, in place of `account`. Its name, limit, neighbours, `id`,
+            `max_rows` and `unknown` apply, and its budget is the default. Its files are not read.
+        ledger: The ledger's file. By default it is the one in your data directory.
+        analyst: The analyst whose allowance also pays.
+        seed: Makes the noise repeatable. The fit is then uncharged and NOT PRIVATE.
+        bounds: The public limits of X: `(low, high)`, each a number or one for each column, or a
+            dict from a data frame's column names to `(low, high)`. Values beyond them are clipped.
+        target_bounds: The public limits `(low, high)` of y.
+        sampling_rate: The probability with which a step takes each person.
+        steps: The number of steps.
+        clip: The bound on the norm of a row's gradient, in columns scaled to lie within -1 and 1.
+            By default it is a sixth of the longest possible row.
+        learning_rate: The first step size, from which it falls to zero.
+
+    Attributes:
+        coef_: The coefficient of each column.
+        intercept_: The constant term.
+        privacy_: The guarantee of the fit, with the epsilon after sampling under `accountant`.
+
+    Raises:
+        InputError: From `fit`, if an argument or the data is wrong. No budget is spent.
+        BudgetError: From `fit`, if the ledger refuses the charge.
+
+    Example:
+        >>> import numpy as np
+        >>> from noisewall.models import SGDRegressor
+        >>> X = np.random.default_rng(0).uniform(0, 1, (5000, 2))
+        >>> model = SGDRegressor(account="staff", rho=10, bounds=(0, 1), target_bounds=(0, 4))
+        >>> model.fit(X, X @ [1, 3]).coef_.round()
+        array([1., 3.])
     """
 
     def _learn(self, records: TrainingData, price: Price) -> None:
@@ -107,6 +194,7 @@ class SGDRegressor(_Descent, PrivateRegressor):
 
 
 def _account_terms(access: Access) -> Terms:
+    """Return the terms that the account will have when the fit is charged."""
     if access.request.seed is not None:
         return access.request.terms
     return Ledger.at(access.request.ledger).standing(access.request).terms

@@ -18,13 +18,13 @@ from noisewall.privacy.vector_sums import LONGEST_ROW, VectorSums
 _COUNT, _COLUMNS, _NORM = Fraction(1, 100), Fraction(10, 100), Fraction(3, 100)
 REST = 1 - _COUNT - _COLUMNS - _NORM
 
-_NARROWEST = 1 / 64
+_MIN_SPREAD = 1 / 64
 _CANDIDATES = 48  # for the bound on norms, six to each halving
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """The kernel that holds a model's rows, and what foretells the noise of its answers."""
+    """The kernel that holds a model's rows, and the terms that predict the noise of its answers."""
 
     kernel: PrivateVectors
     budget: Budget
@@ -32,25 +32,25 @@ class TrainingData:
 
     @property
     def power(self) -> int:
-        """That of the norm in which rows are bounded."""
+        """Return the p of the Lp norm in which rows are bounded."""
         return 2 if self.budget.unit == "rho" else 1
 
     def deviation(self, share: Fraction) -> float:
-        """Return that of the noise on a sum, if no row's part of it were longer than 1."""
+        """Return the standard deviation of the noise on a sum of rows whose norm is at most 1."""
         change = VectorSums(self.power, self.max_rows).sensitivities(1)[self.budget.neighbors]
         return self.budget.share(share).noise_for(change).nominal_variance ** 0.5
 
 
 @dataclass(frozen=True)
 class Frame:
-    """A column is standardised as (value - centre) / spread."""
+    """The standardisation (value - centre) / spread of each column. Pickles name this class."""
 
     centre: Floats
     spread: Floats
 
     @property
     def to_given_units(self) -> Floats:
-        """The matrix that turns an intercept and slopes back."""
+        """Return the matrix that turns an intercept and slopes back into the caller's units."""
         matrix = np.diag(np.r_[1, 1 / self.spread])
         matrix[0, 1:] = -self.centre / self.spread
         return matrix
@@ -58,6 +58,8 @@ class Frame:
 
 @dataclass(frozen=True)
 class ColumnSummary:
+    """What the noisy survey found out about the columns."""
+
     records: TrainingData
     bound: float  # on the norm of a shortened row
     frame: Frame
@@ -66,10 +68,11 @@ class ColumnSummary:
     noisiness: float  # from 0, where sampling error is all, to 1, where noise is
 
     def products(self, share: Fraction) -> Noisy:
+        """Measure the design's sums of products with this share of the budget."""
         return self.records.kernel.products(self.records.budget.share(share))
 
     def blend(self, products: Noisy) -> Floats:
-        """The guess, moved towards the measurement in the directions that stand out of its noise.
+        """Return the guess, moved towards the measurement wherever that stands out of its noise.
 
         Noise alone has eigenvalues of up to twice `level`. The result is positive definite.
         """
@@ -78,19 +81,22 @@ class ColumnSummary:
         trust = min(np.abs(sizes).max() / (3 * level), 1) ** 4
         sizes *= trust * sizes**2 / (sizes**2 + 2 * level**2)
         ratios, axes = eigh(self.guess + directions * sizes @ directions.T, self.guess)
-        least = np.clip(level / np.diag(self.guess).mean(), 1e-9, 1)
+        min_ratio = np.clip(level / np.diag(self.guess).mean(), 1e-9, 1)
         axes = self.guess @ axes
-        return axes * np.maximum(ratios, least) @ axes.T
+        return axes * np.maximum(ratios, min_ratio) @ axes.T
 
 
 def survey(records: TrainingData, bounds: Bounds, max_shortened: float) -> ColumnSummary:
-    """Spends all but `REST`. Where noise prevails, that share of the rows is scaled down."""
+    """Standardise the columns and bound the rows' norms, with all of the budget but `REST`.
+
+    Where noise prevails, up to the share `max_shortened` of the rows is scaled down.
+    """
     kernel, budget, size = records.kernel, records.budget, len(bounds.low) + 1
     rows = max(kernel.total(False, budget.share(_COUNT)), 1)
-    low, high = bounds.scaled(bounds.low), bounds.scaled(bounds.high)
-    least_weight = rows / (2 * size - 1) ** (1 / records.power)
+    low, high = bounds.scaled_ends
+    min_weight = rows / (2 * size - 1) ** (1 / records.power)
     sums = kernel.column_sums(budget.share(_COLUMNS))
-    mean, variance, error = _moments(sums, least_weight, low, high)
+    mean, variance, error = _moments(sums, min_weight, low, high)
 
     # Of the mean and the two bounds, the centre is the one that values lie nearest to.
     distances = np.array([variance**0.5, mean - low, high - mean])
@@ -99,7 +105,7 @@ def survey(records: TrainingData, bounds: Bounds, max_shortened: float) -> Colum
     distance = np.maximum(distances.min(axis=0), error) + 1e-9
     # The cube root gives slopes the least noise for a given norm. Rare values must not stick out.
     typical = (variance + (mean - centre) ** 2) / distance
-    spread = np.clip(np.maximum(np.cbrt(distance * variance), typical / 1.5), _NARROWEST, 2)
+    spread = np.clip(np.maximum(np.cbrt(distance * variance), typical / 1.5), _MIN_SPREAD, 2)
 
     noise = records.deviation(Fraction(1)) ** 2 * size ** (2 / records.power)
     noisiness = noise / (noise + rows / 40)
@@ -114,7 +120,7 @@ def survey(records: TrainingData, bounds: Bounds, max_shortened: float) -> Colum
 
 
 def means_and_covariance(products: Floats) -> tuple[Floats, Floats]:
-    """The constant is kept, as a first column that does not vary."""
+    """Return the means and the covariance, in which the first column is the constant."""
     means = products[0] / products[0, 0]
     return means, products / products[0, 0] - np.outer(means, means)
 
@@ -131,10 +137,10 @@ def _shorten(records: TrainingData, centre: Floats, spread: Floats, rows: int) -
 
 
 def _moments(
-    sums: Noisy, least_weight: float, low: Floats, high: Floats
+    sums: Noisy, min_weight: float, low: Floats, high: Floats
 ) -> tuple[Floats, Floats, float]:
-    """Means, variances that err on the high side, and the noise in both."""
-    weight = max(sums.values[0, 0], least_weight)
+    """Return the means, variances that err on the high side, and the noise in both."""
+    weight = max(sums.values[0, 0], min_weight)
     mean, square = sums.values[1:].reshape(2, -1) / weight
     error = sums.deviation[0, 0] / weight
     mean = np.clip(mean * (1 - error**2 / max(np.mean(mean**2), error**2)), low, high)

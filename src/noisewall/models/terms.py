@@ -8,22 +8,22 @@ from typing import Any, get_args
 
 from noisewall.accounting.statement import above
 from noisewall.errors import ArgumentError, quoted
-from noisewall.models.arguments import number, whole
 from noisewall.privacy import accounts
 from noisewall.privacy.accounts import Request
 from noisewall.privacy.budget import Budget, Neighbors
 from noisewall.privacy.guarantee import NOT_PRIVATE, Guarantee, PrivacyUnit
 from noisewall.spec.loading import SpecSource, load_spec
 from noisewall.spec.model import PrivacySection, Spec
+from noisewall.spec.options import number_within, whole_within
 
-_LEAST_EPSILON = Fraction(1, 10**6)  # of one draw, whose noise then fits 64 bits
+_MIN_EPSILON = Fraction(1, 10**6)  # of one draw, whose noise then fits 64 bits
 
 _log = logging.getLogger("noisewall")
 
 
 @dataclass(frozen=True)
 class Access:
-    """The terms, checked and joined with those of the spec."""
+    """The caller's terms, once they are checked and joined with those of the spec."""
 
     request: Request
     spec: Spec
@@ -39,24 +39,23 @@ class Access:
 
     def check_size(self, budget: Budget, parts: int) -> None:
         """Refuse a budget too small to cut into so many parts."""
-        least = (_LEAST_EPSILON * self.max_rows) ** (2 if budget.unit == "rho" else 1) * parts
-        if budget.amount < least:
+        minimum = (_MIN_EPSILON * self.max_rows) ** (2 if budget.unit == "rho" else 1) * parts
+        if budget.amount < minimum:
             raise ArgumentError(
-                f"with {budget}, nothing but noise would be left.\nGive at least {float(least):g}."
+                f"with {budget}, nothing but noise would be left.\n"
+                f"Give at least {float(minimum):g}."
             )
 
     def statement(self, guarantee: Guarantee) -> dict[str, Any]:
+        """Return the guarantee as the attribute `privacy_` shows it."""
         private, loss = self.request.seed is None, guarantee.loss
         if not private:
             _log.warning(NOT_PRIVATE)
+        unit, amount = ("rho", loss.rho) if loss.epsilon is None else ("epsilon", loss.epsilon)
         return {
             "private": private,
             **({"account": self.request.account} if private else {"warning": NOT_PRIVATE}),
-            **(
-                {"rho": above(loss.rho)}
-                if loss.epsilon is None
-                else {"epsilon": above(loss.epsilon)}
-            ),
+            unit: above(amount),
             "neighbors": guarantee.neighbors,
             "protects": "row" if guarantee.unit.key is None else guarantee.unit.kind,
         }
@@ -64,6 +63,8 @@ class Access:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TrainingTerms:
+    """The arguments that say who pays and how much, as the caller gave them."""
+
     epsilon: float | None = None
     delta: float | None = None
     rho: float | None = None
@@ -76,6 +77,7 @@ class TrainingTerms:
 
 
 def access_under(terms: TrainingTerms) -> Access:
+    """Check the terms, and return the request that they make of the ledger."""
     given = _amounts(terms)
     for name, kinds in (("account", str), ("analyst", str), ("ledger", str | Path)):
         value = getattr(terms, name)
@@ -86,19 +88,19 @@ def access_under(terms: TrainingTerms) -> Access:
             f'neighbors is {quoted(terms.neighbors)}.\nGive "replace" or "add-remove".'
         )
     request, spec = _by_name(terms, given) if terms.spec is None else _by_spec(terms, given)
-    seed = None if terms.seed is None else whole("seed", terms.seed, 0, 2**63)
+    seed = None if terms.seed is None else whole_within("seed", terms.seed, 0, 2**63)
     return Access(replace(request, ledger=terms.ledger, analyst=terms.analyst, seed=seed), spec)
 
 
 def _amounts(terms: TrainingTerms) -> dict[str, float]:
+    """Return those of rho, epsilon and delta that are given, if they make a budget."""
     given = {
-        name: number(name, value, 1e-15, 0.5 if name == "delta" else 1e15)
+        name: number_within(name, value, 1e-15, 0.5 if name == "delta" else 1e15)
         for name in ("rho", "epsilon", "delta")
         if (value := getattr(terms, name)) is not None
     }
-    if list(given) not in (["rho"], ["epsilon"], ["epsilon", "delta"]) and (
-        given or terms.spec is None
-    ):
+    is_a_budget = list(given) in (["rho"], ["epsilon"], ["epsilon", "delta"])
+    if not is_a_budget and (given or terms.spec is None):
         raise ArgumentError(
             f"the budget is given as {' and '.join(given) or 'nothing'}.\n"
             "Give rho, or epsilon, or epsilon and delta."
@@ -111,6 +113,7 @@ def _section(given: dict[str, float], neighbors: Neighbors) -> PrivacySection:
 
 
 def _by_name(terms: TrainingTerms, given: dict[str, float]) -> tuple[Request, Spec]:
+    """Return the request to a named account, and an empty spec that protects one row."""
     if terms.account is None and terms.seed is None:
         raise ArgumentError(
             "there is no account to charge.\nGive the data set's name as account, or its spec."
@@ -121,6 +124,7 @@ def _by_name(terms: TrainingTerms, given: dict[str, float]) -> tuple[Request, Sp
 
 
 def _by_spec(terms: TrainingTerms, given: dict[str, float]) -> tuple[Request, Spec]:
+    """Return the request to a spec's account, and that spec."""
     if terms.account is not None or not isinstance(terms.spec, str | Path | dict):
         raise ArgumentError(
             "spec must be a path or a dict, and names the account itself.\n"

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
-from noisewall.errors import InputError, quoted
+from noisewall.errors import ArgumentError, InputError, quoted
 from noisewall.spec.spelling import plain
 
 
@@ -25,14 +25,19 @@ def declared_values(values: Iterable[Any], fewest: int, most: int) -> tuple[str,
 
 
 def number_within(name: str, number: Any, least: float, most: float) -> float:
+    """Return an argument as a float, or refuse one that is no number in this range."""
     if isinstance(number, bool) or not isinstance(number, Real) or not least <= number <= most:  # type: ignore[operator]
-        raise InputError(f"{name} is {quoted(number)}.\nGive a number from {least:g} to {most:g}.")
+        raise ArgumentError(
+            f"{name} is {quoted(number)}.\nGive a number from {least:g} to {most:g}."
+        )
     return float(number)
 
 
 def whole_within(name: str, number: Any, least: int, most: int) -> int:
-    if isinstance(number, bool) or not isinstance(number, int) or not least <= number <= most:
-        raise InputError(
+    """Return an argument as an int, or refuse one that is no whole number in this range."""
+    is_whole = isinstance(number, Integral) and not isinstance(number, bool)
+    if not (is_whole and least <= number <= most):
+        raise ArgumentError(
             f"{name} is {quoted(number)}.\nGive a whole number from {least:,} to {most:,}."
         )
-    return number
+    return int(number)

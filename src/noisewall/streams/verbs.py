@@ -56,9 +56,9 @@ def start(
     most = min(_MAX_PERIODS, _MAX_COUNTS // max(len(listed), 1))
     if periods is None:
         periods = min(most, _USUAL_PERIODS) if window is None else most
-    whole_within("periods", periods, 1, most)
+    periods = whole_within("periods", periods, 1, most)
     if window is not None:
-        whole_within("window", window, 1, periods)
+        window = whole_within("window", window, 1, periods)
     branches = (
         0
         if window
