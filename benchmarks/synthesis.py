@@ -21,9 +21,9 @@ import polars as pl
 import noisewall
 from benchmarks import synthesis_data
 from noisewall.io.categories import find_categories
+from noisewall.io.specs import load_spec
 from noisewall.io.table import read_table
-from noisewall.spec.loading import load_spec
-from noisewall.spec.schema import Attribute
+from noisewall.spec.column import Column
 
 # The peer's default of 16 rounds for each column would take it too long on the ACS excerpt.
 PEER_ROUNDS = {"adult": [], "acs": ["20"]}
@@ -35,7 +35,7 @@ QUICK_COMPILING = (
 
 def coded(path, spec):
     table = read_table(Path(path), list(spec.attributes), spec.data)
-    attributes = (Attribute.declared(*entry) for entry in spec.attributes.items())
+    attributes = (Column.declared(*entry) for entry in spec.attributes.items())
     return pl.DataFrame({own.name: find_categories(table, own) for own in attributes})
 
 
@@ -84,9 +84,7 @@ def compare(name, options):
     source = getattr(synthesis_data, name)(options.shared)
     loaded, scratch = load_spec(source, needs_tables=False), options.scratch
     spec, rho = loaded.spec, float(loaded.request.budget.amount)
-    sizes = {
-        column: len(Attribute.declared(column, own)) for column, own in spec.attributes.items()
-    }
+    sizes = {column: len(Column.declared(column, own)) for column, own in spec.attributes.items()}
     real = coded(spec.data.path, spec)
     print(f"{name}: one-, two- and three-way error")
     found = {}

@@ -18,12 +18,12 @@ import noisewall
 from account_world import BY_PERSON, BY_TOWN, COUNT, NAME, Steward, of_households, spec
 from noisewall import BudgetError, InputError, NoisewallError, models
 from noisewall.accounting.totals import given_amount
+from noisewall.io.specs import load_spec
 from noisewall.privacy.accounts import Amount, Charge
 from noisewall.privacy.budget import exact
 from noisewall.privacy.guarantee import Guarantee, Loss
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.vault import new_run_id
-from noisewall.spec.loading import load_spec
 from support import accounts, charges
 
 RHO_OF_ONE = 0.024356  # which gives epsilon = 1 at delta = 1e-6

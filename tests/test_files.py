@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 import noisewall
 from noisewall.io.leaves import LeafFinder
-from noisewall.io.numbers import read_numbers
 from noisewall.io.table import ROW, Table, joined, read_batches, sections_of
 from noisewall.io.text import UNICODE
+from noisewall.io.values import read_numbers
 from noisewall.spec.base import Source
 from noisewall.spec.geography import Geography
 from noisewall.spec.spelling import value_key
@@ -159,7 +159,7 @@ def test_a_spreadsheet_s_number_formats_leave_unit_names(study, form):
 def batches_of(path, columns=None, chunk=1 << 22, **source):
     with (
         mock.patch("noisewall.io.text._CHUNK_BYTES", chunk),
-        mock.patch("noisewall.io.delimited._HEAD_LENGTH", 20),
+        mock.patch("noisewall.io.formats.delimited._HEAD_LENGTH", 20),
     ):
         return list(read_batches(path, columns, Source(**source)))
 
@@ -218,14 +218,14 @@ def test_chunks_read_as_the_csv_module_reads(rows, quoting, line_end, encoding, 
 )
 def test_messy_text_reads_the_same_in_any_chunks_and_by_either_parser(header, lines, chunk):
     file = Stored("\n".join([header, *lines]).encode())
-    with mock.patch("noisewall.io.delimited._parse_regular", return_value=None):
+    with mock.patch("noisewall.io.formats.delimited._parse_regular", return_value=None):
         expected = rows_of(file, ["x"], encoding="utf-8")
     assert rows_of(file, ["x"], encoding="utf-8") == expected
     assert rows_of(file, ["x"], chunk, encoding="utf-8") == expected
 
 
 def test_ordinary_quotes_and_empty_lines_take_the_fast_parser():
-    with mock.patch("noisewall.io.delimited._parse_irregular", side_effect=AssertionError):
+    with mock.patch("noisewall.io.formats.delimited._parse_irregular", side_effect=AssertionError):
         rows = rows_of(Stored(b'"x","y"\n"a, ""b""",1\n\n"",2\n'))
     assert rows == [(2, 'a, "b"', "1"), (4, None, "2")]
 
@@ -239,7 +239,7 @@ def test_an_encoding_is_guessed_from_late_bytes(monkeypatch):
 
 @pytest.mark.parametrize("body", ["a" * 999, '"a\n",' * 999, '"' + "a\n" * 999], ids=len)
 def test_an_endless_row_is_refused_before_it_is_read_whole(monkeypatch, body):
-    monkeypatch.setattr("noisewall.io.delimited._LONGEST_ROW", 100)
+    monkeypatch.setattr("noisewall.io.formats.delimited._LONGEST_ROW", 100)
     file = Stored(f"x,y\n1,2\n{body}".encode() + b"\xff")
     assert "line 3: it has more than 100" in rows_of(file, ["x"], 30, encoding="utf-8")
 

@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 import noisewall
 from account_world import BY_TOWN, COUNT, NAME, Steward, spec
 from noisewall import models, streams
+from noisewall.io.specs import load_spec
 from noisewall.privacy.accounts import Charge
 from noisewall.privacy.budget import exact
 from noisewall.privacy.conversion import epsilon_for, rho_for
@@ -26,7 +27,6 @@ from noisewall.privacy.guarantee import Guarantee
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.local.key_file import key_from
 from noisewall.privacy.vault import new_run_id
-from noisewall.spec.loading import load_spec
 from support import SHARED, accounts, files, needs_shared
 
 

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 
 import neighbours
 import noisewall
+from noisewall.io.specs import load_spec
 from noisewall.privacy.mechanisms.marginals import PrivateMarginals
 from noisewall.privacy.noise import NoiseSource
-from noisewall.spec.loading import load_spec
-from noisewall.spec.model import Domain
+from noisewall.spec.model import ColumnSection
 from noisewall.synthesis.aim import candidates_for
 from noisewall.synthesis.columns import BinnedColumn
 from noisewall.synthesis.layout import SynthesisSchema
@@ -157,7 +157,7 @@ def test_four_rows_of_three_binary_columns(tmp_path, method, privacy):
 @settings(max_examples=25)
 @given(st.integers(-(10**7), 10**7), st.integers(128, 10**14), st.integers(0, 128))
 def test_a_wide_range_has_few_cells_that_cover_it(first, span, named):
-    domain = Domain.model_validate({"from": first, "to": first + span, "missing": first + 7})
+    domain = ColumnSection.model_validate({"from": first, "to": first + span, "missing": first + 7})
     column = BinnedColumn.declared("x", domain, [first + named])
     edges, cells = column.attribute.edges, np.arange(len(column)).repeat(3)
     assert (edges[0], edges[-1]) == (first, first + span + 1) and 16 < len(column) < 100

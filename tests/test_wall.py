@@ -29,6 +29,7 @@ from noisewall.compute.tiles import Tile
 from noisewall.compute.workers import workers
 from noisewall.errors import KernelError, NoisewallError, StorageError
 from noisewall.io.places import read_facts
+from noisewall.io.specs import load_spec
 from noisewall.models.pricing import Schedule
 from noisewall.privacy.budget import Budget
 from noisewall.privacy.distributions import DiscreteGaussian
@@ -45,6 +46,7 @@ from noisewall.privacy.noise import NoiseSource
 from noisewall.privacy.statistics import Grid, Statistic
 from noisewall.releases.measurements.store import Measurements, Part
 from noisewall.spec.base import Source
+from noisewall.spec.column import Column
 from noisewall.spec.fields import (
     ContributionBounds,
     Field,
@@ -55,9 +57,7 @@ from noisewall.spec.fields import (
     Scalar,
 )
 from noisewall.spec.geography import Geography
-from noisewall.spec.loading import load_spec
 from noisewall.spec.questions import PEOPLE, Reading, Sparse
-from noisewall.spec.schema import Attribute
 from noisewall.spec.streams import Periods
 from replay import ledger_in, replay
 from support import LEVELS, Study, accounts, charges, files
@@ -66,7 +66,7 @@ ROOT = Path(__file__).parents[1]
 REFUSALS = KernelError, NoisewallError
 RHO = Budget("rho", Fraction(1), "add-remove")
 EPSILON = Budget("epsilon", Fraction(1), "add-remove")
-X, COUNT = Attribute("x", (0, 1, 2)), Statistic("count")
+X, COUNT = Column("x", (0, 1, 2)), Statistic("count")
 RECORDS = pl.DataFrame({"who": [f"p{n}" for n in range(90)], "x": [0, 1] * 45})
 WITH_OUTLIER = pl.concat([pl.DataFrame({"who": "new", "x": 2}), RECORDS])
 PERSON = {"id": "who", "max_rows": 1}

@@ -18,8 +18,8 @@ from noisewall.audit.report import Findings, Listing, Report, percent
 from noisewall.compute.arrays import Histogram, Ints, Mask, add_by, classify
 from noisewall.compute.workers import Resources, Workers
 from noisewall.errors import InputError, counted, listing, quoted, suggestion
+from noisewall.io.specs import SpecSource
 from noisewall.spec.facts import Facts
-from noisewall.spec.loading import SpecSource
 
 _DEVIATIONS = 1.96  # of a 95% interval
 

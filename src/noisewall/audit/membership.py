@@ -17,11 +17,11 @@ from noisewall.compute.arrays import Floats
 from noisewall.compute.workers import Resources, Workers
 from noisewall.errors import InputError
 from noisewall.io.places import read_facts
+from noisewall.io.specs import SpecSource, load_spec
 from noisewall.privacy.budget import Budget, exact
 from noisewall.privacy.conversion import epsilon_for
 from noisewall.privacy.noise import NoiseSource
 from noisewall.releases.strategy.plan import make_plan
-from noisewall.spec.loading import SpecSource, load_spec
 
 _RISK = 0.01  # that any bound of one audit is too high
 _MIN_RUNS, _MAX_RUNS = 1000, 10_000_000

@@ -12,9 +12,9 @@ from noisewall.errors import InputError, quoted, suggestion
 from noisewall.io.categories import MISSING_MARKS, find_categories
 from noisewall.io.leaves import find_leaves
 from noisewall.io.names import describe_path
-from noisewall.io.numbers import read_numbers
-from noisewall.io.sources import MAX_RECORDS
+from noisewall.io.records import MAX_RECORDS
 from noisewall.io.table import ROW, Table
+from noisewall.io.values import read_numbers
 from noisewall.releases.publishing.tables import Place, places_of
 from noisewall.spec.facts import Facts
 from noisewall.spec.geography import Geography

@@ -19,10 +19,10 @@ from noisewall.compute.arrays import Floats, Histogram, Ints, Mask, sum_by
 from noisewall.compute.workers import Resources, Workers
 from noisewall.errors import InputError, counted
 from noisewall.io.places import read_facts
+from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import whole_file
 from noisewall.releases.publishing.tables import Place
 from noisewall.spec.facts import Facts
-from noisewall.spec.loading import SpecSource, load_spec
 
 _RECORDS_FILE = "reconstructed.parquet"
 _MAX_SOLUTIONS = 100_000

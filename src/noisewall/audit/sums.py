@@ -11,8 +11,8 @@ from noisewall.audit.reading import read_any
 from noisewall.audit.report import Findings, Listing, Report
 from noisewall.compute.arrays import Floats
 from noisewall.errors import InputError, counted, quoted, suggestion
-from noisewall.io.numbers import read_numbers
 from noisewall.io.table import ROW, Table
+from noisewall.io.values import read_numbers
 from noisewall.spec.spelling import column_key
 
 _ANSWER = "answer"

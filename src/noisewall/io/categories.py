@@ -8,9 +8,9 @@ import polars as pl
 
 from noisewall.compute.arrays import Ints
 from noisewall.io.names import distinct_names
-from noisewall.io.numbers import read_numbers
 from noisewall.io.table import Table
-from noisewall.spec.schema import Attribute, as_text
+from noisewall.io.values import read_numbers
+from noisewall.spec.column import Column, as_text
 from noisewall.spec.spelling import plain, value_key
 
 MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
@@ -19,7 +19,7 @@ _ROWS_WORTH_A_LIST = 1000  # of the distinct values, which are then looked up on
 _TRUTHS = {"true": "1", "false": "0", "1": "true", "0": "false"}
 
 
-def find_categories(table: Table, attribute: Attribute) -> Ints:
+def find_categories(table: Table, attribute: Column) -> Ints:
     """Each row's code, or -1 for a value outside the domain."""
     if attribute.edges or table.frame.height < _ROWS_WORTH_A_LIST:
         return _look_up(table, attribute)
@@ -29,7 +29,7 @@ def find_categories(table: Table, attribute: Attribute) -> Ints:
     return _look_up(replace(table, frame=table.frame[rows]), attribute)[places]
 
 
-def _look_up(table: Table, attribute: Attribute) -> Ints:
+def _look_up(table: Table, attribute: Column) -> Ints:
     values = table.frame[attribute.name]
     codes = np.full(len(values), -1)
     numeric = {
@@ -51,7 +51,7 @@ def _look_up(table: Table, attribute: Attribute) -> Ints:
     return codes
 
 
-def _codes_of_text(texts: list[str], attribute: Attribute, were_numbers: bool) -> dict[str, int]:
+def _codes_of_text(texts: list[str], attribute: Column, were_numbers: bool) -> dict[str, int]:
     """An exact spelling wins; a loose one counts only if a single category fits it."""
     exact = {
         plain(as_text(value)): code

@@ -9,8 +9,8 @@ import polars as pl
 
 from noisewall.compute.arrays import Array
 from noisewall.errors import InputError, quoted
-from noisewall.io.numbers import unclear_mark
 from noisewall.io.table import ROW, Table
+from noisewall.io.values import unclear_mark
 from noisewall.spec.spelling import EXPONENT, plain, value_key
 
 _log = logging.getLogger("noisewall")

@@ -9,10 +9,10 @@ from noisewall.compute.arrays import Ints
 from noisewall.errors import counted, listing
 from noisewall.io.categories import find_categories
 from noisewall.io.names import distinct_names
-from noisewall.io.numbers import read_counts
 from noisewall.io.refusing import require
 from noisewall.io.table import Table, read_given
-from noisewall.spec.schema import Attribute
+from noisewall.io.values import read_counts
+from noisewall.spec.column import Column
 from noisewall.spec.streams import Periods, StreamSettings
 
 _log = logging.getLogger("noisewall")
@@ -56,7 +56,7 @@ def _periods(table: Table, terms: StreamSettings) -> Ints:
 def _values(table: Table, terms: StreamSettings) -> Ints:
     if not terms.values:
         return np.zeros(table.frame.height, np.int64)
-    codes = find_categories(table, Attribute("value", tuple(terms.values)))
+    codes = find_categories(table, Column("value", tuple(terms.values)))
     problem = f"is no value of this stream.\nThey are: {listing(terms.values)}."
     require(table, "value", codes >= 0, problem)
     return codes

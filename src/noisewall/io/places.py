@@ -18,8 +18,8 @@ from noisewall.io.names import (
     describe_path,
     place_names,
 )
-from noisewall.io.numbers import read_counts, read_numbers
 from noisewall.io.table import ROW, Table, read_batches
+from noisewall.io.values import read_counts, read_numbers
 from noisewall.spec.facts import Facts
 from noisewall.spec.geography import Geography, codes
 from noisewall.spec.loading import LoadedSpec, blaming

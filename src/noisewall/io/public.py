@@ -8,8 +8,8 @@ import polars as pl
 from noisewall.errors import InputError
 from noisewall.io.categories import MISSING_MARKS
 from noisewall.io.names import as_text
-from noisewall.io.numbers import read_numbers
 from noisewall.io.table import ROW, Table, frame_table, read_batches, read_table
+from noisewall.io.values import read_numbers
 from noisewall.spec.asking import PublicTable
 from noisewall.spec.base import Source
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from noisewall.errors import InputError, suggestion
-from noisewall.io.delimited import read_header, read_rows
+from noisewall.io.formats.delimited import read_header, read_rows
 from noisewall.io.text import read_text
 from noisewall.spec.base import Source
 from noisewall.spec.spelling import column_key

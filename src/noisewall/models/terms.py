@@ -8,11 +8,11 @@ from typing import Any, get_args
 
 from noisewall.accounting.statement import above
 from noisewall.errors import ArgumentError, quoted
+from noisewall.io.specs import SpecSource, load_spec
 from noisewall.privacy import accounts
 from noisewall.privacy.accounts import Request
 from noisewall.privacy.budget import Budget, Neighbors
 from noisewall.privacy.guarantee import NOT_PRIVATE, Guarantee, PrivacyUnit
-from noisewall.spec.loading import SpecSource, load_spec
 from noisewall.spec.model import PrivacySection, Spec
 from noisewall.spec.options import number_within, whole_within
 

@@ -12,6 +12,7 @@ from noisewall.compute.workers import Resources, Workers
 from noisewall.compute.workers import workers as start_workers
 from noisewall.errors import before_the_charge
 from noisewall.io.locations import Location, locate
+from noisewall.io.specs import SpecSource, load_spec
 from noisewall.releases.estimation.methods import (
     DEFAULT_METHOD,
     check_method,
@@ -26,7 +27,7 @@ from noisewall.releases.measuring.run import Run
 from noisewall.releases.publishing.writer import Publication
 from noisewall.releases.strategy.needs import prepare_workers
 from noisewall.releases.strategy.plan import BLOCK_BY_BLOCK
-from noisewall.spec.loading import LoadedSpec, SpecSource, load_spec
+from noisewall.spec.loading import LoadedSpec
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple
 import polars as pl
 
 from noisewall.spec.base import Source
+from noisewall.spec.column import Column
 from noisewall.spec.geography import Geography
 from noisewall.spec.model import Spec
-from noisewall.spec.schema import Attribute
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class Field:
     sources: tuple[str, ...]  # the columns of the file
     kind: Literal["text", "place", "category", "other", "number"]
     values: pl.Series = field(default_factory=pl.Series)
-    attribute: Attribute = field(default_factory=lambda: Attribute("", ()))
+    attribute: Column = field(default_factory=lambda: Column("", ()))
     accepted: tuple[float, float] = (-math.inf, math.inf)
     clipped: tuple[float, float] = (-math.inf, math.inf)
     whole: bool = False

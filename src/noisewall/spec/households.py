@@ -12,20 +12,21 @@ from noisewall.compute.arrays import Ints, Mask
 from noisewall.errors import InputError
 from noisewall.privacy.guarantee import Invariant
 from noisewall.spec.base import Where
+from noisewall.spec.column import Column
 from noisewall.spec.facts import Facts
 from noisewall.spec.household_rules import BAND, SIZE
 from noisewall.spec.loading import blaming
 from noisewall.spec.model import (
     BudgetSection,
+    ColumnSection,
     DataSection,
-    Domain,
     GroupingSection,
     HouseholdsSection,
     Spec,
 )
 from noisewall.spec.questions import HOUSEHOLDS, JOINED, PEOPLE
 from noisewall.spec.rules import DETAILED, check_attributes, check_rules
-from noisewall.spec.schema import Attribute, Schema, check_cell_count
+from noisewall.spec.schema import Schema, check_cell_count
 
 ANY_SIZE = 2**31  # above any number of records
 
@@ -214,7 +215,7 @@ class Households:
         queries = {level: {DETAILED: 1.0} for level in self.people.geography.levels}
         spec = _derived(
             self.people.spec,
-            attributes={name: Domain.model_validate([0]) for name in names},
+            attributes={name: ColumnSection.model_validate([0]) for name in names},
             tables=self.joined_tables,
             budget=self.split.model_copy(update={"queries": queries, "sparse_from": False}),
         )
@@ -248,7 +249,7 @@ class Households:
             parts[side][:] += schema.codes(schema.index(name)) * joined.stride(index)
         return parts
 
-    def _dimension(self, name: str) -> Attribute:
+    def _dimension(self, name: str) -> Column:
         schema = (self.people if name in self.people.spec.dimensions else self.sized).schema
         return schema.dimensions[schema.index(name)]
 
@@ -273,7 +274,7 @@ def _with_sizes(spec: Spec, section: HouseholdsSection, classes: list[int]) -> S
         for size in classes:
             groups.setdefault(labels[bisect_right(bands, size) - 1], []).append(size)
         groupings[BAND] = GroupingSection.model_validate({"of": SIZE, "groups": groups})
-    attributes = spec.attributes | {SIZE: Domain.model_validate(classes)}
+    attributes = spec.attributes | {SIZE: ColumnSection.model_validate(classes)}
     return spec.model_copy(update={"attributes": attributes, "groupings": groupings})
 
 

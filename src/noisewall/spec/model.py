@@ -53,7 +53,7 @@ class GeographySection(Source):
     confirmed: bool = True
 
 
-class Domain(Section):
+class ColumnSection(Section):
     values: Annotated[list[AnyValue], Field(min_length=1)] | None = None
     first: Whole | None = Field(None, alias="from")
     last: Whole | None = Field(None, alias="to")
@@ -234,7 +234,7 @@ class HouseholdsSection(Source):
     residents: Where = {}
     occupied: Where = {}
     size_bands: Annotated[list[Size], Field(max_length=100)] = []
-    attributes: dict[str, Domain] = {}
+    attributes: dict[str, ColumnSection] = {}
     groupings: dict[str, GroupingSection] = {}
     tables: dict[str, Names] = {}
     joined: dict[str, Names] = {}
@@ -261,7 +261,7 @@ class Spec(Section):
     name: Name
     data: DataSection = Field(default_factory=DataSection)
     geography: GeographySection | None = None
-    attributes: dict[str, Domain] = {}
+    attributes: dict[str, ColumnSection] = {}
     groupings: dict[str, GroupingSection] = {}
     tables: dict[str, Names] = {}
     privacy: PrivacySection = Field(default_factory=PrivacySection)

@@ -13,11 +13,12 @@ from noisewall.errors import InputError, suggestion
 from noisewall.io.places import read_geography
 from noisewall.io.public import read_public
 from noisewall.spec.asking import QueryColumn
+from noisewall.spec.column import Column, Grouping
 from noisewall.spec.geography import Geography
 from noisewall.spec.loading import LoadedSpec, blaming
-from noisewall.spec.model import Domain, Spec
+from noisewall.spec.model import ColumnSection, Spec
 from noisewall.spec.rules import check_confirmed
-from noisewall.spec.schema import MAX_CELLS, Attribute, Grouping
+from noisewall.spec.schema import MAX_CELLS
 from noisewall.spec.spelling import column_key
 from noisewall.sql.people import person_key
 from noisewall.sql.ranges import Range
@@ -91,17 +92,17 @@ class Catalog:
         return hashlib.sha256("\0".join(texts).encode()).hexdigest()
 
 
-def listed_attribute(name: str, declared: QueryColumn) -> Attribute:
+def listed_attribute(name: str, declared: QueryColumn) -> Column:
     """Its code for empty values is that of all others too."""
-    attribute = Attribute.declared(name, Domain.model_validate(declared.values))
+    attribute = Column.declared(name, ColumnSection.model_validate(declared.values))
     if declared.other is None:
         return attribute
     if declared.other in attribute.categories:
         return replace(attribute, missing=attribute.categories.index(declared.other))
-    return Attribute(name, (*attribute.categories, declared.other), missing=len(attribute))
+    return Column(name, (*attribute.categories, declared.other), missing=len(attribute))
 
 
-def grouping(spec: Spec, name: str) -> tuple[Attribute, Grouping]:
+def grouping(spec: Spec, name: str) -> tuple[Column, Grouping]:
     """A grouping, after the attribute that it groups."""
     section = spec.groupings[name]
     domain = spec.attributes[section.of]
@@ -110,7 +111,7 @@ def grouping(spec: Spec, name: str) -> tuple[Attribute, Grouping]:
             f'[groupings] {name}: "{section.of}" has more than {MAX_CELLS:,} values.\n'
             "Give it bins, or group it with CASE in the query."
         )
-    fine = Attribute.declared(section.of, domain)
+    fine = Column.declared(section.of, domain)
     return fine, Grouping.declared(name, section, fine, 0)
 
 
@@ -147,11 +148,11 @@ def _data_columns(spec: Spec, geography: Geography) -> Iterator[SqlColumn]:
     yield from _declared_columns("t0", spec.query.columns)
 
 
-def _attribute_column(name: str, stored: str, domain: Domain) -> SqlColumn:
+def _attribute_column(name: str, stored: str, domain: ColumnSection) -> SqlColumn:
     nullable = domain.missing is not None and domain.missing is not False
     if domain.first is not None and domain.last is not None:
         return _of_whole_numbers(name, stored, Range(domain.first, domain.last), nullable)
-    attribute = Attribute.declared(name, domain)
+    attribute = Column.declared(name, domain)
     if not attribute.edges:
         return _of_values(name, stored, attribute.column())
     bins = _of_whole_numbers(name, f"{stored}_bin", Range(0, len(attribute) - 1), False)

@@ -9,9 +9,9 @@ import polars as pl
 from noisewall.errors import InputError
 from noisewall.spec.asking import QueryColumn
 from noisewall.spec.base import Source
+from noisewall.spec.column import Column
 from noisewall.spec.fields import Field, PrivateRelation
-from noisewall.spec.model import Domain
-from noisewall.spec.schema import Attribute
+from noisewall.spec.model import ColumnSection
 from noisewall.sql.catalog import Catalog, Relation, grouping, listed_attribute, stored_values
 from noisewall.sql.terms import SqlColumn
 
@@ -48,19 +48,19 @@ def _fields(catalog: Catalog, relation: Relation) -> Iterator[Field]:
         yield Field(columns[name].stored, (fine.name,), "category", labels, fine)
 
 
-def _attribute(column: SqlColumn, domain: Domain) -> Iterator[Field]:
+def _attribute(column: SqlColumn, domain: ColumnSection) -> Iterator[Field]:
     stored, sources = column.stored, (column.name,)
     if domain.first is not None and domain.last is not None:
         # The range may be too long to list. What is no number is matched as in a release.
         low, high = domain.first, domain.last
         truths = [value for value in (0, 1) if low <= value <= high] or [low]
-        listed = Domain.model_validate({"values": truths, "missing": domain.missing})
-        others = Attribute.declared(column.name, listed)
+        listed = ColumnSection.model_validate({"values": truths, "missing": domain.missing})
+        others = Column.declared(column.name, listed)
         meant = [v if type(v) is int and low <= v <= high else None for v in others.categories]
         values = pl.Series(meant, dtype=pl.Float64)
         yield Field(stored, sources, "number", values, others, (low, high), whole=True)
         return
-    attribute = Attribute.declared(column.name, domain)
+    attribute = Column.declared(column.name, domain)
     if column.bins is None:
         yield Field(stored, sources, "category", stored_values(attribute.column()), attribute)
         return
@@ -83,6 +83,6 @@ def _declared(column: SqlColumn, declared: QueryColumn) -> Field:
         )
     if declared.type == "text":
         return Field(stored, sources, "text")
-    empty, null = Attribute(column.name, (None,), missing=0), pl.Series([None], dtype=pl.Float64)
+    empty, null = Column(column.name, (None,), missing=0), pl.Series([None], dtype=pl.Float64)
     ends, whole = (declared.low, declared.high), declared.type == "whole"
     return Field(stored, sources, "number", null, empty, clipped=ends, whole=whole)

@@ -7,9 +7,9 @@ from typing import Any
 
 from noisewall.accounting.totals import standing
 from noisewall.errors import StorageError, before_the_charge
+from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import check_writable, refuse_to_overwrite
 from noisewall.privacy.ledger import Ledger
-from noisewall.spec.loading import SpecSource, load_spec
 from noisewall.sql.answering import QueryRunner
 from noisewall.sql.answers import Answer, write_answer
 

@@ -12,9 +12,9 @@ import tomlkit
 from noisewall.errors import InputError, suggestion
 from noisewall.io.categories import MISSING_MARKS
 from noisewall.io.names import place_names
-from noisewall.io.numbers import read_numbers
 from noisewall.io.storage import refuse_to_overwrite, write_text
 from noisewall.io.table import ROW, Table, read_table
+from noisewall.io.values import read_numbers
 from noisewall.spec.base import Source
 from noisewall.spec.spelling import column_key, plain
 

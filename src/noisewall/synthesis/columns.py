@@ -10,8 +10,8 @@ import polars as pl
 from noisewall.compute.arrays import Ints
 from noisewall.errors import InputError
 from noisewall.spec.base import Value
-from noisewall.spec.model import Domain
-from noisewall.spec.schema import Attribute, as_text
+from noisewall.spec.column import Column, as_text
+from noisewall.spec.model import ColumnSection
 
 MAX_CATEGORIES = 10_000
 WIDEST_EXACT_RANGE = 128
@@ -23,12 +23,14 @@ _ROUND_NUMBERS = (10, 15, 20, 25, 30, 40, 50, 60, 80)
 
 @dataclass(frozen=True)
 class BinnedColumn:
-    attribute: Attribute  # whose categories are the cells
+    attribute: Column  # whose categories are the cells
     ordered: bool  # neighbouring cells hold neighbouring numbers
     wide: bool = False  # its bins hold whole numbers
 
     @classmethod
-    def declared(cls, name: str, domain: Domain, named: Iterable[Value | None]) -> "BinnedColumn":
+    def declared(
+        cls, name: str, domain: ColumnSection, named: Iterable[Value | None]
+    ) -> "BinnedColumn":
         """The `named` values are those that a rule must be able to tell from all others."""
         first, last = domain.first, domain.last
         if first is None or last is None or last - first < WIDEST_EXACT_RANGE:
@@ -37,7 +39,7 @@ class BinnedColumn:
                     f"[attributes] {name}: there are more than {MAX_CATEGORIES:,} categories, "
                     "which is the limit.\nGroup them, or give numbers as from and to."
                 )
-            return cls(Attribute.declared(name, domain), ordered=domain.values is None)
+            return cls(Column.declared(name, domain), ordered=domain.values is None)
         if max(-first, last) > _LARGEST_NUMBER:
             raise InputError(
                 f"[attributes] {name}: the range reaches beyond {_LARGEST_NUMBER:,}, which is the "
@@ -45,10 +47,10 @@ class BinnedColumn:
             )
         missing = _whole_numbers([domain.missing], first, last)
         edges = _grid(first, last, [*missing, *_whole_numbers(named, first, last)])
-        binned = Domain.model_validate(
+        binned = ColumnSection.model_validate(
             {"bins": edges, "missing": None if missing else domain.missing}
         )
-        attribute = Attribute.declared(name, binned)
+        attribute = Column.declared(name, binned)
         if missing:
             attribute = replace(attribute, missing=edges.index(missing[0]))
         return cls(attribute, ordered=True, wide=True)

@@ -8,8 +8,8 @@ import numpy as np
 from noisewall.compute.arrays import Ints, Mask, classify
 from noisewall.errors import InputError
 from noisewall.spec.base import Value, Where
+from noisewall.spec.column import Grouping
 from noisewall.spec.model import Spec
-from noisewall.spec.schema import Grouping
 from noisewall.synthesis.columns import BinnedColumn
 from noisewall.synthesis.marginals import Clique, Rule
 

@@ -9,13 +9,14 @@ from typing import Any
 
 from noisewall.errors import InputError, before_the_charge, suggestion
 from noisewall.io.locations import locate
+from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import check_writable
 from noisewall.privacy.budget import Budget
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.mechanisms.marginals import PrivateMarginals
 from noisewall.releases.measurements.folder import check_empty, check_ledger_outside, claimed
 from noisewall.releases.verbs import Release
-from noisewall.spec.loading import LoadedSpec, SpecSource, blaming, load_spec
+from noisewall.spec.loading import LoadedSpec, blaming
 from noisewall.spec.model import Spec
 from noisewall.spec.rules import check_confirmed
 from noisewall.spec.synthesis import MAX_MODEL_CELLS

@@ -20,11 +20,11 @@ from noisewall.audit.report import Findings, Listing, Report, share
 from noisewall.compute.arrays import Histogram
 from noisewall.compute.workers import Resources, Workers, workers
 from noisewall.errors import InputError, listing
+from noisewall.io.specs import SpecSource
 from noisewall.io.storage import write_text
 from noisewall.protect.microdata.randomness import RandomChoices
 from noisewall.protect.microdata.records import Microdata
 from noisewall.protect.microdata.swapping import swap_places
-from noisewall.spec.loading import SpecSource
 
 _CHART = "comparison.svg"
 _MULTIPLES = (0.1, 1, 10)  # of the spec's budget

@@ -17,6 +17,7 @@ from noisewall.compute.workers import Resources, Workers, workers
 from noisewall.errors import InputError
 from noisewall.io.pages import render
 from noisewall.io.places import read_coordinates, read_facts
+from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import refuse_to_overwrite, write_text
 from noisewall.privacy.records.households import read_population
 from noisewall.releases.estimation.methods import check_method, estimate_levels
@@ -28,7 +29,7 @@ from noisewall.releases.publishing.microdata import read_microdata
 from noisewall.releases.publishing.tables import Place, places_of
 from noisewall.releases.strategy.plan import BLOCK_BY_BLOCK
 from noisewall.spec.households import Households
-from noisewall.spec.loading import LoadedSpec, SpecSource, load_spec
+from noisewall.spec.loading import LoadedSpec
 from noisewall.spec.model import BudgetSection
 
 FORMAT_VERSION = 1

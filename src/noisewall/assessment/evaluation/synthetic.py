@@ -15,9 +15,10 @@ from noisewall.assessment.evaluation.synthetic_models import (
 from noisewall.assessment.evaluation.synthetic_rows import CodedRows, marginal_errors
 from noisewall.errors import InputError, suggestion
 from noisewall.io.pages import render
+from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import refuse_to_overwrite, write_text
 from noisewall.releases.measurements.folder import STATEMENT, check_unpublished
-from noisewall.spec.loading import SpecSource, blaming, load_spec
+from noisewall.spec.loading import blaming
 from noisewall.spec.model import DataSection
 from noisewall.synthesis.layout import SynthesisSchema
 from noisewall.synthesis.output import FORMAT_VERSION as FOLDER_VERSION

@@ -9,8 +9,8 @@ import numpy as np
 
 from noisewall.compute.arrays import Array, Floats, Ints, add_by, rank
 from noisewall.errors import InputError
-from noisewall.io.numbers import read_numbers
-from noisewall.io.sources import RECORDS, counted_batches, sections_at
+from noisewall.io.records import RECORDS, counted_batches, sections_at
+from noisewall.io.values import read_numbers
 from noisewall.privacy.records.coding import Coder
 from noisewall.spec.model import DataSection
 from noisewall.synthesis.layout import SynthesisSchema

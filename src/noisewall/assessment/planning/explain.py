@@ -21,6 +21,7 @@ from noisewall.accounting.totals import named_total
 from noisewall.compute.arrays import Floats
 from noisewall.errors import InputError
 from noisewall.io.places import read_facts
+from noisewall.io.specs import SpecSource, load_spec
 from noisewall.privacy.budget import Budget, exact
 from noisewall.privacy.conversion import epsilon_for
 from noisewall.privacy.guarantee import Guarantee
@@ -29,7 +30,7 @@ from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.measuring.earlier import EarlierRelease
 from noisewall.releases.strategy.plan import Plan, Query
 from noisewall.spec.facts import Facts
-from noisewall.spec.loading import SpecSource, blaming, load_spec, overridden
+from noisewall.spec.loading import blaming, overridden
 from noisewall.spec.model import PrivacySection
 
 FORMAT_VERSION = 1

@@ -16,9 +16,10 @@ from noisewall.assessment.planning.targets import meet_targets
 from noisewall.compute.workers import workers
 from noisewall.errors import InputError
 from noisewall.io.places import read_facts
+from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import refuse_to_overwrite, write_text
 from noisewall.releases.estimation.methods import check_method
-from noisewall.spec.loading import SpecSource, blaming, load_spec
+from noisewall.spec.loading import blaming
 
 FORMAT_VERSION = 1
 

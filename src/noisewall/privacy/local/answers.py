@@ -13,17 +13,17 @@ from noisewall.compute.arrays import Array, Floats, Ints
 from noisewall.errors import InputError, counted, listing, quoted
 from noisewall.io.categories import MISSING_MARKS, find_categories
 from noisewall.io.names import as_text
-from noisewall.io.numbers import read_numbers
 from noisewall.io.refusing import require
 from noisewall.io.storage import refuse_to_overwrite, whole_file
 from noisewall.io.table import Table, frame_table, read_batches
 from noisewall.io.text import UNICODE
+from noisewall.io.values import read_numbers
 from noisewall.privacy.local.randomizers import Answers, reports_of
 from noisewall.privacy.local.reports import as_lines, in_order
 from noisewall.privacy.local.survey import SEEDED, Survey
 from noisewall.privacy.noise import NoiseSource
 from noisewall.spec.base import Source
-from noisewall.spec.schema import Attribute
+from noisewall.spec.column import Column
 from noisewall.spec.spelling import plain, value_key
 
 _log = logging.getLogger("noisewall")
@@ -130,7 +130,7 @@ def _codes(table: Table, column: str, texts: tuple[str, ...]) -> Ints:
     codes = spelt.to_physical().cast(pl.Int64).fill_null(-1).to_numpy().copy()
     if len(rest := np.flatnonzero(codes < 0)):
         marks = (code for code, text in enumerate(texts) if text.casefold() in MISSING_MARKS)
-        attribute = Attribute(column, texts, missing=next(marks, None))
+        attribute = Column(column, texts, missing=next(marks, None))
         codes[rest] = find_categories(replace(table, frame=table.frame[rest]), attribute)
     return codes
 

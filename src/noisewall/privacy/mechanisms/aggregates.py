@@ -13,7 +13,7 @@ import polars as pl
 from noisewall.compute.arrays import Array, Ints, sum_by
 from noisewall.compute.database import database_of
 from noisewall.errors import InputError, KernelError
-from noisewall.io.sources import check_not_the_records
+from noisewall.io.records import check_not_the_records
 from noisewall.privacy.accounts import Request
 from noisewall.privacy.budget import Budget
 from noisewall.privacy.distributions import Distribution

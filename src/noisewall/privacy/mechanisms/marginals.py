@@ -11,15 +11,15 @@ import polars as pl
 
 from noisewall.compute.arrays import Array, Ints, Mask, narrow
 from noisewall.errors import InputError, KernelError
-from noisewall.io.sources import RECORDS, check_total, counted_batches, sections_at
+from noisewall.io.records import RECORDS, check_total, counted_batches, sections_at
 from noisewall.privacy.budget import Budget, Sensitivity, count_sensitivities
 from noisewall.privacy.guarantee import Guarantee
 from noisewall.privacy.records.bounding import kept_of_each, report_cut
 from noisewall.privacy.records.coding import Coder
 from noisewall.privacy.records.keys import hashes
 from noisewall.privacy.session import MeteredMechanism, MeteredSession
+from noisewall.spec.column import Column
 from noisewall.spec.loading import LoadedSpec
-from noisewall.spec.schema import Attribute
 from noisewall.spec.synthesis import MAX_ROWS
 
 _MARGINALS_KEPT = 6000  # more than the pairs of a hundred columns
@@ -36,7 +36,7 @@ class PrivateMarginals(MeteredMechanism):
         self._labels = map("synth/{}".format, itertools.count(1))
 
     def read(
-        self, columns: Sequence[tuple[Attribute, bool]], rules: Sequence[dict[int, Mask]], data: Any
+        self, columns: Sequence[tuple[Column, bool]], rules: Sequence[dict[int, Mask]], data: Any
     ) -> None:
         """Each column says whether its bins hold only whole numbers. No record may match a rule."""
         spec, names = self._loaded.spec, [attribute.name for attribute, _ in columns]

@@ -14,13 +14,14 @@ from noisewall.compute.arrays import Ints, Mask
 from noisewall.errors import InputError
 from noisewall.io.categories import find_categories
 from noisewall.io.leaves import LeafFinder
-from noisewall.io.numbers import read_numbers
-from noisewall.io.sources import cited
+from noisewall.io.records import cited
 from noisewall.io.table import Table
+from noisewall.io.values import read_numbers
 from noisewall.privacy.records.keys import unit_keys
+from noisewall.spec.column import Column
 from noisewall.spec.fields import Field
 from noisewall.spec.model import DataSection
-from noisewall.spec.schema import Attribute, Schema
+from noisewall.spec.schema import Schema
 
 
 class Coder:
@@ -42,7 +43,7 @@ class Coder:
         self._reject(leaves < 0, finder.geography.columns, problem, fix)
         return leaves
 
-    def categories(self, attribute: Attribute, whole: bool = False, other: bool = False) -> Ints:
+    def categories(self, attribute: Column, whole: bool = False, other: bool = False) -> Ints:
         """Its bins may hold only `whole` numbers. With `other`, a stranger counts as missing."""
         codes, domain = find_categories(self.table, attribute), attribute.describe()
         if whole:

@@ -20,7 +20,7 @@ from noisewall.compute.pieces import StoredCounts, read_entries, stored_counts, 
 from noisewall.compute.storage import ArrayStore, Bundle
 from noisewall.compute.tiles import Tile, cut_into_tiles, family_costs
 from noisewall.io.leaves import LeafFinder
-from noisewall.io.sources import (
+from noisewall.io.records import (
     RECORDS,
     FrameSection,
     Section,

@@ -15,7 +15,7 @@ from noisewall.compute.pieces import StoredCounts
 from noisewall.errors import counted
 from noisewall.io import households as files
 from noisewall.io.leaves import LeafFinder
-from noisewall.io.sources import RECORDS, Section, check_total, counted_batches, sections_at
+from noisewall.io.records import RECORDS, Section, check_total, counted_batches, sections_at
 from noisewall.io.table import ROW, Table
 from noisewall.privacy.budget import Sensitivities, count_sensitivities
 from noisewall.privacy.records.bounding import kept_counts, kept_of_each, report_cut

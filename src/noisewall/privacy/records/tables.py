@@ -9,7 +9,7 @@ from noisewall.compute.arrays import Ints
 from noisewall.errors import KernelError
 from noisewall.io.leaves import LeafFinder
 from noisewall.io.names import as_text
-from noisewall.io.sources import RECORDS, counted_batches, sections_at
+from noisewall.io.records import RECORDS, counted_batches, sections_at
 from noisewall.privacy.records.coding import Coder
 from noisewall.spec.fields import Field, PrivateRelation, Relations
 

@@ -12,9 +12,9 @@ from noisewall.compute.arrays import Floats, Ints, Mask, classify
 from noisewall.errors import InputError, quoted, suggestion
 from noisewall.io.categories import MISSING_MARKS
 from noisewall.io.names import as_text
-from noisewall.io.numbers import read_numbers
 from noisewall.io.refusing import fault
 from noisewall.io.table import ROW, Table, read_given
+from noisewall.io.values import read_numbers
 from noisewall.spec.base import Source
 from noisewall.spec.spelling import column_key
 

@@ -9,8 +9,8 @@ import polars as pl
 from noisewall.compute.arrays import Floats, Ints, Mask
 from noisewall.errors import InputError, listing, quoted
 from noisewall.io.names import describe_path
-from noisewall.io.numbers import read_numbers
 from noisewall.io.table import ROW, Table
+from noisewall.io.values import read_numbers
 from noisewall.protect.tables import reading
 from noisewall.protect.tables.cells import EMPTY, Cells
 from noisewall.protect.tables.layout import (

@@ -10,8 +10,8 @@ import polars as pl
 from noisewall.compute.arrays import Floats, Ints, add_by
 from noisewall.errors import InputError
 from noisewall.io.names import place_names
-from noisewall.io.numbers import read_counts, read_numbers
 from noisewall.io.table import ROW, Table
+from noisewall.io.values import read_counts, read_numbers
 from noisewall.protect.tables import reading
 from noisewall.protect.tables.cells import Cells
 from noisewall.protect.tables.layout import (

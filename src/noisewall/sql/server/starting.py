@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from noisewall.errors import InputError
+from noisewall.io.specs import SpecSource, load_spec
 from noisewall.privacy.ledger import Ledger
-from noisewall.spec.loading import SpecSource, load_spec
 from noisewall.sql.answering import QueryRunner
 from noisewall.sql.fields import check_paths
 from noisewall.sql.server.checking import Synthetic

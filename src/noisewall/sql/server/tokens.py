@@ -13,10 +13,10 @@ from filelock import FileLock
 
 from noisewall.accounting.words import amount_text
 from noisewall.errors import InputError, quoted
+from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import whole_file, writing_to
 from noisewall.privacy.budget import exact
 from noisewall.privacy.ledger import Ledger
-from noisewall.spec.loading import SpecSource, load_spec
 
 FORMAT_VERSION = 1
 

@@ -11,9 +11,9 @@ from noisewall.compute.arrays import Mask
 from noisewall.errors import InputError, counted, quoted
 from noisewall.io.locations import Location, Remote, matching_files, size_of
 from noisewall.io.names import describe_path
-from noisewall.io.numbers import read_counts
 from noisewall.io.table import ROW, Table, frame_table, joined, read_batches, sections_of
 from noisewall.io.text import UNICODE
+from noisewall.io.values import read_counts
 from noisewall.spec.base import Source
 from noisewall.spec.fields import PrivateRelation
 from noisewall.spec.model import DataSection
