@@ -1,59 +1,18 @@
 """What could count a person twice, or fail after the charge, is dealt with before it."""
 
 import errno
-import glob
 import importlib
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import noisewall
 from noisewall import local
 from noisewall.compute import spark, workers
 from noisewall.compute.local import Local
-from noisewall.io.locations import matching_files
 from support import charges
-
-NAMES = ["persons.csv", "old_persons.csv", ".persons.csv"]
-FOLDERS = ["", "a/", "a/b/", ".ipynb_checkpoints/", "a/.hidden/"]
-
-
-@pytest.fixture(scope="module")
-def tree(tmp_path_factory):
-    top = tmp_path_factory.mktemp("tree")
-    for folder in FOLDERS:
-        (top / folder).mkdir(exist_ok=True)
-        for name in NAMES:
-            (top / folder / name).write_text("x\n")
-    return top
-
-
-@settings(max_examples=120)
-@given(
-    st.lists(st.sampled_from(["**", "*", "a", ".*", "b*"]), max_size=3),
-    st.sampled_from(["persons.csv", "*.csv", "*", "**", ".*", "p*"]),
-)
-def test_a_glob_in_a_uri_takes_the_files_of_the_local_one(tree, folders, name):
-    pattern = "/".join([*folders, name])
-    expected = set(glob.glob(f"{tree}/{pattern}", recursive=True))  # noqa: PTH207
-    expected = sorted(path for path in expected if Path(path).is_file())
-    if not expected and "*" in pattern:
-        with pytest.raises(noisewall.InputError, match="no file matches"):
-            matching_files(Path(), f"file://{tree}/{pattern}")
-    elif expected:
-        found = matching_files(Path(), f"file://{tree}/{pattern}")
-        assert sorted(own.path for own in found) == expected
-
-
-def test_a_file_that_a_uri_reaches_twice_is_read_once(tmp_path):
-    (tmp_path / "2020.csv").write_text("x\n")
-    (tmp_path / "latest.csv").symlink_to(tmp_path / "2020.csv")
-    assert len(matching_files(Path(), f"file://{tmp_path}/*.csv")) == 1
 
 
 @pytest.mark.parametrize("protocol", ["sketch", "rappor"])

@@ -6,117 +6,181 @@ import posixpath
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
-from noisewall.errors import InputError
+from pathlib_abc import JoinablePath  # type: ignore[import-untyped]
+
+from noisewall.errors import InputError, StorageError
+
+# A "?" starts the options only before "name=". Elsewhere it is a wildcard.
+_URI = re.compile(
+    r"(?P<scheme>[a-zA-Z][a-zA-Z0-9+]+://)(?P<login>[^/?]*@)?(?P<host>[^/?]*)"
+    r"(?P<path>.*?)(?P<options>\?\w+=.*)?",
+    re.DOTALL,
+)
+_ENDPOINT_OPTIONS = re.compile(r"(?<=[?&])(?:endpoint_override|scheme)=[^&]*")
+
+
+class RemoteError(InputError, StorageError):
+    """A remote store refuses a request, or does not answer."""
 
 
 @dataclass(frozen=True)
-class Remote:
-    """As much of `pathlib.Path` as noisewall uses. Errors are OSError, as they are there."""
+class Remote(JoinablePath):  # type: ignore[misc]
+    """A path on one of Arrow's file systems, with the methods of `Path` that noisewall uses.
+
+    It prints as a URI that has the store's endpoint, and no password or key.
+    """
 
     system: Any = field(compare=False, repr=False)  # a pyarrow.fs.FileSystem
-    scheme: str
     path: str
+    prefix: str  # what is printed before the path
+    options: str = ""  # what is printed after it
+
+    parser = posixpath
 
     def __str__(self) -> str:
-        return f"{self.scheme}://{self.path}"  # without any password that the URI had
+        return self.prefix + self.path.lstrip("/") + self.options
 
-    def __truediv__(self, name: str) -> "Remote":
-        return replace(self, path=posixpath.join(self.path, name))
+    def __vfspath__(self) -> str:
+        return self.path
 
-    @property
-    def name(self) -> str:
-        return posixpath.basename(self.path)
-
-    @property
-    def parent(self) -> "Remote":
-        return replace(self, path=posixpath.dirname(self.path))
+    def with_segments(self, *segments: str) -> "Remote":
+        return replace(self, path=posixpath.join(*segments))
 
     def resolve(self) -> "Remote":
         return self
 
     def exists(self) -> bool:
-        return self.system.get_file_info(self.path).type.name != "NotFound"
+        return self.info().type.name != "NotFound"
 
     def is_file(self) -> bool:
-        return self.system.get_file_info(self.path).is_file
+        return self.info().is_file
 
-    def size(self) -> int:
-        return self.system.get_file_info(self.path).size or 0
+    def is_dir(self) -> bool:
+        return self.info().type.name == "Directory"
 
-    def open(self, mode: str = "rb") -> Any:
-        if mode == "rb":
-            return self.system.open_input_file(self.path)
-        return self.system.open_output_stream(self.path, compression=None)
+    def info(self) -> Any:
+        """Return Arrow's `FileInfo`."""
+        with self._reaching():
+            return self.system.get_file_info(self.path)
 
-    def read_bytes(self) -> bytes:
-        with self.open() as file:
-            return file.read()
-
-    def glob(self, pattern: str) -> Iterator["Remote"]:
-        """Yield what the folder itself holds under a matching name."""
-        return (own for own in self.walk(deep=False) if fnmatch.fnmatchcase(own.name, pattern))
-
-    def walk(self, deep: bool) -> Iterator["Remote"]:
+    def listing(self, recursive: bool = False) -> list[Any]:
+        """Return Arrow's `FileInfo` for all that is in the folder, if there is such a folder."""
         from pyarrow.fs import FileSelector
 
-        for found in self.system.get_file_info(FileSelector(self.path, True, recursive=deep)):
-            yield replace(self, path=found.path)
+        with self._reaching():
+            return self.system.get_file_info(FileSelector(self.path, True, recursive))
+
+    def glob(self, pattern: str) -> list["Remote"]:
+        """Return what the folder itself holds under a matching name, hidden or not."""
+        names = [found.base_name for found in self.listing()]
+        return [self / name for name in names if fnmatch.fnmatchcase(name, pattern)]
+
+    def open(self, mode: str = "rb") -> Any:
+        with self._reaching():
+            if mode == "rb":
+                return self.system.open_input_file(self.path)
+            return self.system.open_output_stream(self.path, compression=None)
+
+    def read_bytes(self) -> bytes:
+        with self._reaching(), self.open() as file:
+            return file.read()
 
     def mkdir(self, mode: int = 0o777, parents: bool = True, exist_ok: bool = True) -> None:
-        self.system.create_dir(self.path)
+        with self._reaching():
+            self.system.create_dir(self.path)
 
-    def replace(self, target: "Location") -> None:
-        self.system.move(self.path, getattr(target, "path", str(target)))
+    def replace(self, target: "Remote") -> None:
+        try:
+            self.system.move(self.path, target.path)
+        except NotImplementedError:  # as on Azure without hierarchical names
+            self.system.copy_file(self.path, target.path)
+            self.unlink()
 
     def unlink(self, missing_ok: bool = False) -> None:
-        if self.exists() or not missing_ok:
+        if not missing_ok or self.exists():
             self.system.delete_file(self.path)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        """Turn any failure but a missing file into advice, so that none is taken for that."""
+        try:
+            yield
+        except FileNotFoundError:
+            raise
+        except (OSError, ValueError) as error:
+            raise RemoteError(
+                f"cannot use {self}: {without_secrets(error).rstrip('.')}.\n"
+                "Check the URI, your credentials and what they allow, and that the store is up."
+            ) from None
 
 
 Location = Path | Remote
 
 
 def is_uri(name: object) -> bool:
-    return isinstance(name, str) and re.match(r"[a-zA-Z][a-zA-Z0-9+]+://", name) is not None
+    """Return whether `name` is text that starts with a scheme, such as "s3://"."""
+    return isinstance(name, str) and _URI.fullmatch(name) is not None
 
 
 def locate(name: str | Location) -> Location:
-    if not isinstance(name, str):
+    """Return the place that a path or a URI names. A file:// URI gives an ordinary path."""
+    if not isinstance(name, str) or not (parts := _URI.fullmatch(name)):
         return name if isinstance(name, Remote) else Path(name)
-    if not is_uri(name):
-        return Path(name)
     import pyarrow.fs
 
-    scheme = name.partition(":")[0]
+    scheme, login, host, path, options = parts.groups("")
+    if scheme == "s3://" and ":" in host and not login and "@" in path:
+        raise InputError('the key in an s3:// URI has a "/".\nWrite it as %2F.')
+    uri = scheme + login + host + quote(path, safe="/%:") + options
     try:
-        system, path = pyarrow.fs.FileSystem.from_uri(name)
+        system, path = pyarrow.fs.FileSystem.from_uri(uri)
     except (OSError, ValueError, NotImplementedError) as error:
-        reason = str(error).replace(name, f"{scheme}://...")
+        reason = without_secrets(str(error).replace(uri, f"{scheme}..."))
         raise InputError(
-            f"cannot open a {scheme}:// location: {reason}.\n"
+            f"cannot open a {scheme} location: {reason}.\n"
             "Name a folder on this machine, or a URI of file, s3, gs, abfs or hdfs."
         ) from None
-    return Remote(system, scheme, path.rstrip("/"))
+    if system.type_name == "local":
+        return Path(path)
+    # The host of an S3 URI is a bucket, which Arrow puts into the path.
+    prefix = scheme if host and path.partition("/")[0] == host else f"{scheme}{host}/"
+    endpoint = "&".join(sorted(_ENDPOINT_OPTIONS.findall(options)))
+    endpoint = re.sub(r"[^=/&]*@", "", unquote(endpoint))
+    return Remote(system, path.rstrip("/") or path, prefix, endpoint and f"?{endpoint}")
+
+
+def without_secrets(message: object) -> str:
+    """Return a library's message without the logins and options of any URIs in it."""
+    return re.sub(r"""://(?:[^/\s]*@)?([^?\s]*)(?:\?[^\s'"]*)?""", r"://\1", str(message))
 
 
 def lies_within(inner: Location, outer: Location) -> bool:
-    inside, around = (str(path.resolve()).removeprefix("file://") for path in (inner, outer))
-    return Path(inside).is_relative_to(around)
+    """Return whether `inner` is `outer` or lies below it.
+
+    A store can have several endpoints, so these are not compared.
+    """
+    if isinstance(inner, Remote) and isinstance(outer, Remote):
+        same_kind = inner.system.type_name == outer.system.type_name
+        return same_kind and Path(inner.path).is_relative_to(outer.path)
+    both_local = isinstance(inner, Path) and isinstance(outer, Path)
+    return both_local and inner.resolve().is_relative_to(outer.resolve())
 
 
 def size_of(file: Location) -> int:
-    """In bytes; 0 for a file that is missing."""
+    """Return a file's size in bytes, or 0 if it is missing."""
     with suppress(OSError):
-        return file.size() if isinstance(file, Remote) else file.stat().st_size
+        return (file.info().size or 0) if isinstance(file, Remote) else file.stat().st_size
     return 0
 
 
 def remove_folder(folder: Location) -> None:
+    """Remove a folder with all that is in it, if it exists."""
     if not folder.exists():
         return
     if isinstance(folder, Remote):
@@ -125,50 +189,43 @@ def remove_folder(folder: Location) -> None:
         shutil.rmtree(folder)
 
 
-def matching_files(folder: Path, pattern: str | None) -> list[Location]:
+def matching_files(folder: Location, pattern: str | None) -> list[Location]:
+    """Return the files that match a path, a URI or a glob in either, in order and each once.
+
+    A relative pattern starts from `folder`, so `matching_files(folder, "**/*")` lists all visible
+    files below a local or remote folder. Wildcards pass over names that start with a dot. A
+    pattern without wildcards is returned as it is, whatever it names.
+    """
     if pattern is None:
         raise InputError('[data] has no path.\nAdd path = "..." for the records.')
-    if is_uri(pattern):
-        return _remote_paths(pattern)
-    pattern = str(Path(pattern).expanduser())
-    if (folder / pattern).exists() or not glob.has_magic(pattern):
+    if isinstance(place := locate(pattern), Remote):
+        folder, pattern = place.with_segments(""), place.path
+    else:
+        pattern = place.expanduser().as_posix()
+    if not glob.has_magic(pattern) or (folder / pattern).exists():
         return [folder / pattern]
-    matches = sorted(glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
-    # A file that is reached twice would count its people twice.
-    paths = {(folder / match).resolve(): folder / match for match in matches}
-    return _files([*paths.values()], folder / pattern)
-
-
-def _remote_paths(uri: str) -> list[Location]:
-    whole = folder = locate(uri)
-    steps: list[str] = []
-    while "*" in str(folder):
-        folder, steps = folder.parent, [folder.name, *steps]
-    if not steps or not isinstance(folder, Remote):
-        return [whole]
-    try:
-        listed = sorted(folder.walk(deep=len(steps) > 1 or "**" in steps), key=str)
-    except OSError as error:
-        raise InputError(f"cannot read {folder}: {error}.\nCheck its path.") from None
-    start = len(folder.path.rstrip("/")) + 1
-    found = (own for own in listed if _matches(own.path[start:].split("/"), steps))
-    # A file that is reached twice, as through a link, would count its people twice.
-    paths = {Path(own.path).resolve() if own.scheme == "file" else own: own for own in found}
-    return _files([*paths.values()], whole)
-
-
-def _matches(names: list[str], steps: list[str]) -> bool:
-    """Match as `glob.glob` does: name by name, and with no wildcard for a leading dot."""
-    if not names or not steps:
-        return not names and not steps
-    is_visible = not names[0].startswith(".") or steps[0].startswith(".")
-    if steps[0] == "**":
-        goes_on = is_visible and (_matches(names[1:], steps) or _matches(names[1:], steps[1:]))
-        return goes_on or _matches(names, steps[1:])
-    return is_visible and fnmatch.fnmatchcase(names[0], steps[0]) and _matches(names[1:], steps[1:])
-
-
-def _files(matches: list[Location], pattern: Location) -> list[Location]:
-    if not (files := [path for path in matches if path.is_file()]):
-        raise InputError(f"no file matches {pattern}.\nCorrect the path in the spec.")
+    if isinstance(folder, Remote):
+        files = _remote_files(folder, pattern)
+    else:
+        files = _local_files(folder, pattern)
+    if not files:
+        raise InputError(f"no file matches {folder / pattern}.\nCorrect the path in the spec.")
     return files
+
+
+def _local_files(folder: Path, pattern: str) -> list[Location]:
+    matches = sorted(glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
+    # A file that is reached twice, as through a link, would count its people twice.
+    paths = {(folder / match).resolve(): folder / match for match in matches}
+    return [path for path in paths.values() if path.is_file()]
+
+
+def _remote_files(folder: Remote, pattern: str) -> list[Location]:
+    from wcmatch.glob import FORCEUNIX, GLOBSTAR, globfilter
+
+    fixed = posixpath.dirname(re.split(r"[*?[]", pattern)[0])
+    top, rest = folder / fixed, pattern.removeprefix(fixed).lstrip("/")
+    listed = top.listing(recursive="/" in rest or "**" in rest)
+    names = [own.path.removeprefix(top.path).lstrip("/") for own in listed if own.is_file]
+    literal = re.sub(r"[\\^]", r"\\\g<0>", rest)  # these are special only to wcmatch
+    return [top / name for name in sorted(globfilter(names, literal, flags=GLOBSTAR | FORCEUNIX))]

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from sqlite3 import Connection
-from typing import IO, BinaryIO
+from typing import IO, Any, BinaryIO
 
 from noisewall.errors import InputError, StorageError
-from noisewall.io.locations import Location, Remote
+from noisewall.io.locations import Location, Remote, without_secrets
 
 UNFINISHED_SUFFIX = ".unfinished"
 TRIAL_PREFIX = ".noisewall-trial-"  # of a folder that only a kill leaves behind
@@ -28,7 +28,9 @@ def writing_to(path: Location) -> Iterator[None]:
             advice = "The disk is full: free some space and run the same command again."
         else:
             advice = "Choose a place that you can write to."
-        raise StorageError(f"cannot write {path}: {error.strerror or error}.\n{advice}") from error
+        reason = without_secrets(error.strerror or error)
+        cause = error if isinstance(path, Path) else None  # a store's error may cite a key
+        raise StorageError(f"cannot write {path}: {reason}.\n{advice}") from cause
 
 
 @contextmanager
@@ -58,19 +60,19 @@ def _create(path: Location, mode: int) -> BinaryIO:
     return open(path, "wb", opener=lambda name, flags: os.open(name, flags, mode))
 
 
-def rename(old: Location, new: Location) -> None:
-    if isinstance(old, Remote):
-        old.replace(new)
-    else:
-        old.replace(str(new))
+def rename(old: Location, new: Any) -> None:
+    """Give a file another name on the same file system, replacing any file of that name."""
+    old.replace(new)
 
 
 def write_text(path: Location, text: str) -> None:
+    """Write a whole file in UTF-8."""
     with whole_file(path) as file:
         file.write(text.encode())
 
 
 def sync_file(file: IO[bytes]) -> None:
+    """Make what was written to an open file survive a power cut."""
     file.flush()
     os.fsync(file.fileno())
     if sys.platform == "darwin":  # where fsync leaves the data in the drive's cache
@@ -95,7 +97,11 @@ def sync_folder(folder: Location) -> None:
 
 @contextmanager
 def transaction(path: Path, kind: str, write: bool, patience: int = 60) -> Iterator[Connection]:
-    """Lock a SQLite file. On leaving, all that it was to `write` is on the disk, or none is."""
+    """Open a SQLite file and lock it, waiting up to `patience` seconds for the lock.
+
+    With `write`, all changes reach the disk on leaving, or none does. `kind` is what messages call
+    the file.
+    """
     with writing_to(path):
         if write:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -128,6 +134,7 @@ def check_writable(path: Location) -> None:
 
 
 def refuse_to_overwrite(*paths: Path) -> None:
+    """Raise an InputError if any of the paths exists."""
     for path in paths:
         if os.path.lexists(path):
             raise InputError(f"{path} exists already.\nMove it away, or choose another place.")
