@@ -11,7 +11,7 @@ import pytest
 
 import noisewall
 from browser import CHROMIUM, in_browser
-from noisewall.assessment.evaluation.logistic import Logistic
+from noisewall.assessment.evaluation.logistic import fit_logistic
 from noisewall.assessment.evaluation.synthetic import is_synthetic
 from noisewall.assessment.evaluation.synthetic_models import overlap, propensity
 from noisewall.spec.loading import parse_spec
@@ -83,9 +83,9 @@ def test_the_null_is_the_mean_score_of_a_perfect_synthesiser(records):
 def test_logistic_regression_on_a_two_by_two_table():
     counts = np.array([30, 10, 20, 45])
     exposed, ill = np.repeat([0, 0, 1, 1], counts) > 0, np.repeat([0, 1, 0, 1], counts) > 0
-    fit = Logistic.fitted(np.column_stack([np.ones(105, bool), exposed]), ill, 1e-9)
-    assert fit.coefficients == pytest.approx(np.log([10 / 30, 45 * 30 / 200]), abs=0.01)
-    assert fit.errors[1] == pytest.approx(np.sqrt((1 / counts).sum()), abs=0.01)
+    coefficients, errors = fit_logistic(np.column_stack([np.ones(105, bool), exposed]), ill)
+    assert coefficients == pytest.approx(np.log([10 / 30, 45 * 30 / 200]), abs=0.01)
+    assert errors[1] == pytest.approx(np.sqrt((1 / counts).sum()), abs=0.01)
 
 
 def test_a_single_constant_column_can_be_scored(survey, tmp_path):

@@ -1,50 +1,42 @@
-"""Logistic regression without privacy, for the steward's comparisons."""
+"""The likelihood of a logistic regression on indicators, for SciPy to maximise.
 
-from dataclasses import dataclass
+The design stays an array of booleans, which takes an eighth of the memory of floats.
+"""
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.special import expit
 
 from noisewall.compute.arrays import Floats, Mask
 
-_MAX_STEPS = 50
+_RIDGE = 0.01  # It keeps a coefficient finite where its feature decides the outcome.
 _ROWS_AT_ONCE = 8192
 
 
-@dataclass(frozen=True)
-class Logistic:
-    coefficients: Floats
-    errors: Floats  # standard errors
+def fit_logistic(design: Mask, outcome: Mask) -> tuple[Floats, Floats]:
+    """Return the coefficients and their standard errors."""
 
-    @classmethod
-    def fitted(cls, design: Mask, outcome: Mask, ridge: float) -> "Logistic":
-        """By Newton's method. The ridge keeps it finite where a feature settles the outcome."""
+    def loss_and_gradient(point: Floats) -> tuple[float, Floats]:
+        odds = log_odds(design, point)
+        loss = (np.logaddexp(0, odds) - odds * outcome).sum() + _RIDGE * point @ point / 2
+        return loss, np.einsum("ij,i->j", design, expit(odds) - outcome) + _RIDGE * point
 
-        def loss_at(point: Floats) -> float:
-            odds = log_odds(design, point)
-            return float((np.logaddexp(0, odds) - odds * outcome).sum() + ridge * point @ point / 2)
+    def hessian(point: Floats) -> Floats:
+        probabilities = expit(log_odds(design, point))
+        return gram(design, probabilities * (1 - probabilities)) + _RIDGE * np.eye(len(point))
 
-        loss = loss_at(point := np.zeros(design.shape[1]))
-        for _ in range(_MAX_STEPS):
-            probabilities = expit(log_odds(design, point))
-            slope = np.einsum("ij,i->j", design, probabilities - outcome) + ridge * point
-            curvature = gram(design, probabilities * (1 - probabilities)) + ridge * np.eye(
-                len(point)
-            )
-            step = np.linalg.solve(curvature, slope)
-            if step @ slope < 1e-4:
-                break
-            while (lower := loss_at(point - step)) > loss:
-                step /= 2
-            point, loss = point - step, lower
-        return cls(point, np.sqrt(np.diag(np.linalg.inv(curvature))))
+    start, options = np.zeros(design.shape[1]), {"initial_trust_radius": 100, "gtol": 0.01}
+    fit = minimize(loss_and_gradient, start, (), "trust-exact", True, hessian, options=options)
+    return fit.x, np.sqrt(np.diag(np.linalg.inv(fit.hess)))
 
 
 def log_odds(design: Mask, coefficients: Floats) -> Floats:
-    return np.einsum("ij,j->i", design, coefficients)  # with no copy of the design as floats
+    """Return `design @ coefficients`."""
+    return np.einsum("ij,j->i", design, coefficients)
 
 
 def gram(design: Mask, weights: Floats) -> Floats:
+    """Return the weighted sums of products of the design's columns."""
     total = np.zeros((design.shape[1], design.shape[1]))
     for first in range(0, len(design), _ROWS_AT_ONCE):
         rows = slice(first, first + _ROWS_AT_ONCE)

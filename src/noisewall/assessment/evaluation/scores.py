@@ -37,7 +37,7 @@ class Comparison:
                 "mae": errors.sum() / counts,
                 "rmse": np.sqrt(errors @ errors / counts),
                 "l1_per_unit": errors.sum() / max(place.units, 1),
-                "percentiles": {str(p): _percentile(errors, counts, p) for p in _PERCENTILES},
+                "percentiles": _percentiles(errors, counts),
                 "max": errors.max(initial=0),
             }
         accuracy = 1 - np.mean(distances) / max(true.count.sum(), 1)
@@ -88,7 +88,8 @@ def _binned(
     ]
 
 
-def _percentile(non_zero: Floats, counts: int, percent: int) -> float:
-    """A percentile of `counts` errors, of which those not listed are zero."""
-    rank = -(-counts * percent // 100) - (counts - len(non_zero))
-    return float(np.sort(non_zero)[rank - 1]) if rank > 0 else 0.0
+def _percentiles(non_zero: Floats, counts: int) -> dict[str, float]:
+    """Return the percentiles of `counts` errors, of which those that are not listed are zero."""
+    errors, weights = np.r_[0, non_zero], np.r_[counts - len(non_zero), np.ones(len(non_zero))]
+    found = np.percentile(errors, _PERCENTILES, method="inverted_cdf", weights=weights)
+    return dict(zip(map(str, _PERCENTILES), found.tolist(), strict=True))

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 from scipy.special import expit
+from scipy.stats import mannwhitneyu, rankdata
 
-from noisewall.assessment.evaluation.logistic import Logistic, gram, log_odds
+from noisewall.assessment.evaluation.logistic import fit_logistic, gram, log_odds
 from noisewall.assessment.evaluation.synthetic_rows import CodedRows
 from noisewall.compute.arrays import Array, Floats, Mask, add_by
 from noisewall.errors import listing
@@ -16,13 +17,12 @@ from noisewall.spec.column import as_text
 from noisewall.synthesis.columns import BinnedColumn
 from noisewall.synthesis.layout import SynthesisSchema
 
-Estimate = tuple[float, float]  # and its standard error
+Estimate = tuple[float, float]  # a value and its standard error
 Estimates = dict[str, tuple[Estimate, Estimate]]  # real and synthetic, by name
 
 _MAX_CLASSES = 10  # of a column, in a model
 _MAX_INTERACTIONS = 250
 _FOLDS = 5
-_RIDGE = 0.01
 _Z = 1.959964  # for 95%
 
 
@@ -40,11 +40,11 @@ def propensity(
     """
     codes = [np.concatenate(pair) for pair in zip(real, made, strict=True)]
     is_made = np.arange(len(codes[0])) >= len(real[0])
-    halves = [_half(column, real[c])[codes[c]] for c, column in enumerate(layout.columns)]
+    halves = [_binary_split(column, real[c])[codes[c]] for c, column in enumerate(layout.columns)]
     pairs = random.permutation(list(combinations(range(len(codes)), 2)))[:_MAX_INTERACTIONS]
     main = _design(_features(layout, real), codes)
     design = np.column_stack([main, *(halves[first] & halves[second] for first, second in pairs)])
-    probabilities = expit(log_odds(design, Logistic.fitted(design, is_made, _RIDGE).coefficients))
+    probabilities = expit(log_odds(design, fit_logistic(design, is_made)[0]))
     share = float(is_made.mean())
     parameters = int(np.linalg.matrix_rank(gram(design, np.ones(len(design))), hermitian=True))
     variance = 1 / len(made[0]) + 1 / len(real[0]) - 1 / records
@@ -67,29 +67,29 @@ def prediction(
     """
     place = layout.names.index(target)
     column = layout.columns[place]
-    marked = _half(column, real[place])
+    marked = _binary_split(column, real[place])
     outcome, features = marked[real[place]], _features(layout, real, without=place)
     if outcome.all() or not outcome.any():
         return None, {}
     design, folds = _design(features, real), random.permutation(len(outcome)) % _FOLDS
-    on_real = Logistic.fitted(design, outcome, _RIDGE)
-    on_made = Logistic.fitted(_design(features, made), marked[made[place]], _RIDGE)
+    on_real = fit_logistic(design, outcome)
+    on_made = fit_logistic(_design(features, made), marked[made[place]])
     held_out = np.zeros(len(outcome))
     for fold in range(_FOLDS):
-        model = Logistic.fitted(design[folds != fold], outcome[folds != fold], _RIDGE)
-        held_out[folds == fold] = log_odds(design[folds == fold], model.coefficients)
+        coefficients, _ = fit_logistic(design[folds != fold], outcome[folds != fold])
+        held_out[folds == fold] = log_odds(design[folds == fold], coefficients)
     scores = {
         "target": target,
         "outcome": _describe(column, marked),
         "guessing": float(max(outcome.mean(), 1 - outcome.mean())),
-        "real": _skill(held_out, outcome),
-        "synthetic": _skill(log_odds(design, on_made.coefficients), outcome),
+        "real": _accuracy_and_auc(held_out, outcome),
+        "synthetic": _accuracy_and_auc(log_odds(design, on_made[0]), outcome),
     }
     names = [
         "intercept",
         *(f"{layout.names[c]}: {_describe(layout.columns[c], m)}" for c, m in features),
     ]
-    estimates = (zip(fit.coefficients, fit.errors, strict=True) for fit in (on_real, on_made))
+    estimates = (zip(*fit, strict=True) for fit in (on_real, on_made))
     return scores, dict(zip(names, zip(*estimates, strict=True), strict=True))
 
 
@@ -137,10 +137,10 @@ def _mean(rows: CodedRows, values: Array) -> Estimate:
     return mean, math.sqrt(variance / max(records - 1, 1))
 
 
-def _skill(odds: Floats, outcome: Mask) -> dict[str, float]:
-    others = np.sort(odds[~outcome])
-    beaten = sum(np.searchsorted(others, odds[outcome], side).mean() for side in ("left", "right"))
-    return {"accuracy": float(np.mean((odds > 0) == outcome)), "auc": beaten / 2 / len(others)}
+def _accuracy_and_auc(odds: Floats, outcome: Mask) -> dict[str, float]:
+    pairs_in_order = mannwhitneyu(odds[outcome], odds[~outcome], method="asymptotic").statistic
+    auc = pairs_in_order / outcome.sum() / (~outcome).sum()
+    return {"accuracy": float(np.mean((odds > 0) == outcome)), "auc": float(auc)}
 
 
 def _classes(column: BinnedColumn, counts: Array) -> list[Mask]:
@@ -150,12 +150,12 @@ def _classes(column: BinnedColumn, counts: Array) -> list[Mask]:
         if column.attribute.missing is not None:
             class_of[column.attribute.missing] = -1
     else:
-        class_of = np.argsort(np.argsort(-counts, kind="stable")).clip(max=_MAX_CLASSES - 1)
+        class_of = rankdata(-counts, "ordinal").clip(max=_MAX_CLASSES)
     classes = [class_of == number for number in np.unique(class_of[counts > 0])]
     return sorted(classes, key=lambda marked: -counts[marked].sum())
 
 
-def _half(column: BinnedColumn, codes: Array) -> Mask:
+def _binary_split(column: BinnedColumn, codes: Array) -> Mask:
     """The cells of a question with two answers: the higher numbers, or the commonest value."""
     counts = np.bincount(codes, minlength=len(column))
     if not column.ordered:
