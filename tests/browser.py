@@ -21,7 +21,7 @@ def in_browser(page, scratch, asked="null"):
         loaded: performance.getEntriesByType('resource').length,
         overflow: document.documentElement.scrollWidth - innerWidth,
         shapes: [...document.querySelectorAll('svg')].map(svg =>
-            [...svg.querySelectorAll('circle, rect')].filter(s => s.getBBox().width).length),
+            [...svg.querySelectorAll('use, image')].filter(s => s.getBBox().width).length),
     })</script></body>"""
     probe = probe.replace("ASKED", asked)
     copy = scratch / "probed.html"

@@ -47,7 +47,7 @@ def test_each_protection_gets_a_point(quick_study, command, tmp_path):
 
     chart = ElementTree.parse(out / "comparison.svg")
     labels = [text.text for text in chart.iterfind(".//{*}text")]
-    assert [labels.count(point["name"]) for point in points] == [2] * 5
+    assert [labels.count(point["name"]) for point in points] == [1] * 5
     assert (out / "comparison.svg").read_text("utf-8") in (out / "comparison.html").read_text(
         "utf-8"
     )

@@ -185,20 +185,31 @@ def test_moving_the_slider_trades_error_for_risk_in_a_browser(study, command, tm
         ["--frontier", "0.1,1,10", "--willingness", 0.005, "--json"],
     )
     found = json.loads(command("plan", study.write(), "--html", "--out", page, *options)[1])
-    moves = """[0, 99].map(stop => {
-        byId('budget').value = stop;
-        byId('budget').dispatchEvent(new Event('input'));
-        return [byId('amount').value, byId('errors').rows[4].cells[3].textContent,
-            byId('right').textContent, byId('attacker').lastChild.getAttribute('points'),
-            byId('frontier').lastChild.getBBox().width, byId('optimum').textContent];
+    moves = """[[0, 0], [99, 3]].map(values => {
+        for (const [index, id] of ['budget', 'place'].entries()) {
+            document.getElementById(id).value = values[index];
+            document.getElementById(id).dispatchEvent(new Event('input'));
+        }
+        const seen = selector => [...document.querySelectorAll(selector)].filter(
+            element => element.getBoundingClientRect().height);
+        return [
+            seen('#amount span').map(span => span.innerText),
+            seen('#errors tr').slice(4).map(row => row.cells[3].innerText),
+            seen('p strong').map(strong => strong.innerText),
+            seen('svg [id*=budget] path').map(path => path.getAttribute('d')),
+            seen('svg').map(svg => svg.ariaLabel),
+            seen('figcaption').at(-1).innerText,
+        ];
     })"""
     shown = in_browser(page, tmp_path, moves)
     assert name in shown["headings"][0]
     assert (shown["scripts"], shown["loaded"]) == (2, 0) and shown["overflow"] <= 0
     ends = found["frontier"]["as planned"][::2]
-    for (amount, error, right, _, width, best), point in zip(shown["asked"], ends, strict=True):
-        assert f"= {point['budget']:g}, or" in amount and width > 100 and "picks" in best
-        assert float(error) == pytest.approx(point["mae"]["block"]["full"], rel=0.01)
+    for seen, point, place in zip(shown["asked"], ends, ("all", "block"), strict=True):
+        (amount,), (block_error, _), (right,), lines, charts, caption = seen
+        assert f"= {point['budget']:g}, or" in amount and "picks" in caption
+        assert len(lines) == 2 and charts[1:] == [f"Accuracy at {place}"]
+        assert float(block_error) == pytest.approx(point["mae"]["block"]["full"], rel=0.01)
         expected = noisewall.explain(rho=point["budget"])["attacker"][3]["true_positive"]
         assert float(right.rstrip("%")) == pytest.approx(100 * expected, abs=0.11)
-    assert shown["asked"][0][3] != shown["asked"][1][3]
+    assert not set(shown["asked"][0][3]) & set(shown["asked"][1][3])

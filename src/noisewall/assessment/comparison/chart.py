@@ -1,81 +1,44 @@
-"""Coordinates for the chart of risk against accuracy, which its template draws as SVG."""
+"""The chart of risk against accuracy."""
 
-import math
-from dataclasses import dataclass
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from noisewall.audit.report import Findings
-from noisewall.compute.arrays import Floats
-from noisewall.io.pages import render
+from noisewall.io.charts import add_legend, percent_tick, svg_chart
 
-_WIDTH, _HEIGHT = 340, 320  # of one panel
-_LINE, _LETTER = 14, 7  # the room that a label takes
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _ATTACKS = {
-    "rebuilt": "Reconstruction: unique records given back",
-    "linked": "Linkage: unique people whose secret is found",
+    "rebuilt": "Reconstruction:\nunique records given back",
+    "linked": "Linkage:\nunique people whose secret is found",
 }
+_COLOURS = {"none": "black", "suppression": "C3", "swapping": "C1", "private": "C0"}
+_MARKERS = "osD^vPX*"  # One goes to each setting of a kind of protection.
+_CAPTION = (
+    "A filled mark is the attack, and a hollow one its baseline: a guess from other people.\n"
+    "Only what lies above the baseline can be a leak. CONFIDENTIAL, unless the records are public."
+)
 
 
-@dataclass(frozen=True)
-class Mark:
-    kind: str
-    name: str
-    x: float
-    y: float
-    baseline_y: float
-    label_side: int  # -1 for the left of the dot, and 1 for its right
-    label_y: float
+def risk_chart(rows: list[Findings], kinds: list[str], level: str) -> str:
+    """Return the SVG of each attack's success against the accuracy of each protection."""
 
+    def plot(*panels: "Axes") -> None:
+        legend = {}
+        for axes, (attack, title) in zip(panels, _ATTACKS.items(), strict=True):
+            axes.set(title=title, xlabel=f"accuracy of the tables by {level}", ylim=(-0.03, 1.03))
+            axes.locator_params("x", nbins=5)
+            axes.xaxis.set_major_formatter(percent_tick)
+            axes.yaxis.set_major_formatter(percent_tick)
+            if all(row[attack] is None for row in rows):
+                axes.text(0.5, 0.5, "Nobody is unique.", ha="center", transform=axes.transAxes)
+            for index, (kind, row) in enumerate(zip(kinds, rows, strict=True)):
+                x, y, baseline = row["accuracy"], row[attack], row[f"{attack}_baseline"]
+                colour, marker = _COLOURS[kind], _MARKERS[kinds[:index].count(kind)]
+                axes.plot([x, x], [y, baseline], "-", color=colour, alpha=0.35)
+                axes.plot([x], [baseline], marker, color=colour, markerfacecolor="white")
+                (legend[row["protection"]],) = axes.plot([x], [y], marker, color=colour)
+        add_legend(panels[-1], legend)
+        panels[0].text(0, -0.17, _CAPTION, va="top", transform=panels[0].transAxes)
 
-def draw(rows: list[Findings], kinds: list[str], level: str) -> str:
-    worst = min(row["accuracy"] for row in rows)
-    step = next((s for s in (0.01, 0.02, 0.05, 0.1, 0.2) if worst > 1 - 5.5 * s), (1 - worst) / 5)
-    steps = math.ceil((1 - worst) / step + 0.5)
-    ticks = {f"{1 - n * step:.0%}": _WIDTH * (1 - n / steps) for n in range(steps + 1)}
-    panels = {
-        title: _marks(rows, kinds, attack, steps * step) for attack, title in _ATTACKS.items()
-    }
-    sizes = {"width": _WIDTH, "height": _HEIGHT}
-    return render(
-        "noisewall.assessment.comparison",
-        "chart.svg",
-        panels=panels,
-        ticks=ticks,
-        level=level,
-        **sizes,
-    )
-
-
-def _marks(rows: list[Findings], kinds: list[str], attack: str, span: float) -> list[Mark]:
-    shown = [(kind, row) for kind, row in zip(kinds, rows, strict=True) if row[attack] is not None]
-    shares = [
-        (1 - (1 - r["accuracy"]) / span, r[attack], r[f"{attack}_baseline"]) for _, r in shown
-    ]
-    dots = [(x * _WIDTH, (1 - y) * _HEIGHT, (1 - usual) * _HEIGHT) for x, y, usual in shares]
-    taken = [[x - 5, x + 5, y - 5, y + 5] for x, *heights in dots for y in heights]
-    marks = []
-    for (kind, row), (x, y, baseline_y) in zip(shown, dots, strict=True):
-        taken.append(box := _free_box(x, y, len(row["protection"]) * _LETTER, np.array(taken).T))
-        x, y, baseline_y, label_y = (round(value, 1) for value in (x, y, baseline_y, box[3] - 3))
-        marks.append(
-            Mark(kind, row["protection"], x, y, baseline_y, 1 if box[0] > x else -1, label_y)
-        )
-    return marks
-
-
-def _free_box(x: float, y: float, width: float, taken: Floats) -> list[float]:
-    """The left, right, top and bottom of the nearest place beside a dot that covers nothing."""
-    boxes = [
-        [left, left + width, y + (lines - 0.5) * _LINE, y + (lines + 0.5) * _LINE]
-        for shifts in ((0, -0.4, 0.4), (-1, 1), (-2, 2), (-3, 3))
-        for left in (x - 8 - width, x + 8)
-        for lines in shifts
-        if 0 <= left <= _WIDTH + 20 - width
-    ]
-
-    def covers(box: list[float]) -> bool:
-        across, down = ((taken[i] < box[i + 1]) & (box[i] < taken[i + 1]) for i in (0, 2))
-        return bool((across & down).any()) or box[2] < -_LINE
-
-    return min(boxes, key=covers)
+    return svg_chart("Risk against accuracy", plot, panels=len(_ATTACKS), height=4.4)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from noisewall.assessment.comparison.chart import draw
+from noisewall.assessment.comparison.chart import risk_chart
 from noisewall.assessment.comparison.suppressing import suppressed
 from noisewall.assessment.planning.simulation import Scenario, Simulator, check_one_table
 from noisewall.audit.linkage import Linker, chosen_attributes
@@ -81,8 +81,9 @@ def compare(
 
     findings = {"level": truth.place.name, "known": linker.known, "secret": linker.secret}
     rows = [*map(_row, points)]
-    chart = draw(rows, [point["protection"] for point in points], truth.place.name)
+    chart = ""
     if report.folder is not None:
+        chart = risk_chart(rows, [point["protection"] for point in points], truth.place.name)
         write_text(report.folder / _CHART, chart)
     note = (
         "The shares are of unique people. A risk is what linkage gains over its baseline, from 0 "

@@ -2,15 +2,17 @@
 
 import json
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from noisewall.assessment.evaluation.charts import HEIGHT, WIDTH, Map, Scatter
+from noisewall.assessment.evaluation.charts import error_against_size, error_map
 from noisewall.assessment.evaluation.coverage import coverage
 from noisewall.assessment.evaluation.households import household_scores
 from noisewall.assessment.evaluation.scores import Comparison
-from noisewall.assessment.evaluation.synthetic import evaluate_synthetic, is_synthetic
+from noisewall.assessment.evaluation.synthetic import is_synthetic, synthetic_scores
 from noisewall.assessment.truth import count_in_memory, count_microdata
 from noisewall.compute.arrays import Histogram
 from noisewall.compute.workers import Resources, Workers, workers
@@ -36,6 +38,8 @@ FORMAT_VERSION = 1
 
 _WARNING = "CONFIDENTIAL: computed from the records without noise. Do not publish."
 
+_Page = Callable[..., str]
+
 
 def evaluate(
     spec: SpecSource,
@@ -52,28 +56,43 @@ def evaluate(
     `evaluation.json` and `evaluation.html`. With `method`, a simulated release by that method
     and at the same budget is scored beside it.
     """
-    if is_synthetic(Path(release)):
-        if method is not None:
-            raise InputError("--method: synthetic data has no baseline.\nLeave the option out.")
-        return evaluate_synthetic(spec, Path(release), out, data)
+    release = Path(release)
+    if is_synthetic(release) and method is not None:
+        raise InputError("--method: synthetic data has no baseline.\nLeave the option out.")
     check_method(method, "--method")
-    loaded, release = load_spec(spec), Path(release)
     if out is not None:
         check_unpublished(Path(out))
         refuse_to_overwrite(Path(out, "evaluation.json"))
-    facts = read_facts(loaded)
-    threads = Workers(Resources())
-    truth, measurements = count_in_memory(facts, loaded.folder, data, threads), None
+    scores = {"format": FORMAT_VERSION, "confidential": True, "warning": _WARNING}
+    if is_synthetic(release):
+        scores |= synthetic_scores(spec, release, data)
+        page: _Page = partial(render, "noisewall.assessment.evaluation", "synthetic.html")
+    else:
+        found, page = _release_scores(load_spec(spec), release, data, method, progress)
+        scores |= found
+    text = json.dumps(scores, indent=2)
+    if out is not None:
+        write_text(Path(out, "evaluation.html"), page(scores=scores))
+        write_text(Path(out, "evaluation.json"), text + "\n")
+    return json.loads(text)
+
+
+def _release_scores(
+    loaded: LoadedSpec, release: Path, data: Any, method: str | None, progress: bool
+) -> tuple[dict[str, Any], _Page]:
+    """Return the scores of a release or a microdata file, and the function that makes its page."""
+    facts, threads, measurements = read_facts(loaded), Workers(Resources()), None
     if release.is_dir():
         measurements = Measurements.completed(release)
         check_finished(release)
     own_tables = measurements is not None and measurements.facts.has_shape_of(facts)
-    if own_tables:
-        released = read_microdata(release / "microdata.parquet", facts)
+    if households := own_tables and Households.of(facts):
+        population = read_population(households, loaded.folder, data)
+        truth = population.people.histogram()
     else:
-        released = count_microdata(
-            facts, release / "microdata.parquet" if measurements else release, threads
-        )
+        truth = count_in_memory(facts, loaded.folder, data, threads)
+    path = release / "microdata.parquet" if measurements else release
+    released = read_microdata(path, facts) if own_tables else count_microdata(facts, path, threads)
     comparison, places = Comparison(facts, truth, released), places_of(facts)
 
     def score(place: Place) -> dict[str, Any]:
@@ -83,29 +102,17 @@ def evaluate(
             "coverage": coverage(release, facts, truth, place) if own_tables else None,
         }
 
-    scores: dict[str, Any] = {"format": FORMAT_VERSION, "confidential": True, "warning": _WARNING}
-    scores |= {"name": facts.spec.name, "records": int(truth.count.sum()), "baseline": None}
     with workers(progress) as pool:
-        by_place = pool.map("Scoring", score, places)
-        scores["levels"] = {
-            place.name: found for place, found in zip(places, by_place, strict=True)
-        }
+        by_place = zip(places, pool.map("Scoring", score, places), strict=True)
+        scores = {"name": facts.spec.name, "records": int(truth.count.sum()), "baseline": None}
+        scores["levels"] = {place.name: found for place, found in by_place}
         if method is not None:
-            baseline = replace(
-                comparison, released=_simulate(loaded, measurements, data, method, pool)
-            )
-            scores["baseline"] = {
-                "method": method,
-                "levels": {p.name: baseline.errors(p) for p in places},
-            }
-    if own_tables and (households := Households.of(facts)):
-        population = read_population(households, loaded.folder, data)
+            rival = Comparison(facts, truth, _simulate(loaded, measurements, data, method, pool))
+            levels = {place.name: rival.errors(place) for place in places}
+            scores["baseline"] = {"method": method, "levels": levels}
+    if households:
         scores["households"] = household_scores(households, population, release, places)
-    text = json.dumps(scores, indent=2)
-    if out is not None:
-        write_text(Path(out, "evaluation.html"), _page(scores, comparison, places, loaded))
-        write_text(Path(out, "evaluation.json"), text + "\n")
-    return json.loads(text)
+    return scores, partial(_page, comparison, places, loaded)
 
 
 def _simulate(
@@ -125,20 +132,18 @@ def _simulate(
 
 
 def _page(
-    scores: dict[str, Any], comparison: Comparison, places: list[Place], loaded: LoadedSpec
+    comparison: Comparison, places: list[Place], loaded: LoadedSpec, scores: dict[str, Any]
 ) -> str:
     geography = comparison.facts.geography
-    totals = {place.name: comparison.totals(place) for place in places}
-    areas = {place.name: totals[place.name] for place in places if place.depth is None}
+    levels = {p.name: comparison.totals(p) for p in reversed(places) if p.depth is not None}
+    areas = {p.name: comparison.totals(p) for p in places if p.depth is None}
+    groups = {"The totals of units": levels, "The totals of districts and other areas": areas}
     coordinates = read_coordinates(loaded, geography)
     return render(
         "noisewall.assessment.evaluation",
         "evaluation.html",
         scores=scores,
         lowest=geography.levels[-1],
-        level_chart=Scatter.of({level: totals[level] for level in reversed(geography.levels)}),
-        area_chart=Scatter.of(areas) if areas else None,
-        map=coordinates and Map.of(*coordinates, *totals[geography.levels[-1]]),
-        width=WIDTH,
-        height=HEIGHT,
+        scatter_plots={name: error_against_size(name, own) for name, own in groups.items() if own},
+        map=coordinates and error_map(*coordinates, *levels[geography.levels[-1]]),
     )

@@ -14,20 +14,14 @@ from noisewall.assessment.evaluation.synthetic_models import (
 )
 from noisewall.assessment.evaluation.synthetic_rows import CodedRows, marginal_errors
 from noisewall.errors import InputError, suggestion
-from noisewall.io.pages import render
 from noisewall.io.specs import SpecSource, load_spec
-from noisewall.io.storage import refuse_to_overwrite, write_text
-from noisewall.releases.measurements.folder import STATEMENT, check_unpublished
+from noisewall.releases.measurements.folder import STATEMENT
 from noisewall.spec.loading import blaming
 from noisewall.spec.model import DataSection
 from noisewall.synthesis.layout import SynthesisSchema
-from noisewall.synthesis.output import FORMAT_VERSION as FOLDER_VERSION
-from noisewall.synthesis.output import KIND, MARGINALS, MICRODATA
+from noisewall.synthesis.output import FORMAT_VERSION, KIND, MARGINALS, MICRODATA
 
-FORMAT_VERSION = 1
-
-_WARNING = "CONFIDENTIAL: computed from the records without noise. Do not publish."
-_MAX_ROWS_OF_A_MODEL = 100_000
+_MAX_TRAINING_ROWS = 100_000
 
 
 def is_synthetic(folder: Path) -> bool:
@@ -35,15 +29,10 @@ def is_synthetic(folder: Path) -> bool:
     return (folder / MARGINALS).is_file()
 
 
-def evaluate_synthetic(
-    spec: SpecSource, folder: Path, out: str | Path | None = None, data: Any = None
-) -> dict[str, Any]:
-    """Score a folder of `synth`, and write the confidential scores to the folder `out`."""
-    loaded = load_spec(spec, rho=1.0, needs_tables=False)  # it needs no budget of its own
+def synthetic_scores(spec: SpecSource, folder: Path, data: Any) -> dict[str, Any]:
+    """Return the scores of a folder that `synth` wrote."""
+    loaded = load_spec(spec, rho=1.0, needs_tables=False)  # It needs no budget of its own.
     statement = _statement(folder)
-    if out is not None:
-        check_unpublished(Path(out))
-        refuse_to_overwrite(Path(out, "evaluation.json"))
     with blaming(loaded.name):
         layout = SynthesisSchema.declared(loaded.spec)
         target = loaded.spec.synth.predict or layout.names[-1]
@@ -55,10 +44,10 @@ def evaluate_synthetic(
     real = CodedRows.read(layout, loaded.spec.data, loaded.folder, data)
     made = CodedRows.read(replace(layout, rules=()), DataSection(), Path(), folder / MICRODATA)
     random = np.random.default_rng(0)
-    some_real, some_made = (rows.sample(_MAX_ROWS_OF_A_MODEL, random) for rows in (real, made))
+    some_real, some_made = (rows.sample(_MAX_TRAINING_ROWS, random) for rows in (real, made))
     predicted, coefficients = prediction(layout, some_real, some_made, target, random)
-    scores = {"format": FORMAT_VERSION, "kind": KIND, "confidential": True, "warning": _WARNING}
-    scores |= {
+    return {
+        "kind": KIND,
         "name": loaded.spec.name,
         "private": statement.get("private", False),
         "records": real.total,
@@ -68,18 +57,12 @@ def evaluate_synthetic(
         "intervals": interval_overlap(layout, real, made, coefficients),
         "prediction": predicted,
     }
-    text = json.dumps(scores, indent=2)
-    if out is not None:
-        page = render("noisewall.assessment.evaluation", "synthetic.html", scores=scores)
-        write_text(Path(out, "evaluation.html"), page)
-        write_text(Path(out, "evaluation.json"), text + "\n")
-    return json.loads(text)
 
 
 def _statement(folder: Path) -> dict[str, Any]:
     try:
         statement = json.loads((folder / STATEMENT).read_bytes())
-        is_newer = statement["format"] > FOLDER_VERSION
+        is_newer = statement["format"] > FORMAT_VERSION
     except (OSError, ValueError, LookupError, TypeError):
         raise InputError(
             f"{folder} is unfinished or damaged: its {STATEMENT} cannot be read.\n"

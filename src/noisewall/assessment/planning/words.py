@@ -39,10 +39,10 @@ def _explanation(found: dict[str, Any]) -> Iterator[str]:
         yield f"By its exact distribution, the noise has epsilon = {found['epsilon_tightest']:.4g}."
     yield from _attacker(found)
     if is_pure:
-        yield f"Their odds never move by more than a factor of {_factor(found['odds'][0])}."
+        yield f"Their odds never move by more than a factor of {factor_text(found['odds'][0])}."
     else:
         limits = (
-            f"{_factor(row)} but for a chance of {row['except_with_chance']:g}"
+            f"{factor_text(row)} except with probability {row['except_with_chance']:g}"
             for row in found["odds"]
         )
         yield (
@@ -51,9 +51,9 @@ def _explanation(found: dict[str, Any]) -> Iterator[str]:
         )
     yield (
         "Whatever anyone knew before, their belief in any claim about you is within a factor of "
-        f"{_factor(found['semantic'])}, e^(2 epsilon), of what it would be had your record been "
-        f"another{'' if is_pure else ', except with a small chance'}. What the release shows about "
-        "people like you can still be learned."
+        f"{factor_text(found['semantic'])}, e^(2 epsilon), of what it would be had your record "
+        f"been another{'' if is_pure else ', except with a small probability'}. What the release "
+        "shows about people like you can still be learned."
     )
     if found["groups"]:
         yield "Several records together, such as a household's, are protected less:"
@@ -100,7 +100,7 @@ def _attacker(found: dict[str, Any]) -> Iterator[str]:
     shown = [row for row in found["attacker"] if row["false_positive"] in (0.001, 0.01, 0.05, 0.2)]
     yield _table(
         ["wrong", "right"],
-        ([f"{r['false_positive']:.1%}", _percent_up(r["true_positive"])] for r in shown),
+        ([f"{r['false_positive']:.1%}", percent_up(r["true_positive"])] for r in shown),
     )
 
 
@@ -171,13 +171,13 @@ def _loss(row: dict[str, Any]) -> str:
     return ", ".join(f"{unit} = {row[unit]:.3g}" for unit in ("rho", "epsilon") if unit in row)
 
 
-def _factor(row: dict[str, Any]) -> str:
+def factor_text(row: dict[str, Any]) -> str:
     if row["log_factor"] > 20:
         return f"10^{math.ceil(row['log_factor'] / math.log(10)):,}"
     return f"{row['factor']:,.0f}" if row["factor"] >= 1000 else f"{row['factor']:.3g}"
 
 
-def _percent_up(rate: float) -> str:
+def percent_up(rate: float) -> str:
     return f"{math.ceil(rate * 1000) / 1000:.1%}"
 
 
