@@ -61,14 +61,18 @@ def total_sentences(total: dict[str, Any]) -> Iterator[str]:
             "privacy or any invariants. The total holds for a person only if each of them bounded "
             "a person's rows, and invariants are listed only where the release is still in place."
         )
-    for invariant in total["invariants"]:
-        what = f"counts by {' and '.join(invariant['table'])}" if invariant["table"] else "total"
-        yield (
-            f"Published exactly, and outside the guarantee: the {what} of "
-            f'{invariant.get("of", "records")} at level "{invariant["level"]}".'
-        )
+    yield from map(invariant_sentence, total["invariants"])
     if len(total["invariants"]) > 1:
         yield "Together, invariants can reveal more than each one does."
+
+
+def invariant_sentence(invariant: dict[str, Any]) -> str:
+    """Return the sentence that says what an invariant publishes."""
+    what = f"counts by {' and '.join(invariant['table'])}" if invariant["table"] else "total"
+    return (
+        f"Published exactly, and outside the guarantee: the {what} of "
+        f'{invariant.get("of", "records")} at level "{invariant["level"]}".'
+    )
 
 
 def _rounded(number: float, digits: int, rounding: str) -> str:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from noisewall.errors import InputError, quoted
+
 if TYPE_CHECKING:
     from noisewall import Release
 
@@ -32,6 +34,14 @@ def new_app(description: str | None = None, no_args_is_help: bool = True) -> typ
 
 def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def numbers(option: str, text: str) -> list[float]:
+    """Return the numbers that an option lists with commas."""
+    try:
+        return [float(number) for number in names(text)]
+    except ValueError:
+        raise InputError(f"{option} is {quoted(text)}.\nGive numbers such as 0.1,0.5.") from None
 
 
 def stated_cost(privacy: dict[str, Any]) -> str:

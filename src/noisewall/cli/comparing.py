@@ -6,8 +6,7 @@ import typer
 
 import noisewall
 from noisewall.cli.auditing import Known, Out, Secret, Spec, names_if_given, show
-from noisewall.cli.common import AsJson, names, new_app
-from noisewall.errors import InputError, quoted
+from noisewall.cli.common import AsJson, new_app, numbers
 
 app = new_app()
 
@@ -34,20 +33,11 @@ def compare(
     findings = noisewall.compare(
         spec,
         out,
-        budgets=None if budgets is None else _numbers("--budgets", budgets),
-        swap_rates=_numbers("--swap-rates", swap_rates),
+        budgets=None if budgets is None else numbers("--budgets", budgets),
+        swap_rates=numbers("--swap-rates", swap_rates),
         threshold=threshold,
         known=names_if_given(known),
         secret=names_if_given(secret),
         progress=True,
     )
     show(findings, out, as_json)
-
-
-def _numbers(option: str, listed: str) -> list[float]:
-    try:
-        return [*map(float, names(listed))]
-    except ValueError:
-        raise InputError(
-            f"{option}: {quoted(listed)} is no list of numbers, as 0.1,0.5 is."
-        ) from None

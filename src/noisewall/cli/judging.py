@@ -1,4 +1,4 @@
-"""evaluate."""
+"""The command `evaluate`."""
 
 import json
 from pathlib import Path

@@ -117,7 +117,7 @@ def history(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of CSV.")] = False,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="CSV or JSON.")] = None,
 ) -> None:
-    """Every charge, limit and allowance, one to a row."""
+    """List every charge, limit and allowance, one to a row."""
     import polars as pl
 
     from noisewall.privacy.ledger import Ledger
@@ -138,6 +138,7 @@ def history(
 
 
 def _events(account: "Account", charges: list["Charge"]) -> Iterator[dict[str, Any]]:
+    """Yield the rows of an account's history."""
     from noisewall.accounting.totals import stated_cost
 
     def event(
@@ -158,27 +159,25 @@ def _events(account: "Account", charges: list["Charge"]) -> Iterator[dict[str, A
 
 
 def _summary(account: dict[str, Any]) -> str:
+    """Return an account's balance, guarantee, events and analysts as text."""
     from noisewall.accounting.words import balance_text, total_sentences
 
-    unit, events = account["unit"], []
+    unit, events, analysts = account["unit"], [], []
     for charge in account["charges"]:
-        own = ", ".join(
-            f"{k} = {charge[k]:.6g}" for k in ("rho", "epsilon", "delta") if charge.get(k)
-        )
-        terms = f"{own}, {charge['neighbors']}, {charge['protects']}"
-        note = charge["purpose"] + "  [unfinished]" * (not charge["finished"])
+        loss = [f"{k} = {charge[k]:.6g}" for k in ("rho", "epsilon", "delta") if charge.get(k)]
+        terms = ", ".join([*loss, charge["neighbors"], charge["protects"]])
+        note = charge["purpose"] if charge["finished"] else f"{charge['purpose']}  [unfinished]"
         events.append(f"{charge['time']}  charge {unit} = {charge['cost']:.6g} ({terms})  {note}")
     events += [
         f"{c['time']}  limit {c['unit']} = {c['limit']:.12g}, set by {c['source']}  {c['reason']}"
         for c in account["limit_changes"]
     ]
-    analysts = [
-        f"analyst {name}: spent {own['spent']:.6g} of {own['allowance']:.6g} in {unit}"
-        + f", and delta = {own['delta_spent']:g} with {own['delta_left']:g} left"
-        * bool(account["selection"]["limit"])
-        for name, own in account["analysts"].items()
-    ]
-    terms = account["neighbors"] + ", households" * account["for_households"]
+    for name, own in account["analysts"].items():
+        line = f"analyst {name}: spent {own['spent']:.6g} of {own['allowance']:.6g} in {unit}"
+        if account["selection"]["limit"]:
+            line += f", and delta = {own['delta_spent']:g} with {own['delta_left']:g} left"
+        analysts.append(line)
+    terms = account["neighbors"] + (", households" if account["for_households"] else "")
     title = f"{account['name']} ({terms}): {balance_text(account)}"
     lines = [f"\n{title}", *total_sentences(account), *map(str.rstrip, sorted(events)), *analysts]
     return "\n  ".join(lines)

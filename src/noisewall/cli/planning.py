@@ -1,4 +1,4 @@
-"""plan and explain."""
+"""The commands `plan` and `explain`."""
 
 import json
 from collections.abc import Callable
@@ -8,9 +8,8 @@ from typing import Annotated, Any
 import typer
 
 import noisewall
-from noisewall.cli.common import AsJson, LedgerFile, names, new_app
+from noisewall.cli.common import AsJson, LedgerFile, names, new_app, numbers
 from noisewall.cli.releasing import Epsilon, Method, Rho, Spec
-from noisewall.errors import InputError, quoted
 from noisewall.io.storage import refuse_to_overwrite, write_text
 
 app = new_app()
@@ -46,21 +45,16 @@ def plan(
     """Predict errors and choose a budget, without the records and for free."""
     from noisewall.assessment.planning.words import plan_text
 
-    try:
-        budgets = [float(budget) for budget in names(frontier)]
-    except ValueError:
-        raise InputError(
-            f"--frontier is {quoted(frontier)}.\nGive budgets such as 0.5,1,2."
-        ) from None
     page = (out or Path("plan.html")) if html else None
-    refuse_to_overwrite(*filter(None, [out]))
+    if out is not None:
+        refuse_to_overwrite(out)
     found = noisewall.plan(
         spec,
         stand_in,
         rho=rho,
         epsilon=epsilon,
         method=method,
-        frontier=budgets,
+        frontier=numbers("--frontier", frontier),
         compare=names(compare),
         first_tables=names(first_tables),
         willingness=willingness,
@@ -96,14 +90,14 @@ def explain(
     """Say in plain words what a budget promises."""
     from noisewall.assessment.planning.words import explanation_text
 
-    refuse_to_overwrite(*filter(None, [out]))
-    groups = group or (2, 4)
+    if out is not None:
+        refuse_to_overwrite(out)
     found = noisewall.explain(
         source,
         rho=rho,
         epsilon=epsilon,
         delta=delta,
-        groups=groups,
+        groups=group or (2, 4),
         tightest=tightest,
         account=account,
         ledger=ledger,
@@ -114,6 +108,7 @@ def explain(
 def _show(
     found: dict[str, Any], words: Callable[[Any], str], as_json: bool, out: Path | None
 ) -> None:
+    """Print a result as JSON or in words, and write its JSON to `out`."""
     text = json.dumps(found, indent=2)
     if out is not None:
         write_text(out, text + "\n")

@@ -8,6 +8,7 @@ import jinja2
 
 
 def render(package: str, template: str, **content: Any) -> str:
+    """Fill in one of a package's templates, which may extend the shared `page.html`."""
     return _environment(package).get_template(template).render(**content)
 
 

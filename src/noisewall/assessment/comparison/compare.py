@@ -29,7 +29,7 @@ from noisewall.protect.microdata.swapping import swap_places
 _CHART = "comparison.svg"
 _MULTIPLES = (0.1, 1, 10)  # of the spec's budget
 _MAX_SETTINGS = 8
-_SOLUTIONS = 1  # only the best guess is scored
+_SOLUTIONS = 1  # Only the best guess is scored.
 
 _Protection = tuple[str, str, Callable[[], PublishedLevel]]  # its kind, its name and its tables
 
@@ -46,10 +46,47 @@ def compare(
     secret: Sequence[str] | None = None,
     progress: bool = False,
 ) -> Findings:
-    """Score no protection, swapping, suppression and private releases for risk and accuracy.
+    """Score no protection, suppression, swapping and private releases for risk and accuracy.
 
-    Each protects the spec's tables at the lowest level. The releases are simulated and cost no
-    budget, so the result is confidential. The folder `out` gets it as JSON, a page and a chart.
+    Each protects the spec's tables at the lowest level, and is then attacked by reconstruction and
+    by linkage. The releases are simulated and cost no budget, so the result is CONFIDENTIAL.
+
+    Args:
+        spec: The path of a spec, or a dict with the same content.
+        out: A folder for `comparison.json`, `comparison.html` and `comparison.svg`.
+        data: The records, as a table or a path, in place of the spec's.
+        budgets: Up to 8 budgets of private releases, in the spec's unit. By default they are the
+            spec's, a tenth of it and ten times it.
+        swap_rates: Up to 8 shares of the records to swap.
+        threshold: The least count that suppression still shows.
+        known: The attributes that the attacker knows, besides the unit. By default they are all
+            but the secret ones.
+        secret: The attributes that the attacker guesses. By default they are those that are not
+            known, or else the last one.
+        progress: Whether to show progress bars.
+
+    Returns:
+        A dict with a `summary` in words, and `points`. Each point has a protection's `name`, its
+        `accuracy`, and the scores of `reconstruction` and `linkage`.
+
+    Raises:
+        InputError: The spec, the records or an option is wrong, the spec has households, or `out`
+            already has a comparison.
+        StorageError: `out` cannot be written.
+
+    Example:
+        >>> import noisewall
+        >>> import polars as pl
+        >>> spec = {
+        ...     "name": "staff",
+        ...     "attributes": {"job": ["farm", "shop"], "age": ["young", "old"]},
+        ...     "tables": {"both": ["job", "age"]},
+        ...     "privacy": {"rho": 0.5},
+        ... }
+        >>> people = pl.DataFrame({"job": ["farm", "shop"] * 50, "age": ["young"] * 100})
+        >>> found = noisewall.compare(spec, data=people, budgets=[], swap_rates=[])
+        >>> [(point["name"], point["accuracy"]) for point in found["points"]]
+        [('no protection', 1.0), ('suppress under 3', 1.0)]
     """
     _check(budgets or (), swap_rates, threshold)
     report, truth = Report.planned("comparison", out, _CHART), Truth.read(spec, data, None)
@@ -75,7 +112,7 @@ def compare(
     ]
     points = []
     with workers(progress) as pool:
-        for kind, name, publish in protections:  # in turn, because a release uses every core
+        for kind, name, publish in protections:  # A release uses every core, so they take turns.
             (scores,) = pool.map(name, partial(_score, linker, exact), [publish])
             points.append({"protection": kind, "name": name} | scores)
 
@@ -107,7 +144,7 @@ def _check(budgets: Sequence[float], swap_rates: Sequence[float], threshold: int
 
 
 def _swapped(records: Histogram, rate: float) -> Histogram:
-    """A spec has no households, so records move alone."""
+    """Return the counts after swapping single records between leaves."""
     frame = pl.DataFrame(
         {"leaf": records.unit.repeat(records.count), "cell": records.cell.repeat(records.count)}
     )
@@ -118,6 +155,7 @@ def _swapped(records: Histogram, rate: float) -> Histogram:
 def _score(
     linker: Linker, exact: PublishedLevel, publish: Callable[[], PublishedLevel]
 ) -> Findings:
+    """Return the accuracy of one protection's tables, and the success of both attacks on them."""
     truth, publication = linker.truth, publish()
     errors, hidden, counts = [], 0, 0
     for name, table in publication.tables.items():
@@ -126,7 +164,7 @@ def _score(
         hidden, counts = hidden + len(table.hidden.unit), counts + len(count)
     rebuilt = rebuild(publication, truth.facts.schema, _SOLUTIONS)
     scores = truth.score(rebuilt)
-    del scores["units"], scores["by_confidence"]  # which need solutions to be counted
+    del scores["units"], scores["by_confidence"]  # These need the solutions to be counted.
     return {
         "accuracy": float(1 - np.mean(errors) / 2 / truth.sizes.sum()),
         "hidden_counts": hidden / counts,
@@ -136,6 +174,7 @@ def _score(
 
 
 def _row(point: Findings) -> Findings:
+    """Return the figures of a protection that the table and the chart show."""
     rebuilt, linked = point["reconstruction"]["unique"], point["linkage"]["unique"]
     return {
         "protection": point["name"],

@@ -1,6 +1,6 @@
 """Cell suppression of every unit's tables at once.
 
-`table_control` proves its patterns with linear programs, which takes too long for tens of
+`noisewall.protect` proves its patterns with linear programs, which takes too long for tens of
 thousands of units. This is the common rule of thumb, which looks at one sum at a time.
 """
 
@@ -33,14 +33,14 @@ def suppressed(exact: PublishedLevel, threshold: int) -> PublishedLevel:
 
 
 def _totals(fine: PublishedTable, coarse: PublishedTable) -> Ints:
-    """For each count of the finer table, the place of the count that it is part of."""
+    """Return, for each count of the finer table, the index of the count that it is part of."""
     rows = coarse.marginal.row_of_cell[fine.marginal.first_cell[fine.counts.cell]]
     places = replace(coarse.counts, count=np.arange(len(coarse.counts.unit)))
     return places.at(fine.counts.unit, rows)
 
 
 def _cover(counts: Ints, total: Ints, parts: Mask, totals: Mask, threshold: int) -> bool:
-    """Hide one more count of each sum that gives a hidden one away. Returns whether any did.
+    """Hide one more count of each sum that gives a hidden one away, and return whether any did.
 
     A published total must leave room for two hidden parts, and for one to reach the threshold.
     A hidden total needs a hidden part.
@@ -58,6 +58,7 @@ def _cover(counts: Ints, total: Ints, parts: Mask, totals: Mask, threshold: int)
 
 
 def _without(table: PublishedTable, hidden: Mask) -> PublishedTable:
+    """Return the table with these counts hidden."""
     unit, row, count = table.counts
     shown = Histogram(unit[~hidden], row[~hidden], count[~hidden])
     marks = Histogram(unit[hidden], row[hidden], np.ones(hidden.sum(), np.int64))

@@ -18,14 +18,12 @@ _TRUE = "\0true"
 
 
 def coverage(release: Path, facts: Facts, truth: Histogram, place: Place) -> dict[str, Any] | None:
-    """Among the published counts that are neither zero nor invariant; None if there are none."""
+    """Return the coverage of published counts that are neither zero nor invariant, if any are."""
     depth = facts.geography.lowest if place.depth is None else place.depth
     found = []
     for name, attributes in facts.spec.tables.items():
-        table, path = (
-            facts.schema.marginal(attributes),
-            release / "tables" / place.name / f"{name}.parquet",
-        )
+        table = facts.schema.marginal(attributes)
+        path = release / "tables" / place.name / f"{name}.parquet"
         if facts.is_invariant(table, depth) or not path.exists():
             continue
         counts = truth.regroup(place.unit_of_leaf, table.row_of_cell)
@@ -34,11 +32,10 @@ def coverage(release: Path, facts: Facts, truth: Histogram, place: Place) -> dic
             published, keys = pl.read_parquet(path.read_bytes()), true.columns[:-1]
             if "low" not in published.columns:
                 return None
-            both = (
-                published.join(true, keys, "left", nulls_equal=True)
-                if keys
-                else published.join(true, how="cross")
-            )
+            if keys:
+                both = published.join(true, keys, "left", nulls_equal=True)
+            else:
+                both = published.join(true, how="cross")
         except pl.exceptions.PolarsError as error:
             raise InputError(
                 f"{path} does not fit the spec: {error}.\nUse the release's spec."

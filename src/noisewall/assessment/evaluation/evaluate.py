@@ -50,11 +50,42 @@ def evaluate(
     method: str | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Score a release, synthetic data or a microdata file against the records, at no cost.
+    """Score a release, synthetic data or any microdata against the records.
 
-    The scores are confidential. They are returned, and written to the folder `out` as
-    `evaluation.json` and `evaluation.html`. With `method`, a simulated release by that method
-    and at the same budget is scored beside it.
+    It costs no budget, so the scores are CONFIDENTIAL.
+
+    Args:
+        spec: The path of the records' spec, or a dict with the same content.
+        release: The folder of a release or of synthetic data, or a file of microdata.
+        out: A folder for `evaluation.json` and `evaluation.html`, outside any release.
+        data: The records, as a table or a path, in place of the spec's.
+        method: An estimator whose simulated release at the same budget is scored as a baseline.
+            Synthetic data has none.
+        progress: Whether to show progress bars.
+
+    Returns:
+        A dict. Its `levels` has each level's and area's `accuracy`, errors by table, bias and
+        interval `coverage`, and `baseline` and `households` follow where they apply. For synthetic
+        data it has `marginals`, `propensity`, `intervals` and `prediction` instead.
+
+    Raises:
+        InputError: The spec, the records or the release is wrong or unfinished, or `out` already
+            has an evaluation or lies inside a release.
+        StorageError: `out` cannot be written.
+
+    Example:
+        >>> import noisewall
+        >>> import polars as pl
+        >>> spec = {
+        ...     "name": "staff",
+        ...     "attributes": {"job": ["farm", "shop"], "age": ["young", "old"]},
+        ...     "tables": {"jobs": ["job"]},
+        ...     "privacy": {"rho": 0.5},
+        ... }
+        >>> people = pl.DataFrame({"job": ["farm", "shop"] * 50, "age": ["young"] * 100})
+        >>> people.with_columns(job=pl.lit("farm")).write_csv("farmers.csv")
+        >>> noisewall.evaluate(spec, "farmers.csv", data=people)["levels"]["all"]["accuracy"]
+        0.5
     """
     release = Path(release)
     if is_synthetic(release) and method is not None:
@@ -118,9 +149,9 @@ def _release_scores(
 def _simulate(
     loaded: LoadedSpec, like: Measurements | None, data: Any, method: str, pool: Workers
 ) -> Histogram:
-    """A seeded release at the budget of `like`, in a folder that is removed again."""
+    """Return the counts of a seeded release at the budget of `like`, which is then thrown away."""
     loaded = loaded.with_method(method)
-    if method == BLOCK_BY_BLOCK:  # it gets the whole budget for the lowest level
+    if method == BLOCK_BY_BLOCK:  # It spends the whole budget on the lowest level.
         loaded = replace(loaded, spec=loaded.spec.model_copy(update={"budget": BudgetSection()}))
     if like is not None:
         loaded = replace(loaded, request=replace(loaded.request, budget=like.budget))

@@ -21,7 +21,7 @@ _TRUE, _ROW = "\0true", "\0row"
 def household_scores(
     households: Households, truth: Population, release: Path, places: list[Place]
 ) -> dict[str, Any]:
-    """By level and area."""
+    """Return the errors of the household tables and sizes, by level and area."""
     scores: dict[str, Any] = {place.name: {"tables": {}} for place in places}
     try:
         for table in household_tables(households):
@@ -36,7 +36,9 @@ def household_scores(
         raise InputError(
             f"the households of {release} do not fit the spec: {error}.\nUse the release's spec."
         ) from None
-    for place in places if households.linked else ():
+    if not households.linked:
+        return scores
+    for place in places:
         distance = earth_movers_distance(
             (place.unit_of_leaf[truth.homes.leaf], truth.homes.size),
             (place.unit_of_leaf[leaves], homes[SIZE].to_numpy()),
@@ -46,8 +48,10 @@ def household_scores(
 
 
 def earth_movers_distance(one: tuple[Ints, Ints], other: tuple[Ints, Ints]) -> int:
-    """How many people must be added or removed to turn one list of sizes into the other, summed
-    over the units. Each list has the unit and the size of every household."""
+    """Return how many people must be added or removed to turn one list of sizes into the other.
+
+    Each list has the unit and the size of every household, and the result is summed over units.
+    """
     ranked = []
     for sign, (units, sizes) in ((1, one), (-1, other)):
         order = np.lexsort((-sizes, units))
@@ -60,13 +64,14 @@ def earth_movers_distance(one: tuple[Ints, Ints], other: tuple[Ints, Ints]) -> i
 def _errors(
     table: HouseholdTable, place: Place, true: pl.DataFrame, published: pl.DataFrame
 ) -> dict[str, Any]:
+    """Return one table's error, and the coverage and width of its intervals if it has any."""
     *keys, figure = true.columns
     true, published = (
         frame.with_columns(pl.lit(0).alias(_ROW))
         for frame in (true.rename({figure: _TRUE}), published)
     )
     both = published.join(true, [*keys, _ROW], "full", nulls_equal=True, coalesce=True)
-    if figure == AVERAGE:  # there is none without households
+    if figure == AVERAGE:  # A unit without households has no average.
         both = both.drop_nulls([figure, _TRUE])
     errors = (both[figure].fill_null(0) - both[_TRUE].fill_null(0)).abs()
     name, count = ("mae", len(errors)) if figure == AVERAGE else ("l1_per_unit", place.units)

@@ -17,12 +17,17 @@ _PERCENTILES = (50, 90, 99)
 
 @dataclass(frozen=True)
 class Comparison:
+    """The true and the released counts, by leaf and cell."""
+
     facts: Facts
     truth: Histogram
     released: Histogram
 
     def errors(self, place: Place) -> dict[str, Any]:
-        """The errors of each table, and the accuracy 1 - AveTVD / N over all of them."""
+        """Return the errors of each table, and the accuracy over all of them.
+
+        Accuracy is one less the tables' mean total variation distance, as a share of the records.
+        """
         true, released = (h.regroup(place.unit_of_leaf) for h in (self.truth, self.released))
         difference = Histogram.merge(
             [(released.unit, released.cell, released.count), (true.unit, true.cell, -true.count)]
@@ -44,19 +49,19 @@ class Comparison:
         return {"units": place.units, "accuracy": accuracy, "tables": tables}
 
     def totals(self, place: Place) -> tuple[Ints, Ints]:
-        """Each unit's true total, and its error."""
+        """Return each unit's true total, and its error."""
         true, released = (h.regroup(place.unit_of_leaf) for h in (self.truth, self.released))
         sizes = sum_by(true.unit, true.count, place.units)
         return sizes, sum_by(released.unit, released.count, place.units) - sizes
 
     def by_size(self, place: Place) -> list[dict[str, Any]]:
-        """The errors of the totals, by the units' true size."""
+        """Return the errors of the totals, by the units' true size."""
         sizes, errors = self.totals(place)
         labels = [size_label(low, high) for low, high in pairwise(_SIZES)]
         return _binned(np.digitize(sizes, _SIZES) - 1, labels, errors, "size", "units")
 
     def by_share(self, place: Place) -> list[dict[str, Any]]:
-        """The errors of groups, by their true share of their unit. A group is one category.
+        """Return the errors of groups, by their true share of their unit. A group is one category.
 
         Shrinkage that erased minorities or flattened enclaves would show here as a bias.
         """
@@ -73,6 +78,7 @@ class Comparison:
 
 
 def size_label(low: float, high: float) -> str:
+    """Return the name of the whole numbers from `low` up to, but without, `high`."""
     if high == np.inf:
         return f"{low:,} or more"
     return f"{low:,}" if high == low + 1 else f"{low:,} to {high - 1:,}"
@@ -81,6 +87,7 @@ def size_label(low: float, high: float) -> str:
 def _binned(
     bins: Array, labels: list[str], errors: Ints, key: str, noun: str
 ) -> list[dict[str, Any]]:
+    """Return the bias and the mean absolute error in each bin that is not empty."""
     return [
         {key: label, noun: len(chosen), "bias": chosen.mean(), "mae": np.abs(chosen).mean()}
         for index, label in enumerate(labels)

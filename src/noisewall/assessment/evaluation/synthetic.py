@@ -25,7 +25,7 @@ _MAX_TRAINING_ROWS = 100_000
 
 
 def is_synthetic(folder: Path) -> bool:
-    """Whether `synth` wrote this folder."""
+    """Return whether `synth` wrote this folder."""
     return (folder / MARGINALS).is_file()
 
 
@@ -60,6 +60,7 @@ def synthetic_scores(spec: SpecSource, folder: Path, data: Any) -> dict[str, Any
 
 
 def _statement(folder: Path) -> dict[str, Any]:
+    """Return the folder's statement, or refuse a folder that is unfinished or too new."""
     try:
         statement = json.loads((folder / STATEMENT).read_bytes())
         is_newer = statement["format"] > FORMAT_VERSION

@@ -33,7 +33,7 @@ def propensity(
     records: int,
     random: np.random.Generator,
 ) -> dict[str, Any]:
-    """How well a logistic model tells the rows apart: the pMSE of Snoke and others (2018).
+    """Return how well a logistic model tells the rows apart: the pMSE of Snoke and others (2018).
 
     The null is what rows drawn from the records' own distribution would score. It rises where
     `real` is only a sample of the `records`.
@@ -61,9 +61,9 @@ def prediction(
     target: str,
     random: np.random.Generator,
 ) -> tuple[dict[str, Any] | None, Estimates]:
-    """One model trained on each, both tested on records, and the two sets of coefficients.
+    """Return the scores and coefficients of two models: one trained on each set of rows.
 
-    The real model never meets a record that it was trained on.
+    Both are tested on records, and the real model only on those that it was not trained on.
     """
     place = layout.names.index(target)
     column = layout.columns[place]
@@ -96,7 +96,7 @@ def prediction(
 def interval_overlap(
     layout: SynthesisSchema, real: CodedRows, made: CodedRows, coefficients: Estimates
 ) -> dict[str, Any]:
-    """The 95% intervals that an analyst would work out from each, taking the rows as a sample."""
+    """Compare the 95% intervals that an analyst would get from each set of rows as a sample."""
     means, shares = {}, {}
     for place, column in enumerate(layout.columns):
         if column.ordered and not any(np.isnan(r.numbers[place]).all() for r in (real, made)):
@@ -113,7 +113,7 @@ def interval_overlap(
 
 
 def overlap(first: tuple[float, float], second: tuple[float, float]) -> float:
-    """The mean of the shares of two intervals that they have in common, from 0 to 1."""
+    """Return the mean of the shares of two intervals that they have in common, from 0 to 1."""
     common = min(first[1], second[1]) - max(first[0], second[0])
     if common < 0:
         return 0.0
@@ -129,6 +129,7 @@ def _overlaps(estimates: Estimates) -> dict[str, Any]:
 
 
 def _mean(rows: CodedRows, values: Array) -> Estimate:
+    """Return the mean of the values that are present, and its standard error."""
     present = ~np.isnan(values)
     values, counts = values[present], rows.counts[present]
     records = int(counts.sum())
@@ -144,7 +145,7 @@ def _accuracy_and_auc(odds: Floats, outcome: Mask) -> dict[str, float]:
 
 
 def _classes(column: BinnedColumn, counts: Array) -> list[Mask]:
-    """A few sets of cells, largest first: runs of about equal size, or the commonest values."""
+    """Return a few sets of cells, largest first: runs of equal size, or the commonest values."""
     if column.ordered and len(column) > _MAX_CLASSES:
         class_of = (np.cumsum(counts) - counts / 2) * _MAX_CLASSES // (counts.sum() + 1)
         if column.attribute.missing is not None:
@@ -156,7 +157,7 @@ def _classes(column: BinnedColumn, counts: Array) -> list[Mask]:
 
 
 def _binary_split(column: BinnedColumn, codes: Array) -> Mask:
-    """The cells of a question with two answers: the higher numbers, or the commonest value."""
+    """Return the cells of one side of a column: the higher numbers, or the commonest value."""
     counts = np.bincount(codes, minlength=len(column))
     if not column.ordered:
         return np.arange(len(column)) == counts.argmax()
@@ -168,7 +169,7 @@ def _binary_split(column: BinnedColumn, codes: Array) -> Mask:
 def _features(
     layout: SynthesisSchema, real: list[Array], without: int | None = None
 ) -> list[tuple[int, Mask]]:
-    """Each column's classes but the largest."""
+    """Return each column's classes, but for the largest, which is the reference."""
     return [
         (place, marked)
         for place, column in enumerate(layout.columns)
@@ -178,11 +179,13 @@ def _features(
 
 
 def _design(features: list[tuple[int, Mask]], codes: list[Array]) -> Mask:
+    """Return a constant column, and an indicator for each feature."""
     constant = np.ones(len(codes[0]), bool)
     return np.column_stack([constant, *(marked[codes[place]] for place, marked in features)])
 
 
 def _describe(column: BinnedColumn, marked: Mask) -> str:
+    """Return a short name for a set of cells."""
     values = (column.attribute.categories[cell] for cell in np.flatnonzero(marked))
     texts = ["missing" if value is None else as_text(value) for value in values]
     if not column.ordered or len(texts) == 1:

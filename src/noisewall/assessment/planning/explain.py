@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from noisewall.compute.arrays import Floats
 from noisewall.errors import InputError
 from noisewall.io.places import read_facts
 from noisewall.io.specs import SpecSource, load_spec
+from noisewall.privacy.accounts import QUOTED_DELTA
 from noisewall.privacy.budget import Budget, exact
 from noisewall.privacy.conversion import epsilon_for
 from noisewall.privacy.guarantee import Guarantee
@@ -34,7 +36,6 @@ from noisewall.spec.loading import blaming, overridden
 from noisewall.spec.model import PrivacySection
 
 FORMAT_VERSION = 1
-QUOTED_DELTA = 1e-10
 
 _FALSE_RATES = np.array([1e-4, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9])
 _PROBABILITIES = (0.05, 0.001)
@@ -51,15 +52,36 @@ def explain(
     account: str | None = None,
     ledger: str | Path | None = None,
 ) -> dict[str, Any]:
-    """What a budget promises. It reads no record and costs nothing.
+    """Work out what a budget promises. It reads no record and costs no budget.
 
-    `source` is a spec or a release folder, and adds the loss by level and by attribute, and what
-    the invariants expose. `delta` is the one at which a rho is quoted as an epsilon. `groups` are
-    numbers of records that are protected together. `tightest` also prices the very noise of
-    `source`, and needs the extra `accounting`.
+    Args:
+        source: A spec, as a path or a dict, or the folder of a release. It adds the loss by level
+            and by attribute, and what the invariants expose.
+        rho: A budget to explain, by itself or in place of the spec's.
+        epsilon: The same, as an epsilon.
+        delta: The delta at which a rho is quoted as an epsilon. By default it is the spec's, or
+            else 1e-10. With `epsilon` and no `source`, it is part of the budget.
+        groups: Numbers of records whose joint loss to work out.
+        tightest: Whether also to price the very noise of `source`. It needs the extra
+            `accounting`.
+        account: An account whose whole spending to explain, in place of one budget.
+        ledger: The ledger's file that has `account`. By default it is the one in your data
+            directory.
 
-    With `account`, it explains all that this account of `ledger` has spent: the total `epsilon` and
-    `delta`, the unit that it `protects`, and the other keys of `noisewall.ledger()`.
+    Returns:
+        A dict with `epsilon`, `delta` and any `rho`, the best `attacker`'s true positive rates,
+        limits on the change of their `odds`, and the loss of `groups`. A source adds `by_level`,
+        `by_attribute` and `invariants`, and `tightest` adds `epsilon_tightest`. For an account it
+        has `attacker`, and the totals that `noisewall.ledger` gives.
+
+    Raises:
+        InputError: The options do not go together, the source is wrong or was made with a seed,
+            or the ledger has no such account.
+
+    Example:
+        >>> import noisewall
+        >>> round(noisewall.explain(rho=2.56, delta=1e-10)["epsilon"], 2)
+        17.16
     """
     if delta is not None and not 0 < delta < 1:
         raise InputError(f"--delta is {delta}.\nGive a number between 0 and 1, such as 1e-10.")
@@ -79,12 +101,12 @@ def explain(
         if tightest:
             raise InputError("--tightest prices the noise of a release.\nName a spec or a release.")
         budget = overridden(PrivacySection(delta=delta), rho, epsilon).budget
-        return guarantee(budget, delta or QUOTED_DELTA, groups)
+        return guarantee(budget, delta, groups)
 
     measurements = _measurements(source, rho, epsilon)
     facts, plan, whole = measurements.facts, measurements.plan, measurements.guarantee
-    delta = delta or facts.spec.privacy.delta or QUOTED_DELTA
-    found = guarantee(_budget_of(whole), delta, groups) | breakdown(facts, plan, delta)
+    delta = delta or facts.spec.privacy.delta or float(QUOTED_DELTA)
+    found = guarantee(_budget_of(whole), delta, groups) | _breakdown(facts, plan, delta)
     found |= {"neighbors": whole.neighbors, "protected_unit": whole.unit.kind}
     found["invariants"] = listed(whole.invariants)
     if whole.unit.kind != "record" or facts.earlier or facts.spec.data.max_rows:
@@ -96,13 +118,14 @@ def explain(
     if tightest and (whole.unit.kind != "record" or facts.earlier):
         raise InputError("--tightest prices one release's noise for single records.\nLeave it out.")
     if tightest:
-        by_place = plan.by_place(facts.geography.levels)
-        budgets = [plan.budget_of(query) for own in by_place.values() for query in own]
+        budgets = [plan.budget_of(query) for query in chain(*plan.queries, plan.areas.values())]
         found["epsilon_tightest"] = tightest_epsilon(budgets, exact(delta))
     return found
 
 
-def guarantee(budget: Budget, delta: float, groups: Sequence[int] = ()) -> dict[str, Any]:
+def guarantee(budget: Budget, delta: float | None, groups: Sequence[int] = ()) -> dict[str, Any]:
+    """Return what any mechanism with this budget promises."""
+    delta = delta or float(QUOTED_DELTA)
     found, is_pure = {"format": FORMAT_VERSION, **_loss(budget, delta)}, budget.unit == "epsilon"
     if not is_pure:
         found["epsilon_simple"] = simple_epsilon(float(budget.amount), delta)
@@ -121,8 +144,11 @@ def guarantee(budget: Budget, delta: float, groups: Sequence[int] = ()) -> dict[
     }
 
 
-def breakdown(facts: Facts, plan: Plan, delta: float) -> dict[str, Any]:
-    """The loss if a record changed in one way only: that of the queries which would notice."""
+def _breakdown(facts: Facts, plan: Plan, delta: float) -> dict[str, Any]:
+    """Return the loss if only a record's place, or only one attribute, were to change.
+
+    That is the loss of the queries which would notice the change.
+    """
     geography, spec = facts.geography, facts.spec
     changed = replace(plan.budget, amount=plan.budget.amount * 2 / plan.budget.changed_counts)
 
@@ -132,30 +158,19 @@ def breakdown(facts: Facts, plan: Plan, delta: float) -> dict[str, Any]:
     def counts_by(attribute: str, names: Iterable[str]) -> bool:
         return any(facts.schema.source_of(name) == attribute for name in names)
 
+    by_level, by_attribute = {}, {}
     exact_from = max((invariant.depth for invariant in facts.invariants), default=0)
+    for depth in geography.depths[1:]:
+        loss = loss_of(chain(*plan.queries[depth:], plan.areas.values()))
+        by_level[geography.levels[depth]] = loss | {"exposed": depth <= exact_from}
+    for name in spec.attributes:
+        loss = loss_of(query for query in chain(*plan.queries) if counts_by(name, query.attributes))
+        is_exposed = any(counts_by(name, invariant.attributes) for invariant in facts.invariants)
+        by_attribute[name] = loss | {"exposed": is_exposed}
     return {
         "name": spec.name,
-        "neighbors": plan.budget.neighbors,
-        "by_level": {
-            geography.levels[depth]: {
-                **loss_of(
-                    [*(q for level in plan.queries[depth:] for q in level), *plan.areas.values()]
-                ),
-                "exposed": depth <= exact_from,
-            }
-            for depth in geography.depths[1:]
-        },
-        "by_attribute": {
-            name: {
-                **loss_of(
-                    q for level in plan.queries for q in level if counts_by(name, q.attributes)
-                ),
-                "exposed": any(
-                    counts_by(name, invariant.attributes) for invariant in facts.invariants
-                ),
-            }
-            for name in spec.attributes
-        },
+        "by_level": by_level,
+        "by_attribute": by_attribute,
         "public_columns": spec.number_columns,
     }
 
@@ -181,7 +196,7 @@ def _budget_of(whole: Guarantee) -> Budget:
 
 
 def _measurements(source: SpecSource, rho: float | None, epsilon: float | None) -> Measurements:
-    """Those of a release, or those that a spec plans."""
+    """Return the measurements of a release, or those that a spec plans."""
     if isinstance(source, str | Path) and Path(source).is_dir():
         if rho is not None or epsilon is not None:
             raise InputError(
@@ -208,4 +223,5 @@ def _loss(budget: Budget, delta: float) -> dict[str, Any]:
 
 
 def _factor(logarithm: float) -> dict[str, float | None]:
+    """Return a factor with its logarithm. The factor is None if a float cannot hold it."""
     return {"log_factor": logarithm, "factor": math.exp(logarithm) if logarithm < 700 else None}

@@ -22,15 +22,15 @@ _Rival = tuple[Scenario, dict[str, list[str] | None]]  # with its curves, and th
 
 
 def rivals(scenario: Scenario, compare: Sequence[str], first_tables: Sequence[str]) -> list[_Rival]:
+    """Return the scenario and those that it is compared with, or refuse an unknown name."""
     for name in compare:
         if name not in _COMPARISONS:
             raise InputError(f'--compare: there is no "{name}".\n{suggestion(name, _COMPARISONS)}')
     found: list[_Rival] = [(scenario, {AS_PLANNED: None})]
     if "methods" in compare:
         found.append((scenario.by("topdown"), {"top-down": None}))
-        found.append(
-            (scenario.changed(budget=BudgetSection()).by(BLOCK_BY_BLOCK), {"block by block": None})
-        )
+        leaves_only = scenario.changed(budget=BudgetSection()).by(BLOCK_BY_BLOCK)
+        found.append((leaves_only, {"block by block": None}))
     if "invariants" in compare:
         found += _invariant_levels(scenario)
     if first_tables:
@@ -41,30 +41,28 @@ def rivals(scenario: Scenario, compare: Sequence[str], first_tables: Sequence[st
 def frontier(
     simulator: Simulator, found: list[_Rival], budgets: Sequence[float]
 ) -> dict[str, Curve]:
+    """Return the named curves of accuracy and error against the budget."""
     curves: dict[str, Curve] = {name: [] for _, names in found for name in names}
     for scenario, names in found:
         for budget in budgets:
             prediction = predict(simulator, scenario.at(budget))
             for name, tables in names.items():
-                point = {
-                    "budget": budget,
-                    "accuracy": prediction.accuracy(tables),
-                    "mae": prediction.mae(),
-                }
-                curves[name].append(point)
+                accuracy = prediction.accuracy(tables)
+                curves[name].append({"budget": budget, "accuracy": accuracy, "mae": prediction.mae})
     return curves
 
 
 def optimum(curve: Curve, willingness: float) -> dict[str, dict[str, Any]]:
-    """By place: where a smoothed frontier's slope equals the willingness to pay, in accuracy for
-    each unit of loss."""
+    """Return, for each place, the point at which the smoothed curve's slope is `willingness`.
+
+    That is the accuracy which one unit of privacy loss is worth. The curve needs three points.
+    """
     known = np.log([point["budget"] for point in curve])
     budgets, found = np.exp(np.linspace(known[0], known[-1], 400)), {}
+    degree = 3 if len(curve) > 5 else 2
     for place in curve[0]["accuracy"]:
         errors = np.log([max(1 - point["accuracy"][place], 1e-9) for point in curve])
-        smooth = np.polynomial.Polynomial.fit(
-            known, errors, min(len(curve) - 1, 2 + (len(curve) > 5))
-        )
+        smooth = np.polynomial.Polynomial.fit(known, errors, degree)
         accuracy = 1 - np.exp(smooth(np.log(budgets)))
         best = int(np.argmax(accuracy - willingness * budgets))
         found[place] = {
@@ -76,6 +74,7 @@ def optimum(curve: Curve, willingness: float) -> dict[str, dict[str, Any]]:
 
 
 def _invariant_levels(scenario: Scenario) -> Iterator[_Rival]:
+    """Yield the scenario with no invariant, and with the total exact at each level."""
     facts = scenario.facts
     if facts.spec.privacy.neighbors != "replace":
         raise InputError(
@@ -88,7 +87,10 @@ def _invariant_levels(scenario: Scenario) -> Iterator[_Rival]:
 
 
 def _shared_budget(scenario: Scenario, first: Sequence[str]) -> Iterator[_Rival]:
-    """Each set's tables are measured themselves, with even shares of the set's part."""
+    """Yield splits of the budget between the `first` tables and the others.
+
+    Each table is measured directly, with an even share of its set's part.
+    """
     spec, levels = scenario.facts.spec, scenario.facts.geography.levels
     for name in first:
         if name not in spec.tables:

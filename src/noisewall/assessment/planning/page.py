@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from noisewall.assessment.planning.explain import QUOTED_DELTA, guarantee
+from noisewall.assessment.planning.explain import guarantee
 from noisewall.assessment.planning.frontier import AS_PLANNED, Curve
 from noisewall.assessment.planning.simulation import Scenario
 from noisewall.assessment.planning.words import factor_text, percent_up
@@ -28,7 +28,7 @@ def render_page(plan: dict[str, Any], scenario: Scenario) -> str:
     known = [point["budget"] for point in curve]
     between = (float(f"{budget:.2g}") for budget in np.geomspace(known[0], known[-1], _STOPS))
     budgets = sorted({b for b in (*between, *known, plan["budget"]) if known[0] <= b <= known[-1]})
-    risks = [guarantee(privacy.in_own_terms(b), privacy.delta or QUOTED_DELTA) for b in budgets]
+    risks = [guarantee(privacy.in_own_terms(b), privacy.delta) for b in budgets]
     return render(
         "noisewall.assessment.planning",
         "plan.html",

@@ -1,4 +1,4 @@
-"""The verb `plan`."""
+"""Predicting the errors of a release, and choosing its budget."""
 
 import math
 from collections.abc import Sequence
@@ -42,10 +42,46 @@ def plan(
 ) -> dict[str, Any]:
     """Predict a release's errors by simulating it. It never reads the spec's records, and is free.
 
-    `stand_in` is a file or a table of records that are not confidential. If the spec has targets,
-    and neither `rho` nor `epsilon` is given, the budget and the split are those that meet them.
-    `frontier` lists other budgets to try. `compare` ("methods", "invariants") and `first_tables`
-    add rivals to it, and `willingness` picks a point on it. `html` names a page to write.
+    If the spec has `[[targets]]`, and neither `rho` nor `epsilon` is given, the budget and its
+    split are the smallest that meet them.
+
+    Args:
+        spec: The path of a spec, or a dict with the same content.
+        stand_in: A file or a table of records that are not confidential, such as an earlier
+            census. Without it, records are made up from the spec and all errors are rough.
+        rho: A budget in place of the spec's.
+        epsilon: A budget in place of the spec's, as an epsilon.
+        method: An estimator in place of the spec's.
+        frontier: Further budgets to try, in the spec's unit.
+        compare: Rivals to add to the frontier: "methods", "invariants" or both.
+        first_tables: Tables that get 10%, 50% and 90% of the budget, as further rivals.
+        willingness: The accuracy that one unit of privacy loss is worth. It picks the best point
+            of the frontier.
+        html: The path of an interactive page to write.
+        progress: Whether to show progress bars.
+
+    Returns:
+        A dict with the `budget` and its `unit`, the `shares` and `queries` of each level and area,
+        the mean absolute error `mae` by place and table, and the `accuracy` by place. Where they
+        apply, it also has `frontier`, `optimum`, `targets` and the sections of the `spec` that
+        meet those.
+
+    Raises:
+        InputError: The spec or an option is wrong, the stand-in is the spec's own records, or no
+            budget meets the targets.
+        StorageError: The page cannot be written.
+
+    Example:
+        >>> import noisewall
+        >>> spec = {
+        ...     "name": "staff",
+        ...     "attributes": {"job": ["farm", "shop"], "age": ["young", "old"]},
+        ...     "tables": {"jobs": ["job"]},
+        ...     "privacy": {"rho": 0.5},
+        ... }
+        >>> low, high = (noisewall.plan(spec, rho=rho, method="bottomup") for rho in (0.01, 10))
+        >>> low["mae"]["all"]["jobs"] > high["mae"]["all"]["jobs"]
+        True
     """
     budgets = _checked_budgets(frontier, willingness)
     if html is not None:
@@ -61,16 +97,14 @@ def plan(
     with blaming(loaded.name):
         check_one_table(loaded.spec)
     facts = read_facts(loaded)
-    compare, first_tables = (
-        [names] if isinstance(names, str) else names for names in (compare, first_tables)
-    )
-    frontiers.rivals(Scenario(facts), compare, first_tables)  # refuses bad ones before any work
+    compare = [compare] if isinstance(compare, str) else compare
+    first_tables = [first_tables] if isinstance(first_tables, str) else first_tables
+    frontiers.rivals(Scenario(facts), compare, first_tables)  # This refuses bad names early.
     with workers(progress) as pool:
-        records = (
-            make_up_records(facts)
-            if stand_in is None
-            else read_stand_in(loaded, facts, stand_in, pool)
-        )
+        if stand_in is None:
+            records = make_up_records(facts)
+        else:
+            records = read_stand_in(loaded, facts, stand_in, pool)
         facts, records = within_bounds(facts, records, quietly=stand_in is None)
         simulator, scenario = Simulator(facts, records, pool), Scenario(facts)
         scenario = scenario if method is None else scenario.by(method)
@@ -98,6 +132,7 @@ def plan(
 
 
 def _prediction(simulator: Simulator, scenario: Scenario) -> dict[str, Any]:
+    """Return a scenario's split of the budget and its predicted errors."""
     prediction, plan = predict(simulator, scenario), scenario.plan
     levels = scenario.facts.geography.levels
     queries = dict.fromkeys(levels, ()) | plan.by_place(levels)
@@ -107,7 +142,7 @@ def _prediction(simulator: Simulator, scenario: Scenario) -> dict[str, Any]:
         "method": scenario.method,
         "shares": {place: float(sum(q.share for q in own)) for place, own in queries.items()},
         "queries": {place: {q.name: float(q.share) for q in own} for place, own in queries.items()},
-        "mae": prediction.mae(),
+        "mae": prediction.mae,
         "accuracy": prediction.accuracy(),
     }
 

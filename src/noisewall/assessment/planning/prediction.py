@@ -6,6 +6,7 @@ scatter but may be off by a tenth.
 """
 
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 
@@ -17,45 +18,36 @@ from noisewall.releases.publishing.sums import Sums, published_areas
 from noisewall.releases.strategy.forecast import mean_error
 from noisewall.spec.schema import Marginal
 
-_WORTH_OF_THE_MODEL = 60  # in simulated errors
-_WORTH_FOR_AREAS = 15
+_MODEL_WEIGHT = 60  # The model counts for as much as this many simulated errors.
+_AREA_MODEL_WEIGHT = 15
 _LEAVES_IN_ALL_RUNS = 20_000
 _MAX_RUNS = 6
+_CENSUS_CELLS = 2016  # A leaf with more cells counts as several.
 
 
 @dataclass(frozen=True)
 class Prediction:
-    summed: dict[str, dict[str, float]]  # the absolute errors, by place and table
-    counts: dict[str, dict[str, int]]
-    records: dict[str, int]
+    """The errors to expect, by place and table."""
 
-    def mae(self) -> dict[str, dict[str, float]]:
-        return {
-            place: {
-                table: error / max(self.counts[place][table], 1) for table, error in errors.items()
-            }
-            for place, errors in self.summed.items()
-        }
+    mae: dict[str, dict[str, float]]
+    distance: dict[str, dict[str, float]]  # the share of records that are in the wrong count
 
     def accuracy(self, tables: list[str] | None = None) -> dict[str, float]:
-        """1 - AveTVD / N, as `evaluate` has it."""
+        """Return the accuracy at each place as `evaluate` defines it, over these tables or all."""
         return {
-            place: 1
-            - float(np.mean([errors[t] for t in tables or errors]))
-            / 2
-            / max(self.records[place], 1)
-            for place, errors in self.summed.items()
+            place: 1 - fmean(distances[table] for table in tables or distances)
+            for place, distances in self.distance.items()
         }
 
 
 def predict(simulator: Simulator, scenario: Scenario) -> Prediction:
+    """Return the errors to expect of a scenario, from as many simulations as are quick to run."""
     facts, places = scenario.facts, simulator.places
     tables = {name: facts.schema.marginal(table) for name, table in facts.spec.tables.items()}
-    has_model = scenario.method == DEFAULT_METHOD and scenario.plan.measures_cells(
-        facts.spec.attributes
-    )
-    work = places[facts.geography.lowest].units * max(len(facts.schema), 2016)
-    runs = min(max(_LEAVES_IN_ALL_RUNS * 2016 // work, 1 if has_model else 3), _MAX_RUNS)
+    measures_cells = scenario.plan.measures_cells(facts.spec.attributes)
+    has_model = scenario.method == DEFAULT_METHOD and measures_cells
+    work = places[facts.geography.lowest].units * max(len(facts.schema), _CENSUS_CELLS)
+    runs = min(max(_LEAVES_IN_ALL_RUNS * _CENSUS_CELLS // work, 1 if has_model else 3), _MAX_RUNS)
     found, expected, evidence = np.zeros((3, len(places), len(tables)))
     for seed in range(runs):
         trial = simulator.trial(scenario, seed)
@@ -65,32 +57,29 @@ def predict(simulator: Simulator, scenario: Scenario) -> Prediction:
             found[row] += [
                 np.abs(gaps.regroup(new_cell=t.row_of_cell).count).sum() for t in tables.values()
             ]
-        for row, column, errors in _modelled(trial, [*tables.values()]) if has_model else ():
+        if not has_model:
+            continue
+        for row, column, errors in _modelled(trial, [*tables.values()]):
             expected[row, column] += errors.sum()
             evidence[row, column] += errors.sum() ** 2 / max(errors @ errors, 1e-300)
     # Areas share the model's mistakes, and together have enough errors to show them.
     areas = slice(len(facts.geography.levels), None)
     ratios = evidence[areas] * found[areas] / np.maximum(expected[areas], 1e-300)
-    expected[areas] *= (ratios.sum(axis=0) + _WORTH_FOR_AREAS) / (
-        evidence[areas].sum(axis=0) + _WORTH_FOR_AREAS
-    )
-    trust = np.where(expected > 0, evidence / (evidence + _WORTH_OF_THE_MODEL), 1)
+    weights = evidence[areas].sum(axis=0) + _AREA_MODEL_WEIGHT
+    expected[areas] *= (ratios.sum(axis=0) + _AREA_MODEL_WEIGHT) / weights
+    trust = np.where(expected > 0, evidence / (evidence + _MODEL_WEIGHT), 1)
     summed = (trust * found + (1 - trust) * expected) / runs
-    return Prediction(
-        {
-            place.name: dict(zip(tables, row.tolist(), strict=True))
-            for place, row in zip(places, summed, strict=True)
-        },
-        {
-            place.name: {name: place.units * len(table) for name, table in tables.items()}
-            for place in places
-        },
-        {place.name: int(simulator.truth[place.name].count.sum()) for place in places},
-    )
+    prediction = Prediction({}, {})
+    for place, totals in zip(places, summed, strict=True):
+        counts = np.maximum([place.units * len(table) for table in tables.values()], 1)
+        records = max(simulator.truth[place.name].count.sum(), 1)
+        prediction.mae[place.name] = dict(zip(tables, (totals / counts).tolist(), strict=True))
+        prediction.distance[place.name] = dict(zip(tables, totals / 2 / records, strict=True))
+    return prediction
 
 
 def _modelled(trial: Trial, tables: list[Marginal]) -> list[tuple[int, int, Floats]]:
-    """By place and table: each count's expected error, above the leaves."""
+    """Return the expected error of each count above the leaves, by place and table."""
     facts, model = trial.measurements.facts, trial.estimate
     areas, lowest = published_areas(trial.measurements), facts.geography.lowest
     sums, found = Sums.of(trial.job, facts, tables, areas, model[-1].counts, model), []
@@ -98,11 +87,13 @@ def _modelled(trial: Trial, tables: list[Marginal]) -> list[tuple[int, int, Floa
         for depth in range(lowest):
             if not facts.is_invariant(table, depth):
                 found.append((depth, index, mean_error(sums.level_variances(index, depth).values)))
-        for column, area in enumerate(areas if not facts.is_invariant(table, lowest) else ()):
+        if facts.is_invariant(table, lowest):
+            continue
+        for column, area in enumerate(areas):
             variance = sums.area_variances(index, column).values
             if area.noise is not None and len(table) == 1:
                 variance = variance * area.noise / (variance + area.noise)
-            else:  # intervals leave room for the rare large error; the mean does not need it
+            else:  # Intervals leave room for rare large errors, which the mean does not need.
                 variance = variance / SHARED_ERRORS
             found.append((lowest + 1 + column, index, mean_error(variance)))
     return found

@@ -29,6 +29,7 @@ from noisewall.spec.model import Spec
 
 
 def check_one_table(spec: Spec) -> None:
+    """Refuse a spec with households, which cannot be simulated."""
     if spec.households:
         raise InputError(
             "[households]: only one table of records can be simulated.\nLeave that section out, "
@@ -43,21 +44,23 @@ class Scenario:
     facts: Facts
 
     def changed(self, **sections: Any) -> "Scenario":
-        """The sections must leave the cells, the units and the bounds as they are."""
+        """Return it with other sections of the spec, which keep its cells, units and bounds."""
         old = self.facts
         new = Facts.of(old.spec.model_copy(update=sections), old.schema, old.geography)
         return Scenario(replace(new, bounds=old.bounds))
 
     def at(self, amount: float) -> "Scenario":
+        """Return it with another budget, in the spec's unit."""
         rho, epsilon = (amount, None) if self.unit == "rho" else (None, amount)
         return self.changed(privacy=overridden(self.facts.spec.privacy, rho, epsilon))
 
     def by(self, method: str) -> "Scenario":
+        """Return it with another estimator."""
         return self.changed(estimate=self.facts.spec.estimate.model_copy(update={"method": method}))
 
     @property
     def unit(self) -> str:
-        """In which the spec gives its budget."""
+        """Return the unit in which the spec gives its budget."""
         return "epsilon" if self.facts.spec.privacy.rho is None else "rho"
 
     @property
@@ -75,17 +78,22 @@ class Scenario:
 
 @dataclass(frozen=True)
 class Trial:
+    """One simulated release."""
+
     measurements: Measurements
     estimate: Estimate
     job: Job
 
     def counts(self, place: Place) -> Histogram:
+        """Return the released counts of a level or an area."""
         if place.depth is not None:
             return self.estimate[place.depth].counts.read()
         return self.estimate[-1].counts.read().regroup(place.unit_of_leaf)
 
 
 class Simulator:
+    """The exact counts of a stand-in, from which any scenario can be released."""
+
     def __init__(self, facts: Facts, records: Histogram, workers: Workers) -> None:
         geography, cells, job = facts.geography, len(facts.schema), Job(workers, ArrayStore())
         self.workers, self.places = workers, places_of(facts)
@@ -96,7 +104,7 @@ class Simulator:
         )
 
     def trial(self, scenario: Scenario, seed: int, levels: int | None = None) -> Trial:
-        """With `levels`, only so many from the root are estimated."""
+        """Simulate a release. With `levels`, only so many from the root are estimated."""
         job = Job(self.workers, ArrayStore())
         with tempfile.TemporaryDirectory() as scratch:
             measurements = Measurements.planned(Path(scratch), scenario.facts, scenario.plan, None)

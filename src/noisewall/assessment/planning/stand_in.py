@@ -23,7 +23,10 @@ _log = logging.getLogger("noisewall")
 
 
 def read_stand_in(loaded: LoadedSpec, facts: Facts, stand_in: Any, workers: Workers) -> Histogram:
-    """In the spec's form, but with no `id`, and less any unit or value that the spec lacks."""
+    """Count records that have the spec's form.
+
+    They need no `id`, and those with a unit or a value that the spec lacks are left out.
+    """
     if isinstance(stand_in, str | Path):
         _refuse_own_records(loaded, str(stand_in))
     data = facts.spec.data.model_copy(update={"id": None, "unknown": "drop"})
@@ -55,11 +58,13 @@ def _is_same_file(one: Any, other: Any) -> bool:
 
 
 def make_up_records(facts: Facts) -> Histogram:
-    """Sizes vary about the hints, categories follow Zipf's law, and each level varies its mix."""
+    """Return records that are made up from the spec alone.
+
+    Sizes vary about the hints, categories follow Zipf's law, and each level varies its mix.
+    """
     random, geography, schema = np.random.default_rng(0), facts.geography, facts.schema
-    sizes = facts.size_hints(geography.lowest) * (
-        1 if facts.spec.estimate.size_hint else _UNHINTED_LEAF
-    )
+    scale = 1 if facts.spec.estimate.size_hint else _UNHINTED_LEAF
+    sizes = facts.size_hints(geography.lowest) * scale
     if not 0 < sizes.sum() <= _MAX_MADE_UP:
         raise InputError(
             f"the spec suggests {sizes.sum():,.0f} records, and only 1 to {_MAX_MADE_UP:,} can be "
@@ -69,12 +74,10 @@ def make_up_records(facts: Facts) -> Histogram:
     leaves = np.repeat(np.arange(len(sizes)), varied)
     positions = np.zeros(len(leaves), np.int64)
     for index, attribute in enumerate(schema.attributes):
-        tilt = sum(
-            random.normal(0, 0.4, geography.size(depth))[
-                geography.ancestors(depth, geography.lowest)
-            ]
-            for depth in geography.depths
-        )
+        tilt = np.zeros(len(sizes))
+        for depth in geography.depths:
+            by_unit = random.normal(0, 0.4, geography.size(depth))
+            tilt += by_unit[geography.ancestors(depth, geography.lowest)]
         edges = np.cumsum(np.arange(1, len(attribute) + 1) ** -2.0)
         draws = random.random(len(leaves)) ** np.exp(tilt)[leaves]
         positions += np.searchsorted(edges[:-1] / edges[-1], draws) * schema.stride(index)
@@ -83,17 +86,16 @@ def make_up_records(facts: Facts) -> Histogram:
 
 
 def within_bounds(facts: Facts, records: Histogram, quietly: bool) -> tuple[Facts, Histogram]:
-    """Today's bounds need not fit older records. Records where none may be are left out, and so
-    are the limits that the rest still break."""
-    leaves, kept = (
-        range(facts.geography.size(facts.geography.lowest)),
-        np.ones(len(records.count), bool),
-    )
+    """Return facts and records that agree, since today's bounds need not fit older records.
+
+    Records are left out where a bound allows none, and so are the limits that the rest break.
+    """
+    leaves, notes = range(facts.geography.size(facts.geography.lowest)), []
+    kept = np.ones(len(records.count), bool)
     for bound in facts.bounds:
         kept &= ~(bound.cells[records.cell] & (bound.high(leaves) == 0)[records.unit])
-    notes = [f"{counted(int(records.count[~kept].sum()), 'record')} where a bound allows none"] * (
-        not kept.all()
-    )
+    if forbidden := int(records.count[~kept].sum()):
+        notes.append(f"{counted(forbidden, 'record')} where a bound allows none")
     records, bounds = Histogram(*(column[kept] for column in records)), []
     for bound in facts.bounds:
         counts = bound.counts(records, leaves)

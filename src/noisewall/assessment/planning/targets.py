@@ -12,6 +12,7 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+from scipy.special import betaincinv
 
 from noisewall.assessment.planning.simulation import Scenario, Simulator
 from noisewall.compute.arrays import Floats, Histogram, Ints, add_by, scatter_key
@@ -24,24 +25,25 @@ from noisewall.spec.model import BudgetSection, TargetSection
 from noisewall.spec.rules import DETAILED, TOTAL, invariant_attributes
 from noisewall.spec.schema import Marginal
 
-ASSURANCE = 0.96  # that a release meets all targets
-
-_FOR_EVERYTHING = 0.1
+_ASSURANCE = 0.96  # the probability that a release meets all targets
+_DEFAULT_SPLIT_SHARE = 0.1
 _ROUGH_ROUNDS, _FINE_ROUNDS = 3, 6
-_LARGEST_STEP = 30.0
-_LEAST, _MOST = 1e-6, 1e6  # budgets
+_MAX_STEP = 30.0
+_MIN_BUDGET, _MAX_BUDGET = 1e-6, 1e6
 
 _Split = dict[tuple[str, str], float]  # shares, by place and query
 
 
 @dataclass(frozen=True)
 class Target:
+    """One of the spec's `[[targets]]`, with the stand-in's true counts of its table."""
+
     section: TargetSection
     place: Place
     attributes: list[str]
     table: Marginal
     truth: Histogram
-    units: Ints  # that it is about
+    units: Ints  # those that the target applies to
 
     @classmethod
     def of(cls, number: int, facts: Facts, simulator: Simulator) -> "Target":
@@ -71,12 +73,9 @@ class Target:
         return f"{units}: largest share by {by} within {section.within:g} points"
 
     def errors(self, released: Histogram) -> Floats:
-        """Of each unit: its worst count's, or its largest group's share's in points."""
-        true, found, count = (
-            self.truth,
-            released.regroup(new_cell=self.table.row_of_cell),
-            self.place.units,
-        )
+        """Return each unit's error: that of its worst count, or of its largest share in points."""
+        true, count = self.truth, self.place.units
+        found = released.regroup(new_cell=self.table.row_of_cell)
         errors = np.zeros(count)
         if self.section.measure == "count":
             gaps = Histogram.merge([found, (true.unit, true.cell, -true.count)])
@@ -94,37 +93,30 @@ class Target:
 
     @property
     def tolerance(self) -> float:
-        """Whole errors up to 10 are those that round from up to 10.5."""
+        """Return the largest unrounded error that passes, such as 10.5 for a count within 10."""
         within = self.section.within
         return math.floor(within) + 0.5 if self.section.measure == "count" else within
 
     def unrounded(self, errors: Floats, seed: int) -> Floats:
+        """Spread whole errors evenly over the range that rounds to them, for smooth quantiles."""
         if self.section.measure != "count":
             return errors
         return np.abs(errors + scatter_key(np.arange(len(errors)) + (seed << 32)) / 2.0**64 - 0.5)
 
     def needed_rate(self, assurance: float) -> float:
-        """How often a unit must be within the tolerance, for enough of them to be so together."""
+        """Return how often a unit must pass for enough units to do so with this probability."""
         count = len(self.units)
-        misses = np.arange(count - math.ceil(self.section.share * count - 1e-9) + 1)
-        ways = np.concatenate(([0], np.cumsum(np.log((count - misses[:-1]) / misses[1:]))))
-        low, high = 0.0, 1.0
-        for _ in range(40):
-            rate = (low + high) / 2
-            probability = np.exp(
-                ways + misses * math.log1p(-rate) + (count - misses) * math.log(rate)
-            ).sum()
-            low, high = (low, rate) if probability >= assurance else (rate, high)
-        return high
+        needed = max(math.ceil(self.section.share * count - 1e-9), 1)
+        return float(betaincinv(needed, count - needed + 1, assurance))  # the binomial tail
 
     def split(self, scenario: Scenario, power: int) -> _Split:
-        """An area's table is pieced together from the levels that its border cuts."""
+        """Return the shares of the queries that answer the target best.
+
+        An area's table is pieced together from the levels that its border cuts.
+        """
         facts = scenario.facts
-        query = (
-            DETAILED
-            if len(self.table) == len(facts.schema) > 1
-            else "*".join(self.attributes) or TOTAL
-        )
+        is_detailed = len(self.table) == len(facts.schema) > 1
+        query = DETAILED if is_detailed else "*".join(self.attributes) or TOTAL
         if self.place.depth is not None or (query == TOTAL and scenario.method == DEFAULT_METHOD):
             return {(self.place.name, query): 1.0}
         is_free = [not facts.is_invariant(self.table, depth) for depth in facts.geography.depths]
@@ -134,6 +126,7 @@ class Target:
 
 
 def meet_targets(simulator: Simulator, scenario: Scenario) -> tuple[Scenario, list[dict[str, Any]]]:
+    """Return the cheapest scenario that meets the targets, and how well it meets each."""
     facts = scenario.facts
     targets = [Target.of(number, facts, simulator) for number in range(len(facts.spec.targets))]
     depths = [facts.geography.lowest if t.place.depth is None else t.place.depth for t in targets]
@@ -141,17 +134,15 @@ def meet_targets(simulator: Simulator, scenario: Scenario) -> tuple[Scenario, li
         raise InputError(
             "[[targets]]: the invariants meet them at any budget.\nAdd another target."
         )
-    power = 1 if scenario.plan.budget.unit == "rho" else 2  # of the budget, in the variance
-    rates = [target.needed_rate(ASSURANCE ** (1 / len(targets))) for target in targets]
+    power = 1 if scenario.plan.budget.unit == "rho" else 2  # Variance falls as this power.
+    rates = [target.needed_rate(_ASSURANCE ** (1 / len(targets))) for target in targets]
     splits = [target.split(scenario, power) for target in targets]
     default = scenario.changed(budget=BudgetSection(sparse_from=facts.spec.budget.sparse_from))
-    amounts = np.array(
-        [_first_guess(t, rate, scenario, power) for t, rate in zip(targets, rates, strict=True)]
-    )
+    amounts = np.array([_first_guess(t, rates[i], scenario, power) for i, t in enumerate(targets)])
     pool: list[tuple[Floats, list[Floats]]] = []
 
     def pooled(index: int, at: Floats) -> Floats:
-        """The errors of the rounds so far, as they would be at these budgets."""
+        """Return a target's errors in the pooled rounds, as they would be at these budgets."""
         return np.concatenate(
             [errors[index] * (then[index] / at[index]) ** (power / 2) for then, errors in pool]
         )
@@ -159,15 +150,13 @@ def meet_targets(simulator: Simulator, scenario: Scenario) -> tuple[Scenario, li
     for seed in range(_ROUGH_ROUNDS + _FINE_ROUNDS):
         trial = simulator.trial(_scenario_for(default, splits, amounts), seed, max(depths) + 1)
         errors = [t.unrounded(t.errors(trial.counts(t.place)), seed) for t in targets]
-        pool = [*pool * (seed > _ROUGH_ROUNDS), (amounts, errors)]
-        excess = np.array(
-            [
-                _quantile(pooled(i, amounts), rates[i], t) / t.tolerance
-                for i, t in enumerate(targets)
-            ]
-        )
-        amounts = amounts * (excess ** (2 / power)).clip(1 / _LARGEST_STEP, _LARGEST_STEP)
-        amounts = amounts.clip(max(_LEAST, amounts.max() / 1e4), _MOST)
+        if seed <= _ROUGH_ROUNDS:  # Rough rounds are too far from the answer to be pooled.
+            pool.clear()
+        pool.append((amounts, errors))
+        quantiles = [_quantile(pooled(i, amounts), rates[i], t) for i, t in enumerate(targets)]
+        excess = np.array(quantiles) / [target.tolerance for target in targets]
+        amounts = amounts * (excess ** (2 / power)).clip(1 / _MAX_STEP, _MAX_STEP)
+        amounts = amounts.clip(max(_MIN_BUDGET, amounts.max() / 1e4), _MAX_BUDGET)
     if excess.max() > 1.5:
         raise InputError(
             f"[[targets]] number {excess.argmax() + 1}: no budget up to {amounts.sum():.3g} meets "
@@ -185,51 +174,46 @@ def meet_targets(simulator: Simulator, scenario: Scenario) -> tuple[Scenario, li
 
 
 def _first_guess(target: Target, rate: float, scenario: Scenario, power: int) -> float:
-    """The budget at which one noisy count would do."""
+    """Return the budget at which a single noisy count would meet the target."""
     records = target.tolerance
     if target.section.measure != "count":
         sizes = add_by(target.truth.unit, target.truth.count, target.place.units)[target.units]
         records *= float(np.quantile(sizes, 0.1)) / 200
-    variance = (records / _normal_reach(rate)) ** 2
-    amount = scenario.amount * (scenario.plan.budget.noise.nominal_variance / variance) ** (
-        1 / power
-    )
-    return min(max(amount, _LEAST), _MOST)
+    variance = (records / _normal_quantile(rate)) ** 2
+    excess = scenario.plan.budget.noise.nominal_variance / variance
+    amount = scenario.amount * excess ** (1 / power)
+    return min(max(amount, _MIN_BUDGET), _MAX_BUDGET)
 
 
 def _quantile(errors: Floats, rate: float, target: Target) -> float:
-    """Where few errors lie beyond it, a normal tail says more than they do."""
+    """Return a quantile of the errors, leaning on a normal tail where few lie beyond it."""
     rounding = 1 / 12 if target.section.measure == "count" and target.tolerance < 2 else 0
-    normal = _normal_reach(rate) * math.sqrt(max(np.mean(errors**2) - rounding, 0))
+    normal = _normal_quantile(rate) * math.sqrt(max(np.mean(errors**2) - rounding, 0))
     beyond = len(errors) * (1 - rate)
     return float((beyond * np.quantile(errors, rate) + 5 * normal) / (beyond + 5))
 
 
-def _normal_reach(rate: float) -> float:
+def _normal_quantile(rate: float) -> float:
+    """Return how many standard deviations either way hold this share of a normal variable."""
     return max(NormalDist().inv_cdf((1 + rate) / 2), 0.01)
 
 
 def _scenario_for(default: Scenario, splits: list[_Split], amounts: Floats) -> Scenario:
-    amount = float(f"{amounts.sum() / (1 - _FOR_EVERYTHING):.3g}")
+    """Return the scenario that gives each target its amount, and the default split the rest."""
+    amount = float(f"{amounts.sum() / (1 - _DEFAULT_SPLIT_SHARE):.3g}")
     plan = default.at(amount).plan
     queries: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for place, measured in plan.by_place(default.facts.geography.levels).items():
         for query in measured:
-            queries[place][query.name] += _FOR_EVERYTHING * float(query.share)
+            queries[place][query.name] += _DEFAULT_SPLIT_SHARE * float(query.share)
     for split, part in zip(splits, amounts / amounts.sum(), strict=True):
         for (place, name), share in split.items():
-            queries[place][name] += (1 - _FOR_EVERYTHING) * part * share
+            queries[place][name] += (1 - _DEFAULT_SPLIT_SHARE) * part * share
 
     def short(share: float) -> float:
         return float(f"{100 * share:.3g}")
 
-    budget = default.facts.spec.budget.model_copy(
-        update={
-            "levels": {place: short(sum(shares.values())) for place, shares in queries.items()},
-            "queries": {
-                place: {name: short(s) for name, s in shares.items()}
-                for place, shares in queries.items()
-            },
-        }
-    )
+    levels = {place: short(sum(own.values())) for place, own in queries.items()}
+    rounded = {place: {name: short(s) for name, s in own.items()} for place, own in queries.items()}
+    budget = default.facts.spec.budget.model_copy(update={"levels": levels, "queries": rounded})
     return default.changed(budget=budget).at(amount)

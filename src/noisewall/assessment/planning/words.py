@@ -1,4 +1,4 @@
-"""What `explain` and `plan` found, for people."""
+"""The results of `explain` and `plan` in plain words."""
 
 import math
 import textwrap
@@ -7,14 +7,16 @@ from typing import Any
 
 import tomlkit
 
-from noisewall.accounting.words import balance_text, total_sentences
+from noisewall.accounting.words import balance_text, invariant_sentence, total_sentences
 
 
 def explanation_text(found: dict[str, Any]) -> str:
+    """Return a result of `explain` as paragraphs and tables."""
     return _paragraphs(_account(found) if "protects" in found else _explanation(found))
 
 
 def plan_text(found: dict[str, Any]) -> str:
+    """Return a result of `plan` as paragraphs and tables."""
     return _paragraphs(_plan(found))
 
 
@@ -57,33 +59,21 @@ def _explanation(found: dict[str, Any]) -> Iterator[str]:
     )
     if found["groups"]:
         yield "Several records together, such as a household's, are protected less:"
-        yield _table(
-            ["records", "loss"], ([f"{row['records']:,}", _loss(row)] for row in found["groups"])
-        )
+        rows = [[f"{row['records']:,}", _loss(row)] for row in found["groups"]]
+        yield _table(["records", "loss"], rows)
     if "by_level" not in found:
         return
-    secrets = {
-        f"its {level}, given the unit above": row for level, row in found["by_level"].items()
-    }
-    secrets |= {f"its {name}": row for name, row in found["by_attribute"].items()}
-    if secrets:
+    by_level = found["by_level"].items()
+    rows = [[f"its {name}, given the unit above", _loss(row)] for name, row in by_level]
+    rows += [[f"its {name}", _loss(row)] for name, row in found["by_attribute"].items()]
+    if rows:
         yield "A single secret of a record loses only through the measurements that count by it:"
-        yield _table(
-            ["secret", "loss"],
-            (
-                [secret, "exposed by an invariant" if row["exposed"] else _loss(row)]
-                for secret, row in secrets.items()
-            ),
-        )
+        yield _table(["secret", "loss"], rows)
     for invariant in found["invariants"]:
-        of = f" of {invariant['of']}" if "of" in invariant else ""
-        what = f"total{of} is"
-        if invariant["table"]:
-            what = f"counts{of} by {' and '.join(invariant['table'])} are"
         values = " and with which values" if invariant["table"] else ""
         yield (
-            f'At level "{invariant["level"]}" the {what} exact. Someone who knows all other '
-            f"records of such a unit learns whether you are in it{values}."
+            f"{invariant_sentence(invariant)} Someone who knows all other records of such a unit "
+            f"learns whether you are in it{values}."
         )
     if not found["invariants"]:
         yield "There are no invariants, so no count is published exactly."
@@ -98,10 +88,8 @@ def _attacker(found: dict[str, Any]) -> Iterator[str]:
         "release at all, the two would be equal."
     )
     shown = [row for row in found["attacker"] if row["false_positive"] in (0.001, 0.01, 0.05, 0.2)]
-    yield _table(
-        ["wrong", "right"],
-        ([f"{r['false_positive']:.1%}", percent_up(r["true_positive"])] for r in shown),
-    )
+    rows = [[f"{row['false_positive']:.1%}", percent_up(row["true_positive"])] for row in shown]
+    yield _table(["wrong", "right"], rows)
 
 
 def _account(found: dict[str, Any]) -> Iterator[str]:
@@ -118,49 +106,28 @@ def _plan(found: dict[str, Any]) -> Iterator[str]:
     if "targets" in found:
         yield f"The targets need {_budget(found)}. Put this in place of the spec's own:"
         yield textwrap.indent(tomlkit.dumps(found["spec"]).strip(), "    ")
-        yield _table(
-            ["target", "asked", "expected"],
-            (
-                [row["target"], f"{row['share']:.1%}", f"{row['expected_share']:.1%}"]
-                for row in found["targets"]
-            ),
-        )
+        rows = [
+            [row["target"], f"{row['share']:.1%}", f"{row['expected_share']:.1%}"]
+            for row in found["targets"]
+        ]
+        yield _table(["target", "asked", "expected"], rows)
     yield f"Predicted mean absolute error of a count at {_budget(found)}, zeros included:"
-    tables = list(next(iter(found["mae"].values())))
-    yield _table(
-        ["level", "share", *tables, "accuracy"],
-        (
-            [
-                place,
-                f"{found['shares'].get(place, 0):.1%}",
-                *(f"{errors[t]:.3g}" for t in tables),
-                f"{found['accuracy'][place]:.4f}",
-            ]
-            for place, errors in found["mae"].items()
-        ),
-    )
+    places, rows = found["mae"], []
+    for place, errors in places.items():
+        share, accuracy = f"{found['shares'].get(place, 0):.1%}", f"{found['accuracy'][place]:.4f}"
+        rows.append([place, share, *(f"{error:.3g}" for error in errors.values()), accuracy])
+    yield _table(["level", "share", *next(iter(places.values())), "accuracy"], rows)
     for name, points in found.get("frontier", {}).items():
         yield f"Accuracy of simulated releases, {name}:"
-        yield _table(
-            ["level", *(f"{point['budget']:g}" for point in points)],
-            (
-                [place, *(f"{point['accuracy'][place]:.4f}" for point in points)]
-                for place in found["mae"]
-            ),
-        )
+        rows = [[place, *(f"{p['accuracy'][place]:.4f}" for p in points)] for place in places]
+        yield _table(["level", *(f"{point['budget']:g}" for point in points)], rows)
     if "optimum" in found:
         yield f"Where one more unit of {found['unit']} buys {found['willingness']:g} of accuracy:"
-        yield _table(
-            ["level", found["unit"], "accuracy"],
-            (
-                [
-                    place,
-                    f"{row['budget']:.3g}{' (the end of the range)' * row['at_edge']}",
-                    f"{row['accuracy']:.4f}",
-                ]
-                for place, row in found["optimum"].items()
-            ),
-        )
+        rows = []
+        for place, best in found["optimum"].items():
+            note = " (the end of the range)" if best["at_edge"] else ""
+            rows.append([place, f"{best['budget']:.3g}{note}", f"{best['accuracy']:.4f}"])
+        yield _table(["level", found["unit"], "accuracy"], rows)
 
 
 def _budget(found: dict[str, Any]) -> str:
@@ -168,16 +135,20 @@ def _budget(found: dict[str, Any]) -> str:
 
 
 def _loss(row: dict[str, Any]) -> str:
+    if row.get("exposed"):
+        return "exposed by an invariant"
     return ", ".join(f"{unit} = {row[unit]:.3g}" for unit in ("rho", "epsilon") if unit in row)
 
 
 def factor_text(row: dict[str, Any]) -> str:
+    """Return a factor on the odds, as a power of ten if it is huge."""
     if row["log_factor"] > 20:
         return f"10^{math.ceil(row['log_factor'] / math.log(10)):,}"
     return f"{row['factor']:,.0f}" if row["factor"] >= 1000 else f"{row['factor']:.3g}"
 
 
 def percent_up(rate: float) -> str:
+    """Return a rate as a percentage that is rounded up."""
     return f"{math.ceil(rate * 1000) / 1000:.1%}"
 
 
@@ -188,4 +159,5 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _paragraphs(parts: Iterable[str]) -> str:
+    """Join paragraphs, wrapping all but the indented ones."""
     return "\n\n".join(part if part.startswith(" ") else textwrap.fill(part, 88) for part in parts)
