@@ -41,9 +41,12 @@ def spec_model():
 def server():
     """Return the routes and the models of their bodies, which FastAPI itself does not know."""
     from noisewall.sql.server.routes import build_app
-    from noisewall.sql.server.service import _Asking, _Checking
+    from noisewall.sql.server.service import CheckRequest, QueryRequest
 
-    return build_app(Mock(), Mock()).routes, {"/api/query": _Asking, "/api/check": _Checking}
+    return build_app(Mock(), Mock()).routes, {
+        "/api/query": QueryRequest,
+        "/api/check": CheckRequest,
+    }
 
 
 def describe_noisewall():

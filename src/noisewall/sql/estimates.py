@@ -9,7 +9,7 @@ from noisewall.compute.arrays import Floats
 from noisewall.privacy.statistics import Grid
 from noisewall.sql.aggregates import Aggregate
 from noisewall.sql.grids import offsets
-from noisewall.sql.noisy import NoisyGroups
+from noisewall.sql.measurements import NoisyResult
 from noisewall.sql.plan import QueryMeasurement, QueryPlan, measurements_of
 from noisewall.sql.tails import deviations, margin, reach
 
@@ -25,7 +25,7 @@ class Estimate(NamedTuple):
         return Estimate(*((part + shift) * factor for part in self))
 
 
-def estimate(aggregate: Aggregate, plan: QueryPlan, noisy: NoisyGroups, miss: float) -> Estimate:
+def estimate(aggregate: Aggregate, plan: QueryPlan, noisy: NoisyResult, miss: float) -> Estimate:
     """Its interval misses the exact answer on the kept and clipped rows with the chance `miss`."""
     parts, term = measurements_of(aggregate), aggregate.argument
     grid = next((noisy.grids[part] for part in parts if part in noisy.grids), None)

@@ -7,22 +7,22 @@ import polars as pl
 
 from noisewall.compute.database import Database
 from noisewall.sql.catalog import MAX_GROUPS
-from noisewall.sql.question import Key, Question
+from noisewall.sql.query import Key, Query
 from noisewall.sql.terms import QueryError, SqlColumn, Term, all_of
 
 _MAX_COMBINATIONS = 5_000_000
 
 
-def public_keys(question: Question, database: Database) -> pl.DataFrame | None:
+def public_keys(query: Query, database: Database) -> pl.DataFrame | None:
     """Every key that a row could have, in order. None if only the records could tell.
 
     A key whose columns all have public values is worked out on those, under the conditions that
     need no others. A row whose key is missing from the list is left out of the answer.
     """
-    if not question.keys:
+    if not query.keys:
         return pl.DataFrame({"k0": [True]})
     selected, sources, columns, size = [], [], set[SqlColumn](), 1
-    for key in question.keys:
+    for key in query.keys:
         name, term = key.column.stored, key.term
         if _is_public(term):
             columns |= term.columns
@@ -35,13 +35,13 @@ def public_keys(question: Question, database: Database) -> pl.DataFrame | None:
     domains = {id(column.domain) for column in columns}
     conditions = [
         term
-        for term in (*question.conditions, *question.source.conditions)
+        for term in (*query.conditions, *query.source.conditions)
         if term.columns and {id(column.domain) for column in term.columns} <= domains
     ]
-    frames = _domains(question, columns.union(*(term.columns for term in conditions)))
+    frames = _domains(query, columns.union(*(term.columns for term in conditions)))
     if size * math.prod(frame.height for frame in frames.values()) > _MAX_COMBINATIONS:
         raise _too_many()
-    bare = {key.column.stored: key.term.finite_column() for key in question.keys}
+    bare = {key.column.stored: key.term.finite_column() for key in query.keys}
     if sources or conditions or any(value is None for value in bare.values()):
         tables = ", ".join([*frames, *sources, "(SELECT 1)"])
         sql = f"SELECT DISTINCT {', '.join(selected)} FROM {tables} WHERE {all_of(conditions)}"
@@ -76,10 +76,10 @@ def _listed(key: Key) -> tuple[str, int] | None:
     return sql + " UNION ALL SELECT NULL" * term.nullable, int(high - low) + 2
 
 
-def _domains(question: Question, columns: set[SqlColumn]) -> dict[str, pl.DataFrame]:
+def _domains(query: Query, columns: set[SqlColumn]) -> dict[str, pl.DataFrame]:
     """The distinct rows of each public list, in the given columns."""
     unmatched = {
-        c for r in question.source.optional for column in r.columns for c in (column, column.bins)
+        c for r in query.source.optional for column in r.columns for c in (column, column.bins)
     }
     frames: dict[str, pl.DataFrame] = {}
     for column in sorted(columns, key=lambda column: column.stored):

@@ -20,7 +20,7 @@ from noisewall.sql.aggregates import Aggregate
 from noisewall.sql.grids import declared_bounds, for_sums, is_bounded
 from noisewall.sql.keys import public_keys
 from noisewall.sql.people import declared_caps
-from noisewall.sql.question import Question
+from noisewall.sql.query import Query
 from noisewall.sql.ranges import Range
 from noisewall.sql.terms import QueryError, Term, conjunction
 
@@ -75,19 +75,17 @@ def measurements_of(aggregate: Aggregate) -> list[QueryMeasurement]:
 class QueryPlan:
     """The measurements share the budget evenly."""
 
-    question: Question
+    query: Query
     budget: Budget
     keys: pl.DataFrame | None  # None: they are selected privately
     caps: ContributionBounds
     delta: Fraction
 
     @classmethod
-    def of(cls, question: Question, budget: Budget, database: Database) -> "QueryPlan":
-        spec, keys = question.source.catalog.spec, public_keys(question, database)
-        caps = declared_caps(spec, bool(question.keys), None if keys is None else keys.height)
-        plan = cls(
-            question, budget, keys, caps, Fraction(0) if keys is not None else _delta(question)
-        )
+    def of(cls, query: Query, budget: Budget, database: Database) -> "QueryPlan":
+        spec, keys = query.source.catalog.spec, public_keys(query, database)
+        caps = declared_caps(spec, bool(query.keys), None if keys is None else keys.height)
+        plan = cls(query, budget, keys, caps, Fraction(0) if keys is not None else _delta(query))
         plan._check_size()
         return plan
 
@@ -105,9 +103,9 @@ class QueryPlan:
 
     @property
     def rows(self) -> RowQuery:
-        question, source = self.question, self.question.source
-        keys = tuple(key.term.scalar for key in question.keys) or (Term.constant(True).scalar,)
-        where, values = conjunction(question.conditions), (term.scalar for term in self.arguments)
+        query, source = self.query, self.query.source
+        keys = tuple(key.term.scalar for key in query.keys) or (Term.constant(True).scalar,)
+        where, values = conjunction(query.conditions), (term.scalar for term in self.arguments)
         public = {
             own.stored: own.public for own in source.tables.values() if own.public is not None
         }
@@ -122,7 +120,7 @@ class QueryPlan:
     @cached_property
     def price(self) -> Guarantee:
         """What the kernel will debit, or the most that it may where a grid is not known yet."""
-        unit = self.question.source.catalog.spec.row_unit
+        unit = self.query.source.catalog.spec.row_unit
         price = Guarantee.nothing(unit, self.budget.neighbors)
         for measurement in self.measurements:
             change = self._sensitivities(measurement, grid := self._declared_grid(measurement))
@@ -162,7 +160,7 @@ class QueryPlan:
     def _needed(self) -> Iterator[QueryMeasurement]:
         if self.keys is None:
             yield KEYS
-        for aggregate in self.question.aggregates:
+        for aggregate in self.query.aggregates:
             for measurement in measurements_of(aggregate):
                 term = measurement.argument
                 needs_bounds = measurement.statistic in (*ON_A_GRID, "quantile")
@@ -188,20 +186,18 @@ class QueryPlan:
                 )
 
 
-def _delta(question: Question) -> Fraction:
+def _delta(query: Query) -> Fraction:
     """A limit in epsilon and delta leaves at most half of its delta for selecting groups."""
-    spec = question.source.catalog.spec
+    spec = query.source.catalog.spec
     if spec.privacy.limit and spec.privacy.delta and spec.query.delta is None:
-        return min(
-            declared_delta(question), exact(spec.privacy.delta) / 2 / _QUERIES_IN_A_DELTA_LIMIT
-        )
-    return declared_delta(question)
+        return min(declared_delta(query), exact(spec.privacy.delta) / 2 / _QUERIES_IN_A_DELTA_LIMIT)
+    return declared_delta(query)
 
 
-def declared_delta(question: Question) -> Fraction:
-    section = question.source.catalog.spec.query
+def declared_delta(query: Query) -> Fraction:
+    section = query.source.catalog.spec.query
     if section.delta_limit is None:
-        names = listing(quoted(key.column.name) for key in question.keys)
+        names = listing(quoted(key.column.name) for key in query.keys)
         raise QueryError(
             f"GROUP BY {names} has no public list of groups, and a group could reveal a person.\n"
             "List the groups with WHERE ... IN (...), or have the steward set delta_limit under "

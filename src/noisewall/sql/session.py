@@ -10,8 +10,8 @@ from noisewall.errors import StorageError, before_the_charge
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import check_writable, refuse_to_overwrite
 from noisewall.privacy.ledger import Ledger
-from noisewall.sql.answering import QueryRunner
 from noisewall.sql.answers import Answer, write_answer
+from noisewall.sql.runner import QueryRunner
 
 __all__ = ["Session", "query"]
 

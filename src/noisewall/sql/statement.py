@@ -7,11 +7,11 @@ from typing import Any
 from noisewall.accounting.statement import above
 from noisewall.errors import counted
 from noisewall.privacy.guarantee import Guarantee
-from noisewall.sql.finishing import MISS
 from noisewall.sql.grids import declared_bounds, for_sums, is_bounded
-from noisewall.sql.noisy import NoisyGroups
+from noisewall.sql.measurements import NoisyResult
 from noisewall.sql.people import person_key
 from noisewall.sql.plan import ON_A_GRID, QueryMeasurement, QueryPlan
+from noisewall.sql.postprocessing import MISS
 from noisewall.sql.tails import margin
 
 _NAMES = {
@@ -29,13 +29,13 @@ _NAMES = {
 
 
 def statement(
-    plan: QueryPlan, noisy: NoisyGroups, guarantee: Guarantee, private: bool
+    plan: QueryPlan, noisy: NoisyResult, guarantee: Guarantee, private: bool
 ) -> dict[str, Any]:
     """For a dry run, `noisy` is empty and the guarantee is the price."""
-    spec, loss, caps = plan.question.source.catalog.spec, guarantee.loss, plan.caps
+    spec, loss, caps = plan.query.source.catalog.spec, guarantee.loss, plan.caps
     return {
         "name": spec.name,
-        "query": plan.question.text,
+        "query": plan.query.text,
         **({"rho": above(loss.rho)} if loss.epsilon is None else {"epsilon": above(loss.epsilon)}),
         "delta": above(loss.delta),
         "neighbors": guarantee.neighbors,
@@ -51,12 +51,12 @@ def statement(
     }
 
 
-def notes(plan: QueryPlan, noisy: NoisyGroups) -> Iterator[str]:
+def notes(plan: QueryPlan, noisy: NoisyResult) -> Iterator[str]:
     """Where the answer may differ from plain SQL's by more than its intervals say."""
-    spec, caps = plan.question.source.catalog.spec, plan.caps
+    spec, caps = plan.query.source.catalog.spec, plan.caps
     if (key := person_key(spec)[0]) is not None:
         kept = counted(caps.rows, "row")
-        if plan.question.keys and caps.rows > 1:
+        if plan.query.keys and caps.rows > 1:
             kept += f", in {counted(caps.groups, 'group')}, and {caps.rows_per_group:,} in each"
         is_default = person_key(spec)[1] == 1 and spec.data.max_rows is None
         default = " That is the default; [data] max_rows sets it." * is_default
@@ -75,7 +75,7 @@ def notes(plan: QueryPlan, noisy: NoisyGroups) -> Iterator[str]:
 
 
 def _described(
-    measurement: QueryMeasurement, plan: QueryPlan, noisy: NoisyGroups
+    measurement: QueryMeasurement, plan: QueryPlan, noisy: NoisyResult
 ) -> dict[str, Any]:
     statistic, term = measurement.statistic, measurement.argument
     entry: dict[str, Any] = {

@@ -10,10 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from noisewall.accounting.totals import allowance
 from noisewall.errors import quoted
 from noisewall.spec.base import Amount, Share
-from noisewall.sql.answering import QueryRunner
 from noisewall.sql.answers import as_record
 from noisewall.sql.plan import QueryPlan
-from noisewall.sql.server.checking import Synthetic, verdicts
+from noisewall.sql.runner import QueryRunner
+from noisewall.sql.server.verification import SyntheticData, verdicts
 from noisewall.sql.terms import QueryError, SqlColumn
 
 Record = dict[str, Any]
@@ -21,7 +21,7 @@ Record = dict[str, Any]
 _MAX_LISTED = 100
 
 
-class _Asking(BaseModel):
+class QueryRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     sql: str
@@ -30,12 +30,12 @@ class _Asking(BaseModel):
     dry_run: Annotated[bool, Field(strict=True)] = False
 
 
-class _Checking(_Asking):
+class CheckRequest(QueryRequest):
     relative: Share = 0.05
     absolute: Share = 0
 
 
-_Form = TypeVar("_Form", bound=_Asking)
+_Form = TypeVar("_Form", bound=QueryRequest)
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class AnalystService:
     """Only a `QueryError` or a `BudgetError` from here may be shown to the analyst."""
 
     runner: QueryRunner
-    synthetic: Synthetic | None
+    synthetic: SyntheticData | None
 
     def account(self, analyst: str, _: bytes) -> Record:
         request = self.runner.loaded.request
@@ -63,22 +63,22 @@ class AnalystService:
         }
 
     def query(self, analyst: str, body: bytes) -> Record:
-        asked = _read(_Asking, body)
+        asked = _read(QueryRequest, body)
         respond = self.runner.preview if asked.dry_run else self.runner.answer
         return as_record(respond(self._plan(asked), analyst, None, False))
 
     def check(self, analyst: str, body: bytes) -> Record:
-        asked = _read(_Checking, body)
+        asked = _read(CheckRequest, body)
         if self.synthetic is None:
             raise QueryError("this server has no synthetic data.\nAsk the steward to name a file.")
         plan = self._plan(asked)
         synthetic = self.synthetic.result(plan)
         respond = self.runner.preview if asked.dry_run else self.runner.answer
         real = respond(plan, analyst, None, False)
-        checks = verdicts(plan.question, real.table, synthetic, asked.relative, asked.absolute)
+        checks = verdicts(plan.query, real.table, synthetic, asked.relative, asked.absolute)
         return as_record(real) | {"checks": list(checks)}
 
-    def _plan(self, asked: _Asking) -> QueryPlan:
+    def _plan(self, asked: QueryRequest) -> QueryPlan:
         return self.runner.plan(asked.sql, asked.rho, asked.epsilon)
 
 

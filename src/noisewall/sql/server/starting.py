@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 from noisewall.errors import InputError
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.privacy.ledger import Ledger
-from noisewall.sql.answering import QueryRunner
 from noisewall.sql.fields import check_paths
-from noisewall.sql.server.checking import Synthetic
+from noisewall.sql.runner import QueryRunner
 from noisewall.sql.server.service import AnalystService
 from noisewall.sql.server.tokens import Tokens
+from noisewall.sql.server.verification import SyntheticData
 
 if TYPE_CHECKING:
     import uvicorn
@@ -63,7 +63,7 @@ def prepared(
     check_paths(runner.catalog, {})
     runner.tables.read()
     service = AnalystService(
-        runner, None if synthetic is None else Synthetic.read(Path(synthetic), runner)
+        runner, None if synthetic is None else SyntheticData.read(Path(synthetic), runner)
     )
     tokens = Tokens.beside(runner.ledger.path, runner.loaded.request.account)
     if not tokens.hashes:

@@ -9,7 +9,7 @@ from noisewall.privacy.distributions import beyond
 from noisewall.privacy.mechanisms.aggregates import PrivateAggregates
 from noisewall.privacy.statistics import SIZES, SMALLEST_POWER
 from noisewall.sql.grids import declared_bounds, for_quantiles, for_sums, is_bounded, offsets
-from noisewall.sql.noisy import NoisyGroups
+from noisewall.sql.measurements import NoisyResult
 from noisewall.sql.plan import ON_A_GRID, QueryMeasurement, QueryPlan
 from noisewall.sql.ranges import Range
 from noisewall.sql.terms import Term
@@ -18,8 +18,8 @@ _APART = ("keys", "bounds", "quantile", "ranks")  # all other statistics take on
 _EMPTY_SIZE_PASSES = 1e-9  # the probability that it is taken for one that people have
 
 
-def ask(plan: QueryPlan, kernel: PrivateAggregates) -> NoisyGroups:
-    noisy = NoisyGroups()
+def measure(plan: QueryPlan, kernel: PrivateAggregates) -> NoisyResult:
+    noisy = NoisyResult()
 
     def of_kind(*statistics: str) -> list[tuple[QueryMeasurement, Term]]:
         measurements = plan.measurements

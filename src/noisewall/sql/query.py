@@ -43,7 +43,7 @@ class Key:
 
 
 @dataclass(frozen=True)
-class Question:
+class Query:
     text: str
     source: FromClause
     conditions: tuple[Term, ...]
@@ -53,7 +53,7 @@ class Question:
     ending: str  # HAVING, ORDER BY and LIMIT, as SQL on those columns
 
     @classmethod
-    def read(cls, sql: str, catalog: Catalog) -> "Question":
+    def read(cls, sql: str, catalog: Catalog) -> "Query":
         select = parse(sql)
         start = "from_" if "from_" in select.arg_types else "from"  # as SQLGlot's versions have it
         first, items, joins, where, group, *ending = arguments(select, start, *_CLAUSES)
@@ -67,13 +67,11 @@ class Question:
             groups.outputs[name] = Compiler(groups.lookup)(node)
         clauses = groups.ending(*ending)
         keys, aggregates = tuple(groups.keys.values()), groups.aggregates
-        question = cls(
-            written(select), source, conditions, keys, aggregates, groups.outputs, clauses
-        )
-        for name in question.estimates:
+        query = cls(written(select), source, conditions, keys, aggregates, groups.outputs, clauses)
+        for name in query.estimates:
             if {f"{name}_low".casefold(), f"{name}_high".casefold()} & {*map(str.casefold, named)}:
                 raise QueryError(f"a column has the name of {quoted(name)}'s interval.\nRename it.")
-        return question
+        return query
 
     @property
     def estimates(self) -> list[str]:

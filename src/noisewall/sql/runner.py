@@ -20,14 +20,14 @@ from noisewall.privacy.mechanisms.aggregates import PrivateAggregates, PrivateTa
 from noisewall.spec.fields import Relations
 from noisewall.spec.loading import LoadedSpec, overridden
 from noisewall.sql.answers import Answer, AnswerStore
-from noisewall.sql.asking import ask
 from noisewall.sql.catalog import DATA, Catalog
 from noisewall.sql.fields import check_paths, private_relation
-from noisewall.sql.finishing import empty_table, finish
-from noisewall.sql.noisy import NoisyGroups
+from noisewall.sql.measurements import NoisyResult
+from noisewall.sql.measuring import measure
 from noisewall.sql.people import person_key
 from noisewall.sql.plan import QueryPlan, declared_delta
-from noisewall.sql.question import Question
+from noisewall.sql.postprocessing import empty_table, finish
+from noisewall.sql.query import Query
 from noisewall.sql.statement import notes, statement
 
 _LONGEST_PURPOSE = 500
@@ -52,13 +52,13 @@ class QueryRunner:
     def plan(self, sql: str, rho: float | None, epsilon: float | None) -> QueryPlan:
         with before_the_charge():
             budget = overridden(self.loaded.spec.privacy, rho, epsilon).budget
-            return QueryPlan.of(Question.read(sql, self.catalog), budget, self.database)
+            return QueryPlan.of(Query.read(sql, self.catalog), budget, self.database)
 
     def preview(
         self, plan: QueryPlan, analyst: str | None, seed: int | None, fresh: bool
     ) -> Answer:
         """A dry run, which reads no record and writes nothing."""
-        remarks = list(notes(plan, NoisyGroups()))
+        remarks = list(notes(plan, NoisyResult()))
         stored = self._store.get(digest := self._digest(plan, analyst)) if seed is None else None
         is_repeat = stored is not None and not fresh
         try:
@@ -67,9 +67,9 @@ class QueryRunner:
                 PrivateAggregates.check(request, plan.price, _run_name(digest, plan, stored))
         except BudgetError as error:
             remarks.append(f"The ledger would refuse it: {' '.join(str(error).splitlines())}")
-        privacy = statement(plan, NoisyGroups(), plan.price, seed is None)
+        privacy = statement(plan, NoisyResult(), plan.price, seed is None)
         privacy |= {"repeat": is_repeat, "answered": None}
-        return Answer(empty_table(plan.question, self.database), privacy, tuple(remarks))
+        return Answer(empty_table(plan.query, self.database), privacy, tuple(remarks))
 
     def answer(self, plan: QueryPlan, analyst: str | None, seed: int | None, fresh: bool) -> Answer:
         digest, stored = self._digest(plan, analyst) if seed is None else "", None
@@ -82,10 +82,10 @@ class QueryRunner:
                         return replace(stored, privacy=stored.privacy | {"repeat": True})
                 name = _run_name(digest, plan, stored)
                 kernel = held.enter_context(self._prepared(plan, analyst, seed, name))
-                text = "".join(c if c.isprintable() else " " for c in plan.question.text)
+                text = "".join(c if c.isprintable() else " " for c in plan.query.text)
                 kernel.charge(f"query {text[:_LONGEST_PURPOSE]}")
             try:
-                noisy = ask(plan, kernel)
+                noisy = measure(plan, kernel)
             except (duckdb.OutOfMemoryException, MemoryError):
                 raise InputError(
                     "the query ran out of memory.\nAsk the same again with more: it is paid for."
@@ -112,7 +112,7 @@ class QueryRunner:
 
     def _digest(self, plan: QueryPlan, analyst: str | None) -> str:
         """Of all that makes two queries the same. No record has a part in it."""
-        question, spec = plan.question, self.loaded.spec
+        query, spec = plan.query, self.loaded.spec
         described = spec.model_dump(
             mode="json",
             include={"data", "geography", "attributes", "groupings", "query"},
@@ -122,15 +122,15 @@ class QueryRunner:
         paths = {n: str(given) for n, given in self._given.items() if isinstance(given, str | Path)}
         aggregates = [
             (a.function, a.argument and a.argument.sql, a.rank, a.of_sample)
-            for a in question.aggregates
+            for a in query.aggregates
         ]
         parts = [
             (self.loaded.request.account.casefold(), analyst, plan.budget.neighbors),
-            (plan.budget.unit, plan.budget.amount, plan.delta and declared_delta(question)),
+            (plan.budget.unit, plan.budget.amount, plan.delta and declared_delta(query)),
             (described, person_key(spec)),
             (self.loaded.folder.resolve(), sorted(paths.items()), self.catalog.digest),
-            (question.rows_sql, question.key_sql),
-            (aggregates, [(n, term.sql) for n, term in question.outputs.items()], question.ending),
+            (query.rows_sql, query.key_sql),
+            (aggregates, [(n, term.sql) for n, term in query.outputs.items()], query.ending),
         ]
         return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
 

@@ -23,11 +23,11 @@ from noisewall.spec.base import Source
 from noisewall.spec.fields import PrivateRelation
 from noisewall.spec.spelling import column_key
 from noisewall.sql.aggregates import Aggregate
-from noisewall.sql.answering import QueryRunner
 from noisewall.sql.fields import private_relation
-from noisewall.sql.finishing import select
 from noisewall.sql.plan import QueryPlan
-from noisewall.sql.question import Question
+from noisewall.sql.postprocessing import select
+from noisewall.sql.query import Query
+from noisewall.sql.runner import QueryRunner
 from noisewall.sql.terms import QueryError
 
 _PLAIN = {"count": "count", "people": "count", "sum": "sum", "mean": "avg"}
@@ -35,14 +35,14 @@ _ZERO_WHEN_EMPTY = ("count", "people", "distinct", "sum")
 
 
 @dataclass(frozen=True)
-class Synthetic:
+class SyntheticData:
     """Microdata with some of the spec's columns. Analysts see exact results from it."""
 
     runner: QueryRunner
     rows: pl.DataFrame
 
     @classmethod
-    def read(cls, path: Path, runner: QueryRunner) -> "Synthetic":
+    def read(cls, path: Path, runner: QueryRunner) -> "SyntheticData":
         spec, header = runner.loaded.spec, {*map(column_key, column_names(path))}
         if _is_seeded(path, header):
             raise InputError(
@@ -66,13 +66,13 @@ class Synthetic:
 
     def result(self, plan: QueryPlan) -> pl.DataFrame:
         """The query's outputs for every group, without noise, caps, HAVING or LIMIT."""
-        question, names = plan.question, plan.question.key_names
-        _shown_keys(question)
-        columns = [f"{sql} AS {name}" for name, sql in zip(names, question.key_sql, strict=True)]
-        columns += [f"{_plain(a)} AS {column.stored}" for a, column in question.aggregates.items()]
-        sql = f"SELECT {', '.join(columns)} {question.rows_sql} GROUP BY {', '.join(names)}"
+        query, names = plan.query, plan.query.key_names
+        _shown_keys(query)
+        columns = [f"{sql} AS {name}" for name, sql in zip(names, query.key_sql, strict=True)]
+        columns += [f"{_plain(a)} AS {column.stored}" for a, column in query.aggregates.items()]
+        sql = f"SELECT {', '.join(columns)} {query.rows_sql} GROUP BY {', '.join(names)}"
         try:
-            groups = self.runner.database.run(sql, self._frames(question))
+            groups = self.runner.database.run(sql, self._frames(query))
         except duckdb.BinderException:
             present = [c.name for c in self.runner.catalog.data.columns if c.stored in self.rows]
             raise QueryError(
@@ -83,13 +83,13 @@ class Synthetic:
             raise QueryError("the synthetic result overflows.\nScale the values down.") from None
         if plan.keys is not None:
             groups = plan.keys.join(groups, names, "left", nulls_equal=True)
-        zeros = [c.stored for a, c in question.aggregates.items() if a.function in _ZERO_WHEN_EMPTY]
+        zeros = [c.stored for a, c in query.aggregates.items() if a.function in _ZERO_WHEN_EMPTY]
         groups = groups.with_columns(pl.col(zeros).fill_null(0))
-        return select(question, groups, "", self.runner.database)[1]
+        return select(query, groups, "", self.runner.database)[1]
 
-    def _frames(self, question: Question) -> dict[str, pl.DataFrame]:
+    def _frames(self, query: Query) -> dict[str, pl.DataFrame]:
         frames = {}
-        for relation in question.source.tables.values():
+        for relation in query.source.tables.values():
             if relation.public is None and relation is not self.runner.catalog.data:
                 raise QueryError(
                     f'there is no synthetic copy of "{relation.name}".\nUse data and public tables.'
@@ -110,17 +110,17 @@ def _is_seeded(path: Path, header: set[str]) -> bool:
 
 
 def verdicts(
-    question: Question,
+    query: Query,
     real: pl.DataFrame,
     synthetic: pl.DataFrame,
     relative: float,
     absolute: float,
 ) -> Iterator[dict[str, Any]]:
     """For each estimate in each row of the real answer."""
-    keys = _shown_keys(question)
+    keys = _shown_keys(query)
     by_key = {tuple(row[key] for key in keys): row for row in synthetic.iter_rows(named=True)}
     for number, row in enumerate(real.iter_rows(named=True)):
-        for name in question.estimates:
+        for name in query.estimates:
             value = by_key.get(tuple(row[key] for key in keys), {}).get(name)
             low, high, verdict = row[f"{name}_low"], row[f"{name}_high"], "unclear"
             if value is not None and low is not None and high is not None:
@@ -132,14 +132,14 @@ def verdicts(
             yield {"row": number, "column": name, "synthetic": value, "verdict": verdict}
 
 
-def _shown_keys(question: Question) -> list[str]:
-    names = {term: name for name, term in question.outputs.items()}
-    for key in question.keys:
+def _shown_keys(query: Query) -> list[str]:
+    names = {term: name for name, term in query.outputs.items()}
+    for key in query.keys:
         if key.shown not in names:
             raise QueryError(
                 f"rows cannot be matched without {quoted(key.column.name)}.\nAdd it to SELECT."
             )
-    return [names[key.shown] for key in question.keys]
+    return [names[key.shown] for key in query.keys]
 
 
 def _plain(aggregate: Aggregate) -> str:

@@ -12,7 +12,7 @@ from noisewall.sql.terms import Term
 
 
 @dataclass
-class NoisyGroups:
+class NoisyResult:
     keys: pl.DataFrame = field(default_factory=pl.DataFrame)  # a row for each group
     values: dict[QueryMeasurement, Ints] = field(default_factory=dict)  # the same
     grids: dict[QueryMeasurement, Grid] = field(default_factory=dict)
