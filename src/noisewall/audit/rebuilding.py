@@ -1,6 +1,6 @@
 """Records from tables, unit by unit. It sees only what was published.
 
-Propagation settles most counts. Units that are left with the same puzzle share one call of the
+Propagation settles most counts. Units that are left with the same subproblem share one call of the
 solver, and those whose tables contradict each other get the nearest fit.
 """
 
@@ -14,7 +14,7 @@ from scipy.special import gammainc
 
 from noisewall.audit.fitting import least_absolute_errors
 from noisewall.audit.published import PublishedLevel
-from noisewall.audit.puzzles import Puzzle, PuzzleSolution, puzzles
+from noisewall.audit.subproblems import Subproblem, SubproblemSolution, subproblems
 from noisewall.audit.system import System, systems
 from noisewall.compute.arrays import (
     Array,
@@ -89,7 +89,7 @@ class _Work:
     noisy: bool
     solutions: Ints
     complete: Mask
-    answers: dict[Puzzle, PuzzleSolution] = field(default_factory=dict)
+    answers: dict[Subproblem, SubproblemSolution] = field(default_factory=dict)
 
     def claims(self, whole: System, allowed: Mask) -> list[tuple[Array, ...]]:
         system = whole.only(allowed)
@@ -99,10 +99,10 @@ class _Work:
         system, least, most = system.only(kept), least[kept], most[kept]
         extra = system.expected_extra(least, most)
         guess, common, listed = least.copy(), least.copy(), []
-        left = [*puzzles(system, least, most, extra)]
-        self._solve([puzzle for _, puzzle in left])
-        for own, puzzle in left:
-            answer, unit = self.answers[puzzle], system.unit[own[0]]
+        left = [*subproblems(system, least, most, extra)]
+        self._solve([subproblem for _, subproblem in left])
+        for own, subproblem in left:
+            answer, unit = self.answers[subproblem], system.unit[own[0]]
             values, self.complete[unit] = answer.solutions.values, answer.solutions.complete
             self.solutions[unit] = len(values)
             if len(values):
@@ -135,9 +135,9 @@ class _Work:
             ),
         ]
 
-    def _solve(self, wanted: list[Puzzle]) -> None:
-        new = [puzzle for puzzle in dict.fromkeys(wanted) if puzzle not in self.answers]
-        found = self.pool.map("Solving", partial(Puzzle.solve, most=self.most), new)
+    def _solve(self, wanted: list[Subproblem]) -> None:
+        new = [subproblem for subproblem in dict.fromkeys(wanted) if subproblem not in self.answers]
+        found = self.pool.map("Solving", partial(Subproblem.solve, most=self.most), new)
         self.answers.update(zip(new, found, strict=True))
 
 

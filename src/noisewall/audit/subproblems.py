@@ -17,20 +17,20 @@ _NO_LIMIT = UNLIMITED // 2
 
 
 @dataclass(frozen=True)
-class PuzzleSolution:
+class SubproblemSolution:
     solutions: Solutions  # the first is the one nearest to the hints
     common: Ints  # by unknown: what every solution is proved to reach
 
 
 @dataclass(frozen=True)
-class Puzzle:
+class Subproblem:
     """Whole numbers from zero up to their room, with limits on some of their sums."""
 
     room: tuple[int, ...]
     hints: tuple[int, ...]
     sums: frozenset[tuple[tuple[int, ...], int, int]]  # the unknowns, the least and the most
 
-    def solve(self, most: int) -> PuzzleSolution:
+    def solve(self, most: int) -> SubproblemSolution:
         library = cp_sat()
         model = library.CpModel()
         unknowns = [model.new_int_var(0, room, "") for room in self.room]
@@ -41,15 +41,15 @@ class Puzzle:
             model.add_hint(unknown, hint)
         found = list_solutions(model, unknowns, most, _EFFORT)
         if not len(found.values):
-            return PuzzleSolution(found, np.zeros(len(unknowns), np.int64))
+            return SubproblemSolution(found, np.zeros(len(unknowns), np.int64))
         lowest = found.values.min(axis=0)
-        return PuzzleSolution(found, lowest if found.complete else _proved(model, lowest))
+        return SubproblemSolution(found, lowest if found.complete else _proved(model, lowest))
 
 
-def puzzles(
+def subproblems(
     system: System, least: Ints, most: Ints, extra: Floats
-) -> Iterator[tuple[Ints, Puzzle]]:
-    """For each unit that is still open: its open unknowns, the likeliest first, and its puzzle."""
+) -> Iterator[tuple[Ints, Subproblem]]:
+    """For each unit that is still open: its open unknowns, the likeliest first, and its subproblem."""
     settled, room = system.sums(least), np.minimum(most - least, _NO_LIMIT)
     low, high = (system.low - settled).clip(0), np.minimum(system.high - settled, _NO_LIMIT)
     binds = (low > 0) | (high < np.minimum(system.sums(room), _NO_LIMIT))
@@ -62,7 +62,7 @@ def puzzles(
         for member, row in zip(binds[rows].nonzero()[1].tolist(), rows[binds[rows]], strict=True):
             members[row].append(member)
         sums = frozenset((tuple(of), int(low[r]), int(high[r])) for r, of in members.items())
-        yield own, Puzzle(tuple(room[own].tolist()), tuple(hints[own].tolist()), sums)
+        yield own, Subproblem(tuple(room[own].tolist()), tuple(hints[own].tolist()), sums)
 
 
 def _proved(model: Any, lowest: Ints) -> Ints:
