@@ -224,7 +224,7 @@ def test_an_outside_file_is_confirmed_by_its_keys(study):
     assert figures == [5, 4, 2, 1]
     coarse = pl.DataFrame({"person": [4, 6], "old": ["no", "yes"]})
     assert audit.link(spec, data=data, outside=coarse, known=["old"])["confirmed"] == 1
-    with pytest.raises(InputError, match="comes again on row 3"):
+    with pytest.raises(InputError, match="on row 3 is listed already"):
         audit.link(spec, data=data, outside=pl.concat([coarse, coarse]), known=["old"])
     with pytest.raises(InputError, match="Set id"):
         audit.link(study.write(), outside=outside)

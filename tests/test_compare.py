@@ -15,6 +15,7 @@ from noisewall import audit
 from noisewall.assessment.comparison.suppressing import suppressed
 from noisewall.audit.rebuilding import rebuild
 from noisewall.audit.reconstruction import Truth
+from noisewall.io.specs import load_spec
 from noisewall.protect.tables import suppress_table
 from support import LEVELS
 from test_docs import blocks
@@ -55,7 +56,7 @@ def test_each_protection_gets_a_point(quick_study, command, tmp_path):
 
 def test_suppression_hides_the_sensitive_cells_and_leaves_none_pinned(study):
     study.spec["tables"] = {"total": [], "group": ["group"]}
-    truth = Truth.read(study.write(), None, None)
+    truth = Truth(load_spec(study.write()), None)
     exact = truth.publication(None)
     protected = suppressed(exact, 3)
     counts, hidden = exact.tables["group"].counts, protected.tables["group"].hidden

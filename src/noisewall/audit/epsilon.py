@@ -15,13 +15,21 @@ from noisewall.compute.arrays import Floats, Ints
 from noisewall.errors import InputError
 
 MIN_RUNS = 20
-_SHARE_FOR_CHOOSING = 0.25
 _THRESHOLDS_PER_TAIL = 100
 
 
 @dataclass(frozen=True)
 class EpsilonBound:
-    """The bound, and how often its event happened in the runs that were counted."""
+    """A lower bound on epsilon, and the event that shows it.
+
+    Attributes:
+        epsilon: The bound. The mechanism's true epsilon at `delta` is no smaller.
+        delta: The delta at which the bound holds.
+        confidence: The probability that the bound is right.
+        event: The test of a score that tells the two inputs apart, such as "score >= 1.5".
+        rate_on_first: How often the event happened in the counted runs on the first input.
+        rate_on_second: The same for the second input.
+    """
 
     epsilon: float
     delta: float
@@ -34,11 +42,30 @@ class EpsilonBound:
 def epsilon_lower_bound(
     first: ArrayLike, second: ArrayLike, *, delta: float = 0.0, confidence: float = 0.95
 ) -> EpsilonBound:
-    """A bound that exceeds the mechanism's true epsilon with chance 1 - `confidence` at most.
+    """Bound any mechanism's epsilon from below, from its runs on two neighbouring inputs.
 
-    `first` and `second` hold one score for each independent run on two neighbouring inputs. Any
-    score is valid, and the likelihood ratio is the sharpest. A quarter of the runs chooses a
-    threshold. The others are counted against it, with exact (Clopper-Pearson) binomial bounds.
+    A quarter of the runs chooses a threshold. The others are counted against it, with exact
+    (Clopper-Pearson) binomial bounds.
+
+    Args:
+        first: One score for each of at least 20 independent runs on one input. Any score is valid,
+            and the likelihood ratio gives the highest bound.
+        second: The same for the other input.
+        delta: The delta of the guarantee to test.
+        confidence: The least probability that the bound does not exceed the true epsilon.
+
+    Returns:
+        The bound, with the event that shows it.
+
+    Raises:
+        InputError: There are too few runs, a score is NaN, or an argument is out of range.
+
+    Example:
+        >>> import numpy as np
+        >>> from noisewall import audit
+        >>> noise = np.random.default_rng(0).laplace(size=(2, 10_000))
+        >>> 0.8 < audit.epsilon_lower_bound(noise[0], 1 + noise[1]).epsilon < 1
+        True
     """
     if not 0 <= delta < 1:
         raise InputError(f"delta must be at least 0 and below 1, not {delta}.")
@@ -47,12 +74,12 @@ def epsilon_lower_bound(
     shuffler = np.random.default_rng(0)
     choosing, counting = zip(_split(first, shuffler), _split(second, shuffler), strict=True)
     thresholds = _thresholds(np.concatenate(choosing))
-    risk = 1 - confidence
+    alpha = 1 - confidence
 
     # Choosing by a stricter bound keeps a lucky threshold far out in a tail from winning.
-    promise, _ = _bounds(choosing, thresholds, delta, risk / len(thresholds))
-    likelier, side, place = np.unravel_index(np.argmax(promise), promise.shape)
-    bounds, rates = _bounds(counting, thresholds[[place]], delta, risk)
+    strict, _ = _bounds(choosing, thresholds, delta, alpha / len(thresholds))
+    likelier, side, place = np.unravel_index(np.argmax(strict), strict.shape)
+    bounds, rates = _bounds(counting, thresholds[[place]], delta, alpha)
     return EpsilonBound(
         epsilon=max(0.0, float(bounds[likelier, side, 0])),
         delta=delta,
@@ -63,41 +90,39 @@ def epsilon_lower_bound(
     )
 
 
-def binomial_limits(hits: Ints, runs: Ints | int, risk: float) -> tuple[Floats, Floats]:
-    """Exact limits on a chance. Each of the two fails with chance `risk` / 2 at most."""
+def binomial_limits(hits: Ints, runs: Ints | int, alpha: float) -> tuple[Floats, Floats]:
+    """Return exact limits on a probability. Each fails with probability `alpha` / 2 at most."""
     misses = runs - hits
-    low = np.where(hits > 0, betaincinv(np.maximum(hits, 1), misses + 1, risk / 2), 0.0)
-    high = np.where(misses > 0, betaincinv(hits + 1, np.maximum(misses, 1), 1 - risk / 2), 1.0)
+    low = np.where(hits > 0, betaincinv(np.maximum(hits, 1), misses + 1, alpha / 2), 0.0)
+    high = np.where(misses > 0, betaincinv(hits + 1, np.maximum(misses, 1), 1 - alpha / 2), 1.0)
     return low, high
 
 
 def _split(scores: ArrayLike, shuffler: np.random.Generator) -> tuple[Floats, Floats]:
-    """The runs for choosing and for counting. Shuffled, in case the scores come sorted."""
+    """Return a random quarter of the scores for choosing, and the rest for counting, sorted."""
     values = np.asarray(scores, np.float64)
     if values.ndim != 1 or len(values) < MIN_RUNS:
         raise InputError(f"Give one score for each run, and at least {MIN_RUNS} runs of each.")
     if np.isnan(values).any():
         raise InputError("A score is NaN. Give such runs a number of their own, such as infinity.")
-    choosing, counting = np.split(
-        shuffler.permutation(values), [int(len(values) * _SHARE_FOR_CHOOSING)]
-    )
+    choosing, counting = np.split(shuffler.permutation(values), [len(values) // 4])
     return np.sort(choosing), np.sort(counting)
 
 
 def _thresholds(scores: Floats) -> Floats:
-    """Scores at ranks that lie closer together towards both ends."""
+    """Return the scores at ranks that lie closer together towards both ends."""
     ranks = np.geomspace(1, len(scores), _THRESHOLDS_PER_TAIL).astype(np.int64) - 1
     ordered = np.sort(scores)
     return np.unique([ordered[ranks], ordered[-1 - ranks]])
 
 
 def _bounds(
-    runs: tuple[Floats, ...], thresholds: Floats, delta: float, risk: float
+    runs: tuple[Floats, ...], thresholds: Floats, delta: float, alpha: float
 ) -> tuple[Floats, Floats]:
-    """Bounds and rates, by the neighbour, the side of the threshold, and the threshold."""
+    """Return bounds and rates, indexed by neighbour, side of the threshold, and threshold."""
     sizes = np.array([len(scores) for scores in runs]).reshape(2, 1, 1)
     below = np.array([np.searchsorted(scores, thresholds) for scores in runs])[:, None]
     hits = np.concatenate([below, sizes - below], axis=1)
-    low, high = binomial_limits(hits, sizes, risk)
+    low, high = binomial_limits(hits, sizes, alpha)
     with np.errstate(divide="ignore"):
         return np.log(np.maximum(low - delta, 0) / high[::-1]), hits / sizes

@@ -14,7 +14,8 @@ import polars as pl
 from noisewall.audit.reading import read_any
 from noisewall.audit.report import Findings, Report, percent
 from noisewall.errors import InputError, quoted
-from noisewall.io.table import ROW
+from noisewall.io.refusing import fault
+from noisewall.spec.options import number_within
 
 _BY_LENGTH = {32: "md5", 40: "sha1", 56: "sha224", 64: "sha256", 96: "sha384", 128: "sha512"}
 _PIECE = re.compile(r"(\[[^\]]+\]|\\[^A-Za-z]|\\d|[^\[\]{}\\*+?|()])(?:\{(\d{1,2})\})?")
@@ -24,13 +25,35 @@ _LONGEST, _MAX_TRIES, _ENDINGS_AT_ONCE = 100, 10**10, 1000
 def reverse_hashes(
     data: Any, column: str, pattern: str, out: str | Path | None = None, *, most: int = 10_000_000
 ) -> Findings:
-    r"""Count the hashes of a column that come from identifiers of the form `pattern`.
+    r"""Count the hashes of a column that can be reversed by hashing every possible identifier.
 
-    A pattern has plain characters, `\d`, sets such as `[A-Z]`, and repeats such as `{4}`. Beyond
-    `most` identifiers, an evenly spread part is tried. The identifiers are not kept.
+    MD5, SHA-1 and SHA-2 are told apart by their length. The identifiers are not kept.
+
+    Args:
+        data: The records, as a file or a data frame.
+        column: The column of hexadecimal digests.
+        pattern: The form of an identifier, with any known salt. It has plain characters, `\d`,
+            sets such as `[A-Z]`, and repeats such as `{4}`.
+        out: A folder for `hashes.json` and `hashes.html`, outside any release.
+        most: How many identifiers to try. If there are more, an evenly spread part is tried.
+
+    Returns:
+        A dict with a `summary` in words, the `algorithm`, the size of the `space` of identifiers,
+        how many were `tried`, and the numbers of distinct `hashes` and of those `recovered`.
+
+    Raises:
+        InputError: The pattern cannot be read, a value is no digest, or `out` has such an audit.
+        StorageError: `out` cannot be written.
+
+    Example:
+        >>> import hashlib
+        >>> import polars as pl
+        >>> from noisewall import audit
+        >>> staff = pl.DataFrame({"id": [hashlib.sha256(b"B-042").hexdigest()]})
+        >>> audit.reverse_hashes(staff, "id", "[A-C]-[0-9]{3}")["recovered"]
+        1
     """
-    if not 1 <= most <= _MAX_TRIES:
-        raise InputError(f"--most must lie from 1 to {_MAX_TRIES:,}, not {most:,}.")
+    number_within("--most", most, 1, _MAX_TRIES)
     report, positions = Report.planned("hashes", out), _positions(pattern)
     digests, algorithm = _read_digests(data, column)
     space, hashed = math.prod(map(len, positions)), getattr(hashlib, algorithm)
@@ -57,7 +80,7 @@ def reverse_hashes(
 
 
 def _positions(pattern: str) -> list[list[bytes]]:
-    """The characters that can stand at each position."""
+    """Return the characters that a pattern allows at each position."""
     pieces = [*_PIECE.finditer(pattern)]
     positions = []
     for piece in pieces:
@@ -77,26 +100,26 @@ def _positions(pattern: str) -> list[list[bytes]]:
 
 
 def _spelt_out(span: re.Match[str]) -> str:
+    """Return the characters of a range such as A-Z."""
     return "".join(map(chr, range(ord(span[1]), ord(span[2]) + 1)))
 
 
 def _read_digests(data: Any, column: str) -> tuple[set[bytes], str]:
+    """Return a column's distinct digests, and the algorithm that their length implies."""
     table = read_any(data, [column])
     text = table.frame[column].cast(pl.String).str.strip_chars().replace("", None)
     length = len(next(iter(text.drop_nulls()), ""))
-    strange = ~text.str.contains(f"^[0-9a-fA-F]{{{length}}}$").fill_null(True)
-    if length not in _BY_LENGTH or strange.any():
-        first = table.first(strange if length in _BY_LENGTH else text.is_not_null() | (not length))
-        raise InputError(
-            f'{table.name}, column "{column}": {quoted(first[column] or "")} on '
-            f"{table.place(first[ROW])} is no hash, or of another kind than the first.\n"
-            f"Give hexadecimal digests of one of: {', '.join(_BY_LENGTH.values())}."
-        )
+    is_wrong = text.is_not_null() | (not length)
+    if length in _BY_LENGTH:
+        is_wrong = ~text.str.contains(f"^[0-9a-fA-F]{{{length}}}$").fill_null(True)
+    if is_wrong.any():
+        fix = f"Give hexadecimal digests of one of: {', '.join(_BY_LENGTH.values())}."
+        raise fault(table, column, is_wrong, f"is no hash, or not of the first one's kind.\n{fix}")
     return set(map(bytes.fromhex, text.drop_nulls())), _BY_LENGTH[length]
 
 
 def _identifiers(positions: list[list[bytes]], most: int) -> Iterator[list[bytes]]:
-    """Batches that share their beginning. The beginnings are spread evenly over all of them."""
+    """Yield up to `most` identifiers, in batches whose beginnings are spread evenly over all."""
     cut = len(positions)
     while cut and math.prod(map(len, positions[cut - 1 :])) <= min(_ENDINGS_AT_ONCE, most):
         cut -= 1

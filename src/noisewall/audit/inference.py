@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from noisewall.compute.arrays import Floats, Ints, Mask
+from noisewall.compute.arrays import Floats, Ints, Mask, rank
 
 _SCORES_AT_ONCE = 1 << 20
-_WEIGHT_OF_WIDER = 2.0  # in records: how much a wider group's mix counts in a narrower one
+_PRIOR_WEIGHT = 2.0  # A wider group's mix counts for this many records of a narrower one.
 _TIE_BREAK = 1e-3
 
 
@@ -22,27 +22,18 @@ class KnownPeople:
     count: Ints
 
 
-def linked_guesses(asked: KnownPeople, released: KnownPeople, parents: Ints) -> tuple[Ints, Mask]:
-    """The commonest secret among the released records that match, and whether any does."""
-    return _guesses(asked, released, parents, None, _TIE_BREAK)
-
-
-def baseline_guesses(
-    asked: KnownPeople, own: KnownPeople, records: KnownPeople, parents: Ints
-) -> Ints:
-    """The likeliest secret, judged by everyone's record but the person's `own`."""
-    return _guesses(asked, records, parents, own, _WEIGHT_OF_WIDER)[0]
-
-
-def _guesses(
-    asked: KnownPeople,
-    source: KnownPeople,
-    parents: Ints,
-    left_out: KnownPeople | None,
-    last_weight: float,
+def guess_secrets(
+    asked: KnownPeople, source: KnownPeople, parents: Ints, left_out: KnownPeople | None = None
 ) -> tuple[Ints, Mask]:
-    """The mix of secrets among people with the same known values is refined from everyone to the
-    parent to the unit. At each step it is first tilted as the mix among all people shifts."""
+    """Return each asked person's likeliest secret, and whether any record of `source` matches.
+
+    The mix of secrets among people with the same known values is refined from everyone to the
+    parent to the unit. At each step it is first tilted as the mix among all people shifts.
+
+    The commonest secret of the matches wins, and that mix only breaks ties. For a baseline, each
+    person's own record is `left_out`, and the mix then counts as it does at the other steps.
+    """
+    last_weight = _TIE_BREAK if left_out is None else _PRIOR_WEIGHT
     width = int(max(source.secret.max(initial=0), asked.secret.max(initial=0))) + 1
     stride = int(max(source.known.max(initial=0), asked.known.max(initial=0))) + 1
 
@@ -52,46 +43,33 @@ def _guesses(
         return np.vstack([places, places * stride + known])
 
     own_groups = groups(asked)
-    tallies = [_Tally.of(keys, source, width) for keys in groups(source)]
+    tallies = []  # a sparse table of groups by secrets, and the group of each asked person
+    for keys in np.hstack([own_groups, groups(source)]):
+        of_asked, of_source = np.split(rank(keys)[0], [len(asked.unit)])
+        entries = source.count.astype(float), (of_source, source.secret)
+        tallies.append((sparse.csr_array(entries, shape=(len(keys), width)), of_asked))
     guesses, matches = np.zeros(len(asked.unit), np.int64), np.zeros(len(asked.unit), bool)
     is_inside = np.zeros(own_groups.shape, bool)
     if left_out is not None:
         is_inside = (groups(left_out) == own_groups) & (left_out.secret >= 0)
     step = _SCORES_AT_ONCE // width + 1
     for rows in (slice(first, first + step) for first in range(0, len(guesses), step)):
-        counts = [tally.at(keys[rows]) for tally, keys in zip(tallies, own_groups, strict=True)]
+        counts = [table[of_asked[rows]].toarray() for table, of_asked in tallies]
         for table, inside in zip(counts, is_inside, strict=True):
             table[np.arange(len(table)), asked.secret[rows]] -= inside[rows]
-        mix = _refined(np.full(width, 1 / width), counts[0])
-        mix_of_alike = _refined(mix, counts[3])
+        mix = _posterior(np.full(width, 1 / width), counts[0])
+        mix_of_alike = _posterior(mix, counts[3])
         for anyone, alike in zip(counts[1:3], counts[4:], strict=True):
-            wider, mix = mix, _refined(mix, anyone)
+            wider, mix = mix, _posterior(mix, anyone)
             expected = mix_of_alike * mix / wider
             expected /= expected.sum(axis=1, keepdims=True)
-            mix_of_alike = _refined(expected, alike)
+            mix_of_alike = _posterior(expected, alike)
         scores = alike + last_weight * expected
         guesses[rows], matches[rows] = scores.argmax(axis=1), alike.any(axis=1)
     return guesses, matches
 
 
-def _refined(mix: Floats, counts: Floats) -> Floats:
-    weights = counts + _WEIGHT_OF_WIDER * mix
+def _posterior(mix: Floats, counts: Floats) -> Floats:
+    """Return the mix of secrets in each row of counts, shrunk towards a prior mix."""
+    weights = counts + _PRIOR_WEIGHT * mix
     return weights / weights.sum(axis=1, keepdims=True)
-
-
-@dataclass(frozen=True)
-class _Tally:
-    keys: Ints  # of the groups, in order, and then one for all that do not occur
-    counts: sparse.csr_array  # [group, secret]
-
-    @classmethod
-    def of(cls, keys: Ints, people: KnownPeople, width: int) -> "_Tally":
-        distinct, group = np.unique(keys, return_inverse=True)
-        entries = people.count.astype(float), (group, people.secret)
-        counts = sparse.csr_array(entries, shape=(len(distinct) + 1, width))
-        return cls(np.append(distinct, 1 << 62), counts)
-
-    def at(self, keys: Ints) -> Floats:
-        places = np.searchsorted(self.keys, keys)
-        places[self.keys[places] != keys] = len(self.keys) - 1
-        return self.counts[places].toarray()

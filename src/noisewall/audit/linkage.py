@@ -2,23 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from noisewall.assessment.truth import count_microdata
-from noisewall.audit.inference import KnownPeople, baseline_guesses, linked_guesses
+from noisewall.audit.inference import KnownPeople, guess_secrets
 from noisewall.audit.outside import read_outside
 from noisewall.audit.rebuilding import Rebuilt, rebuild
 from noisewall.audit.reconstruction import Truth
-from noisewall.audit.report import Findings, Listing, Report, percent
+from noisewall.audit.report import Findings, Report, percent
 from noisewall.compute.arrays import Histogram, Ints, Mask, add_by, classify
 from noisewall.compute.workers import Resources, Workers
 from noisewall.errors import InputError, counted, listing, quoted, suggestion
-from noisewall.io.specs import SpecSource
+from noisewall.io.specs import SpecSource, load_spec
 from noisewall.spec.facts import Facts
 
 _DEVIATIONS = 1.96  # of a 95% interval
@@ -37,33 +35,72 @@ def link(
     hidden_at_least: int = 0,
     progress: bool = False,
 ) -> Findings:
-    """Match people to a release by their unit and `known` attributes, and guess their `secret`.
+    """Match people to a release by their unit and known attributes, and guess their secrets.
 
-    The release is a microdata file, a folder, or by default the spec's exact tables. The people
-    are those of the table `outside`, or by default everyone, known without error.
+    It costs no budget, so the result is CONFIDENTIAL.
+
+    Args:
+        spec: The path of the records' spec, or a dict with the same content.
+        release: A microdata file, or a folder of microdata or tables. By default the spec's tables
+            are taken to be published exactly.
+        out: A folder for `linkage.json` and `linkage.html`, outside any release.
+        data: The records, as a table or a path, in place of the spec's.
+        outside: The attacker's list of people, as a table or a path. It has the unit's columns,
+            the known attributes and the key `[data] id`. By default it is everyone, without error.
+        known: The attributes that the attacker knows. By default they are all but the secret ones.
+        secret: The attributes that the attacker guesses. By default they are those that are not
+            known, or else the last one.
+        level: The level at which the attacker knows a person's unit. By default it is the lowest.
+        hidden_at_least: What the attacker knows a suppressed count to be at least.
+        progress: Whether to show progress bars.
+
+    Returns:
+        A dict with a `summary` in words, the numbers of `people`, of `putative` and `confirmed`
+        matches, and of those that a `baseline` gets without the person's own record. The `risk`,
+        with its interval from `low` to `high`, is the gain over that baseline: 1 for a copy of the
+        records, and None if even a copy gains nothing. `unique` and `by_size` have the same keys.
+
+    Raises:
+        InputError: The spec, a file or an option is wrong, or `out` has such an audit or lies in a
+            release.
+        StorageError: `out` cannot be written.
+
+    Example:
+        >>> import polars as pl
+        >>> from noisewall import audit
+        >>> spec = {
+        ...     "name": "staff",
+        ...     "attributes": {"job": ["farm", "shop"], "ill": ["no", "yes"]},
+        ...     "tables": {"both": ["job", "ill"]},
+        ...     "privacy": {"rho": 0.5},
+        ... }
+        >>> people = pl.DataFrame({"job": ["farm", "farm", "shop"], "ill": ["no", "no", "yes"]})
+        >>> found = audit.link(spec, data=people, known=["job"], secret=["ill"])
+        >>> found["confirmed"], found["baseline"], found["risk"]
+        (3, 2, 1.0)
     """
-    report, truth = Report.planned("linkage", out), Truth.read(spec, data, level)
-    known, secret = chosen_attributes(truth.facts, known, secret)
-    linker, unusable = Linker.of_everyone(truth, known, secret), 0
-    if outside is not None:
-        asked, own, unusable = read_outside(truth, outside, data, known, secret)
-        linker = Linker(truth, known, secret, asked, own)
-    if microdata := _microdata_of(release):
-        by_leaf = count_microdata(truth.facts, microdata, Workers(Resources()))
+    report, truth = Report.planned("linkage", out), Truth(load_spec(spec), data, level)
+    linker = Linker(truth, known, secret, outside)
+    if release is not None and Path(release, "microdata.parquet").exists():
+        release = Path(release, "microdata.parquet")  # An attacker then needs no tables.
+    if release is not None and not Path(release).is_dir():
+        by_leaf = count_microdata(truth.facts, Path(release), Workers(Resources()))
         scores = linker.score(by_leaf.regroup(truth.place.unit_of_leaf))
     else:
         publication = truth.publication(release, hidden_at_least)
         scores = linker.score_rebuilt(rebuild(publication, truth.facts.schema, 1, progress))
-    findings: Findings = {"level": truth.place.name, "known": known, "secret": secret}
-    findings |= {"unusable_rows": unusable} | scores
+    findings = linker.setting | {"unusable_rows": linker.unusable_rows} | scores
     title = f"Linkage to {truth.facts.spec.name}"
-    return report.deliver(title, _summary(findings), findings, _listings(findings))
+    return report.deliver(title, _summary(findings), findings)
 
 
-def chosen_attributes(
+def _chosen_attributes(
     facts: Facts, known: Sequence[str] | None, secret: Sequence[str] | None
 ) -> tuple[list[str], list[str]]:
-    """Each is by default what the other leaves. With neither, the last attribute is the secret."""
+    """Return the known and the secret attributes, each by default what the other leaves.
+
+    If neither is given, the last attribute is the secret.
+    """
     names, choices = facts.schema.names, facts.spec.dimensions
     given = [[side] if isinstance(side, str) else side for side in (known, secret)]
     for option, side in zip(("--known", "--secret"), given, strict=True):
@@ -87,20 +124,31 @@ def chosen_attributes(
     return [*dict.fromkeys(known)], [*dict.fromkeys(secret)]
 
 
-@dataclass(frozen=True)
 class Linker:
-    truth: Truth
-    known: list[str]
-    secret: list[str]
-    asked: KnownPeople  # as the attacker knows them, with their true secrets
-    own: KnownPeople  # the same rows, as the records have them
+    """An attacker who knows the people of an `outside` file, or else everyone without error."""
 
-    @classmethod
-    def of_everyone(cls, truth: Truth, known: list[str], secret: list[str]) -> "Linker":
-        everyone = _people(truth.facts, truth.by_unit, known, secret)
-        return cls(truth, known, secret, everyone, everyone)
+    def __init__(
+        self,
+        truth: Truth,
+        known: Sequence[str] | None,
+        secret: Sequence[str] | None,
+        outside: Any = None,
+    ) -> None:
+        self.truth, self.unusable_rows = truth, 0
+        self.known, self.secret = _chosen_attributes(truth.facts, known, secret)
+        self.setting = {"level": truth.place.name, "known": self.known, "secret": self.secret}
+        asked = own = everyone = self._people(truth.by_unit)
+        if outside is not None:
+            asked, own, self.unusable_rows = read_outside(truth, outside, self.known, self.secret)
+        self.asked = asked
+        self._parents = truth.ancestors[-1] if truth.ancestors else np.zeros(1, np.int64)
+        # The attacker cannot tell the people of one group apart.
+        self._groups = classify([asked.unit, asked.known], len(asked.unit))[0]
+        self._baseline = guess_secrets(asked, everyone, self._parents, own)[0] == asked.secret
+        self._max_gain = self._attack(everyone)[-1]
 
     def score_rebuilt(self, rebuilt: Rebuilt) -> Findings:
+        """Return the success of an attack on records that were rebuilt from tables."""
         for name in self.known + self.secret:
             if not rebuilt.shown.refines(self.truth.facts.schema.marginal([name])):
                 raise InputError(
@@ -109,17 +157,16 @@ class Linker:
         return self.score(rebuilt.records)
 
     def score(self, released: Histogram) -> Findings:
-        """`released` is by unit of the level."""
-        putative, confirmed = self._attack(released)
-        people, usual = self.asked.count, self._baseline
-        gain = confirmed.astype(int) - (putative & usual)
+        """Return the success of an attack on released records, which are counted by unit."""
+        putative, confirmed, baseline, gain = self._attack(self._people(released))
+        people = self.asked.count
 
         def rates(chosen: Mask) -> Findings:
-            counts = {"people": chosen, "putative": putative, "confirmed": confirmed}
-            counts["baseline"] = putative & usual
+            counts = {"putative": putative, "confirmed": confirmed, "baseline": baseline}
             found = {key: int(people[chosen & rows].sum()) for key, rows in counts.items()}
             weights = people * chosen
-            return found | _risk(gain * weights, self._most_gain * weights, self._groups)
+            risk = _risk(gain * weights, self._max_gain * weights, self._groups)
+            return {"people": int(weights.sum())} | found | risk
 
         by_size = self.truth.size_classes(self.asked.unit)
         return rates(people > 0) | {
@@ -127,56 +174,28 @@ class Linker:
             "by_size": [{"size": size} | rates(chosen) for size, chosen in by_size],
         }
 
-    def _attack(self, released: Histogram) -> tuple[Mask, Mask]:
-        source = _people(self.truth.facts, released, self.known, self.secret)
-        guesses, putative = linked_guesses(self.asked, source, self._parents)
-        return putative, putative & (guesses == self.asked.secret)
+    def _attack(self, released: KnownPeople) -> tuple[Mask, Mask, Mask, Ints]:
+        """Return who is matched, who is confirmed, who is so by the baseline, and the gain."""
+        guesses, putative = guess_secrets(self.asked, released, self._parents)
+        confirmed, baseline = putative & (guesses == self.asked.secret), putative & self._baseline
+        return putative, confirmed, baseline, confirmed.astype(np.int64) - baseline
 
-    @cached_property
-    def _parents(self) -> Ints:
-        return [np.zeros(1, np.int64), *self.truth.ancestors][-1]
-
-    @cached_property
-    def _groups(self) -> Ints:
-        """People whom the attacker cannot tell apart."""
-        return classify([self.asked.unit, self.asked.known], len(self.asked.unit))[0]
-
-    @cached_property
-    def _baseline(self) -> Mask:
-        records = _people(self.truth.facts, self.truth.by_unit, self.known, self.secret)
-        return baseline_guesses(self.asked, self.own, records, self._parents) == self.asked.secret
-
-    @cached_property
-    def _most_gain(self) -> Ints:
-        """Over the baseline, were the records themselves published."""
-        putative, confirmed = self._attack(self.truth.by_unit)
-        return confirmed.astype(np.int64) - (putative & self._baseline)
+    def _people(self, records: Histogram) -> KnownPeople:
+        known, secret = map(self.truth.facts.schema.marginal, (self.known, self.secret))
+        pairs = records.regroup(new_cell=known.row_of_cell * len(secret) + secret.row_of_cell)
+        return KnownPeople(pairs.unit, *np.divmod(pairs.cell, len(secret)), pairs.count)
 
 
-def _microdata_of(release: str | Path | None) -> Path | None:
-    """Where there is microdata, an attacker needs no tables."""
-    if release is None:
-        return None
-    if not Path(release).is_dir():
-        return Path(release)
-    return path if (path := Path(release, "microdata.parquet")).exists() else None
+def _risk(gain: Ints, max_gain: Ints, groups: Ints) -> Findings:
+    """Return the gain as a share of that from the records themselves, with a 95% interval.
 
-
-def _people(facts: Facts, records: Histogram, known: list[str], secret: list[str]) -> KnownPeople:
-    knowns, secrets = (facts.schema.marginal(names) for names in (known, secret))
-    pairs = records.regroup(new_cell=knowns.row_of_cell * len(secrets) + secrets.row_of_cell)
-    return KnownPeople(pairs.unit, *np.divmod(pairs.cell, len(secrets)), pairs.count)
-
-
-def _risk(gain: Ints, most_gain: Ints, groups: Ints) -> Findings:
-    """A ratio of sums, with an interval that takes the groups to be a sample.
-
-    As in Wilson's interval, an added term keeps it from closing where every group agrees.
+    The interval takes the groups to be a sample. As in Wilson's, an added term keeps it from
+    closing where every group agrees.
     """
-    if (whole := int(most_gain.sum())) <= 0:
+    if (whole := int(max_gain.sum())) <= 0:
         return {"risk": None, "low": 0.0, "high": 1.0}
     risk = int(gain.sum()) / whole
-    residuals = add_by(groups, gain - risk * most_gain)
+    residuals = add_by(groups, gain - risk * max_gain)
     margin = _DEVIATIONS * math.sqrt(residuals @ residuals + _DEVIATIONS**2) / whole
     limits = {"risk": risk, "low": risk - margin, "high": risk + margin}
     return {key: min(max(value, 0.0), 1.0) for key, value in limits.items()}
@@ -207,12 +226,3 @@ def _summary(found: Findings) -> list[str]:
         rows = counted(found["unusable_rows"], "row")
         summary.append(f"Left out: {rows} with a unit or a value that the spec does not declare.")
     return summary
-
-
-def _listings(found: Findings) -> list[Listing]:
-    note = (
-        "A match is putative if a released record has the person's unit and known values, and "
-        "confirmed if the commonest secret of such records is the person's. The baseline counts "
-        "the matched people whose secret is guessed without their own record."
-    )
-    return [Listing("By unit size", note, found["by_size"])]

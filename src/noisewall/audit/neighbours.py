@@ -1,7 +1,5 @@
 """Two data sets that a spec's guarantee covers, and that its plan tells apart most easily."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from noisewall.compute.arrays import Histogram, Ints, classify
@@ -12,20 +10,11 @@ from noisewall.spec.facts import Facts
 _CANDIDATES = 20_000
 
 
-@dataclass(frozen=True)
-class NeighbourChange:
-    """A record that is taken away, and under `replace` a second one that takes its place."""
+def most_visible_change(facts: Facts, plan: Plan, records: Histogram) -> tuple[Ints, Ints]:
+    """Return the leaves and cells of a record to take away and, under `replace`, of one to add.
 
-    leaves: Ints
-    cells: Ints
-
-    def applied_to(self, records: Histogram) -> Histogram:
-        steps = np.array([-1, 1])[: len(self.leaves)]
-        return Histogram.merge([records, (self.leaves, self.cells, steps)])
-
-
-def plainest_change(facts: Facts, plan: Plan, records: Histogram) -> NeighbourChange:
-    """Of many random changes that keep the invariants, the one that most of the budget sees."""
+    Of many random changes that keep the invariants, it is the one that most of the budget sees.
+    """
     random, geography = np.random.default_rng(0), facts.geography
     entries = random.integers(len(records.unit), size=_CANDIDATES)
     leaves, cells = records.unit[entries][None], records.cell[entries][None]
@@ -37,7 +26,7 @@ def plainest_change(facts: Facts, plan: Plan, records: Histogram) -> NeighbourCh
         leaves, cells = np.vstack([leaves, new_leaves]), np.vstack([cells, new_cells])
 
     def changed_counts(rows: Ints) -> Ints:
-        """A negative row is counted nowhere."""
+        """Return how many counts each candidate changes. A negative row is counted nowhere."""
         return (rows >= 0).sum(axis=0) * (len(rows) == 1 or rows[0] != rows[1])
 
     seen = np.zeros(_CANDIDATES)
@@ -45,9 +34,8 @@ def plainest_change(facts: Facts, plan: Plan, records: Histogram) -> NeighbourCh
         units = geography.ancestors(depth, geography.lowest)[leaves]
         for query in queries:
             table = facts.schema.marginal(query.attributes)
-            seen += float(query.share) * changed_counts(
-                units * len(table) + table.row_of_cell[cells]
-            )
+            places = units * len(table) + table.row_of_cell[cells]
+            seen += float(query.share) * changed_counts(places)
     for area, query in plan.areas.items():
         seen += float(query.share) * changed_counts(geography.area(area)[1][leaves])
     pattern, closed = facts.closures[geography.lowest]
@@ -58,11 +46,11 @@ def plainest_change(facts: Facts, plan: Plan, records: Histogram) -> NeighbourCh
             "no record was found that can change within the invariants and the bounds.\n"
             "Set the invariants at a higher level, or on fewer attributes."
         )
-    return NeighbourChange(leaves[:, seen.argmax()], cells[:, seen.argmax()])
+    return leaves[:, seen.argmax()], cells[:, seen.argmax()]
 
 
 def _alike(items: Ints, classes: Ints, random: np.random.Generator) -> Ints:
-    """For each item, a random one of its class."""
+    """Return, for each item, a random one of its class."""
     order = np.argsort(classes, kind="stable")
     first, stop = (np.searchsorted(classes[order], classes[items], s) for s in ("left", "right"))
     return order[random.integers(first, stop)]

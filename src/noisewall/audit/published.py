@@ -7,17 +7,18 @@ import numpy as np
 import polars as pl
 
 from noisewall.audit.reading import read_any
-from noisewall.compute.arrays import Histogram, Ints, Mask, classify
-from noisewall.errors import InputError, quoted, suggestion
+from noisewall.compute.arrays import Histogram, Ints, Mask
+from noisewall.errors import InputError
 from noisewall.io.categories import MISSING_MARKS, find_categories
 from noisewall.io.leaves import find_leaves
 from noisewall.io.names import describe_path
 from noisewall.io.records import MAX_RECORDS
-from noisewall.io.table import ROW, Table
+from noisewall.io.table import ROW
 from noisewall.io.values import read_numbers
-from noisewall.releases.publishing.tables import Place, places_of
+from noisewall.releases.publishing.tables import Place
 from noisewall.spec.facts import Facts
 from noisewall.spec.geography import Geography
+from noisewall.spec.options import number_within
 from noisewall.spec.schema import Marginal, Schema
 
 _HIDDEN_MARKS = MISSING_MARKS | {"x", "c", "*", "..", ":", "suppressed"}
@@ -25,7 +26,7 @@ _HIDDEN_MARKS = MISSING_MARKS | {"x", "c", "*", "..", ":", "suppressed"}
 
 @dataclass(frozen=True)
 class PublishedTable:
-    """By unit and row. A count that is in neither histogram is zero."""
+    """One table, by unit and row. A count that is in neither histogram is zero."""
 
     marginal: Marginal
     counts: Histogram
@@ -34,6 +35,8 @@ class PublishedTable:
 
 @dataclass(frozen=True)
 class PublishedLevel:
+    """The tables of one level, and what an attacker knows of how they were protected."""
+
     place: Place
     tables: dict[str, PublishedTable]
     hidden_at_least: int = 0
@@ -41,7 +44,7 @@ class PublishedLevel:
 
     @classmethod
     def exact(cls, facts: Facts, place: Place, records: Histogram) -> "PublishedLevel":
-        """The spec's tables of `records`, which are by leaf."""
+        """Return the spec's tables of `records`, which are counted by leaf."""
         marginals = {name: facts.schema.marginal(of) for name, of in facts.spec.tables.items()}
         tables = {
             name: PublishedTable(
@@ -52,25 +55,16 @@ class PublishedLevel:
         return cls(place, tables)
 
     def shown(self, schema: Schema) -> Marginal:
-        """Records as far as the tables describe them."""
+        """Return the table of all attributes that any published table counts by."""
         used = {index for table in self.tables.values() for index in table.marginal.attributes}
         return schema.marginal(schema.dimensions[index].name for index in sorted(used))
-
-
-def level_named(facts: Facts, level: str | None) -> Place:
-    """By default the lowest."""
-    levels = facts.geography.levels
-    if level is not None and level not in levels:
-        raise InputError(f"--level: there is no {quoted(level)}.\n{suggestion(level, levels)}")
-    return places_of(facts)[levels.index(level or levels[-1])]
 
 
 def read_publication(
     facts: Facts, place: Place, folder: Path, hidden_at_least: int
 ) -> PublishedLevel:
-    """Those of the spec's tables that lie in the folder, or in its `tables`."""
-    if not 0 <= hidden_at_least <= MAX_RECORDS:
-        raise InputError(f"--hidden-at-least must be a count from 0 up, not {hidden_at_least}.")
+    """Read those of the spec's tables that lie in the folder, or in its `tables`."""
+    number_within("--hidden-at-least", hidden_at_least, 0, MAX_RECORDS)
     level = (folder / "tables" if (folder / "tables").is_dir() else folder) / place.name
     paths = {
         name: path
@@ -83,7 +77,7 @@ def read_publication(
             f"{level} holds none of the spec's tables, such as {next(iter(facts.spec.tables))}.csv."
             "\nName a folder that is laid out like a release, or choose another --level."
         )
-    units = Geography.of(pl.DataFrame(place.columns), [column.name for column in place.columns])
+    units = units_of(place)
     tables = {
         name: _read(path, facts.schema, facts.schema.marginal(facts.spec.tables[name]), units)
         for name, path in paths.items()
@@ -91,11 +85,28 @@ def read_publication(
     return PublishedLevel(place, tables, hidden_at_least, noisy=(folder / "privacy.json").exists())
 
 
+def units_of(place: Place) -> Geography:
+    """Return a geography whose leaves are the units of a level."""
+    return Geography.of(pl.DataFrame(place.columns), [column.name for column in place.columns])
+
+
+def find_rows(schema: Schema, marginal: Marginal, codes: list[Ints], count: int) -> Ints:
+    """Return the marginal's row for each of `count` combinations of codes, or -1 for none."""
+    keys, wanted = np.zeros(len(marginal), np.int64), np.zeros(count, np.int64)
+    for index, own in zip(marginal.attributes, codes, strict=True):
+        size = len(schema.dimensions[index])
+        keys = keys * size + schema.codes(index, marginal.first_cell)
+        wanted = np.where((own < 0) | (wanted < 0), -1, wanted * size + own)
+    rows = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+    return np.where(keys[rows] == wanted, rows, -1)
+
+
 def _read(path: Path, schema: Schema, marginal: Marginal, units: Geography) -> PublishedTable:
+    """Read one table, or refuse it at its first wrong row."""
     dimensions = [schema.dimensions[index] for index in marginal.attributes]
     names = [*units.columns, *(dimension.name for dimension in dimensions)]
     table = read_any(path, [*names, "count"])
-    unguarded = pl.col(pl.String).str.replace(r"^'([=+\-@])", "$1")  # as our own CSV has them
+    unguarded = pl.col(pl.String).str.replace(r"^'([=+\-@])", "$1")  # Our own CSV guards these.
     table = replace(table, frame=table.frame.with_columns(unguarded))
 
     def refuse(rows: Mask, columns: list[str], problem: str) -> None:
@@ -106,29 +117,18 @@ def _read(path: Path, schema: Schema, marginal: Marginal, units: Geography) -> P
 
     unit = find_leaves(table, units)
     refuse(unit < 0, [*units.columns], "is not in the geography.\nRemove rows of totals or notes.")
-    key, row_keys = np.zeros(len(unit), np.int64), np.zeros(len(marginal), np.int64)
-    for index, dimension in zip(marginal.attributes, dimensions, strict=True):
-        codes = find_categories(table, dimension)
-        refuse(codes < 0, [dimension.name], f"lies outside {dimension.describe()}.\nCorrect it.")
-        key = key * len(dimension) + codes
-        row_keys = row_keys * len(dimension) + schema.codes(index, marginal.first_cell)
-    repeated = np.ones(len(unit), bool)
-    repeated[classify([unit, key], len(unit))[1]] = False
+    codes = [find_categories(table, dimension) for dimension in dimensions]
+    for dimension, own in zip(dimensions, codes, strict=True):
+        refuse(own < 0, [dimension.name], f"lies outside {dimension.describe()}.\nCorrect it.")
+    repeated = ~pl.DataFrame([unit, *codes]).to_struct().is_first_distinct().to_numpy()
     refuse(repeated, names, "comes twice.\nGive each count one row.")
-    counts, hidden, unreadable = _counts(table)
-    refuse(unreadable, ["count"], "is no whole number.\nLeave a suppressed count empty.")
 
-    row = np.searchsorted(row_keys, key).clip(max=len(marginal) - 1)
-    possible = row_keys[row] == key
-    return PublishedTable(
-        marginal, *(Histogram.tally(unit, row, values * possible) for values in (counts, hidden))
-    )
-
-
-def _counts(table: Table) -> tuple[Ints, Mask, Mask]:
-    """The counts, which of them are hidden, and which are neither hidden nor whole."""
-    numbers = read_numbers(table, "count").to_numpy()
+    counts = read_numbers(table, "count").to_numpy()
     marks = table.frame["count"].cast(pl.String).fill_null("").str.strip_chars().str.to_lowercase()
     hidden = marks.is_in(list(_HIDDEN_MARKS)).to_numpy()
-    whole = (numbers == np.floor(numbers)) & (np.abs(numbers) <= MAX_RECORDS)
-    return np.where(whole, numbers, 0).astype(np.int64), hidden, ~(whole | hidden)
+    whole = (counts == np.floor(counts)) & (np.abs(counts) <= MAX_RECORDS)
+    refuse(~(whole | hidden), ["count"], "is no whole number.\nLeave a suppressed count empty.")
+    row = find_rows(schema, marginal, codes, len(unit))
+    kept = row >= 0  # The other rows count combinations that the spec rules out.
+    columns = np.where(whole, counts, 0)[kept], hidden[kept]
+    return PublishedTable(marginal, *(Histogram.tally(unit[kept], row[kept], c) for c in columns))

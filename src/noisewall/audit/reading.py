@@ -9,7 +9,7 @@ from noisewall.spec.base import Source
 
 
 def read_any(source: Any, columns: Sequence[str] | None) -> Table:
-    """A file or a data frame, which must have rows."""
+    """Read a file or a data frame, which must have rows."""
     table = read_given(source, columns, Source())
     if table.frame.is_empty():
         raise InputError(f"{table.name} has no rows.\nExport it again, or correct its path.")

@@ -4,7 +4,7 @@ Propagation settles most counts. Units that are left with the same subproblem sh
 solver, and those whose tables contradict each other get the nearest fit.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
@@ -12,10 +12,11 @@ import numpy as np
 from scipy import sparse
 from scipy.special import gammainc
 
-from noisewall.audit.fitting import least_absolute_errors
 from noisewall.audit.published import PublishedLevel
-from noisewall.audit.subproblems import Subproblem, SubproblemSolution, subproblems
-from noisewall.audit.system import System, systems
+from noisewall.audit.solver import Solutions
+from noisewall.audit.subproblems import Subproblem, subproblems
+from noisewall.audit.sums import least_absolute_errors
+from noisewall.audit.system import System, expand, systems
 from noisewall.compute.arrays import (
     Array,
     Floats,
@@ -30,10 +31,10 @@ from noisewall.errors import InputError
 from noisewall.spec.schema import Marginal, Schema
 
 MAX_RECORDS = 50_000_000
-SOLUTIONS_LISTED = 20  # for each unit, by default
+MAX_LISTED = 20  # solutions of a unit, by default
 
 _UNKNOWNS_IN_A_FIT = 3000
-_HIGHEST_GUESS = 0.99  # a confidence of 1 is kept for what is proved
+_MAX_UNPROVED = 0.99  # A confidence of 1 is kept for what is proved.
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Claims:
 
 @dataclass(frozen=True)
 class Rebuilt:
+    """The records that an attacker rebuilt, and how far the tables determine them."""
+
     shown: Marginal  # whose rows are the kinds
     claims: Claims
     solutions: Ints  # by unit: how many were found
@@ -56,17 +59,15 @@ class Rebuilt:
 
     @property
     def records(self) -> Histogram:
-        """Each kind stands as the first of its cells."""
+        """Return the records by unit and cell. Each kind stands as the first of its cells."""
         claims = self.claims
         return Histogram.tally(claims.unit, self.shown.first_cell[claims.kind], claims.count)
 
 
 def rebuild(
-    publication: PublishedLevel,
-    schema: Schema,
-    most: int = SOLUTIONS_LISTED,
-    progress: bool = False,
+    publication: PublishedLevel, schema: Schema, limit: int = MAX_LISTED, progress: bool = False
 ) -> Rebuilt:
+    """Rebuild every unit's records, and count up to `limit` solutions for each."""
     for name, table in publication.tables.items():
         hidden = len(table.hidden.unit) * publication.hidden_at_least
         if table.counts.count.clip(0).sum() + hidden > MAX_RECORDS:
@@ -74,94 +75,81 @@ def rebuild(
                 f'the table "{name}" counts more than {MAX_RECORDS:,} records, which is the '
                 "limit.\nAudit one region at a time."
             )
-    shown, units = publication.shown(schema), publication.place.units
+    shown = publication.shown(schema)
     with workers(progress) as pool:
-        work = _Work(pool, most, publication.noisy, np.ones(units, np.int64), np.ones(units, bool))
-        pieces = [piece for each in systems(publication, shown) for piece in work.claims(*each)]
+        work = _Rebuilder(publication, pool, limit)
+        pieces = [piece for system in systems(publication, shown) for piece in work.claims(system)]
     claims = Claims(*map(np.concatenate, zip(*pieces, strict=True)))
     return Rebuilt(shown, claims, work.solutions, work.complete)
 
 
-@dataclass(frozen=True)
-class _Work:
-    pool: Workers
-    most: int
-    noisy: bool
-    solutions: Ints
-    complete: Mask
-    answers: dict[Subproblem, SubproblemSolution] = field(default_factory=dict)
+class _Rebuilder:
+    """The solver's answers so far, and each unit's number of solutions."""
 
-    def claims(self, whole: System, allowed: Mask) -> list[tuple[Array, ...]]:
-        system = whole.only(allowed)
-        least, most, broken = system.propagate()
+    def __init__(self, publication: PublishedLevel, pool: Workers, limit: int) -> None:
+        self.solutions = np.ones(publication.place.units, np.int64)
+        self.complete = np.ones(publication.place.units, bool)
+        self._noisy, self._pool, self._limit = publication.noisy, pool, limit
+        self._answers: dict[Subproblem, tuple[Solutions, Ints]] = {}
+
+    def claims(self, whole: System) -> list[tuple[Array, ...]]:
+        """Return pieces of the claims about a run of units."""
+        system = whole.only(whole.high[whole.rows].min(axis=0) > 0)
+        lower, upper, broken = system.propagate()
         self.solutions[broken] = 0
         kept = self.solutions[system.unit] > 0
-        system, least, most = system.only(kept), least[kept], most[kept]
-        extra = system.expected_extra(least, most)
-        guess, common, listed = least.copy(), least.copy(), []
-        left = [*subproblems(system, least, most, extra)]
-        self._solve([subproblem for _, subproblem in left])
-        for own, subproblem in left:
-            answer, unit = self.answers[subproblem], system.unit[own[0]]
-            values, self.complete[unit] = answer.solutions.values, answer.solutions.complete
-            self.solutions[unit] = len(values)
-            if len(values):
-                guess[own] += values[0]
-                common[own] += answer.common
-                listed += [(own, least[own] + values)] * answer.solutions.complete
+        system, lower, upper = system.only(kept), lower[kept], upper[kept]
+        extra = system.expected_extra(lower, upper)
+        guess, common, listed = lower.copy(), lower.copy(), []
+        left = [*subproblems(system, lower, upper, extra)]
+        new = [*dict.fromkeys(problem for _, problem in left if problem not in self._answers)]
+        answers = self._pool.map("Solving", partial(Subproblem.solve, limit=self._limit), new)
+        self._answers.update(zip(new, answers, strict=True))
+        for own, problem in left:
+            (found, proved), unit = self._answers[problem], system.unit[own[0]]
+            self.solutions[unit], self.complete[unit] = len(found.values), found.complete
+            if len(found.values):
+                guess[own] += found.values[0]
+                common[own] += proved
+            if len(found.values) and found.complete:
+                listed.append((own, lower[own] + found.values))
         solved = self.solutions[system.unit] > 0
-        unsolved = whole.only(self.solutions[whole.unit] == 0)
-        fitted = _rough(unsolved, _nearest(unsolved))
-        if self.noisy:
-            return [fitted, _rough(system, guess * solved)]
-
         guess, common = guess * solved, common * solved
-        unknown, reached, starts = _one_by_one(common, guess)
-        confidence = _chance_of(reached - least[unknown], extra[unknown])
-        for own, values in listed:
+        unsolved = whole.only(self.solutions[whole.unit] == 0)
+        fitted = _from_noisy_counts(unsolved, _nearest(unsolved))
+        if self._noisy:
+            return [fitted, _from_noisy_counts(system, guess)]
+
+        *_, reached, confidence = unproved = _unproved(system, common, guess, lower, extra)
+        starts = running_starts(guess - common)
+        for own, values in listed:  # Where all solutions are known, confidence is their share.
             for index, column in zip(own, values.T, strict=True):
                 copies = slice(starts[index], starts[index + 1])
                 confidence[copies] = (column[:, None] >= reached[copies]).mean(axis=0)
-        sure = np.flatnonzero(common)
-        return [
-            fitted,
-            (system.unit[sure], system.kind[sure], common[sure], common[sure], np.ones(len(sure))),
-            (
-                system.unit[unknown],
-                system.kind[unknown],
-                np.ones_like(unknown),
-                reached,
-                confidence,
-            ),
-        ]
-
-    def _solve(self, wanted: list[Subproblem]) -> None:
-        new = [subproblem for subproblem in dict.fromkeys(wanted) if subproblem not in self.answers]
-        found = self.pool.map("Solving", partial(Subproblem.solve, most=self.most), new)
-        self.answers.update(zip(new, found, strict=True))
+        certain = system.unit, system.kind, common, common, np.ones(len(common))
+        return [fitted, tuple(column[common > 0] for column in certain), unproved]
 
 
-def _one_by_one(first: Ints, last: Ints) -> tuple[Ints, Ints, Ints]:
-    """For each record after `first` up to `last`: its unknown and its number. And the starts."""
-    starts = running_starts(last - first)
-    unknown = np.repeat(np.arange(len(first)), last - first)
-    return unknown, np.arange(len(unknown)) - starts[unknown] + first[unknown] + 1, starts
+def _unproved(
+    system: System, first: Ints, last: Ints, lower: Ints, extra: Array
+) -> tuple[Array, ...]:
+    """Return a claim for each record after the `first` of an unknown, up to the `last`.
 
-
-def _chance_of(number: Ints, expected: Array) -> Floats:
-    """That a Poisson count reaches the number."""
-    return np.minimum(gammainc(number, expected), _HIGHEST_GUESS)
-
-
-def _rough(system: System, guess: Ints) -> tuple[Array, ...]:
-    """Claims from noisy counts, which prove nothing."""
-    unknown, reached, _ = _one_by_one(np.zeros_like(guess), guess)
-    confidence = _chance_of(reached, guess[unknown])
+    Its confidence takes the unknown to be `lower` plus a Poisson count whose mean is `extra`.
+    """
+    unknown, offset = expand(last - first)
+    reached = first[unknown] + offset + 1
+    confidence = np.minimum(gammainc(reached - lower[unknown], extra[unknown]), _MAX_UNPROVED)
     return system.unit[unknown], system.kind[unknown], np.ones_like(unknown), reached, confidence
 
 
+def _from_noisy_counts(system: System, guess: Ints) -> tuple[Array, ...]:
+    """Return the claims that follow from counts which prove nothing."""
+    return _unproved(system, 0 * guess, guess, 0 * guess, guess)
+
+
 def _nearest(system: System) -> Ints:
-    """The counts that miss the published ones by the least in all, rounded."""
+    """Return the counts that miss the published ones by the least in all, rounded."""
     fitted = np.zeros(len(system.unit), np.int64)
     sizes = np.unique(system.unit, return_counts=True)[1]
     for first, stop in pairwise(running_starts(sizes)[split_runs(sizes, _UNKNOWNS_IN_A_FIT)]):

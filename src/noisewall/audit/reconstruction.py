@@ -1,8 +1,6 @@
 """How many of the records can be rebuilt from a publication's tables."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -12,17 +10,18 @@ import polars as pl
 
 from noisewall.assessment.evaluation.scores import size_label
 from noisewall.assessment.truth import count_in_memory
-from noisewall.audit.published import PublishedLevel, level_named, read_publication
-from noisewall.audit.rebuilding import SOLUTIONS_LISTED, Rebuilt, rebuild
-from noisewall.audit.report import Findings, Listing, Report, percent, share
+from noisewall.audit.published import PublishedLevel, read_publication
+from noisewall.audit.rebuilding import MAX_LISTED, Rebuilt, rebuild
+from noisewall.audit.report import Findings, Report, percent, share
 from noisewall.compute.arrays import Floats, Histogram, Ints, Mask, sum_by
 from noisewall.compute.workers import Resources, Workers
-from noisewall.errors import InputError, counted
+from noisewall.errors import InputError, counted, quoted, suggestion
 from noisewall.io.places import read_facts
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import whole_file
-from noisewall.releases.publishing.tables import Place
-from noisewall.spec.facts import Facts
+from noisewall.releases.publishing.tables import places_of
+from noisewall.spec.loading import LoadedSpec
+from noisewall.spec.options import number_within
 
 _RECORDS_FILE = "reconstructed.parquet"
 _MAX_SOLUTIONS = 100_000
@@ -38,18 +37,53 @@ def reconstruct(
     data: Any = None,
     level: str | None = None,
     hidden_at_least: int = 0,
-    most: int = SOLUTIONS_LISTED,
+    most: int = MAX_LISTED,
     progress: bool = False,
 ) -> Findings:
-    """Rebuild records from a folder of tables, and compare them with the spec's records.
+    """Rebuild records from published tables, and compare them with the true ones.
 
-    Without a folder, the spec's tables are taken to be published exactly. For each unit, up to
-    `most` solutions are counted. The folder `out` also gets the records, ranked by confidence.
+    It costs no budget, so the result is CONFIDENTIAL. Tables that leave any count open need the
+    extra `audit`.
+
+    Args:
+        spec: The path of the records' spec, or a dict with the same content.
+        tables: A folder that is laid out like a release. By default the spec's tables are taken to
+            be published exactly.
+        out: A folder for `reconstruction.json`, `reconstruction.html`, and the records ranked by
+            confidence in `reconstructed.parquet`.
+        data: The records, as a table or a path, in place of the spec's.
+        level: The level whose tables are attacked. By default it is the lowest.
+        hidden_at_least: What the attacker knows a suppressed count to be at least.
+        most: How many solutions to count for each unit.
+        progress: Whether to show progress bars.
+
+    Returns:
+        A dict with a `summary` in words, the share of the records that are `matched`, that of a
+        `baseline` which sees only other units, and the number of records that are `proved`. It
+        breaks these down as `unique`, `units`, `by_size` and `by_confidence`.
+
+    Raises:
+        InputError: The spec, the records, a table or an option is wrong, or `out` has such an
+            audit or lies in a release.
+        StorageError: `out` cannot be written.
+
+    Example:
+        >>> import polars as pl
+        >>> from noisewall import audit
+        >>> spec = {
+        ...     "name": "staff",
+        ...     "attributes": {"job": ["farm", "shop"], "ill": ["no", "yes"]},
+        ...     "tables": {"both": ["job", "ill"]},
+        ...     "privacy": {"rho": 0.5},
+        ... }
+        >>> people = pl.DataFrame({"job": ["farm", "farm", "shop"], "ill": ["no", "no", "yes"]})
+        >>> found = audit.reconstruct(spec, data=people)
+        >>> found["matched"], found["proved"]
+        (1.0, 3)
     """
-    if not 1 <= most <= _MAX_SOLUTIONS:
-        raise InputError(f"--most must lie from 1 to {_MAX_SOLUTIONS:,}, not {most:,}.")
+    number_within("--most", most, 1, _MAX_SOLUTIONS)
     report = Report.planned("reconstruction", out, _RECORDS_FILE)
-    truth = Truth.read(spec, data, level)
+    truth = Truth(load_spec(spec), data, level)
     publication = truth.publication(tables, hidden_at_least)
     rebuilt = rebuild(publication, truth.facts.schema, most, progress)
     findings = {"level": truth.place.name, "tables": [*publication.tables]} | truth.score(rebuilt)
@@ -57,58 +91,44 @@ def reconstruct(
         with whole_file(report.folder / _RECORDS_FILE) as file:
             _ranked(truth, rebuilt).write_parquet(file, metadata={"confidential": "true"})
     title = f"Reconstruction of {truth.facts.spec.name}"
-    return report.deliver(title, _summary(findings), findings, _listings(findings))
+    return report.deliver(title, _summary(findings), findings)
 
 
-@dataclass(frozen=True)
 class Truth:
-    """The records, seen at one level."""
+    """The records, counted at one level, which is by default the lowest."""
 
-    facts: Facts
-    folder: Path  # of the spec
-    by_leaf: Histogram
-    place: Place
-
-    @classmethod
-    def read(cls, spec: SpecSource, data: Any, level: str | None) -> "Truth":
-        facts = read_facts(loaded := load_spec(spec))
-        place = level_named(facts, level)
-        records = count_in_memory(facts, loaded.folder, data, Workers(Resources()))
-        return cls(facts, loaded.folder, records, place)
-
-    @cached_property
-    def by_unit(self) -> Histogram:
-        return self.by_leaf.regroup(self.place.unit_of_leaf)
-
-    @cached_property
-    def sizes(self) -> Ints:
-        units = self.place.unit_of_leaf[self.by_leaf.unit]
-        return sum_by(units, self.by_leaf.count, self.place.units)
-
-    @cached_property
-    def ancestors(self) -> list[Ints]:
-        """Each unit's, from the root down to its parent."""
-        depth = self.place.depth or 0
-        return [self.facts.geography.ancestors(above, depth) for above in range(depth)]
+    def __init__(self, loaded: LoadedSpec, data: Any, level: str | None = None) -> None:
+        self.facts, self.folder, self.data = read_facts(loaded), loaded.folder, data
+        levels = self.facts.geography.levels
+        if level is not None and level not in levels:
+            raise InputError(f"--level: there is no {quoted(level)}.\n{suggestion(level, levels)}")
+        depth = levels.index(level or levels[-1])
+        self.place = places_of(self.facts)[depth]
+        self.by_leaf = count_in_memory(self.facts, self.folder, data, Workers(Resources()))
+        self.by_unit = self.by_leaf.regroup(self.place.unit_of_leaf)
+        self.sizes = sum_by(self.by_unit.unit, self.by_unit.count, self.place.units)
+        self.ancestors = [self.facts.geography.ancestors(above, depth) for above in range(depth)]
 
     def publication(self, folder: str | Path | None, hidden_at_least: int = 0) -> PublishedLevel:
+        """Return the tables in a folder, or without one the spec's exact tables."""
         if folder is None:
             return PublishedLevel.exact(self.facts, self.place, self.by_leaf)
         return read_publication(self.facts, self.place, Path(folder), hidden_at_least)
 
     def size_classes(self, units: Ints) -> Iterator[tuple[str, Mask]]:
-        """Each class that occurs, and which of the units are in it."""
+        """Yield each class of sizes that occurs, and which of these units are in it."""
         sizes = self.sizes[units]
         for low, high in pairwise((0, *_SIZES)):
             if (chosen := (sizes >= low) & (sizes < high)).any():
                 yield size_label(low, high), chosen
 
     def score(self, rebuilt: Rebuilt) -> Findings:
-        true = self.by_leaf.regroup(self.place.unit_of_leaf, rebuilt.shown.row_of_cell)
+        """Return how many of the records were rebuilt, beside what a baseline gets."""
+        true = self.by_unit.regroup(new_cell=rebuilt.shown.row_of_cell)
         claims = rebuilt.claims
         guessed = Histogram.tally(claims.unit, claims.kind, claims.count)
         matched = np.minimum(true.count, guessed.at(true.unit, true.cell))
-        baseline = np.minimum(true.count, self._usual_counts(true))
+        baseline = np.minimum(true.count, self._baseline_counts(true))
 
         def rates(chosen: Mask) -> Findings:
             records = int(true.count[chosen].sum())
@@ -138,13 +158,13 @@ class Truth:
             ],
         }
 
-    def _usual_counts(self, true: Histogram) -> Floats:
-        """What each unit would hold if it had the mix of the other units of its parent.
+    def _baseline_counts(self, true: Histogram) -> Floats:
+        """Return what each unit would hold if it had the mix of the other units of its parent.
 
         Rounded at random, these would match on average just as the fractions do.
         """
         size, mix = self.sizes[true.unit], np.zeros(len(true.unit))
-        for above in self.ancestors:  # an only child takes the mix from further up
+        for above in self.ancestors:  # An only child takes the mix from further up.
             others = sum_by(above, self.sizes, len(above))[above[true.unit]] - size
             alike = true.regroup(above).at(above[true.unit], true.cell) - true.count
             np.divide(alike, others, out=mix, where=others > 0)
@@ -152,6 +172,7 @@ class Truth:
 
 
 def _ranked(truth: Truth, rebuilt: Rebuilt) -> pl.DataFrame:
+    """Return the rebuilt records as a table, the surest first."""
     claims = rebuilt.claims
     order = np.lexsort((claims.kind, claims.unit, -claims.confidence))
     unit = claims.unit[order]
@@ -182,22 +203,3 @@ def _summary(found: Findings) -> list[str]:
             f"{unique['matched']:.1%} are given back, and {unique['baseline']:.1%} are guessed."
         )
     return summary
-
-
-def _listings(found: Findings) -> list[Listing]:
-    units = [{"units": key.replace("_", " "), "number": n} for key, n in found["units"].items()]
-    return [
-        Listing(
-            "By unit size",
-            "The baseline gives each unit its true size, and the mix of its parent's other units.",
-            found["by_size"],
-            ["matched", "baseline"],
-        ),
-        Listing(
-            "By confidence",
-            "How sure the attacker is, and how often right. A proof takes the tables to be true.",
-            found["by_confidence"],
-            ["right"],
-        ),
-        Listing("Solutions", "Tables with no solution get the nearest fit.", units),
-    ]

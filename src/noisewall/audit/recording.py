@@ -6,18 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from noisewall.audit.neighbours import NeighbourChange
+from noisewall.assessment.planning.simulation import Simulator
+from noisewall.audit.neighbours import most_visible_change
 from noisewall.compute.arrays import Histogram, Ints
-from noisewall.compute.job import Job
-from noisewall.compute.pieces import keep_counts
 from noisewall.compute.storage import ArrayStore
-from noisewall.compute.sums import sum_upwards, tiles_for_sums
 from noisewall.compute.workers import Resources, Workers
 from noisewall.privacy.distributions import Distribution
-from noisewall.privacy.measurer import LentSecret, Measurer
+from noisewall.privacy.measurer import LentSecret
 from noisewall.privacy.noise import NoiseSource
 from noisewall.releases.measurements.store import Measurements, Part
-from noisewall.releases.measuring.capacity import check_size
 from noisewall.releases.strategy.plan import Plan, Query
 from noisewall.spec.facts import Facts
 
@@ -36,7 +33,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class _Recorder(NoiseSource):
-    """It answers zeros, so whatever the mechanism stores must be the same for both neighbours."""
+    """A source that answers zeros, so that both neighbours must store the same."""
 
     calls: list[tuple[str, Distribution, Ints]] = field(default_factory=list)
 
@@ -55,27 +52,26 @@ class _LentRecorder(LentSecret):
 
 @dataclass(frozen=True, kw_only=True)
 class _AroundChange(Measurements):
-    """Only the parts that hold a changed record."""
+    """Measurements of only the parts that hold a changed record."""
 
-    change: NeighbourChange
+    changed_units: list[list[int]]  # by depth
 
     def missing_parts(self) -> list[Part]:
-        geography = self.facts.geography
-        units = [_ancestors(self.facts, depth, self.change) for depth in geography.depths]
-        return [
-            part
-            for part in self.parts
-            if any(unit in part.units for unit in units[part.depth].tolist())
-        ]
+        return [p for p in self.parts if any(u in p.units for u in self.changed_units[p.depth])]
 
 
-def differences(
-    facts: Facts, plan: Plan, records: Histogram, change: NeighbourChange
-) -> tuple[list[Difference], bool]:
-    """Those of every call, and whether the neighbours also differ in what gets no noise."""
-    neighbours = (records, change.applied_to(records))
+def differences(facts: Facts, plan: Plan, records: Histogram) -> tuple[list[Difference], bool]:
+    """Measure the records and a neighbour of them, and return where the calls for noise differ.
+
+    The second result is whether the two also differ in anything that gets no noise.
+    """
+    geography, (leaves, cells) = facts.geography, most_visible_change(facts, plan, records)
+    steps = np.array([-1, 1])[: len(leaves)]
+    neighbours = records, Histogram.merge([records, (leaves, cells, steps)])
+    units_of_leaves = [geography.ancestors(depth, geography.lowest) for depth in geography.depths]
+    units = [unit_of_leaf[leaves].tolist() for unit_of_leaf in units_of_leaves]
     (calls, stored), (other_calls, other_stored) = (
-        _measure(facts, plan, neighbour, change) for neighbour in neighbours
+        _measure(facts, plan, neighbour, units) for neighbour in neighbours
     )
     shapes = [[(*call[:2], len(call[2])) for call in run] for run in (calls, other_calls)]
     if stored != other_stored or shapes[0] != shapes[1]:
@@ -84,16 +80,12 @@ def differences(
         Difference(*_query_of(facts, plan, label), label, noise, np.array([counts, other]))
         for (label, noise, counts), (_, _, other) in zip(calls, other_calls, strict=True)
     ]
-    for depth, level in enumerate(facts.geography.levels):
-        if query := plan.sparse_query(depth):  # at worst, the cells of the change are chosen
-            unit_of_leaf = facts.geography.ancestors(depth, facts.geography.lowest)
-            places = unit_of_leaf[change.leaves], change.cells
+    for depth, unit_of_leaf in enumerate(units_of_leaves):
+        if query := plan.sparse_query(depth):  # At worst, the cells of the change are chosen.
+            places = unit_of_leaf[leaves], cells
             counts = np.array([each.regroup(unit_of_leaf).at(*places) for each in neighbours])
-            found.append(
-                Difference(
-                    level, query, f"{depth}/cells", plan.budget_of(query).noise, counts, True
-                )
-            )
+            level, noise = geography.levels[depth], plan.budget_of(query).noise
+            found.append(Difference(level, query, f"{depth}/cells", noise, counts, is_sparse=True))
     return [
         replace(each, counts=each.counts[:, differs])
         for each in found
@@ -102,31 +94,20 @@ def differences(
 
 
 def _measure(
-    facts: Facts, plan: Plan, records: Histogram, change: NeighbourChange
+    facts: Facts, plan: Plan, records: Histogram, changed_units: list[list[int]]
 ) -> tuple[list[tuple[str, Distribution, Ints]], dict[str, bytes]]:
-    """The calls for noise in the order of their labels, and the files that were stored."""
-    geography, cells = facts.geography, len(facts.schema)
-    job, recorder = Job(Workers(Resources()), ArrayStore()), _Recorder(b"")
-    tiles = tiles_for_sums(geography, geography.lowest, cells)
-    sums = sum_upwards(
-        job, geography, cells, keep_counts(job.array_store, "records", tiles, records)
-    )
+    """Return the calls for noise in the order of their labels, and the files that were stored."""
+    simulator, recorder = Simulator(facts, records, Workers(Resources())), _Recorder(b"")
     with tempfile.TemporaryDirectory() as scratch:
         whole = Measurements.planned(Path(scratch), facts, plan, None)
-        measurements = _AroundChange(**vars(whole), change=change)
-        check_size(whole)
-        lent = _LentRecorder(0, job.array_store, recorder)
-        Measurer(facts, sums, whole.questions, lent).measure_dense(measurements, job.workers)
+        measurements = _AroundChange(**vars(whole), changed_units=changed_units)
+        simulator.measure(measurements, _LentRecorder(0, ArrayStore(), recorder))
         stored = {path.name: path.read_bytes() for path in Path(scratch).rglob("*.npy")}
     return sorted(recorder.calls, key=lambda call: call[0]), stored
 
 
-def _ancestors(facts: Facts, depth: int, change: NeighbourChange) -> Ints:
-    return facts.geography.ancestors(depth, facts.geography.lowest)[change.leaves]
-
-
 def _query_of(facts: Facts, plan: Plan, label: str) -> tuple[str, Query]:
-    """A label is "area/name", or "depth/first unit/query"."""
+    """Return the place and query of a label, "area/name" or "depth/first unit/query"."""
     start, rest = label.split("/", 1)
     if start == "area":
         return rest, plan.areas[rest]

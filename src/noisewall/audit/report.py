@@ -1,7 +1,6 @@
 """What every audit hands back: confidential findings, as JSON and as a page."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,23 +14,15 @@ Findings = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Listing:
-    """A table of the page."""
-
-    heading: str
-    note: str
-    rows: Sequence[dict[str, Any]]
-    percent: Sequence[str] = ()  # the columns that hold shares
-
-
-@dataclass(frozen=True)
 class Report:
+    """The name of an audit, and the folder for its findings if they are to be written."""
+
     name: str
     folder: Path | None
 
     @classmethod
     def planned(cls, name: str, out: str | Path | None, *other_files: str) -> "Report":
-        """Check the place before any work is done."""
+        """Return a report, or refuse its folder before any work is done."""
         if out is None:
             return cls(name, None)
         from noisewall.releases.measurements.folder import check_unpublished  # slow to load
@@ -42,31 +33,25 @@ class Report:
         )
         return cls(name, out)
 
-    def deliver(
-        self,
-        title: str,
-        summary: list[str],
-        findings: Findings,
-        listings: Sequence[Listing] = (),
-        chart: str = "",
-    ) -> Findings:
-        """`chart` is SVG whose text is already escaped."""
+    def deliver(self, title: str, summary: list[str], findings: Findings, **shown: Any) -> Findings:
+        """Mark the findings as confidential, write them, and return them. The page gets `shown`."""
         marks = {"format": FORMAT_VERSION, "confidential": True, "warning": WARNING}
         whole = marks | {"audit": self.name, "summary": summary} | findings
         text = json.dumps(whole, indent=2, allow_nan=False)
         if self.folder is not None:
             from noisewall.io.pages import render
 
-            content = {"title": title, "listings": listings, "chart": chart, "found": whole}
-            page = render("noisewall.audit", "audit.html", **content)
+            page = render("noisewall.audit", "audit.html", title=title, found=whole, **shown)
             write_text(self.folder / f"{self.name}.html", page)
             write_text(self.folder / f"{self.name}.json", text + "\n")
         return json.loads(text)
 
 
 def share(part: float, whole: float) -> float | None:
+    """Return a ratio, or None if the whole is zero."""
     return float(part / whole) if whole else None
 
 
 def percent(part: float, whole: float) -> str:
+    """Return a ratio as a percentage, which is zero if the whole is."""
     return f"{part / whole if whole else 0:.1%}"

@@ -2,7 +2,7 @@
 
 import math
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
@@ -13,16 +13,15 @@ from noisewall.errors import InputError, quoted, suggestion
 
 FORMAT_VERSION = 1
 MAX_RECORDS = 200
-_LARGEST_VALUE, _MAX_COMBINATIONS, _MAX_DECIMALS = 10**9, 10**15, 6
+_MAX_VALUE, _MAX_COMBINATIONS, _MAX_DECIMALS = 10**9, 10**15, 6
 
-Condition = dict[int, list[tuple[int, int]]]  # by attribute: the runs of numbers that match
+Condition = dict[str, list[tuple[int, int]]]  # the ranges that match, by attribute
 
 
 @dataclass(frozen=True)
-class StatementAttribute:
-    """Whole numbers from `first` to `last`. With `labels`, each stands for one of them."""
+class Domain:
+    """The whole numbers from `first` to `last`. With `labels`, each stands for one of those."""
 
-    name: str
     first: int
     last: int
     labels: tuple[Any, ...] = ()
@@ -33,6 +32,8 @@ class StatementAttribute:
 
 @dataclass(frozen=True)
 class Span:
+    """The range in which a mean or a median lies."""
+
     low: Fraction
     high: Fraction
     excludes_high: bool = False
@@ -40,26 +41,31 @@ class Span:
 
 @dataclass(frozen=True)
 class Statement:
+    """What is published about the records that match a condition."""
+
     name: str
     where: Condition
     count: tuple[int, int]
     is_suppressed: bool  # whether its count is given as a range
-    means: dict[int, Span]  # by attribute
-    medians: dict[int, Span]
+    means: dict[str, Span]  # by attribute
+    medians: dict[str, Span]
 
 
 @dataclass(frozen=True)
 class Case:
+    """All that is known about one group of records."""
+
     records: int
-    attributes: list[StatementAttribute]
+    domains: dict[str, Domain]
     impossible: list[Condition]
     statements: list[Statement]
 
 
 def read_case(source: str | Path | Mapping[str, Any]) -> Case:
+    """Read and check a file of statements, or a dict with the same content."""
     name = "the statements" if isinstance(source, Mapping) else str(source)
     try:
-        if not isinstance(source, Mapping):  # as a Decimal, 38.0 keeps its precision
+        if not isinstance(source, Mapping):  # As a Decimal, 38.0 keeps its precision.
             source = tomllib.loads(Path(source).read_text("utf-8-sig"), parse_float=Decimal)
         return _case(source)
     except OSError as error:
@@ -80,56 +86,48 @@ def _case(content: Mapping[str, Any]) -> Case:
             f"records: this must be the size of the group, from 1 to {MAX_RECORDS}.\n"
             "For larger groups, use `noisewall audit reconstruct`."
         )
-    domains = _table(content.get("attributes"), "[attributes]")
-    attributes = [_attribute(*entry) for entry in domains.items()]
-    if not attributes or math.prod(a.last - a.first + 1 for a in attributes) > _MAX_COMBINATIONS:
+    declared = _table(content.get("attributes"), "[attributes]")
+    domains = {name: _domain(given, f"[attributes] {name}") for name, given in declared.items()}
+    if not domains or math.prod(d.last - d.first + 1 for d in domains.values()) > _MAX_COMBINATIONS:
         raise InputError(
             f"[attributes]: give at least one, and at most {_MAX_COMBINATIONS:,} combinations."
         )
-    impossible = [_condition(*entry, attributes) for entry in _sections(content, "impossible")]
-    statements = [
-        _statement(*entry, attributes, records) for entry in _sections(content, "statements")
-    ]
-    return Case(records, attributes, impossible, statements)
+    impossible = [_condition(*each, domains) for each in _sections(content, "impossible")]
+    statements = [_statement(*each, domains, records) for each in _sections(content, "statements")]
+    return Case(records, domains, impossible, statements)
 
 
 def _sections(content: Mapping[str, Any], key: str) -> list[tuple[Any, str]]:
+    """Return each section of a repeated kind, with its place for messages."""
     if not isinstance(sections := content.get(key, []), list):
         raise InputError(f"[{key}]: this section can be repeated.\nWrite it as [[{key}]].")
     return [(section, f"[[{key}]] number {n}") for n, section in enumerate(sections, 1)]
 
 
-def _attribute(name: str, domain: Any) -> StatementAttribute:
-    place = f"[attributes] {name}"
-    if isinstance(domain, Mapping) and {"from", "to"} <= set(domain):
-        return StatementAttribute(
-            name, *_whole_range(domain, place, -_LARGEST_VALUE, _LARGEST_VALUE)
-        )
-    if not (domain and isinstance(domain, list) and all(isinstance(v, str | int) for v in domain)):
+def _domain(given: Any, place: str) -> Domain:
+    if isinstance(given, Mapping) and {"from", "to"} <= set(given):
+        return Domain(*_whole_range(given, place, -_MAX_VALUE, _MAX_VALUE))
+    if not (given and isinstance(given, list) and all(isinstance(v, str | int) for v in given)):
         raise InputError(f"{place}: give a list of names or whole numbers, or both from and to.")
-    if len(set(domain)) < len(domain):
+    if len(set(given)) < len(given):
         raise InputError(f"{place}: a value is listed twice.\nList each value once.")
-    return StatementAttribute(name, 0, len(domain) - 1, tuple(domain))
+    return Domain(0, len(given) - 1, tuple(given))
 
 
-def _statement(
-    section: Any, place: str, attributes: list[StatementAttribute], records: int
-) -> Statement:
+def _statement(section: Any, place: str, domains: dict[str, Domain], records: int) -> Statement:
     _table(section, place, ("name", "where", "count", "mean", "median"))
 
-    def spans(key: str) -> dict[int, Span]:
+    def spans(key: str) -> dict[str, Span]:
         found = {}
-        for index, value in _by_attribute(section.get(key, {}), f"{place}, {key}", attributes):
-            if (attribute := attributes[index]).labels:
-                raise InputError(
-                    f'{place}: "{attribute.name}" has no {key}.\nDeclare it with from and to.'
-                )
-            found[index] = _span(value, f"{place}, {key}", attribute, rounded=key == "mean")
+        for name, value in _table(section.get(key, {}), f"{place}, {key}", domains).items():
+            if domains[name].labels:
+                raise InputError(f'{place}: "{name}" has no {key}.\nDeclare it with from and to.')
+            found[name] = _span(value, f"{place}, {key} {name}", domains[name], key == "mean")
         return found
 
     return Statement(
         str(section.get("name", place)),
-        _condition(section.get("where", {}), f"{place}, where", attributes),
+        _condition(section.get("where", {}), f"{place}, where", domains),
         _whole_range(section.get("count", {}), f"{place}, count", 0, records),
         isinstance(section.get("count"), Mapping),
         spans("mean"),
@@ -137,31 +135,24 @@ def _statement(
     )
 
 
-def _condition(where: Any, place: str, attributes: list[StatementAttribute]) -> Condition:
-    def run(value: Any, attribute: StatementAttribute) -> tuple[int, int]:
-        if not attribute.labels:
-            return _whole_range(value, f"{place} {attribute.name}", attribute.first, attribute.last)
-        if value not in attribute.labels:
-            advice = suggestion(str(value), map(str, attribute.labels))
-            raise InputError(
-                f'{place}: {quoted(value)} is no value of "{attribute.name}".\n{advice}'
-            )
-        return (code := attribute.labels.index(value)), code
+def _condition(where: Any, place: str, domains: dict[str, Domain]) -> Condition:
+    def range_of(value: Any, name: str) -> tuple[int, int]:
+        domain = domains[name]
+        if not domain.labels:
+            return _whole_range(value, f"{place} {name}", domain.first, domain.last)
+        if value not in domain.labels:
+            advice = suggestion(str(value), map(str, domain.labels))
+            raise InputError(f'{place}: {quoted(value)} is no value of "{name}".\n{advice}')
+        return (code := domain.labels.index(value)), code
 
     return {
-        index: [run(v, attributes[index]) for v in (given if isinstance(given, list) else [given])]
-        for index, given in _by_attribute(where, place, attributes)
+        name: [range_of(value, name) for value in (given if isinstance(given, list) else [given])]
+        for name, given in _table(where, place, domains).items()
     }
 
 
-def _by_attribute(
-    given: Any, place: str, attributes: list[StatementAttribute]
-) -> list[tuple[int, Any]]:
-    names = [attribute.name for attribute in attributes]
-    return [(names.index(name), value) for name, value in _table(given, place, names).items()]
-
-
-def _table(given: Any, place: str, keys: Sequence[str] | None = None) -> Mapping[str, Any]:
+def _table(given: Any, place: str, keys: Collection[str] | None = None) -> Mapping[str, Any]:
+    """Return a table of keys, or refuse anything else and any unknown key."""
     if not isinstance(given, Mapping):
         raise InputError(f"{place}: this must be a table of keys, such as {{ age = 30 }}.")
     for key in given:
@@ -170,35 +161,36 @@ def _table(given: Any, place: str, keys: Sequence[str] | None = None) -> Mapping
     return given
 
 
-def _ends(given: Any, place: str, least: int, most: int) -> tuple[Any, Any]:
+def _ends(given: Any, place: str, low: int, high: int) -> tuple[Any, Any]:
+    """Return the ends of a range, or a single value twice."""
     if not isinstance(given, Mapping):
         return given, given
     _table(given, place, ("from", "to"))
-    return given.get("from", least), given.get("to", most)
+    return given.get("from", low), given.get("to", high)
 
 
-def _whole_range(given: Any, place: str, least: int, most: int) -> tuple[int, int]:
-    first, last = _ends(given, place, least, most)
-    if type(first) is not int or type(last) is not int or not least <= first <= last <= most:
+def _whole_range(given: Any, place: str, low: int, high: int) -> tuple[int, int]:
+    first, last = _ends(given, place, low, high)
+    if type(first) is not int or type(last) is not int or not low <= first <= last <= high:
         raise InputError(
-            f"{place}: give a whole number from {least:,} to {most:,}, or a rising range of them "
+            f"{place}: give a whole number from {low:,} to {high:,}, or a rising range of them "
             "such as { from = 0, to = 2 }."
         )
     return first, last
 
 
-def _span(given: Any, place: str, attribute: StatementAttribute, rounded: bool) -> Span:
-    """A rounded number stands for all that round half up to it, at the digits written."""
-    ends = _ends(given, place, attribute.first, attribute.last)
+def _span(given: Any, place: str, domain: Domain, rounded: bool) -> Span:
+    """Return a figure's range. A `rounded` one covers all that rounds half up to its digits."""
+    ends = _ends(given, place, domain.first, domain.last)
     low, high = (Decimal(str(end) if type(end) in (int, float, Decimal) else "nan") for end in ends)
     decimals = [-int(end.as_tuple().exponent) for end in (low, high) if end.is_finite()]
-    if len(decimals) < 2 or not attribute.first <= low <= high <= attribute.last:
+    if len(decimals) < 2 or not domain.first <= low <= high <= domain.last:
         raise InputError(
-            f"{place} {attribute.name}: give a number from {attribute.first:,} to "
-            f"{attribute.last:,}, or a rising range of them such as {{ from = 30, to = 40 }}."
+            f"{place}: give a number from {domain.first:,} to "
+            f"{domain.last:,}, or a rising range of them such as {{ from = 30, to = 40 }}."
         )
     if max(decimals) > _MAX_DECIMALS:
-        raise InputError(f"{place} {attribute.name}: round it to {_MAX_DECIMALS} decimals.")
+        raise InputError(f"{place}: round it to {_MAX_DECIMALS} decimals.")
     if isinstance(given, Mapping) or not rounded:
         return Span(Fraction(low), Fraction(high))
     half = Fraction(10) ** -decimals[0] / 2

@@ -4,18 +4,18 @@ import math
 from itertools import pairwise
 from typing import Any
 
-from noisewall.audit.statement_file import Case, Condition, Span, Statement
+from noisewall.audit.statement_file import Case, Condition, Statement
 from noisewall.compute.solver import cp_sat
 
 
 class StatementModel:
-    """Records are kept in order and determine every other variable, so no solution comes twice."""
+    """A CP-SAT model whose records are in order, so that no solution comes twice."""
 
     def __init__(self, case: Case) -> None:
-        self.case, self.model, self._domain = case, cp_sat().CpModel(), cp_sat().Domain
+        self.case, self.model = case, cp_sat().CpModel()
         self._literals: dict[Any, Any] = {}
-        self.values = [
-            [self.model.new_int_var(a.first, a.last, "") for a in case.attributes]
+        self.records = [
+            {name: self.model.new_int_var(d.first, d.last, "") for name, d in case.domains.items()}
             for _ in range(case.records)
         ]
         self._keep_in_order()
@@ -24,40 +24,39 @@ class StatementModel:
         self.counts = [self._state(statement) for statement in case.statements]
 
     def members(self, where: Condition) -> list[Any]:
-        """For each record, whether it matches."""
+        """Return a literal for each record that says whether it matches."""
         return [
-            self._all([self._within(record[index], runs) for index, runs in where.items()])
-            for record in self.values
+            self._all([self._within(record[name], ranges) for name, ranges in where.items()])
+            for record in self.records
         ]
 
     def _keep_in_order(self) -> None:
-        """Sorting first by the attributes that have medians rules out the most."""
-        attributes, statements = self.case.attributes, self.case.statements
-        ranked = {index for statement in statements for index in statement.medians}
-        strides, stride = {}, 1
-        for index in sorted(range(len(attributes)), key=lambda i: (i in ranked, -i)):
-            strides[index] = stride
-            stride *= attributes[index].last - attributes[index].first + 1
-        leading = [*strides][-1]
-        for one, other in pairwise(self.values):
-            self.model.add(sum(step * (other[i] - one[i]) for i, step in strides.items()) >= 0)
-            self.model.add(one[leading] <= other[leading])
+        """Order the records, first by the attributes that have medians, which prunes the most."""
+        domains, strides, stride = self.case.domains, {}, 1
+        with_medians = {name for statement in self.case.statements for name in statement.medians}
+        order = sorted(domains, key=lambda name: name not in with_medians)
+        for name in reversed(order):
+            strides[name] = stride
+            stride *= domains[name].last - domains[name].first + 1
+        for one, other in pairwise(self.records):
+            self.model.add(sum(step * (other[n] - one[n]) for n, step in strides.items()) >= 0)
+            self.model.add(one[order[0]] <= other[order[0]])
 
     def _state(self, statement: Statement) -> Any:
+        """Add a statement's constraints, and return the variable of its count."""
         members = self.members(statement.where)
         low, high = statement.count
         count = self.model.new_int_var(low, high, "")
         self.model.add(sum(members) == count)
         if statement.means or statement.medians:
             self.model.add(count >= 1)
-        for index, span in statement.means.items():
-            terms = [
-                self._if_member(record[index], member, index) if statement.where else record[index]
-                for record, member in zip(self.values, members, strict=True)
-            ]
-            self._bound_ratio(sum(terms), count, span)
-        for index, span in statement.medians.items():
-            lower, upper = (self._middle(index, members, count, sign) for sign in (1, -1))
+        for name, span in statement.means.items():
+            total = self._total(name, members if statement.where else None)
+            limit = count * span.high.numerator - int(span.excludes_high)
+            self.model.add(total * span.low.denominator >= count * span.low.numerator)
+            self.model.add(total * span.high.denominator <= limit)
+        for name, span in statement.medians.items():
+            lower, upper = (self._middle(name, members, count, sign) for sign in (1, -1))
             self.model.add(lower <= upper)
             self.model.add_linear_constraint(
                 lower + upper, math.ceil(2 * span.low), math.floor(2 * span.high)
@@ -66,21 +65,15 @@ class StatementModel:
                 self.model.add(lower == upper)
         return count
 
-    def _bound_ratio(self, total: Any, count: Any, span: Span) -> None:
-        self.model.add(total * span.low.denominator >= count * span.low.numerator)
-        self.model.add(
-            total * span.high.denominator <= count * span.high.numerator - int(span.excludes_high)
-        )
-
-    def _middle(self, index: int, members: list[Any], count: Any, sign: int) -> Any:
-        """The lower of the members' middle values, or for a negative sign the upper."""
-        attribute = self.case.attributes[index]
-        middle = self.model.new_int_var(attribute.first, attribute.last, "")
+    def _middle(self, name: str, members: list[Any], count: Any, sign: int) -> Any:
+        """Return the lower of the members' middle values, or for a negative sign the upper."""
+        domain = self.case.domains[name]
+        middle = self.model.new_int_var(domain.first, domain.last, "")
 
         def beyond(by: int) -> Any:
             literals = []
-            for record, member in zip(self.values, members, strict=True):
-                is_beyond, gap = self.model.new_bool_var(""), sign * (middle - record[index])
+            for record, member in zip(self.records, members, strict=True):
+                is_beyond, gap = self.model.new_bool_var(""), sign * (middle - record[name])
                 self.model.add(gap >= by).only_enforce_if(is_beyond)
                 self.model.add(gap < by).only_enforce_if(~is_beyond)
                 literals.append(self._all([member, is_beyond]))
@@ -90,22 +83,28 @@ class StatementModel:
         self.model.add(2 * beyond(0) >= count)
         return middle
 
-    def _if_member(self, value: Any, member: Any, index: int) -> Any:
-        attribute = self.case.attributes[index]
-        term = self.model.new_int_var(min(attribute.first, 0), max(attribute.last, 0), "")
-        self.model.add(term == value).only_enforce_if(member)
-        self.model.add(term == 0).only_enforce_if(~member)
-        return term
+    def _total(self, name: str, members: list[Any] | None) -> Any:
+        """Return the sum of an attribute over the members, or over all records."""
+        if members is None:
+            return sum(record[name] for record in self.records)
+        domain, terms = self.case.domains[name], []
+        for record, member in zip(self.records, members, strict=True):
+            terms.append(self.model.new_int_var(min(domain.first, 0), max(domain.last, 0), ""))
+            self.model.add(terms[-1] == record[name]).only_enforce_if(member)
+            self.model.add(terms[-1] == 0).only_enforce_if(~member)
+        return sum(terms)
 
-    def _within(self, value: Any, runs: list[tuple[int, int]]) -> Any:
-        if (key := (value.index, *runs)) not in self._literals:
+    def _within(self, value: Any, ranges: list[tuple[int, int]]) -> Any:
+        """Return a literal that says whether a value lies in one of the ranges."""
+        if (key := (value.index, *ranges)) not in self._literals:
             literal = self._literals[key] = self.model.new_bool_var("")
-            inside = self._domain.from_intervals([list(run) for run in runs])
+            inside = cp_sat().Domain.from_intervals([*map(list, ranges)])
             for domain, holds in ((inside, literal), (inside.complement(), ~literal)):
                 self.model.add_linear_expression_in_domain(value, domain).only_enforce_if(holds)
         return self._literals[key]
 
     def _all(self, literals: list[Any]) -> Any:
+        """Return a literal that says whether all of these hold."""
         if len(literals) == 1:
             return literals[0]
         every = self.model.new_bool_var("")

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.audit.report import Findings, Listing, Report
+from noisewall.audit.report import Findings, Report
 from noisewall.audit.solver import list_solutions, new_solver
 from noisewall.audit.statement_file import Case, read_case
 from noisewall.audit.statement_model import StatementModel
 from noisewall.compute.arrays import Ints
 from noisewall.compute.solver import cp_sat
-from noisewall.errors import InputError, counted
+from noisewall.errors import counted
+from noisewall.spec.options import whole_within
 
 _EFFORT, _EFFORT_FOR_A_SOLUTION, _EFFORT_FOR_A_PROOF = 5.0, 1e-4, 0.3
 _MAX_SOLUTIONS = 1_000_000
@@ -30,16 +31,39 @@ def solve_statements(
     *,
     most: int = 100_000,
 ) -> Findings:
-    """Find every set of records that fits a file of statements, or the first `most` sets.
+    """Find every set of records that fits the published counts, means and medians of a group.
 
-    Sets that differ only in order are one solution. A record is `common` only if it is proved
-    to be in all solutions, found or not.
+    Sets that differ only in order are one solution. It needs the extra `audit`.
+
+    Args:
+        statements: A TOML file as docs/audit.md describes it, or a dict with the same content.
+        out: A folder for `statements.json` and `statements.html`, outside any release.
+        most: The number of solutions at which the search stops.
+
+    Returns:
+        A dict with a `summary` in words, the number of `solutions`, whether the search is
+        `complete`, the `common` records that are proved to be in all solutions, found or not, the
+        likeliest `records`, and some `examples`. A complete search adds the `ranges` of the values
+        and of the `hidden_counts`.
+
+    Raises:
+        InputError: The statements are wrong, OR-Tools is missing, or `out` has such an audit.
+        StorageError: `out` cannot be written.
+
+    Example:
+        >>> from noisewall import audit
+        >>> couple = {
+        ...     "records": 2,
+        ...     "attributes": {"age": {"from": 0, "to": 99}},
+        ...     "statements": [{"mean": {"age": 30.5}}, {"where": {"age": 28}, "count": 1}],
+        ... }
+        >>> audit.solve_statements(couple)["common"]
+        [{'age': 28}, {'age': 33}]
     """
-    if not 1 <= most <= _MAX_SOLUTIONS:
-        raise InputError(f"--most must lie from 1 to {_MAX_SOLUTIONS:,}, not {most:,}.")
+    whole_within("--most", most, 1, _MAX_SOLUTIONS)
     report, case = Report.planned("statements", out), read_case(statements)
-    built, width = StatementModel(case), len(case.attributes)
-    variables = [value for record in built.values for value in record]
+    built, width = StatementModel(case), len(case.domains)
+    variables = [value for record in built.records for value in record.values()]
     effort = _EFFORT + most * _EFFORT_FOR_A_SOLUTION
     found = list_solutions(built.model, variables + built.counts, most, effort)
     values, counts = np.split(found.values, [len(variables)], axis=1)
@@ -50,7 +74,7 @@ def solve_statements(
         common = [copy for copy in common if _is_unavoidable(built, copy)]
 
     def shown(record: _Record | list[int]) -> dict[str, Any]:
-        return {a.name: a.shown(value) for a, value in zip(case.attributes, record, strict=True)}
+        return {name: d.shown(v) for (name, d), v in zip(case.domains.items(), record, strict=True)}
 
     ranked = sorted(occurrences, key=lambda copy: (copy not in common, -occurrences[copy], copy))
     is_whole = found.complete and len(solutions) > 0
@@ -71,12 +95,17 @@ def solve_statements(
             if is_whole and statement.is_suppressed
         ],
     }
-    summary = _summary(case, findings)
-    return report.deliver("Reconstruction from statements", summary, findings, _listings(findings))
+    records = [
+        {name: str(value) for name, value in row["record"].items()}
+        | {"share of solutions": row["confidence"]}
+        for row in findings["records"]
+    ]
+    title = "Reconstruction from statements"
+    return report.deliver(title, _summary(case, findings), findings, records=records)
 
 
 def _tally(solutions: Ints) -> tuple[Counter[_Copy], int]:
-    """How many solutions hold each copy, and in how many orders their records can stand."""
+    """Return how many solutions hold each copy, and the number of their orderings."""
     occurrences: Counter[_Copy] = Counter()
     orderings, orders = 0, math.factorial(solutions.shape[1])
     for solution in solutions:
@@ -87,8 +116,9 @@ def _tally(solutions: Ints) -> tuple[Counter[_Copy], int]:
 
 
 def _is_unavoidable(built: StatementModel, copy: _Copy) -> bool:
+    """Return whether the solver proves that every solution holds this copy of a record."""
     record, number = copy
-    alike = built.members({index: [(value, value)] for index, value in enumerate(record)})
+    alike = built.members({n: [(v, v)] for n, v in zip(built.case.domains, record, strict=True)})
     is_avoided = built.model.new_bool_var("")
     built.model.add(sum(alike) < number).only_enforce_if(is_avoided)
     built.model.clear_assumptions()
@@ -97,11 +127,11 @@ def _is_unavoidable(built: StatementModel, copy: _Copy) -> bool:
 
 
 def _ranges(case: Case, solutions: Ints) -> dict[str, list[list[int]]]:
-    """For each attribute of numbers: the range of its smallest value, of its next, and so on."""
+    """Return, for each numeric attribute, the range of its smallest value, its next, and so on."""
     ordered = np.sort(solutions, axis=1)
     ends = np.stack([ordered.min(axis=0).T, ordered.max(axis=0).T], axis=2)
-    pairs = zip(case.attributes, ends, strict=True)
-    return {attribute.name: own.tolist() for attribute, own in pairs if not attribute.labels}
+    pairs = zip(case.domains.items(), ends, strict=True)
+    return {name: own.tolist() for (name, domain), own in pairs if not domain.labels}
 
 
 def _summary(case: Case, found: Findings) -> list[str]:
@@ -117,22 +147,4 @@ def _summary(case: Case, found: Findings) -> list[str]:
         f"Every solution holds the same {common} of the {counted(case.records, 'record')}."
         if common
         else "No record was found that every solution holds.",
-    ]
-
-
-def _listings(found: Findings) -> list[Listing]:
-    records = [
-        {name: str(value) for name, value in row["record"].items()}
-        | {"share of solutions": row["confidence"]}
-        for row in found["records"]
-    ]
-    ranges = [
-        {"attribute": name, "rank": rank, "low": low, "high": high}
-        for name, ends in found["ranges"].items()
-        for rank, (low, high) in enumerate(ends, 1)
-    ]
-    return [
-        Listing("Records", "The likeliest come first.", records, ["share of solutions"]),
-        Listing("Hidden counts", "What the rest leaves open.", found["hidden_counts"]),
-        Listing("Ranges", "The values in rising order, and what each can be.", ranges),
     ]

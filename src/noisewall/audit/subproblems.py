@@ -17,20 +17,18 @@ _NO_LIMIT = UNLIMITED // 2
 
 
 @dataclass(frozen=True)
-class SubproblemSolution:
-    solutions: Solutions  # the first is the one nearest to the hints
-    common: Ints  # by unknown: what every solution is proved to reach
-
-
-@dataclass(frozen=True)
 class Subproblem:
     """Whole numbers from zero up to their room, with limits on some of their sums."""
 
     room: tuple[int, ...]
     hints: tuple[int, ...]
-    sums: frozenset[tuple[tuple[int, ...], int, int]]  # the unknowns, the least and the most
+    sums: frozenset[tuple[tuple[int, ...], int, int]]  # each with its unknowns and its limits
 
-    def solve(self, most: int) -> SubproblemSolution:
+    def solve(self, limit: int) -> tuple[Solutions, Ints]:
+        """Return up to `limit` solutions, and what each unknown is proved to reach in all.
+
+        The first solution is the one nearest to the hints.
+        """
         library = cp_sat()
         model = library.CpModel()
         unknowns = [model.new_int_var(0, room, "") for room in self.room]
@@ -39,18 +37,18 @@ class Subproblem:
             model.add_linear_constraint(total, low, high)
         for unknown, hint in zip(unknowns, self.hints, strict=True):
             model.add_hint(unknown, hint)
-        found = list_solutions(model, unknowns, most, _EFFORT)
+        found = list_solutions(model, unknowns, limit, _EFFORT)
         if not len(found.values):
-            return SubproblemSolution(found, np.zeros(len(unknowns), np.int64))
+            return found, np.zeros(len(unknowns), np.int64)
         lowest = found.values.min(axis=0)
-        return SubproblemSolution(found, lowest if found.complete else _proved(model, lowest))
+        return found, lowest if found.complete else _proved(model, lowest)
 
 
 def subproblems(
-    system: System, least: Ints, most: Ints, extra: Floats
+    system: System, lower: Ints, upper: Ints, extra: Floats
 ) -> Iterator[tuple[Ints, Subproblem]]:
-    """For each unit that is still open: its open unknowns, the likeliest first, and its subproblem."""
-    settled, room = system.sums(least), np.minimum(most - least, _NO_LIMIT)
+    """Yield each unsettled unit's open unknowns, the likeliest first, and its subproblem."""
+    settled, room = system.sums(lower), np.minimum(upper - lower, _NO_LIMIT)
     low, high = (system.low - settled).clip(0), np.minimum(system.high - settled, _NO_LIMIT)
     binds = (low > 0) | (high < np.minimum(system.sums(room), _NO_LIMIT))
     # The solver takes hints in order. Asking for one at least fills the likeliest kinds first.
@@ -66,7 +64,7 @@ def subproblems(
 
 
 def _proved(model: Any, lowest: Ints) -> Ints:
-    """The least that each unknown can be, given the lowest values that were seen.
+    """Return the least that each unknown can be, given the lowest values that were seen.
 
     A search that tries small values first settles its first unknown, and any that reach zero.
     """

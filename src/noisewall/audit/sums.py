@@ -4,27 +4,48 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
+from scipy import sparse
 
-from noisewall.audit.fitting import least_absolute_errors
 from noisewall.audit.reading import read_any
-from noisewall.audit.report import Findings, Listing, Report
-from noisewall.compute.arrays import Floats
-from noisewall.errors import InputError, counted, quoted, suggestion
+from noisewall.audit.report import Findings, Report
+from noisewall.compute.arrays import Array, Floats
+from noisewall.compute.solver import LinearProgram, Status
+from noisewall.errors import InputError, counted, suggestion
+from noisewall.io.refusing import require
 from noisewall.io.table import ROW, Table
 from noisewall.io.values import read_numbers
 from noisewall.spec.spelling import column_key
 
 _ANSWER = "answer"
-_MAX_ENTRIES, _LARGEST_ANSWER = 500_000, 1e9
+_MAX_ENTRIES, _MAX_ANSWER = 500_000, 1e9
 _REFITS, _SHARE_IN_A_REFIT = 10, 0.8
 
 
 def solve_sums(sums: Any, out: str | Path | None = None) -> Findings:
-    """Guess each person's secret, 0 or 1, by linear programming (Dinur and Nissim 2003).
+    """Guess each person's secret, 0 or 1, from noisy sums (Dinur and Nissim 2003).
 
-    `sums` is a file or a data frame. Each row has a noisy `answer`, and in each person's column a
-    1 if the sum includes them. Confidence is how often refits on most of the rows agree.
+    A linear program finds the secrets that miss the answers by the least. A guess's confidence is
+    the share of ten refits, each on 80% of the sums, that agree with it.
+
+    Args:
+        sums: A file or a data frame. Each row has a noisy `answer`, and a column for each person
+            with 1 if the sum includes them and 0 if not.
+        out: A folder for `sums.json` and `sums.html`, outside any release.
+
+    Returns:
+        A dict with a `summary` in words, the number of `stable` guesses, their `mean_error`, and
+        `secrets`: each `person` with a `secret` and its `confidence`, the surest first.
+
+    Raises:
+        InputError: The table is wrong or has over 500,000 entries, or `out` has such an audit.
+        StorageError: `out` cannot be written.
+
+    Example:
+        >>> import polars as pl
+        >>> from noisewall import audit
+        >>> sums = pl.DataFrame({"Ann": [1, 0, 1], "Bo": [0, 1, 1], "answer": [0.9, 0.2, 1.1]})
+        >>> sorted((row["person"], row["secret"]) for row in audit.solve_sums(sums)["secrets"])
+        [('Ann', 1), ('Bo', 0)]
     """
     report = Report.planned("sums", out)
     people, included, answers = _read(read_any(sums, None))
@@ -32,11 +53,11 @@ def solve_sums(sums: Any, out: str | Path | None = None) -> Findings:
     agreed = np.zeros(len(people))
     for _ in range(_REFITS):
         rows = random.permutation(len(answers))[: max(round(len(answers) * _SHARE_IN_A_REFIT), 1)]
-        # The solver leaves at 0 what the sums leave open. Turning secrets round at random shows it.
-        turned = random.random(len(people)) < 0.5
+        # The solver leaves at 0 what the sums leave open. Flipping secrets at random shows it.
+        flipped = random.random(len(people)) < 0.5
         matrix = included[rows]
-        fit = least_absolute_errors(matrix * (1 - 2 * turned), answers[rows] - matrix @ turned, 1)
-        agreed += ((fit > 0.5) ^ turned) == guess
+        fit = least_absolute_errors(matrix * (1 - 2 * flipped), answers[rows] - matrix @ flipped, 1)
+        agreed += ((fit > 0.5) ^ flipped) == guess
     secrets = [
         {"person": people[i], "secret": int(guess[i]), "confidence": agreed[i] / _REFITS}
         for i in np.argsort(-agreed, kind="stable")
@@ -48,12 +69,24 @@ def solve_sums(sums: Any, out: str | Path | None = None) -> Findings:
         f"The guesses miss the answers by {error:.3g} on average.",
     ]
     findings = {"sums": len(answers), "stable": stable, "mean_error": error, "secrets": secrets}
-    listing = Listing("Secrets", "The surest come first.", secrets, ["confidence"])
-    return report.deliver("Reconstruction from noisy sums", summary, findings, [listing])
+    return report.deliver("Reconstruction from noisy sums", summary, findings)
+
+
+def least_absolute_errors(matrix: Any, answers: Array, high: float = np.inf) -> Floats:
+    """Return values from 0 to `high` whose sums, by the rows of `matrix`, best fit the answers."""
+    sums, unknowns = matrix.shape
+    errors = sparse.identity(sums)
+    upper = np.repeat([high, np.inf], [unknowns, 2 * sums])
+    equations = sparse.hstack([sparse.csr_array(matrix), errors, -errors], "csr")
+    program = LinearProgram(equations, answers, answers)
+    costs = np.repeat([0.0, 1.0], [unknowns, 2 * sums])
+    if (status := program.solve(costs, np.zeros(len(costs)), upper)) != Status.OPTIMAL:
+        raise RuntimeError(f"the solver stopped with {status}")  # every such program has a solution
+    return program.solution()[:unknowns]
 
 
 def _read(table: Table) -> tuple[list[str], Floats, Floats]:
-    """The people, [sum, person]: whether it includes them, and the answers."""
+    """Return the people, a row for each sum that marks whom it includes, and the answers."""
     # A separator at the end of each line makes an empty column.
     columns = [column.name for column in table.frame.drop(ROW) if column.count()]
     people = [name for name in columns if column_key(name) != _ANSWER]
@@ -68,17 +101,10 @@ def _read(table: Table) -> tuple[list[str], Floats, Floats]:
             "Keep fewer sums: a few for each person are enough."
         )
 
-    def numbers(column: str) -> Floats:
-        values, is_person = read_numbers(table, column).to_numpy(), column in people
-        good = np.isin(values, (0, 1)) if is_person else np.abs(values) <= _LARGEST_ANSWER
-        if not good.all():
-            first = table.first(pl.Series(~good))
-            raise InputError(
-                f'{table.name}, column "{column}": {quoted(first[column] or "")} on '
-                f"{table.place(first[ROW])} is not {'0 or 1' if is_person else 'a usable number'}."
-                "\nCorrect it."
-            )
-        return values
-
     (answer,) = set(columns) - set(people)
-    return people, np.column_stack([*map(numbers, people)]), numbers(answer)
+    included = [read_numbers(table, person).to_numpy() for person in people]
+    for person, marks in zip(people, included, strict=True):
+        require(table, person, np.isin(marks, (0, 1)), "is not 0 or 1.\nCorrect it.")
+    answers = read_numbers(table, answer).to_numpy()
+    require(table, answer, np.abs(answers) <= _MAX_ANSWER, "is not a usable number.\nCorrect it.")
+    return people, np.column_stack(included), answers

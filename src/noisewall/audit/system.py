@@ -8,7 +8,6 @@ import numpy as np
 
 from noisewall.audit.published import PublishedLevel
 from noisewall.compute.arrays import (
-    Array,
     Floats,
     Histogram,
     Ints,
@@ -23,13 +22,17 @@ from noisewall.spec.schema import Marginal
 UNLIMITED = 1 << 32
 
 _UNKNOWNS_AT_ONCE = 250_000
-_MAX_ROUNDS = 30  # the solver finishes what creeps on for longer
+_MAX_ROUNDS = 30  # The solver finishes whatever takes longer to converge.
 _FITTING_ROUNDS = 25
 
 
 @dataclass(frozen=True)
 class System:
-    """An unknown is the number of records of one kind in one unit. Unknowns are sorted by unit."""
+    """Limits on sums of unknowns, which are sorted by unit.
+
+    An unknown is the number of records of one kind in one unit. A kind is a combination of the
+    published attributes, and a row is a published count.
+    """
 
     unit: Ints
     kind: Ints
@@ -38,51 +41,53 @@ class System:
     low: Ints  # by row
     high: Ints
 
-    def only(self, kept: Array) -> "System":
+    def only(self, kept: Mask) -> "System":
+        """Return the system with just these unknowns."""
         return replace(self, unit=self.unit[kept], kind=self.kind[kept], rows=self.rows[:, kept])
 
     def sums(self, values: Ints) -> Ints:
-        """By row."""
+        """Return each row's sum of these values of the unknowns."""
         return sum_by(self.rows.ravel(), np.tile(values, len(self.rows)), len(self.low))
 
     def propagate(self) -> tuple[Ints, Ints, Ints]:
-        """Limits on each unknown that every solution keeps, and the units that have no solution."""
-        least, most = np.zeros(len(self.unit), np.int64), self.high[self.rows].min(axis=0).clip(0)
+        """Return bounds on each unknown that all solutions keep, and the units that have none."""
+        lower, upper = np.zeros(len(self.unit), np.int64), self.high[self.rows].min(axis=0).clip(0)
         for _ in range(_MAX_ROUNDS):
-            spare, excess = self.high - self.sums(least), self.sums(most) - self.low
+            spare, excess = self.high - self.sums(lower), self.sums(upper) - self.low
             broken = np.unique(self.unit_of_row[(spare < 0) | (excess < 0)])
-            new_most = np.minimum(most, least + spare[self.rows].min(axis=0))
-            new_least = np.maximum(least, most - excess[self.rows].min(axis=0))
-            broken = np.union1d(broken, self.unit[new_least > new_most])
-            moves = ((new_least > least) | (new_most < most)) & ~np.isin(self.unit, broken)
+            new_upper = np.minimum(upper, lower + spare[self.rows].min(axis=0))
+            new_lower = np.maximum(lower, upper - excess[self.rows].min(axis=0))
+            broken = np.union1d(broken, self.unit[new_lower > new_upper])
+            moves = ((new_lower > lower) | (new_upper < upper)) & ~np.isin(self.unit, broken)
             if not moves.any():
-                return least, most, broken
-            before = least, most
-            least, most = np.where(moves, new_least, least), np.where(moves, new_most, most)
+                return lower, upper, broken
+            before = lower, upper
+            lower, upper = np.where(moves, new_lower, lower), np.where(moves, new_upper, upper)
         return *before, broken
 
-    def expected_extra(self, least: Ints, most: Ints) -> Floats:
-        """A guess at how far each unknown lies above `least`, by proportional fitting.
+    def expected_extra(self, lower: Ints, upper: Ints) -> Floats:
+        """Estimate how far each unknown lies above `lower`, by iterative proportional fitting.
 
         It starts from an even spread, and then again from the mix that this gave over all units.
         """
-        is_open, extra = least < most, np.zeros(len(least))
+        is_open, extra = lower < upper, np.zeros(len(lower))
         if not is_open.any():
             return extra
-        unsettled, rest = self.only(is_open), self.high - self.sums(least)
+        unsettled, rest = self.only(is_open), self.high - self.sums(lower)
         is_exact = self.low == self.high
         mix = np.ones(int(self.kind.max()) + 1)
         for _ in range(2):
             fitted = (mix / mix.sum())[unsettled.kind]
             for rows in [*unsettled.rows] * _FITTING_ROUNDS:
-                fitted = _scaled(fitted, rows, rest, is_exact)
+                sums = np.maximum(add_by(rows, fitted)[rows], 1e-300)
+                fitted = np.where(is_exact[rows], fitted / sums * rest[rows], fitted)
             extra[is_open] = fitted
-            mix = add_by(self.kind, least + extra) + 0.5
-        return np.minimum(extra, most - least)
+            mix = add_by(self.kind, lower + extra) + 0.5
+        return np.minimum(extra, upper - lower)
 
 
-def systems(publication: PublishedLevel, shown: Marginal) -> Iterator[tuple[System, Mask]]:
-    """For runs of units: the kinds that the finest table allows, and those that all tables do."""
+def systems(publication: PublishedLevel, shown: Marginal) -> Iterator[System]:
+    """Yield a system for each run of units, with the kinds that the finest table allows."""
     finest = max(publication.tables.values(), key=lambda table: len(table.marginal))
     row_of_kind = finest.marginal.row_of_cell[shown.first_cell]
     kinds, widths = np.argsort(row_of_kind, kind="stable"), np.bincount(row_of_kind)
@@ -91,16 +96,21 @@ def systems(publication: PublishedLevel, shown: Marginal) -> Iterator[tuple[Syst
     sizes = sum_by(listed.unit, widths[listed.cell], publication.place.units)
     for first, stop in pairwise(split_runs(sizes, _UNKNOWNS_AT_ONCE)):
         own = listed.between(first, stop)
-        own_widths = widths[own.cell]
-        places = np.repeat(starts[own.cell] - running_starts(own_widths)[:-1], own_widths)
-        unit, kind = np.repeat(own.unit, own_widths), kinds[places + np.arange(len(places))]
-        system = _system(publication, range(first, stop), unit, kind, shown)
-        yield system, system.high[system.rows].min(axis=0) > 0
+        entry, offset = expand(widths[own.cell])
+        kind = kinds[starts[own.cell[entry]] + offset]
+        yield _system(publication, range(first, stop), own.unit[entry], kind, shown)
+
+
+def expand(sizes: Ints) -> tuple[Ints, Ints]:
+    """Return, for each item of runs with these sizes, its run and its place in that run."""
+    run = np.repeat(np.arange(len(sizes)), sizes)
+    return run, np.arange(len(run)) - running_starts(sizes)[run]
 
 
 def _system(
     publication: PublishedLevel, units: range, unit: Ints, kind: Ints, shown: Marginal
 ) -> System:
+    """Return the limits that the tables put on these unknowns."""
     rows, limits, rows_so_far = [], [], 0
     for table in publication.tables.values():
         width = len(table.marginal)
@@ -116,8 +126,3 @@ def _system(
         limits.append([distinct // width + units.start, low, high])
         rows_so_far += len(distinct)
     return System(unit + units.start, kind, np.array(rows), *np.concatenate(limits, axis=1))
-
-
-def _scaled(values: Floats, rows: Ints, wanted: Ints, is_exact: Mask) -> Floats:
-    sums = add_by(rows, values)[rows]
-    return np.where(is_exact[rows], values / np.maximum(sums, 1e-300) * wanted[rows], values)

@@ -10,33 +10,52 @@ from scipy.optimize import minimize
 from scipy.special import gammaln, poch
 
 from noisewall.audit.reading import read_any
-from noisewall.audit.report import Findings, Listing, Report, percent
+from noisewall.audit.report import Findings, Report, percent
 from noisewall.compute.arrays import Floats, Ints
 from noisewall.errors import InputError, counted
 from noisewall.io.names import as_text
 
-_LARGEST_POPULATION = 10**11
+_MAX_POPULATION = 10**11
 _SIZES_SHOWN = 10
 
 
 def count_uniques(
     data: Any, quasi: Sequence[str], out: str | Path | None = None, *, population: int | None = None
 ) -> Findings:
-    """Count the records that share their values of `quasi` with no other. Empty is a value.
+    """Count the records that share their quasi-identifiers with no other.
 
-    Given the size of the `population` that they are a simple random sample of, also estimate its
-    uniques by Pitman's model, and the chance that a unique match is the right person.
+    Values are compared as text, and an empty one is a value. The result is CONFIDENTIAL.
+
+    Args:
+        data: The records, as a file or a data frame.
+        quasi: The columns that an attacker could know.
+        out: A folder for `uniques.json` and `uniques.html`, outside any release.
+        population: The size of the population of which the records are a simple random sample.
+            With it, the population's uniques are estimated by Pitman's model.
+
+    Returns:
+        A dict with a `summary` in words, the numbers of `records` and `sample_uniques`, and the
+        smallest classes `by_size`. Its `population` is None, or has the estimated `uniques`, the
+        `uniques_in_sample`, and the probability `correct_match` that a unique match is right.
+
+    Raises:
+        InputError: A column is missing, the population is smaller than the sample, or `out` has
+            such an audit.
+        StorageError: `out` cannot be written.
+
+    Example:
+        >>> import polars as pl
+        >>> from noisewall import audit
+        >>> people = pl.DataFrame({"job": ["farm", "farm", "shop"], "age": [30, 30, 41]})
+        >>> audit.count_uniques(people, ["job", "age"])["sample_uniques"]
+        1
     """
     report, quasi = Report.planned("uniques", out), [quasi] if isinstance(quasi, str) else quasi
     if not (quasi := [*dict.fromkeys(quasi)]):
         raise InputError("--quasi names no column.\nName those that an attacker could know.")
     table = read_any(data, quasi)
-    values = pl.DataFrame(
-        [
-            as_text(table.frame[name]).str.normalize("NFKC").alias(str(i))
-            for i, name in enumerate(quasi)
-        ]
-    )
+    texts = [as_text(table.frame[name]).str.normalize("NFKC") for name in quasi]
+    values = pl.DataFrame({str(index): text for index, text in enumerate(texts)})
     sizes, classes = np.unique(values.group_by(pl.all()).len()["len"], return_counts=True)
     records, sizes = values.height, sizes.astype(np.int64)
     singles, pairs = (int(classes[sizes == size].sum()) for size in (1, 2))
@@ -48,10 +67,10 @@ def count_uniques(
         f"({percent(singles, records)})."
     ]
     if population is not None:
-        if not records <= population <= _LARGEST_POPULATION:
+        if not records <= population <= _MAX_POPULATION:
             raise InputError(
                 f"--population must lie from the {counted(records, 'record')} of {table.name} to "
-                f"{_LARGEST_POPULATION:,}, not {population:,}."
+                f"{_MAX_POPULATION:,}, not {population:,}."
             )
         in_sample, in_all = _population_uniques(sizes, classes, population)
         matches = singles + 2 * pairs * (population / records - 1)  # people who match a unique
@@ -66,19 +85,17 @@ def count_uniques(
             f"{in_all:,.0f} uniques. A match with a unique record is the right person in about "
             f"{percent(singles, matches)} of cases."
         )
-    note = "A class is the records that share their values."
-    listing = Listing("The smallest classes", note, findings["by_size"])
-    return report.deliver("Unique records", summary, findings, [listing])
+    return report.deliver("Unique records", summary, findings)
 
 
 def _population_uniques(sizes: Ints, classes: Ints, population: int) -> tuple[float, float]:
-    """The expected numbers in the sample and in all, given the sample.
+    """Return the expected numbers of population uniques in the sample and in all.
 
-    In Pitman's model, person i + 1 joins a class of one with chance (1 - discount) / (scale + i),
-    and starts a new class with chance (scale + discount * classes) / (scale + i).
+    In Pitman's model, person i + 1 joins a class of one with probability (1 - discount) /
+    (scale + i), and starts a new class with probability (scale + discount * classes) / (scale + i).
     """
     records, singles = int(sizes @ classes), float(classes[sizes == 1].sum())
-    if singles == records:  # the fit has no maximum, and tends to this
+    if singles == records:  # The likelihood has no maximum, and the estimate tends to this.
         return singles, float(population)
     discount, scale = _fit(sizes, classes)
 
@@ -92,7 +109,7 @@ def _population_uniques(sizes: Ints, classes: Ints, population: int) -> tuple[fl
 
 
 def _fit(sizes: Ints, classes: Ints) -> tuple[float, float]:
-    """The discount and the scale of greatest likelihood."""
+    """Return the maximum likelihood estimates of the discount and the scale."""
     records, earlier_classes = int(sizes @ classes), np.arange(1, classes.sum())
 
     def loss(point: Floats) -> float:

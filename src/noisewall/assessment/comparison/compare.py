@@ -12,15 +12,15 @@ import polars as pl
 from noisewall.assessment.comparison.chart import risk_chart
 from noisewall.assessment.comparison.suppressing import suppressed
 from noisewall.assessment.planning.simulation import Scenario, Simulator, check_one_table
-from noisewall.audit.linkage import Linker, chosen_attributes
+from noisewall.audit.linkage import Linker
 from noisewall.audit.published import PublishedLevel
 from noisewall.audit.rebuilding import rebuild
 from noisewall.audit.reconstruction import Truth
-from noisewall.audit.report import Findings, Listing, Report, share
+from noisewall.audit.report import Findings, Report, share
 from noisewall.compute.arrays import Histogram
 from noisewall.compute.workers import Resources, Workers, workers
 from noisewall.errors import InputError, listing
-from noisewall.io.specs import SpecSource
+from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import write_text
 from noisewall.protect.microdata.randomness import RandomChoices
 from noisewall.protect.microdata.records import Microdata
@@ -89,10 +89,11 @@ def compare(
         [('no protection', 1.0), ('suppress under 3', 1.0)]
     """
     _check(budgets or (), swap_rates, threshold)
-    report, truth = Report.planned("comparison", out, _CHART), Truth.read(spec, data, None)
-    check_one_table(truth.facts.spec)
+    report, loaded = Report.planned("comparison", out, _CHART), load_spec(spec)
+    check_one_table(loaded.spec)
+    truth = Truth(loaded, data)
     facts, exact, scenario = truth.facts, truth.publication(None), Scenario(truth.facts)
-    linker = Linker.of_everyone(truth, *chosen_attributes(facts, known, secret))
+    linker = Linker(truth, known, secret)
     simulator = cache(partial(Simulator, facts, truth.by_leaf, Workers(Resources())))
     if budgets is None:
         budgets = [float(f"{scenario.amount * multiple:.3g}") for multiple in _MULTIPLES]
@@ -116,20 +117,12 @@ def compare(
             (scores,) = pool.map(name, partial(_score, linker, exact), [publish])
             points.append({"protection": kind, "name": name} | scores)
 
-    findings = {"level": truth.place.name, "known": linker.known, "secret": linker.secret}
-    rows = [*map(_row, points)]
-    chart = ""
+    findings, rows, chart = linker.setting | {"points": points}, [*map(_row, points)], ""
     if report.folder is not None:
         chart = risk_chart(rows, [point["protection"] for point in points], truth.place.name)
         write_text(report.folder / _CHART, chart)
-    note = (
-        "The shares are of unique people. A risk is what linkage gains over its baseline, from 0 "
-        "for nothing to 1 for as much as with the records themselves."
-    )
-    figures = Listing("Figures", note, rows, [*rows[0]][1:-2])
-    summary = _summary(findings, rows)
-    title = f"Protections for {facts.spec.name}"
-    return report.deliver(title, summary, findings | {"points": points}, [figures], chart)
+    title, summary = f"Protections for {facts.spec.name}", _summary(findings, rows)
+    return report.deliver(title, summary, findings, chart=chart, figures=rows)
 
 
 def _check(budgets: Sequence[float], swap_rates: Sequence[float], threshold: int) -> None:

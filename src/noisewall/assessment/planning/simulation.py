@@ -103,15 +103,20 @@ class Simulator:
             job, geography, cells, keep_counts(job.array_store, "stand-in", tiles, records)
         )
 
+    def measure(self, measurements: Measurements, secret: LentSecret) -> Measurer:
+        """Measure the dense levels, and return the measurer that can do the sparse ones."""
+        check_size(measurements)
+        measurer = Measurer(measurements.facts, self._records, measurements.questions, secret)
+        measurer.measure_dense(measurements, self.workers)
+        return measurer
+
     def trial(self, scenario: Scenario, seed: int, levels: int | None = None) -> Trial:
         """Simulate a release. With `levels`, only so many from the root are estimated."""
         job = Job(self.workers, ArrayStore())
         with tempfile.TemporaryDirectory() as scratch:
             measurements = Measurements.planned(Path(scratch), scenario.facts, scenario.plan, None)
-            check_size(measurements)
             secret = LentSecret.of(NoiseSource.from_seed(seed), job.array_store)
-            measurer = Measurer(scenario.facts, self._records, measurements.questions, secret)
-            measurer.measure_dense(measurements, self.workers)
+            measurer = self.measure(measurements, secret)
             estimates = between_levels(
                 measurements,
                 estimate_levels(measurements, scenario.method, job),
