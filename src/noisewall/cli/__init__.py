@@ -11,13 +11,11 @@ import typer
 
 from noisewall.cli import (
     anonymity,
+    assessing,
     auditing,
-    comparing,
     exporting,
-    judging,
     ledger,
     local,
-    planning,
     protecting,
     protecting_tables,
     querying,
@@ -31,12 +29,10 @@ from noisewall.errors import NoisewallError
 
 app = new_app("Differentially private tables and microdata that add up across a geography.")
 app.add_typer(releasing.app)
-app.add_typer(planning.app)
-app.add_typer(judging.app)
+app.add_typer(assessing.app)
 app.add_typer(starting.app)
 app.add_typer(querying.app)
 app.add_typer(synthesising.app)
-app.add_typer(comparing.app)
 auditing.app.add_typer(anonymity.app)
 app.add_typer(auditing.app, name="audit")
 protecting.app.add_typer(protecting_tables.app)

@@ -11,7 +11,7 @@ from noisewall.cli.common import AsJson, names, new_app
 
 app = new_app("Measure what a publication leaks. The results are CONFIDENTIAL.")
 
-Spec = Annotated[Path, typer.Argument(metavar="SPEC", help="The spec of the records.")]
+RecordsSpec = Annotated[Path, typer.Argument(metavar="SPEC", help="The spec of the records.")]
 Out = Annotated[
     Path | None, typer.Option("--out", metavar="DIR", help="Write the JSON and a page here.")
 ]
@@ -42,7 +42,7 @@ def show(findings: dict[str, Any], out: Path | None, as_json: bool) -> None:
 
 @app.command()
 def reconstruct(
-    spec: Spec,
+    spec: RecordsSpec,
     tables: Annotated[
         Path | None,
         typer.Argument(metavar="[DIR]", help="Published tables. Default: the spec's, exactly."),
@@ -62,7 +62,7 @@ def reconstruct(
 
 @app.command()
 def link(
-    spec: Spec,
+    spec: RecordsSpec,
     release: Annotated[
         Path | None,
         typer.Argument(metavar="[RELEASE]", help="Tables or microdata. Default: exact tables."),
@@ -145,7 +145,7 @@ def hashes(
 
 @app.command()
 def epsilon(
-    spec: Spec,
+    spec: RecordsSpec,
     runs: Annotated[int, typer.Option(metavar="N", help="On each neighbour.")] = 200_000,
     out: Out = None,
     as_json: AsJson = False,

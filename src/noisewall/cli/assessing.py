@@ -1,4 +1,4 @@
-"""The commands `plan` and `explain`."""
+"""The commands `plan`, `explain`, `evaluate` and `compare`."""
 
 import json
 from collections.abc import Callable
@@ -8,7 +8,8 @@ from typing import Annotated, Any
 import typer
 
 import noisewall
-from noisewall.cli.common import AsJson, LedgerFile, names, new_app, numbers
+from noisewall.cli.auditing import Known, Out, RecordsSpec, Secret, names_if_given, show
+from noisewall.cli.common import AsJson, LedgerFile, OutFolder, names, new_app, numbers
 from noisewall.cli.releasing import Epsilon, Method, Rho, Spec
 from noisewall.io.storage import refuse_to_overwrite, write_text
 
@@ -113,3 +114,73 @@ def _show(
     if out is not None:
         write_text(out, text + "\n")
     print(text if as_json else words(found))
+
+
+@app.command()
+def evaluate(
+    spec: RecordsSpec,
+    release: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A release, synthetic data, or a microdata file.")
+    ],
+    out: OutFolder,
+    method: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Also score a baseline, such as bottomup.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the JSON too.")] = False,
+) -> None:
+    """Compare a release or synthetic data with the records. The result is CONFIDENTIAL."""
+    scores = noisewall.evaluate(spec, release, out, method=method, progress=True)
+    if as_json:
+        print(json.dumps(scores, indent=2))
+        return
+    if scores.get("kind") == "synthetic":
+        _summarise_synthetic(scores)
+    for place, found in scores.get("levels", {}).items():
+        print(f"{place}: accuracy {found['accuracy']:.4f}")
+    print(f"CONFIDENTIAL: the details are in {out / 'evaluation.html'}.")
+
+
+def _summarise_synthetic(scores: dict[str, Any]) -> None:
+    for ways, found in scores["marginals"].items():
+        print(f"{ways}-way marginal error: {found['error']:.4f}")
+    pmse, ratio = scores["propensity"]["pmse"], scores["propensity"]["ratio"]
+    print(f"pMSE: {pmse:.3g}" + ("" if ratio is None else f", {ratio:.3g} times the null"))
+    for group, found in scores["intervals"].items():
+        print(f"interval overlap of {group}: {found['overlap']:.2f}")
+    if found := scores["prediction"]:
+        print(
+            f"accuracy in predicting {found['target']}: {found['synthetic']['accuracy']:.3f} when "
+            f"trained on synthetic rows, {found['real']['accuracy']:.3f} on records"
+        )
+
+
+@app.command()
+def compare(
+    spec: RecordsSpec,
+    budgets: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="Default: the spec's, a tenth of it, and ten times it."),
+    ] = None,
+    swap_rates: Annotated[
+        str, typer.Option(metavar="A,B", help="Shares of the records to move.")
+    ] = "0.01,0.05",
+    threshold: Annotated[
+        int, typer.Option(metavar="N", help="The least count that is not suppressed.")
+    ] = 3,
+    known: Known = None,
+    secret: Secret = None,
+    out: Out = None,
+    as_json: AsJson = False,
+) -> None:
+    """Chart risk against accuracy for several protections. The result is CONFIDENTIAL."""
+    findings = noisewall.compare(
+        spec,
+        out,
+        budgets=None if budgets is None else numbers("--budgets", budgets),
+        swap_rates=numbers("--swap-rates", swap_rates),
+        threshold=threshold,
+        known=names_if_given(known),
+        secret=names_if_given(secret),
+        progress=True,
+    )
+    show(findings, out, as_json)
