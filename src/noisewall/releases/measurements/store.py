@@ -26,8 +26,8 @@ from noisewall.privacy.budget import Budget
 from noisewall.releases.measurements.chosen import SparseLevel
 from noisewall.releases.measurements.manifest import GEOGRAPHY, Edges, Manifest, load_manifest
 from noisewall.releases.measurements.values import damaged, read_values, write_values
-from noisewall.releases.strategy.households import SizeCounts, plan_parts
 from noisewall.releases.strategy.layout import LevelLayout
+from noisewall.releases.strategy.parts import SizeCounts, plan_parts
 from noisewall.releases.strategy.plan import Plan, make_plan
 from noisewall.spec.facts import Facts
 from noisewall.spec.households import Households

@@ -11,7 +11,7 @@ from scipy.optimize import isotonic_regression
 
 from noisewall.compute.arrays import Floats, Ints, add_by, running_starts, scatter_key
 from noisewall.releases.estimation.totals import UNKNOWN
-from noisewall.releases.strategy.households import SizeCounts
+from noisewall.releases.strategy.parts import SizeCounts
 
 _CLEARLY_LARGE = 4.0  # deviations of the noise, and more in a level of many units
 
