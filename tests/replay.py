@@ -236,7 +236,7 @@ def _without(runs, published):
             published = repr(published).encode()
     for run in runs:
         published = published.replace(run.encode(), b"")
-    return published
+    return re.sub(rb'^{"checksum": "[0-9a-f]{8}",', b"{", published)  # it covers the identifier
 
 
 def _require_alike(first, second):

@@ -492,7 +492,7 @@ def release(folder, tables, change=None, asking=lambda asked: asked):
 
 
 def measured(kernel, plan, parts=None):
-    stores = {name: Seen(parts or own.parts) for name, own in plan.stores.items()}
+    stores = {name: Seen(parts or own.parts) for name, own in plan.histograms.items()}
     kernel.measure_dense(stores)
     return {name: sorted(own, key=repr) for name, own in stores.items()}
 

@@ -1,6 +1,5 @@
 """Groupings, sparse levels, and consistency with an earlier release."""
 
-import json
 from fractions import Fraction
 
 import numpy as np
@@ -122,9 +121,7 @@ def test_sparse_levels_are_as_accurate_as_dense_ones(tmp_path):
 
 
 def test_levels_turn_sparse_where_dense_noise_is_too_large(study, monkeypatch):
-    assert (
-        json.loads((study.measure() / "measurements" / "manifest.json").read_text())["format"] == 1
-    )
+    assert "sparse_from" not in study.release().privacy
     monkeypatch.setattr("noisewall.releases.strategy.plan._MAX_IN_A_FAMILY", 34)
     assert study.release().privacy["sparse_from"] == "town"
     study.spec["budget"] = {"sparse_from": False}
@@ -228,7 +225,7 @@ def test_a_choice_of_cells_that_was_edited_draws_no_noise(study, monkeypatch):
         patch.setattr(NoiseSource, "noisy_at", lambda *_: 1 / 0)
         study.release(out)
     path = out / "measurements" / "chosen-3-from-0.npy"
-    np.save(path, np.load(path) + np.array([[0], [12]]))
-    with pytest.raises(noisewall.InputError, match="is damaged"):
+    Measurements.find(out).files.write(path.stem, np.load(path) + np.array([[0], [12]]))
+    with pytest.raises(noisewall.InputError, match="does not match the manifest"):
         study.release(out)
     assert not list(out.rglob("cells-*"))

@@ -70,6 +70,7 @@ def tabulate(
 
     with tempfile.TemporaryDirectory() as scratch, workers(progress) as pool:
         prepare_workers(pool, measurements)
+        measurements.verify(pool)
         job = resumable_job(Path(scratch), pool)
         linear = Unbiased.of(measurements, job) if unbiased else None
         model = None if unbiased else error_model(measurements, job)

@@ -27,6 +27,7 @@ from noisewall.releases.measuring.run import Run
 from noisewall.releases.publishing.writer import Publication
 from noisewall.releases.strategy.needs import prepare_workers
 from noisewall.releases.strategy.plan import BLOCK_BY_BLOCK
+from noisewall.spec.households import Households
 from noisewall.spec.loading import LoadedSpec
 
 
@@ -152,13 +153,17 @@ def estimate(
     measurements, target = Measurements.completed(source), source if out is None else locate(out)
     with claimed(target), start_workers(progress, resources) as pool:
         prepare_workers(pool, measurements)
+        pool.check_reach(source, "DIR", write=False)
+        measurements.verify(pool)
         if target.resolve() != source.resolve():
-            if not measurements.is_same_run(Measurements.find(target)):
+            if (
+                not (begun := Measurements.find(target))
+                or begun.as_json() != measurements.as_json()
+            ):
                 check_empty(target)
             elif not measurements.private:  # another seed has the same manifest
                 forget_progress(target)
             measurements.copy_to(target)
-        pool.check_reach(source, "DIR", write=False)
         pool.check_reach(target, "--out")
         return _estimate(measurements, target, method, intervals, csv, pool)
 
@@ -191,7 +196,7 @@ def _estimate(
         is_own = method == DEFAULT_METHOD and measurements.facts.earlier is None
         model = result if is_own else error_model(measurements, job)
     files = None
-    if households := measurements.households:
+    if households := Households.of(measurements.facts):
         from noisewall.releases.estimation.households.estimate import estimate_households
         from noisewall.releases.publishing.households import HouseholdFiles
 

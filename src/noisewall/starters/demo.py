@@ -94,7 +94,7 @@ def demo(
     if earlier and earlier.facts.spec.name == _NAME and not (inputs or ledger):
         # An interrupted demo cannot resume as a release does: its ledger was thrown away.
         check_not_finished(Path(out))
-        if earlier.complete and bool(earlier.households) == households:
+        if earlier.complete and bool(earlier.facts.spec.households) == households:
             return estimate(out, progress=progress)
         earlier.remove()
     with tempfile.TemporaryDirectory() as scratch:

@@ -162,5 +162,5 @@ class Batch:
         first_child = np.searchsorted(self.parent_of_unit, parent)
         values[:, columns] = chosen.values[np.ix_(units - first_child, places)]
         precision = np.zeros(len(cells))
-        precision[columns] = 1 / plan.budget_of(query).noise.nominal_variance
+        precision[columns] = 1 / plan.variance(query)
         return values, precision

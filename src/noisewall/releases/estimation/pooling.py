@@ -42,7 +42,7 @@ class PooledQuery:
             values, variance = layout.gather(units, stored), self.pooled.rows("variance", units).T
         else:
             values = self.measurements.read(self.depth, units) if self.queries else np.zeros(0)
-            by_query = [plan.budget_of(query).noise.nominal_variance for query in self.queries]
+            by_query = [plan.variance(query) for query in self.queries]
             variance = np.repeat(np.array(by_query, float)[:, None], len(units), axis=1)
         return TileEvidence(
             np.maximum(values, 0) if self.clipped else values,

@@ -76,7 +76,7 @@ class AreaTotals:
         plan = measurements.plan
         values = [measurements.read_area(area) for area in plan.areas]
         starts = running_starts(np.array([len(column) for column in values], int))
-        variances = [plan.budget_of(query).noise.nominal_variance for query in plan.areas.values()]
+        variances = [plan.variance(query) for query in plan.areas.values()]
         return cls(
             dict(zip(plan.areas, starts.tolist(), strict=False)),
             np.concatenate([[], *values]),

@@ -7,6 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from noisewall.errors import InputError
@@ -15,6 +16,7 @@ from noisewall.io.storage import write_text
 from noisewall.privacy.budget import Budget
 from noisewall.privacy.guarantee import NOT_PRIVATE, Guarantee
 from noisewall.releases.measurements.marking import write_row_groups
+from noisewall.releases.measurements.values import checksum, damaged, read_stored
 from noisewall.releases.strategy.plan import Plan, Query
 from noisewall.spec.facts import Earlier, Facts, stated_unit
 from noisewall.spec.geography import Geography, compact
@@ -25,7 +27,8 @@ from noisewall.spec.questions import PEOPLE
 from noisewall.spec.rules import TOTAL
 from noisewall.spec.schema import Schema
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+FIRST_WITH_CHECKSUMS = 4
 GEOGRAPHY = "geography.parquet"
 
 Edges = tuple[list[int], ...]  # by depth: where its parts start, and where the last one ends
@@ -33,36 +36,24 @@ Edges = tuple[list[int], ...]  # by depth: where its parts start, and where the 
 
 @dataclass(frozen=True)
 class Manifest:
+    """The content of `manifest.json` and `geography.parquet`."""
+
     facts: Facts
-    plan: Plan
-    edges: Edges
-    sparse_edges: dict[int, list[int]]  # the same for the sparse levels, by parent
+    plans: dict[str, Plan]  # by part of the release, with the people's first
+    edges: dict[str, Edges]  # by part that is a histogram
+    sparse_edges: dict[int, list[int]]  # the same for the people's sparse levels, by parent
     run: str | None  # the charge in the ledger; None under a seed
-    # With households: the plans of the other parts, and their edges.
-    others: dict[str, tuple[Plan, Edges]]
+    format: int  # a resumed run keeps the one that it began in
 
     @property
     def private(self) -> bool:
         return self.run is not None
 
     @property
-    def format(self) -> int:
-        """The oldest format that can hold this run."""
-        spec = self.facts.spec
-        if self.others or self.plan.budget.records > 1:
-            return 3
-        is_plain = not (self.sparse_edges or self.facts.earlier or spec.groupings or spec.workload)
-        return 1 if is_plain and spec.budget.sparse_from is None else 2
-
-    @property
-    def plans(self) -> dict[str, Plan]:
-        return {PEOPLE: self.plan} | {name: plan for name, (plan, _) in self.others.items()}
-
-    @property
     def budget(self) -> Budget:
         """Of all parts together, as it was charged."""
         amount = sum((plan.budget.amount for plan in self.plans.values()), Fraction(0))
-        return Budget(self.plan.budget.unit, amount, self.plan.budget.neighbors)
+        return replace(self.plans[PEOPLE].budget, amount=amount, records=1)
 
     @property
     def own_guarantee(self) -> Guarantee:
@@ -84,7 +75,7 @@ class Manifest:
             "run": self.run,
             "spec": self.facts.spec.published(),
             "protected_unit": self.facts.spec.protected_unit,
-            **self._describe(self.plan, self.edges),
+            **self._describe(PEOPLE),
         }
         for depth, edges in self.sparse_edges.items():
             content["levels"][depth]["sparse_parts"] = edges
@@ -93,22 +84,23 @@ class Manifest:
                 "attributes": [*earlier.attributes],
                 "statement": earlier.statement,
             }
-        if self.others:
-            content["others"] = {name: self._describe(*own) for name, own in self.others.items()}
+        if others := {name: self._describe(name) for name in self.plans if name != PEOPLE}:
+            content["others"] = others
         return content
 
-    def _describe(self, plan: Plan, edges: Edges) -> dict[str, Any]:
+    def _describe(self, part: str) -> dict[str, Any]:
+        plan, budget = self.plans[part], self.plans[part].budget
+
         def described(query: Query) -> dict[str, Any]:
-            noise = plan.budget_of(query).noise
             return {
                 "name": query.name,
                 "attributes": list(query.attributes),
                 "share": str(query.share),
-                "noise": noise.name,
-                "variance": noise.variance,
+                "noise": plan.noise(query).name,
+                "variance": plan.noise(query).variance,
             }
 
-        budget = plan.budget
+        edges = self.edges.get(part) or ([0],) * len(plan.queries)
         levels = zip(self.facts.geography.levels, edges, plan.queries, strict=True)
         return {
             "budget": {
@@ -125,25 +117,52 @@ class Manifest:
         }
 
     def save(self, path: Location) -> None:
+        """Write the geography, and then the manifest with the checksums of both."""
+        content, has_checksums = self.as_json(), self.format >= FIRST_WITH_CHECKSUMS
         if self.facts.spec.geography:
             geography = self.facts.geography
             groups = map(geography.stored_leaves, geography.runs_of_leaves())
             write_row_groups(path.parent / GEOGRAPHY, groups, self.private)
-        write_text(path, json.dumps(self.as_json(), indent=1) + "\n")
+            if has_checksums:
+                content["geography_checksum"] = checksum(read_stored(path.parent / GEOGRAPHY))
+        text = json.dumps(content, indent=1) + "\n"
+        write_text(path, with_checksum(text) if has_checksums else text)
+
+
+def with_checksum(text: str) -> str:
+    """Return a JSON object whose first line, "{", has gained the checksum of its other lines."""
+    rest = text.partition("\n")[2]
+    return f'{{"checksum": "{checksum(rest.encode())}",\n{rest}'
 
 
 def load_manifest(path: Location) -> Manifest:
-    content = json.loads(path.read_bytes())
-    if content["format"] > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format {content['format']}, from a later noisewall.\n"
-            "Upgrade noisewall to open it."
-        )
+    """Read a manifest of any format, with its geography.
+
+    Raises:
+        InputError: If either file is damaged, or comes from a later version.
+    """
+    try:
+        content = json.loads(text := read_stored(path).decode())
+        # Either sign of a checksum is enough, since the damage may have hit the other.
+        has_checksum = "checksum" in content or content["format"] == FIRST_WITH_CHECKSUMS
+        if has_checksum and text != with_checksum(text):
+            raise damaged(path)
+        if content["format"] > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format {content['format']}, from a later noisewall.\n"
+                "Upgrade noisewall to open it."
+            )
+        return _parse(content, path.parent)
+    except (ValueError, LookupError, TypeError, pl.exceptions.PolarsError) as error:
+        raise damaged(path, f"{type(error).__name__}: {error}") from None
+
+
+def _parse(content: dict[str, Any], folder: Location) -> Manifest:
     spec, rows = parse_spec(content["spec"]), content["budget"].get("records", 1)
     if not spec.households and (rows > 1 or content.get("protected_unit") == "person"):
         # The name of the key is the steward's own, and is not stored.
         spec = spec.model_copy(update={"data": DataSection(id="person", max_rows=rows)})
-    leaves = _read_leaves(path.parent / GEOGRAPHY) if spec.geography else pl.DataFrame()
+    leaves = _read_leaves(folder / GEOGRAPHY, content) if spec.geography else pl.DataFrame()
     facts = Facts.of(spec, Schema.declared(spec), Geography.of(leaves, spec.level_columns))
     if earlier := content.get("earlier"):
         facts = replace(facts, earlier=Earlier(tuple(earlier["attributes"]), earlier["statement"]))
@@ -154,32 +173,33 @@ def load_manifest(path: Location) -> Manifest:
     }
     if content["run"] is not None and not re.fullmatch("[0-9a-f]+", content["run"]):
         raise ValueError("the run's name is not hexadecimal")
-    plan, edges = _read_plan(content)
-    plan = replace(plan, sparse_from=min(sparse_edges, default=None))
-    others = {name: _read_plan(own) for name, own in content.get("others", {}).items()}
-    return Manifest(facts, plan, edges, sparse_edges, content["run"], others)
+    parts = {PEOPLE: content} | content.get("others", {})
+    plans = {name: _read_plan(own) for name, own in parts.items()}
+    plans[PEOPLE] = replace(plans[PEOPLE], sparse_from=min(sparse_edges, default=None))
+    edges = {name: tuple(level["parts"] for level in own["levels"]) for name, own in parts.items()}
+    return Manifest(facts, plans, edges, sparse_edges, content["run"], content["format"])
 
 
-def _read_plan(content: dict[str, Any]) -> tuple[Plan, Edges]:
-    terms, levels = content["budget"], content["levels"]
-    budget = Budget(
-        terms["unit"], Fraction(terms["amount"]), terms["neighbors"], terms.get("records", 1)
-    )
-    queries = tuple(
-        tuple(
-            Query(query["name"], tuple(query["attributes"]), Fraction(query["share"]))
-            for query in level["queries"]
-        )
-        for level in levels
-    )
+def _read_plan(content: dict[str, Any]) -> Plan:
+    def query(own: dict[str, Any]) -> Query:
+        return Query(own["name"], tuple(own["attributes"]), Fraction(own["share"]))
+
+    terms = content["budget"]
+    amount, records = Fraction(terms["amount"]), terms.get("records", 1)
+    queries = tuple(tuple(map(query, level["queries"])) for level in content["levels"])
     areas = {area["name"]: Query(TOTAL, (), Fraction(area["share"])) for area in content["areas"]}
-    return Plan(budget, queries, areas), tuple(level["parts"] for level in levels)
+    return Plan(Budget(terms["unit"], amount, terms["neighbors"], records), queries, areas)
 
 
-def _read_leaves(path: Location) -> pl.DataFrame:
-    """Column by column, and text as codes, so that only one column at a time is wide."""
-    with path.open("rb") as opened:
-        names = pq.read_schema(opened).names
-        file = pq.ParquetFile(opened, read_dictionary=names)
+def _read_leaves(path: Location, manifest: dict[str, Any]) -> pl.DataFrame:
+    """Read one column at a time, and text as codes, to keep the peak of memory low."""
+    content = read_stored(path)
+    if "checksum" in manifest and checksum(content) != manifest["geography_checksum"]:
+        raise damaged(path)
+    try:
+        names = pq.read_schema(pa.BufferReader(content)).names
+        file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=names)
         columns = (pl.DataFrame(file.read([name], use_threads=False)) for name in names)
         return pl.DataFrame(compact(column.to_series()) for column in columns)
+    except (OSError, pa.ArrowException) as error:
+        raise damaged(path, str(error)) from None

@@ -1,45 +1,44 @@
 """The `measurements` folder. docs/output.md describes its format."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, starmap
 
 import numpy as np
-import pyarrow as pa
-from polars.exceptions import PolarsError
 
 from noisewall.compute.arrays import Array, Floats, Histogram, Ints, split_runs
-from noisewall.compute.pieces import within
+from noisewall.compute.pieces import StoredCounts, within
 from noisewall.compute.tiles import cut_into_tiles, family_costs
+from noisewall.compute.workers import Workers
 from noisewall.errors import InputError
 from noisewall.io.locations import Location, remove_folder
-from noisewall.io.storage import (
-    UNFINISHED_SUFFIX,
-    rename,
-    sync_folder,
-    whole_file,
-    writing_to,
-)
+from noisewall.io.storage import UNFINISHED_SUFFIX, rename, sync_folder, whole_file, writing_to
 from noisewall.privacy.budget import Budget
+from noisewall.releases.measurements import manifest
 from noisewall.releases.measurements.chosen import SparseLevel
-from noisewall.releases.measurements.manifest import GEOGRAPHY, Edges, Manifest, load_manifest
-from noisewall.releases.measurements.values import damaged, read_values, write_values
+from noisewall.releases.measurements.manifest import GEOGRAPHY, Manifest, load_manifest
+from noisewall.releases.measurements.values import ValueFiles, damaged, read_stored
 from noisewall.releases.strategy.layout import LevelLayout
-from noisewall.releases.strategy.parts import SizeCounts, plan_parts
-from noisewall.releases.strategy.plan import Plan, make_plan
+from noisewall.releases.strategy.parts import plan_parts
+from noisewall.releases.strategy.plan import Plan, Query
 from noisewall.spec.facts import Facts
-from noisewall.spec.households import Households
-from noisewall.spec.questions import HOUSEHOLDS, JOINED, PEOPLE, SIZES, Questions, ReleaseQuestions
+from noisewall.spec.households import parts_of
+from noisewall.spec.questions import PEOPLE, SIZES, Questions, ReleaseQuestions
 
 FOLDER = "measurements"
+CHOSEN_CELLS = 2048  # what a unit of a sparse level is assumed to have, at most
 
 _COMPLETE, _PENDING = "manifest.json", "pending.json"
 WRITTEN_FIRST = {GEOGRAPHY, GEOGRAPHY + UNFINISHED_SUFFIX, _PENDING + UNFINISHED_SUFFIX}
 _VALUES_IN_A_PART = 1_000_000
-_LEAVES_IN_AN_EARLIER_PART = 1 << 15  # a part of the format
-CHOSEN_CELLS = 2048  # what a unit of a sparse level is assumed to have, at most
+_FILES_IN_A_TASK = 64
+
+# These belong to the format.
+_LEAVES_IN_AN_EARLIER_PART = 1 << 15
+_MAX_CUMULATIVE = 24
+_RANKS_IN_A_LEVEL, _MIN_RANKS, _MAX_RANKS = 1 << 20, 32, 1 << 14
 
 
 @dataclass(frozen=True)
@@ -52,53 +51,49 @@ class Part:
 
 @dataclass(frozen=True)
 class Measurements(Manifest):
+    """A release's noisy values, seen from one of its histograms: by default, the people's.
+
+    `facts`, `plan`, `layouts` and the methods that read and write are that histogram's.
+    `histograms` has them all.
+    """
+
     folder: Location
     layouts: tuple[LevelLayout, ...]  # by depth, of the dense queries
-    prefix: str = ""  # of the names of files, in a part other than the people
+    name: str = PEOPLE
 
     @classmethod
     def within_budget(
         cls, release: Location, facts: Facts, budget: Budget, run: str | None
     ) -> "Measurements":
-        """Planned as the spec asks, with the households if it has any."""
-        if (households := Households.of(facts)) is None:
-            return cls.planned(release, facts, make_plan(facts, budget), run)
-        plans, others = plan_parts(households, budget), {}
-        people = cls.planned(release, facts, plans.pop(PEOPLE), run)
-        for name, plan in plans.items():
-            own = _facts_of(households, name)
-            others[name] = plan, _edges(_layouts(own, plan)) if own else ([0],) * len(plan.queries)
-        return replace(people, others=others)
+        """Plan every part of a release as the spec asks. Nothing is written yet."""
+        plans = plan_parts(facts, budget)
+        whole = replace(cls.planned(release, facts, plans[PEOPLE], run), plans=plans)
+        return replace(whole, edges={n: _edges(own.layouts) for n, own in whole.histograms.items()})
 
     @classmethod
     def planned(
         cls, release: Location, facts: Facts, plan: Plan, run: str | None
     ) -> "Measurements":
+        """Lay out one histogram for a given plan. Nothing is written yet."""
         geography, layouts, sparse_edges = facts.geography, _layouts(facts, plan), {}
         for depth in filter(plan.sparse_query, geography.depths):
             costs = family_costs(geography, depth, min(len(facts.schema), CHOSEN_CELLS))
             tiles = cut_into_tiles(geography, depth, costs)
             sparse_edges[depth] = [0, *(tile.parents.stop for tile in tiles)]
-        return cls(facts, plan, _edges(layouts), sparse_edges, run, {}, release / FOLDER, layouts)
+        plans, edges, version = {PEOPLE: plan}, {PEOPLE: _edges(layouts)}, manifest.FORMAT_VERSION
+        return cls(facts, plans, edges, sparse_edges, run, version, release / FOLDER, layouts)
 
     @classmethod
     def find(cls, release: Location) -> "Measurements | None":
-        """The measurements of a release folder, complete or not."""
+        """Open the measurements of a release folder, complete or not, if it has any."""
         for path in (release / FOLDER / _COMPLETE, release / FOLDER / _PENDING):
             if path.exists():
+                stored = load_manifest(path)
                 try:
-                    manifest = load_manifest(path)
-                    layouts = _layouts(manifest.facts, manifest.plan)
-                    return cls(**vars(manifest), folder=path.parent, layouts=layouts)
-                except (
-                    OSError,
-                    ValueError,
-                    LookupError,
-                    TypeError,
-                    PolarsError,
-                    pa.ArrowException,
-                ) as error:
-                    raise damaged(path.parent, f"{type(error).__name__}: {error}") from None
+                    layouts = _layouts(stored.facts, stored.plans[PEOPLE])
+                except (ValueError, LookupError) as error:  # the older formats have no checksums
+                    raise damaged(path, str(error)) from None
+                return cls(**vars(stored), folder=path.parent, layouts=layouts)
         return None
 
     @staticmethod
@@ -107,8 +102,8 @@ class Measurements(Manifest):
 
     @classmethod
     def completed(cls, release: Location) -> "Measurements":
-        measurements = cls.find(release)
-        if measurements is None:
+        """Open the measurements of a release folder, which must be complete."""
+        if (measurements := cls.find(release)) is None:
             raise InputError(
                 f"{release} holds no measurements.\n"
                 "Name a folder that `noisewall measure` or `noisewall release` wrote."
@@ -124,186 +119,197 @@ class Measurements(Manifest):
     def complete(self) -> bool:
         return (self.folder / _COMPLETE).exists()
 
+    @property
+    def plan(self) -> Plan:
+        return self.plans[self.name]
+
+    @property
+    def files(self) -> ValueFiles:
+        return ValueFiles(self.folder, self.format >= manifest.FIRST_WITH_CHECKSUMS)
+
+    @property
+    def histograms(self) -> dict[str, "Measurements"]:
+        """The measurements of each part of the release that is a histogram, by its name."""
+        return {PEOPLE: self} | self._other_histograms
+
     @cached_property
-    def parts(self) -> list[Part]:
-        return [
-            Part(depth, range(first, stop))
-            for depth, edges in enumerate(self.edges)
-            for first, stop in pairwise(edges)
-        ]
+    def _other_histograms(self) -> dict[str, "Measurements"]:
+        return {
+            name: replace(self, name=name, facts=own, sparse_edges={}, layouts=_layouts(own, plan))
+            for name, own in parts_of(self.facts).items()
+            if name != PEOPLE and (plan := self.plans.get(name))
+        }
 
     @property
     def sparse_levels(self) -> dict[int, SparseLevel]:
         return {
-            depth: SparseLevel(
-                self.folder, self.facts.geography, len(self.facts.schema), depth, edges
-            )
-            for depth, edges in self.sparse_edges.items()
+            depth: SparseLevel(self.files, self.facts.geography, len(self.facts.schema), depth, own)
+            for depth, own in self.sparse_edges.items()
         }
+
+    @property
+    def questions(self) -> Questions:
+        """What the kernel is asked of this histogram."""
+        plan, depths = self.plan, self.facts.geography.depths
+        dense = [[*map(plan.noise, plan.dense_queries(depth))] for depth in depths]
+        sparse = {d: plan.noise(q) for d in self.sparse_edges if (q := plan.sparse_query(d))}
+        areas = {area: plan.noise(query) for area, query in plan.areas.items()}
+        return Questions(dense, self.layouts, self.edges[self.name], sparse, areas)
+
+    @property
+    def all_questions(self) -> ReleaseQuestions:
+        """What the kernel is asked of the whole release."""
+        parts = {name: own.questions for name, own in self.histograms.items()}
+        sizes = {
+            depth: (self._size_counts(depth), self.plans[SIZES].noise(query))
+            for depth, query in self.size_queries.items()
+        }
+        return ReleaseQuestions(self.run, parts, sizes, self.cumulative_sizes if sizes else 0)
+
+    @property
+    def parts(self) -> list[Part]:
+        by_depth = enumerate(self.edges[self.name])
+        return [Part(depth, range(*run)) for depth, edges in by_depth for run in pairwise(edges)]
+
+    def missing_parts(self) -> list[Part]:
+        return [part for part in self.parts if not self.files.path(self._level(part)).exists()]
 
     @property
     def has_values(self) -> bool:
         return any(self.folder.glob("*.npy*"))
 
-    @cached_property
-    def households(self) -> Households | None:
-        return Households.of(self.facts)
-
-    @cached_property
-    def companions(self) -> dict[str, "Measurements"]:
-        """The histograms of the households, and of the people joined to them."""
-        return {
-            name: Measurements(
-                facts, plan, edges, {}, self.run, {}, self.folder, _layouts(facts, plan), f"{name}-"
-            )
-            for name, (plan, edges) in self.others.items()
-            if self.households and (facts := _facts_of(self.households, name))
-        }
-
-    @property
-    def sizes(self) -> SizeCounts | None:
-        if self.households is None or SIZES not in self.others:
-            return None
-        return SizeCounts.of(self.plans[SIZES], self.folder, self.households)
-
-    @property
-    def questions(self) -> Questions:
-        plan = self.plan
-        dense = [
-            [plan.budget_of(q).noise for q in plan.dense_queries(d)]
-            for d in self.facts.geography.depths
-        ]
-        sparse = {
-            d: plan.budget_of(q).noise for d in self.sparse_edges if (q := plan.sparse_query(d))
-        }
-        areas = {area: plan.budget_of(query).noise for area, query in plan.areas.items()}
-        return Questions(dense, self.layouts, self.edges, sparse, areas)
-
-    @property
-    def stores(self) -> dict[str, "Measurements"]:
-        return {PEOPLE: self} | self.companions
-
-    @property
-    def all_questions(self) -> ReleaseQuestions:
-        parts, sizes = {name: own.questions for name, own in self.stores.items()}, self.sizes
-        if sizes is None:
-            return ReleaseQuestions(self.run, parts, {}, 0)
-        return ReleaseQuestions(self.run, parts, sizes.questions, sizes.cumulative)
-
-    def missing_parts(self) -> list[Part]:
-        return [part for part in self.parts if not self._path(part).exists()]
-
     def lacks_values(self) -> bool:
         sparse = self.sparse_levels.values()
         return bool(self.missing_parts()) or any(level.missing_parts() for level in sparse)
+
+    def verify(self, workers: Workers) -> None:
+        """Compare every stored array with its checksum, in one pass over the folder.
+
+        Raises:
+            InputError: If a file is damaged. The formats before 4 have no checksums, and pass.
+        """
+        paths: list[Location] = [*self.folder.glob("*.npy")] if self.files.has_checksums else []
+        tasks = [paths[at : at + _FILES_IN_A_TASK] for at in range(0, len(paths), _FILES_IN_A_TASK)]
+        workers.map("Checking the measurements", self.files.verify, tasks)
 
     def begin(self) -> None:
         """Store the public facts and the plan. No value is stored without them."""
         self.save(self.folder / _PENDING)
 
     def finish(self) -> None:
+        """Mark the measurements as complete."""
         with writing_to(self.folder):
             rename(self.folder / _PENDING, self.folder / _COMPLETE)
             sync_folder(self.folder)
 
     def remove(self) -> None:
-        """The manifest goes after the values, so that a kill leaves none unexplained."""
+        """Remove the values and then the manifest, so that a kill leaves none unexplained."""
+        manifests = self.folder / _COMPLETE, self.folder / _PENDING
         with writing_to(self.folder):
-            for path in [*self.folder.glob("*.npy*")]:
-                path.unlink()
-            for name in (_COMPLETE, _PENDING):
-                (self.folder / name).unlink(missing_ok=True)
+            for path in [*self.folder.glob("*.npy*"), *manifests]:
+                path.unlink(missing_ok=True)
             remove_folder(self.folder)
-
-    def is_same_run(self, other: "Measurements | None") -> bool:
-        return other is not None and other.as_json() == self.as_json()
 
     def copy_to(self, release: Location) -> None:
         copy = replace(self, folder=release / FOLDER)
         copy.begin()
         for path in self.folder.glob("*.npy"):
             with whole_file(copy.folder / path.name) as file:
-                file.write(path.read_bytes())
+                file.write(read_stored(path))
         copy.finish()
 
     def write_part(self, part: Part, values: Ints) -> None:
-        write_values(self._path(part), values)
-
-    def write_invariant(self, index: int, counts: Ints) -> None:
-        write_values(self._invariant_path(index), counts)
-
-    def write_sizes(self, depth: int, values: Ints) -> None:
-        if self.sizes:
-            self.sizes.write(depth, values)
-
-    def write_area(self, area: str, totals: Ints) -> None:
-        write_values(self._area_path(area), totals)
-
-    def read_area(self, area: str) -> Ints:
-        """The noisy total of each of the column's areas, in the order of their names."""
-        names = self.facts.geography.area_names(area)
-        return np.array(read_values(self._area_path(area), (len(names),)), np.int64)
+        self.files.write(self._level(part), values)
 
     def read(self, depth: int, units: range) -> Floats:
-        """The noisy values of a run of units, in the order of their layout."""
-        layout, edges = self.layouts[depth], self.edges[depth]
+        """Return the noisy values of a run of units, in the order of their layout."""
+        layout, edges = self.layouts[depth], self.edges[self.name][depth]
+        first, last = bisect_right(edges, units.start) - 1, bisect_left(edges, units.stop)
 
         def parts() -> Iterator[tuple[range, Array]]:
-            for index in range(bisect_right(edges, units.start) - 1, len(edges) - 1):
-                if (run := range(edges[index], edges[index + 1])).start >= units.stop:
-                    break
+            for run in starmap(range, pairwise(edges[first : last + 1])):
                 size = int(layout.unit_sizes(run).sum())
-                yield run, read_values(self._path(Part(depth, run)), (size,))
+                yield run, self.files.read(self._level(Part(depth, run)), (size,))
 
         return layout.gather(units, parts())
 
+    def write_area(self, area: str, totals: Ints) -> None:
+        self.files.write(self._area(area), totals)
+
+    def read_area(self, area: str) -> Ints:
+        """Return the noisy total of each of the column's areas, in the order of their names."""
+        names = self.facts.geography.area_names(area)
+        return np.array(self.files.read(self._area(area), (len(names),)), np.int64)
+
+    def write_invariant(self, index: int, counts: Ints) -> None:
+        self.files.write(f"{self.prefix}invariant-{index}", counts)
+
     def read_invariant(self, index: int, units: range | None = None) -> Ints:
-        """[unit, row] at the invariant's level."""
+        """Return an invariant's exact table, by unit of its level and by row."""
         invariant = self.facts.invariants[index]
         shape = (self.facts.geography.size(invariant.depth), len(invariant.marginal))
-        counts = read_values(self._invariant_path(index), shape)
+        counts = self.files.read(f"{self.prefix}invariant-{index}", shape)
         return np.array(counts if units is None else counts[units.start : units.stop], np.int64)
 
-    def earlier_parts(self, leaves: range) -> list[range]:
-        """The runs that hold any of the leaves."""
-        step, count = (
-            _LEAVES_IN_AN_EARLIER_PART,
-            self.facts.geography.size(self.facts.geography.lowest),
-        )
-        firsts = range(leaves.start // step * step, leaves.stop, step)
-        return [range(first, min(first + step, count)) for first in firsts]
+    @property
+    def size_queries(self) -> dict[int, Query]:
+        """The query of household sizes at each depth where they are measured."""
+        levels = self.plans[SIZES].queries if SIZES in self.plans else ()
+        return {depth: queries[0] for depth, queries in enumerate(levels) if queries}
 
-    def write_earlier(self, part: range, counts: Histogram) -> None:
-        write_values(self._earlier_path(part), np.array([*counts]))
+    @property
+    def cumulative_sizes(self) -> int:
+        """The greatest size for which the households of at least that size are counted."""
+        section = self.facts.spec.households
+        return min((section and section.max_size) or 1, _MAX_CUMULATIVE)
+
+    def write_sizes(self, depth: int, values: Ints) -> None:
+        self.files.write(f"{SIZES}-{depth}", values)
+
+    def read_sizes(self, depth: int) -> Ints:
+        """Return a row for each unit: its noisy numbers of households with at least 1, 2, ...
+        members, and then the members beyond that in its largest, second largest, ... household."""
+        shape = self.facts.geography.size(depth), self._size_counts(depth)
+        return np.array(self.files.read(f"{SIZES}-{depth}", shape), np.int64)
+
+    def write_earlier(self, counts: StoredCounts) -> None:
+        """Store an earlier release's counts, by leaf and by row of its table."""
+        for run in self._earlier_runs(counts.pieces.all_units):
+            self.files.write(f"earlier-from-{run.start}", np.array([*counts.read(run)]))
 
     def read_earlier(self, leaves: range) -> Histogram:
-        """The earlier release's counts, by leaf from zero and by row of its table."""
+        """Return the earlier release's counts in a run of leaves, which are numbered from zero."""
         pieces = []
-        for part in self.earlier_parts(leaves):
-            stored = Histogram(*read_values(self._earlier_path(part), (3, None)).astype(np.int64))
-            pieces.append(
-                stored.between(*within(leaves, part)).shifted(max(part.start - leaves.start, 0))
-            )
+        for run in self._earlier_runs(leaves):
+            stored = self.files.read(f"earlier-from-{run.start}", (3, None)).astype(np.int64)
+            inside = Histogram(*stored).between(*within(leaves, run))
+            pieces.append(inside.shifted(max(run.start - leaves.start, 0)))
         return Histogram.merge(pieces)
 
-    def _path(self, part: Part) -> Location:
-        return self.folder / f"{self.prefix}level-{part.depth}-from-{part.units.start}.npy"
+    @property
+    def prefix(self) -> str:
+        """The start of the names of this histogram's files."""
+        return "" if self.name == PEOPLE else f"{self.name}-"
 
-    def _area_path(self, area: str) -> Location:
-        return self.folder / f"{self.prefix}area-{self.facts.spec.areas.index(area)}.npy"
+    def _level(self, part: Part) -> str:
+        return f"{self.prefix}level-{part.depth}-from-{part.units.start}"
 
-    def _invariant_path(self, index: int) -> Location:
-        return self.folder / f"{self.prefix}invariant-{index}.npy"
+    def _area(self, area: str) -> str:
+        return f"{self.prefix}area-{self.facts.spec.areas.index(area)}"
 
-    def _earlier_path(self, part: range) -> Location:
-        return self.folder / f"earlier-from-{part.start}.npy"
+    def _size_counts(self, depth: int) -> int:
+        ranks = _RANKS_IN_A_LEVEL // self.facts.geography.size(depth)
+        return self.cumulative_sizes + min(max(ranks, _MIN_RANKS), _MAX_RANKS)
+
+    def _earlier_runs(self, leaves: range) -> list[range]:
+        """Return the stored runs that hold any of the leaves."""
+        geography, step = self.facts.geography, _LEAVES_IN_AN_EARLIER_PART
+        every = range(geography.size(geography.lowest))
+        firsts = range(leaves.start // step * step, leaves.stop, step)
+        return [every[first : first + step] for first in firsts]
 
 
-def _facts_of(households: Households, part: str) -> Facts | None:
-    return {HOUSEHOLDS: households.sized, JOINED: households.joined}.get(part)
-
-
-def _edges(layouts: tuple[LevelLayout, ...]) -> Edges:
+def _edges(layouts: tuple[LevelLayout, ...]) -> manifest.Edges:
     return tuple(
         split_runs(layout.unit_sizes(), _VALUES_IN_A_PART) if len(layout.rows) else [0]
         for layout in layouts

@@ -3,7 +3,7 @@
 import logging
 import math
 import shutil
-from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +12,8 @@ from noisewall.compute.workers import GIGABYTE, Workers
 from noisewall.errors import InputError, StorageError
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.strategy.needs import Needs, occupied_leaf_cells
-from noisewall.releases.strategy.plan import Plan
 from noisewall.spec.loading import blaming
+from noisewall.spec.questions import PEOPLE
 
 MAX_VALUES = 200_000_000_000
 MAX_IN_A_FAMILY = 100_000_000
@@ -26,14 +26,27 @@ _log = logging.getLogger("noisewall")
 
 
 def check_size(measurements: Measurements) -> None:
-    """The limits that follow from public facts."""
-    facts, plan = measurements.facts, measurements.plan
-    geography = facts.geography
+    """Refuse a release that public facts show to be too large, or its noise too wide."""
+    for name, histogram in measurements.histograms.items():
+        with nullcontext() if name == PEOPLE else blaming("[households]"):
+            _check_histogram(histogram)
+    widest = _WIDEST_WITH_HOUSEHOLDS if len(measurements.plans) > 1 else WIDEST_DEVIATION
+    for plan in measurements.plans.values():
+        for level, queries in plan.by_place(measurements.facts.geography.levels).items():
+            for query in queries:
+                if plan.variance(query) > widest**2:
+                    raise InputError(
+                        f'the budget of query "{query.name}" at level "{level}" is so small that '
+                        f"its noise would exceed {widest:,.0f}.\nRaise the budget, or its share."
+                    )
+
+
+def _check_histogram(measurements: Measurements) -> None:
+    facts, geography, most = measurements.facts, measurements.facts.geography, MAX_IN_A_FAMILY
     values = sum(int(layout.unit_sizes().sum()) for layout in measurements.layouts)
     if values > MAX_VALUES:
         raise _too_large(f"It needs {values:,} noisy values, and the limit is {MAX_VALUES:,}")
-    most = MAX_IN_A_FAMILY
-    for depth in geography.depths[1 : plan.sparse_from]:
+    for depth in geography.depths[1 : measurements.plan.sparse_from]:
         children = int(np.diff(geography.starts(depth - 1, depth)).max())
         if children * len(facts.schema) > most:
             raise _too_large(
@@ -43,33 +56,18 @@ def check_size(measurements: Measurements) -> None:
     for invariant in facts.invariants:
         if geography.size(invariant.depth) * len(invariant.marginal) > most:
             raise _too_large(f"An invariant has more than {most:,} counts")
-    for companion in measurements.companions.values():
-        with blaming("[households]"):
-            check_size(companion)
-    widest = _WIDEST_WITH_HOUSEHOLDS if measurements.others else WIDEST_DEVIATION
-    for own in measurements.plans.values():
-        _check_noise(own, geography.levels, widest)
-
-
-def _check_noise(plan: Plan, levels: Iterable[str], widest: float) -> None:
-    for level, queries in plan.by_place(levels).items():
-        for query in queries:
-            if plan.budget_of(query).noise.nominal_variance > widest**2:
-                raise InputError(
-                    f'the budget of query "{query.name}" at level "{level}" is so small that its '
-                    f"noise would exceed {widest:,.0f}.\nRaise the budget, or its share."
-                )
 
 
 def check_disk(measurements: Measurements, rows: int, workers: Workers) -> None:
     """Compare the free space with a generous estimate of the whole release, and say what a large
     one will take. `rows` is the rough size of the input."""
     spec, plan, needs = measurements.facts.spec, measurements.plan, Needs.of(measurements)
+    _, *others = measurements.histograms.values()
     occupied_cells = occupied_leaf_cells(measurements.facts, rows)
     needed = 100_000 + 40 * measurements.facts.geography.leaves.height
-    widest = max(plan.budget_of(q).noise.nominal_variance for level in plan.queries for q in level)
+    widest = max(plan.variance(q) for level in plan.queries for q in level)
     needed += needs.values * (2 if math.sqrt(widest) < 2000 else 4)
-    needed += 4 * sum(Needs.of(other).values for other in measurements.companions.values())
+    needed += 4 * sum(Needs.of(other).values for other in others)
     needed += 4 * occupied_cells * (len(spec.tables) + 4)
     needed += _BYTES_A_FILE * len(spec.tables) * (len(plan.queries) + len(spec.areas))
     if not workers.shares_memory:

@@ -34,7 +34,7 @@ def after_the_records(
         names = [[query["name"] for query in level["queries"]] for level in stored["levels"]]
         kept = [facts.earlier and facts.earlier.attributes for facts in (measurements.facts, today)]
         yield json.dumps([names, measurements.sparse_edges, kept]).encode()
-    if measurements.others:
+    if "others" in stored:
         yield json.dumps(stored["others"]).encode()
 
 

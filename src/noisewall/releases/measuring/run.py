@@ -63,6 +63,8 @@ class Run:
                 counts = cleanup.enter_context(self._counts(measurements, facts, is_paid))
                 kept = self._read(counts, measurements, earlier, is_paid)
                 self._charge(counts, measurements, facts, kept, None if is_paid else begun)
+            if is_paid:
+                measurements.verify(self.workers)
             if measurements.lacks_values():
                 self._draw(counts, measurements, kept)
             counts.finish()
@@ -165,10 +167,8 @@ class Run:
         kept: StoredCounts | None,
         begun: Measurements | None,
     ) -> None:
-        before, after = (
-            before_the_records(measurements, facts),
-            after_the_records(measurements, facts, kept),
-        )
+        before = before_the_records(measurements, facts)
+        after = after_the_records(measurements, facts, kept)
         if begun and not begun.private:  # a seeded run starts afresh
             forget_progress(self.release)
             begun.remove()
@@ -186,9 +186,8 @@ class Run:
         self, counts: PrivateCounts, measurements: Measurements, kept: StoredCounts | None
     ) -> None:
         if kept:
-            for part in measurements.earlier_parts(kept.pieces.all_units):
-                measurements.write_earlier(part, kept.read(part))
-        counts.measure_dense(measurements.stores)
+            measurements.write_earlier(kept)
+        counts.measure_dense(measurements.histograms)
         if measurements.sparse_edges:
             job = resumable_job(self.release, self.workers)
             levels = estimate_levels(measurements, method_for(measurements, self.method), job)

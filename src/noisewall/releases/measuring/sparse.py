@@ -3,11 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from noisewall.compute.arrays import Ints
-from noisewall.compute.pieces import StoredCounts
 from noisewall.compute.tiles import Tile
 from noisewall.releases.estimation.result import LevelEstimate
-from noisewall.releases.measurements.chosen import Choice, SparseLevel
 from noisewall.releases.measurements.store import Measurements
 from noisewall.spec.questions import Sparse
 
@@ -21,13 +18,6 @@ def between_levels(
     for depth, parents in enumerate(estimates, 1):
         if level := measurements.sparse_levels.get(depth):
             title = f"Measuring {level.geography.levels[depth]}"
-            choose = partial(_chosen, level, parents.counts)
+            choose = partial(level.choose, parents.counts)
             measure(title, level.missing_parts(), Sparse(choose, level.write_values))
         yield parents
-
-
-def _chosen(level: SparseLevel, parents: StoredCounts, part: Tile) -> tuple[Ints, Ints]:
-    if not level.has_choice(part):
-        estimate = parents.read(part.parents)
-        level.write_choice(part, Choice(estimate.unit, estimate.cell))
-    return level.read_choice(part).for_children(part.parent_of_unit(level.geography))

@@ -32,10 +32,10 @@ def privacy_statement(measurements: Measurements) -> dict[str, Any]:
     }
     if spec.data.max_rows and guarantee.unit.kind == "person":
         statement["max_rows"] = plan.budget.records
-    if households := measurements.households:
+    if section := spec.households:
         statement["households"] = {
-            "linked": households.linked,
-            "max_size": households.section.max_size,
+            "linked": bool(section.key),
+            "max_size": section.max_size,
             "invariants": listed(own._replace(of="records") for own in of_households),
             "shares": {
                 name: float(own.budget.amount / measurements.budget.amount)

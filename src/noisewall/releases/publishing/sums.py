@@ -56,9 +56,7 @@ class Areas:
 
 def published_areas(measurements: Measurements) -> list[Areas]:
     plan, facts = measurements.plan, measurements.facts
-    noise = {
-        name: plan.budget_of(query).noise.nominal_variance for name, query in plan.areas.items()
-    }
+    noise = {name: plan.variance(query) for name, query in plan.areas.items()}
     return [
         Areas(name, len(facts.geography.area_names(name)), noise.get(name))
         for name in facts.spec.areas

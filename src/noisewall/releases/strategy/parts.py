@@ -1,30 +1,26 @@
-"""How a release with households shares its budget. The kernel says why its noise suffices."""
+"""How a release shares its budget among its parts. The kernel says why their noise suffices.
 
-from dataclasses import dataclass, replace
+Every release has the part `people`. One with households adds `households`, and may add `joined`,
+which counts people by their household's attributes, and `sizes`.
+"""
+
+from dataclasses import replace
 from fractions import Fraction
 
-import numpy as np
-
-from noisewall.compute.arrays import Ints
-from noisewall.io.locations import Location
 from noisewall.privacy.budget import Budget, exact
-from noisewall.privacy.distributions import Distribution
-from noisewall.releases.measurements.values import read_values, write_values
 from noisewall.releases.strategy.plan import Plan, Query, make_plan
-from noisewall.spec.geography import Geography
+from noisewall.spec.facts import Facts
 from noisewall.spec.households import Households
 from noisewall.spec.loading import blaming
 from noisewall.spec.model import BudgetSection
 from noisewall.spec.questions import HOUSEHOLDS, JOINED, PEOPLE, SIZES
 
-# Parts of the measurements' format.
-_MAX_CUMULATIVE = 24
-_RANKS_IN_A_LEVEL, _MIN_RANKS, _MAX_RANKS = 1 << 20, 32, 1 << 14
 
-
-def plan_parts(households: Households, budget: Budget) -> dict[str, Plan]:
-    """A plan for each part that the release has. Their amounts add up to that of `budget`."""
-    section, geography = households.section, households.people.geography
+def plan_parts(people: Facts, budget: Budget) -> dict[str, Plan]:
+    """Return a plan for each part of the release. Their amounts add up to that of `budget`."""
+    if (households := Households.of(people)) is None:
+        return {PEOPLE: make_plan(people, budget)}
+    section, geography = households.section, people.geography
     cap, touched = section.max_size or 1, budget.changed_counts
     terms = {
         PEOPLE: budget,
@@ -50,7 +46,7 @@ def plan_parts(households: Households, budget: Budget) -> dict[str, Plan]:
         name: own.share(weights[name] / sum(weights.values())) for name, own in terms.items()
     }
 
-    plans = {PEOPLE: make_plan(households.people, budgets[PEOPLE])}
+    plans = {PEOPLE: make_plan(people, budgets[PEOPLE])}
     with blaming("[households]"):
         unmeasured = Plan(budgets[HOUSEHOLDS], ((),) * len(geography.levels), {})
         plans[HOUSEHOLDS] = unmeasured if is_exact else make_plan(sized, budgets[HOUSEHOLDS])
@@ -65,42 +61,3 @@ def plan_parts(households: Households, budget: Budget) -> dict[str, Plan]:
         ]
         plans[SIZES] = Plan(budgets[SIZES], tuple(queries), {})
     return plans
-
-
-@dataclass(frozen=True)
-class SizeCounts:
-    """For each unit: how many households have at least 1, 2, ... members, and then the members
-    beyond that in its largest, second largest, ... household."""
-
-    plan: Plan
-    folder: Location
-    geography: Geography
-    cumulative: int  # the number of counts of the first kind
-
-    @classmethod
-    def of(cls, plan: Plan, folder: Location, households: Households) -> "SizeCounts":
-        cumulative = min(households.section.max_size or 1, _MAX_CUMULATIVE)
-        return cls(plan, folder, households.people.geography, cumulative)
-
-    @property
-    def queries(self) -> dict[int, Query]:
-        return {depth: level[0] for depth, level in enumerate(self.plan.queries) if level}
-
-    def shape(self, depth: int) -> tuple[int, int]:
-        units = self.geography.size(depth)
-        ranks = min(max(_RANKS_IN_A_LEVEL // units, _MIN_RANKS), _MAX_RANKS)
-        return units, self.cumulative + ranks
-
-    @property
-    def questions(self) -> dict[int, tuple[int, Distribution]]:
-        noises = {depth: self.plan.budget_of(query).noise for depth, query in self.queries.items()}
-        return {depth: (self.shape(depth)[1], noise) for depth, noise in noises.items()}
-
-    def write(self, depth: int, values: Ints) -> None:
-        write_values(self._path(depth), values)
-
-    def read(self, depth: int) -> Ints:
-        return np.array(read_values(self._path(depth), self.shape(depth)), np.int64)
-
-    def _path(self, depth: int) -> Location:
-        return self.folder / f"{SIZES}-{depth}.npy"

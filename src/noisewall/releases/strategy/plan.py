@@ -11,6 +11,7 @@ import numpy as np
 from noisewall.compute.tiles import family_costs
 from noisewall.errors import InputError, suggestion
 from noisewall.privacy.budget import Budget, exact
+from noisewall.privacy.distributions import Distribution
 from noisewall.releases.strategy.split import Choices, best_split
 from noisewall.releases.strategy.workload import Strategy, Wanted
 from noisewall.spec.facts import Facts
@@ -58,6 +59,14 @@ class Plan:
 
     def budget_of(self, query: Query) -> Budget:
         return self.budget.share(query.share)
+
+    def noise(self, query: Query) -> Distribution:
+        """Return the distribution of the noise on each of a query's counts."""
+        return self.budget_of(query).noise
+
+    def variance(self, query: Query) -> float:
+        """Return the variance that the estimators assume for that noise."""
+        return self.noise(query).nominal_variance
 
     def by_place(self, levels: Iterable[str]) -> dict[str, tuple[Query, ...]]:
         """The queries of each level and area that is measured."""

@@ -67,12 +67,14 @@ def estimate_households(
         return sum_by(counts.unit, weights, geography.size(geography.lowest))
 
     models = {}
-    for name, part in measurements.companions.items():
+    for name, part in [*measurements.histograms.items()][1:]:
         if name == JOINED:
             part = _hinted(part, residents(people))
         elif not (part.facts.spec.estimate.size_hint and households.section.occupied):
-            sizes, hints = measurements.sizes, residents(people)
-            part = _hinted(part, likely_homes(sizes, hints) if sizes else hints)
+            hints = residents(people)
+            part = _hinted(
+                part, likely_homes(measurements, hints) if measurements.size_queries else hints
+            )
         models[name] = _model(part, job.within(name))
     noise_ratio = _deviation(measurements.plans[HOUSEHOLDS]) / _deviation(measurements.plan)
     counts, by_cell = reconcile(households, people, models[HOUSEHOLDS].leaves, noise_ratio)
@@ -129,7 +131,7 @@ def _with_sizes(
 ) -> Homes:
     leaves, cells = np.repeat(counts.unit, counts.count), np.repeat(counts.cell, counts.count)
     own, classes = households.own_cell[cells], households.class_of_cell[cells]
-    if measurements.sizes is None:  # anywhere in the class
+    if not measurements.size_queries:  # anywhere in the class
         least = households.classes[classes]
         widths = (households.class_ends[classes] - least + 1).astype(np.uint64)
         sizes = least + (scatter_key(np.arange(len(cells))) % widths).astype(np.int64)
@@ -137,7 +139,7 @@ def _with_sizes(
 
     occupied = households.occupied[own]
     lived_in, ones = leaves[occupied], np.ones(occupied.sum(), np.int64)
-    sizes = estimate_sizes(measurements.sizes, sum_by(lived_in, ones, len(residents)), residents)
+    sizes = estimate_sizes(measurements, sum_by(lived_in, ones, len(residents)), residents)
     rows, columns = (Histogram.tally(lived_in, by, ones) for by in (own[occupied], sizes))
     row, column, made = pair(
         rows,

@@ -91,7 +91,7 @@ def _pulls(guide: Guide, leaves: Ints, cells: Ints) -> list[_Pull]:
     facts, plan, pulls = guide.measurements.facts, guide.measurements.plan, []
     geography, width = facts.geography, len(facts.schema)
     for depth in reversed(geography.depths):
-        noises = [plan.budget_of(q).noise for q in plan.queries[depth] if q.attributes]
+        noises = [plan.noise(q) for q in plan.queries[depth] if q.attributes]
         if noises:
             units = geography.ancestors(depth, geography.lowest)
             index, keys = rank(units[leaves] * width + cells)

@@ -11,7 +11,8 @@ from scipy.optimize import isotonic_regression
 
 from noisewall.compute.arrays import Floats, Ints, add_by, running_starts, scatter_key
 from noisewall.releases.estimation.totals import UNKNOWN
-from noisewall.releases.strategy.parts import SizeCounts
+from noisewall.releases.measurements.store import Measurements
+from noisewall.spec.questions import SIZES
 
 _CLEARLY_LARGE = 4.0  # deviations of the noise, and more in a level of many units
 
@@ -30,9 +31,9 @@ class _Ranked:
         return np.cumsum(counts[:, ::-1], axis=1)[:, ::-1]
 
 
-def estimate_sizes(measured: SizeCounts, homes: Ints, residents: Ints) -> Ints:
+def estimate_sizes(measured: Measurements, homes: Ints, residents: Ints) -> Ints:
     """Leaf by leaf, given each leaf's number of occupied households and of residents."""
-    geography, parents = measured.geography, None
+    geography, parents = measured.facts.geography, None
     if homes.sum() == 0:
         return np.zeros(0, np.int64)
     for depth, (counts, noise) in enumerate(_pooled(measured)):
@@ -41,7 +42,7 @@ def estimate_sizes(measured: SizeCounts, homes: Ints, residents: Ints) -> Ints:
     return parents.size.round().astype(np.int64) if parents else homes
 
 
-def likely_homes(measured: SizeCounts, residents: Ints) -> Floats:
+def likely_homes(measured: Measurements, residents: Ints) -> Floats:
     """Each leaf's occupied households, roughly: its first count, drawn towards what its residents
     suggest as far as they are seen to tell. Where some households are huge, they tell little."""
     pooled = _pooled(measured)
@@ -52,20 +53,20 @@ def likely_homes(measured: SizeCounts, residents: Ints) -> Floats:
     return (guess + gap * prior / (prior + noise)).clip(1, residents.clip(1)) * (residents > 0)
 
 
-def _noise(measured: SizeCounts, depth: int) -> float:
-    query = measured.queries.get(depth)
-    return measured.plan.budget_of(query).noise.nominal_variance if query else UNKNOWN
+def _noise(measured: Measurements, depth: int) -> float:
+    query = measured.size_queries.get(depth)
+    return measured.plans[SIZES].variance(query) if query else UNKNOWN
 
 
-def _pooled(measured: SizeCounts) -> list[tuple[Floats, Floats]]:
+def _pooled(measured: Measurements) -> list[tuple[Floats, Floats]]:
     """By depth: the cumulative counts, from each unit and all below it, and their variance."""
-    geography = measured.geography
+    geography = measured.facts.geography
     pooled: list[tuple[Floats, Floats]] = []
     for depth in reversed(geography.depths):
-        counts = np.zeros((geography.size(depth), measured.cumulative))
+        counts = np.zeros((geography.size(depth), measured.cumulative_sizes))
         variance = np.full((len(counts), 1), _noise(measured, depth))
-        if depth in measured.queries:
-            counts += measured.read(depth)[:, : measured.cumulative]
+        if depth in measured.size_queries:
+            counts += measured.read_sizes(depth)[:, : measured.cumulative_sizes]
         for below in pooled[-1:]:
             sums, spread = (geography.add_up(values, depth, depth + 1) for values in below)
             counts += (sums - counts) * variance / (variance + spread)
@@ -75,7 +76,7 @@ def _pooled(measured: SizeCounts) -> list[tuple[Floats, Floats]]:
 
 
 def _level(
-    measured: SizeCounts,
+    measured: Measurements,
     depth: int,
     counts: Floats,
     noise: Floats,
@@ -83,7 +84,7 @@ def _level(
     residents: Ints,
     parents: _Ranked | None,
 ) -> _Ranked:
-    units, last = len(homes), measured.cumulative
+    units, last = len(homes), measured.cumulative_sizes
     unit = np.repeat(np.arange(units), homes)
     place = np.arange(len(unit)) - running_starts(homes)[unit]
     excess, doubt = _largest(measured, depth, unit, place)
@@ -93,7 +94,7 @@ def _level(
     others = homes[:, None] - large
     counts, variance = counts - large, np.repeat(noise, last, axis=1)
     if parents is not None:
-        parent = measured.geography.ancestors(depth - 1, depth)
+        parent = measured.facts.geography.ancestors(depth - 1, depth)
         above = parents.at_least(parent[-1] + 1, last) - add_by(parent, large[:, 0])[:, None]
         shares = (above.clip(0) / above[:, :1].clip(1))[parent]
         counts, variance = _shrunk(counts, variance, others, shares)
@@ -127,11 +128,11 @@ def _level(
     return _Ranked(unit, size[order], doubt[order])
 
 
-def _largest(measured: SizeCounts, depth: int, unit: Ints, place: Ints) -> tuple[Floats, Floats]:
+def _largest(measured: Measurements, depth: int, unit: Ints, place: Ints) -> tuple[Floats, Floats]:
     """Each household's members beyond the cumulative counts, and the variance of that."""
     excess, variance = np.zeros(len(unit)), np.full(len(unit), UNKNOWN)
-    if depth in measured.queries:
-        values = measured.read(depth)[:, measured.cumulative :]
+    if depth in measured.size_queries:
+        values = measured.read_sizes(depth)[:, measured.cumulative_sizes :]
         seen = place < values.shape[1]
         fitted, equals = _falling(values[unit[seen], place[seen]].astype(float), unit[seen])
         excess[seen], variance[seen] = fitted.clip(0), _noise(measured, depth) / equals
