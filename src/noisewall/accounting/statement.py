@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from fractions import Fraction
-from typing import Any
+from typing import Any, Literal
 
 from noisewall.privacy.accounts import QUOTED_DELTA
 from noisewall.privacy.budget import exact
@@ -27,6 +27,11 @@ def stated_loss(loss: Loss, delta: float | None) -> dict[str, Any]:
     quoted = QUOTED_DELTA if delta is None else exact(delta)
     pair = {"epsilon": above(epsilon_at(loss.rho, quoted)), "delta": float(quoted)}
     return {"rho": above(loss.rho)} | ({"implies": pair} if delta is None else pair)
+
+
+def own_unit(loss: Loss) -> tuple[Literal["rho", "epsilon"], Fraction]:
+    """Return a loss as a pure epsilon if it is one, and otherwise as a rho."""
+    return ("rho", loss.rho) if loss.epsilon is None else ("epsilon", loss.epsilon)
 
 
 def listed(invariants: Iterable[Invariant]) -> list[dict[str, Any]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from noisewall.accounting.accountant import least_epsilon, smallest_passing
-from noisewall.accounting.statement import above, epsilon_at, listed
+from noisewall.accounting.statement import above, epsilon_at, listed, own_unit
 from noisewall.errors import InputError, suggestion
 from noisewall.privacy.accounts import QUOTED_DELTA, Account, Amount, Charge, Request, Terms
 from noisewall.privacy.budget import exact
@@ -48,11 +48,12 @@ def ledger(ledger: str | Path | None = None) -> dict[str, Any]:
     return {"ledger": str(book.path), "accounts": accounts}
 
 
-def named_total(book: Ledger, name: str, delta: float | None = None) -> dict[str, Any]:
-    """Return the total of the account with this name."""
+def named_account(book: Ledger, name: str) -> tuple[Account, list[Charge]]:
+    """Return an account with its charges, or refuse an unknown name."""
     if not (name and (accounts := book.accounts(name))):
-        raise _unknown_account(book, name)
-    return total(*accounts[0], delta)
+        hint = suggestion(name, [account.name for account, _ in book.accounts()])
+        raise InputError(f'{book.path} has no account "{name}".\n{hint}')
+    return accounts[0]
 
 
 def standing(request: Request) -> dict[str, Any]:
@@ -124,7 +125,7 @@ def spendable(terms: Terms, cost: Fraction) -> Fraction:
     budget = terms.stated(cost)
     if terms.limit.delta and budget and rho_for(budget, terms.limit.delta) > cost:
         return Fraction(f"{float(budget) * (1 - 1e-7):.9g}")
-    if exact(float(budget)) > budget:  # as it is shown, it must still fit
+    if exact(float(budget)) > budget:  # It must still fit as it is shown.
         return exact(math.nextafter(float(budget), 0))
     return budget
 
@@ -134,7 +135,7 @@ def history(account: Account, charges: list[Charge]) -> dict[str, Any]:
 
     def charged(charge: Charge) -> dict[str, Any]:
         loss = charge.guarantee.loss
-        unit, amount = ("rho", loss.rho) if loss.epsilon is None else ("epsilon", loss.epsilon)
+        unit, amount = own_unit(loss)
         return {
             "time": charge.time,
             unit: float(amount),
@@ -184,16 +185,9 @@ def given_amount(terms: Terms, value: float, unit: str | None, delta: float | No
 
 def account_and_unit(book: Ledger, name: str, unit: str | None) -> tuple[Account, str | None]:
     """Return the account that a command names, and the unit of the amount that it gives."""
-    if (account := book.find_account(name)) is not None:
-        return account, unit
-    if (account := book.find_account(name.removesuffix(_OF_DELTA))) is not None:
-        return account, "delta"
-    raise _unknown_account(book, name)
-
-
-def _unknown_account(book: Ledger, name: str) -> InputError:
-    hint = suggestion(name, [account.name for account, _ in book.accounts()])
-    return InputError(f'{book.path} has no account "{name}".\n{hint}')
+    if name.endswith(_OF_DELTA) and book.find_account(name) is None:
+        name, unit = name.removesuffix(_OF_DELTA), "delta"
+    return named_account(book, name)[0], unit
 
 
 def _epsilon_and_delta(
@@ -208,7 +202,7 @@ def _epsilon_and_delta(
     bounds = [epsilon_at(loss.rho, delta), *filter(None, [loss.epsilon])]
     if loss.sampled and terms.limited and terms.limit.delta and terms.limit.value:
         bounds.append(_least_limit(loss, min(delta, terms.binding.delta), terms.limit.value))
-    elif loss.sampled:  # this holds for budgets that were fixed in advance
+    elif loss.sampled:  # This holds for budgets that were fixed in advance.
         bounds.append(least_epsilon(loss, delta))
     return min(bounds), whole
 

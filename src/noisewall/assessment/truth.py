@@ -7,23 +7,24 @@ from typing import Any
 from noisewall.compute.arrays import Histogram
 from noisewall.compute.job import Job
 from noisewall.compute.storage import ArrayStore
-from noisewall.compute.workers import Workers
+from noisewall.compute.workers import Resources, Workers
 from noisewall.privacy.records.histograms import count_records, find_sections
 from noisewall.spec.facts import Facts
 from noisewall.spec.model import DataSection
 
 
-def count_in_memory(facts: Facts, folder: Path, data: Any, workers: Workers) -> Histogram:
+def count_in_memory(
+    facts: Facts, folder: Path, data: Any, workers: Workers | None = None
+) -> Histogram:
     """Count all records, also those that max_rows would leave out."""
     if (source := facts.spec.data).max_rows:
         source = source.model_copy(update={"id": None, "max_rows": None})
         facts = replace(facts, spec=facts.spec.model_copy(update={"data": source}))
-    return count_records(
-        facts, find_sections(facts, folder, data), Job(workers, ArrayStore())
-    ).read()
+    job = Job(workers or Workers(Resources()), ArrayStore())
+    return count_records(facts, find_sections(facts, folder, data), job).read()
 
 
-def count_microdata(facts: Facts, path: Path, workers: Workers) -> Histogram:
+def count_microdata(facts: Facts, path: Path) -> Histogram:
     """Count the rows of someone's microdata, which need not keep the spec's bounds."""
     spec = facts.spec.model_copy(update={"data": DataSection()})
-    return count_in_memory(replace(facts, spec=spec, bounds=()), Path(), path, workers)
+    return count_in_memory(replace(facts, spec=spec, bounds=()), Path(), path)

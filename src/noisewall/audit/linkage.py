@@ -14,7 +14,6 @@ from noisewall.audit.rebuilding import Rebuilt, rebuild
 from noisewall.audit.reconstruction import Truth
 from noisewall.audit.report import Findings, Report, percent
 from noisewall.compute.arrays import Histogram, Ints, Mask, add_by, classify
-from noisewall.compute.workers import Resources, Workers
 from noisewall.errors import InputError, counted, listing, quoted, suggestion
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.spec.facts import Facts
@@ -84,7 +83,7 @@ def link(
     if release is not None and Path(release, "microdata.parquet").exists():
         release = Path(release, "microdata.parquet")  # An attacker then needs no tables.
     if release is not None and not Path(release).is_dir():
-        by_leaf = count_microdata(truth.facts, Path(release), Workers(Resources()))
+        by_leaf = count_microdata(truth.facts, Path(release))
         scores = linker.score(by_leaf.regroup(truth.place.unit_of_leaf))
     else:
         publication = truth.publication(release, hidden_at_least)

@@ -1,20 +1,18 @@
 """How many of the records can be rebuilt from a publication's tables."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from noisewall.assessment.evaluation.scores import size_label
+from noisewall.assessment.evaluation.scores import size_classes
 from noisewall.assessment.truth import count_in_memory
 from noisewall.audit.published import PublishedLevel, read_publication
 from noisewall.audit.rebuilding import MAX_LISTED, Rebuilt, rebuild
 from noisewall.audit.report import Findings, Report, percent, share
 from noisewall.compute.arrays import Floats, Histogram, Ints, Mask, sum_by
-from noisewall.compute.workers import Resources, Workers
 from noisewall.errors import InputError, counted, quoted, suggestion
 from noisewall.io.places import read_facts
 from noisewall.io.specs import SpecSource, load_spec
@@ -25,7 +23,7 @@ from noisewall.spec.options import number_within
 
 _RECORDS_FILE = "reconstructed.parquet"
 _MAX_SOLUTIONS = 100_000
-_SIZES = (1, 10, 50, 250, 1000, np.inf)
+_SIZES = (0, 1, 10, 50, 250, 1000, np.inf)
 _BANDS = {"proved": 1, "90% or more": 0.9, "70% to 90%": 0.7, "50% to 70%": 0.5, "under 50%": 0}
 
 
@@ -104,7 +102,7 @@ class Truth:
             raise InputError(f"--level: there is no {quoted(level)}.\n{suggestion(level, levels)}")
         depth = levels.index(level or levels[-1])
         self.place = places_of(self.facts)[depth]
-        self.by_leaf = count_in_memory(self.facts, self.folder, data, Workers(Resources()))
+        self.by_leaf = count_in_memory(self.facts, self.folder, data)
         self.by_unit = self.by_leaf.regroup(self.place.unit_of_leaf)
         self.sizes = sum_by(self.by_unit.unit, self.by_unit.count, self.place.units)
         self.ancestors = [self.facts.geography.ancestors(above, depth) for above in range(depth)]
@@ -116,11 +114,8 @@ class Truth:
         return read_publication(self.facts, self.place, Path(folder), hidden_at_least)
 
     def size_classes(self, units: Ints) -> Iterator[tuple[str, Mask]]:
-        """Yield each class of sizes that occurs, and which of these units are in it."""
-        sizes = self.sizes[units]
-        for low, high in pairwise((0, *_SIZES)):
-            if (chosen := (sizes >= low) & (sizes < high)).any():
-                yield size_label(low, high), chosen
+        """Return each class of sizes that occurs, and which of these units are in it."""
+        return size_classes(self.sizes[units], _SIZES)
 
     def score(self, rebuilt: Rebuilt) -> Findings:
         """Return how many of the records were rebuilt, beside what a baseline gets."""

@@ -106,16 +106,6 @@ def explain(
     _show(found, explanation_text, as_json, out)
 
 
-def _show(
-    found: dict[str, Any], words: Callable[[Any], str], as_json: bool, out: Path | None
-) -> None:
-    """Print a result as JSON or in words, and write its JSON to `out`."""
-    text = json.dumps(found, indent=2)
-    if out is not None:
-        write_text(out, text + "\n")
-    print(text if as_json else words(found))
-
-
 @app.command()
 def evaluate(
     spec: RecordsSpec,
@@ -138,20 +128,6 @@ def evaluate(
     for place, found in scores.get("levels", {}).items():
         print(f"{place}: accuracy {found['accuracy']:.4f}")
     print(f"CONFIDENTIAL: the details are in {out / 'evaluation.html'}.")
-
-
-def _summarise_synthetic(scores: dict[str, Any]) -> None:
-    for ways, found in scores["marginals"].items():
-        print(f"{ways}-way marginal error: {found['error']:.4f}")
-    pmse, ratio = scores["propensity"]["pmse"], scores["propensity"]["ratio"]
-    print(f"pMSE: {pmse:.3g}" + ("" if ratio is None else f", {ratio:.3g} times the null"))
-    for group, found in scores["intervals"].items():
-        print(f"interval overlap of {group}: {found['overlap']:.2f}")
-    if found := scores["prediction"]:
-        print(
-            f"accuracy in predicting {found['target']}: {found['synthetic']['accuracy']:.3f} when "
-            f"trained on synthetic rows, {found['real']['accuracy']:.3f} on records"
-        )
 
 
 @app.command()
@@ -184,3 +160,27 @@ def compare(
         progress=True,
     )
     show(findings, out, as_json)
+
+
+def _show(
+    found: dict[str, Any], words: Callable[[Any], str], as_json: bool, out: Path | None
+) -> None:
+    """Print a result as JSON or in words, and write its JSON to `out`."""
+    text = json.dumps(found, indent=2)
+    if out is not None:
+        write_text(out, text + "\n")
+    print(text if as_json else words(found))
+
+
+def _summarise_synthetic(scores: dict[str, Any]) -> None:
+    for ways, found in scores["marginals"].items():
+        print(f"{ways}-way marginal error: {found['error']:.4f}")
+    pmse, ratio = scores["propensity"]["pmse"], scores["propensity"]["ratio"]
+    print(f"pMSE: {pmse:.3g}" + ("" if ratio is None else f", {ratio:.3g} times the null"))
+    for group, found in scores["intervals"].items():
+        print(f"interval overlap of {group}: {found['overlap']:.2f}")
+    if found := scores["prediction"]:
+        print(
+            f"accuracy in predicting {found['target']}: {found['synthetic']['accuracy']:.3f} when "
+            f"trained on synthetic rows, {found['real']['accuracy']:.3f} on records"
+        )

@@ -32,6 +32,7 @@ def names_if_given(listed: str | None) -> list[str] | None:
 
 
 def show(findings: dict[str, Any], out: Path | None, as_json: bool) -> None:
+    """Print an audit's findings as JSON, or their summary."""
     if as_json:
         print(json.dumps(findings, indent=2))
         return

@@ -22,6 +22,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def new_app(description: str | None = None, no_args_is_help: bool = True) -> typer.Typer:
+    """Return an empty group of commands."""
     # Pretty exceptions could show local variables, and those can hold records.
     return typer.Typer(
         help=description,
@@ -33,6 +34,7 @@ def new_app(description: str | None = None, no_args_is_help: bool = True) -> typ
 
 
 def names(text: str) -> list[str]:
+    """Return the names that an option lists with commas."""
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
@@ -45,10 +47,12 @@ def numbers(option: str, text: str) -> list[float]:
 
 
 def stated_cost(privacy: dict[str, Any]) -> str:
+    """Return a statement's budget as text."""
     return ", ".join(f"{k} = {privacy[k]:g}" for k in ("rho", "epsilon", "delta") if k in privacy)
 
 
 def announce(release: "Release") -> None:
+    """Print what a release cost and where its report is."""
     privacy = release.privacy
     loss = stated_cost(privacy)
     print(f"Released {privacy['name']} at {loss}. Start with {release.path / 'report.html'}.")

@@ -124,10 +124,9 @@ def history(
     from noisewall.releases.publishing.tables import as_csv
 
     accounts = Ledger.at(ledger or context.obj).accounts()
-    events = [event for found in accounts for event in _events(*found)]
-    events.sort(key=lambda event: event["time"])
+    events = sorted((row for found in accounts for row in _events(*found)), key=lambda row: row[0])
     numbers = dict.fromkeys(("amount", "delta"), pl.Float64)
-    frame = pl.DataFrame(events, dict.fromkeys(_HISTORY, pl.String) | numbers)
+    frame = pl.DataFrame(events, dict.fromkeys(_HISTORY, pl.String) | numbers, orient="row")
     as_json = as_json or (out is not None and out.suffix.lower() == ".json")
     text = frame.write_json() + "\n" if as_json else as_csv(frame, private=True)
     if out is None:
@@ -137,16 +136,13 @@ def history(
         write_text(out, text)
 
 
-def _events(account: "Account", charges: list["Charge"]) -> Iterator[dict[str, Any]]:
+def _events(account: "Account", charges: list["Charge"]) -> Iterator[tuple[Any, ...]]:
     """Yield the rows of an account's history."""
     from noisewall.accounting.totals import stated_cost
 
-    def event(
-        time: str, kind: str, analyst: str | None, own: "Amount", note: str
-    ) -> dict[str, Any]:
+    def event(time: str, kind: str, analyst: str | None, own: "Amount", note: str) -> Any:
         amount = own.unit, float(own.value), str(own.value)
-        values = (time, account.name, kind, analyst, *amount, note, float(own.delta))
-        return dict(zip(_HISTORY, values, strict=True))
+        return time, account.name, kind, analyst, *amount, note, float(own.delta)
 
     for change in account.changes:
         kind = "allowance" if change.analyst else f"limit by {change.source}"

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, Self
 
 import numpy as np
@@ -31,6 +32,7 @@ class Price:
     charged: Guarantee
     drawn: Budget
     details: dict[str, Any]
+    sampling_rate: Fraction = Fraction(1)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -70,7 +72,7 @@ class PrivateEstimator(TrainingTerms, BaseEstimator):  # type: ignore[misc]
                 self.privacy_ = access.statement(kernel.guarantee()) | price.details
                 kernel.finish()
         except BaseException:
-            self.__dict__ = earlier  # an earlier fit was paid for, and stays usable
+            self.__dict__ = earlier  # An earlier fit was paid for, and stays usable.
             raise
         return self
 
@@ -101,8 +103,8 @@ class PrivateEstimator(TrainingTerms, BaseEstimator):  # type: ignore[misc]
             raise ArgumentError(f"X has more than {MAX_COLUMNS:,} columns.\nUse fewer.")
         names = list(getattr(self, "feature_names_in_", ()))
         self._bounds = Bounds.declared("bounds", self.bounds, values.shape[1], names)
-        targets, domain = self._targets(y, len(values))
         with _reading("y"):
+            targets, domain = self._targets(y, len(values))
             kernel.read(values, self._bounds.low, self._bounds.high, targets, domain, ids)
 
     def _targets(self, y: Any, rows: int) -> tuple[Array, Any]:
@@ -147,8 +149,7 @@ class PrivateRegressor(RegressorMixin, PrivateEstimator):  # type: ignore[misc]
 
     def _targets(self, y: Any, rows: int) -> tuple[Array, Any]:
         self._target_bounds = Bounds.declared("target_bounds", self.target_bounds, 1)
-        with _reading("y"):
-            return _column(y, rows, float), (self._target_bounds.low, self._target_bounds.high)
+        return _column(y, rows, float), (self._target_bounds.low, self._target_bounds.high)
 
     def _keep(self, frame: Frame, target: Frame, weights: Floats) -> None:
         """Store weights of standardised columns as coefficients in the caller's units."""
@@ -221,8 +222,7 @@ class PrivateClassifier(ClassifierMixin, PrivateEstimator):  # type: ignore[misc
                 f"the model would have more than {MAX_WEIGHTS:,} coefficients.\n"
                 "Use fewer classes or columns."
             )
-        with _reading("y"):
-            return _column(y, rows, object), self.classes_
+        return _column(y, rows, object), self.classes_
 
     def _keep(self, frame: Frame, weights: Floats) -> None:
         """Store weights of standardised columns as coefficients in the caller's units."""

@@ -121,7 +121,7 @@ class _NewtonSearch:
     def advance(self, gradient: Noisy) -> None:
         """Take one step, given the noisy gradient at the present weights."""
         values, (size, outputs) = gradient.values, self.weights.shape
-        if outputs > 1:  # moving all scores together changes nothing
+        if outputs > 1:  # Moving all scores together changes nothing.
             values = values - values.mean(axis=1, keepdims=True)
         self._observe(values.ravel(), gradient.deviation[0, 0] ** 2)
         damping = np.repeat(np.r_[0.1, np.ones(size - 1)], outputs) * (

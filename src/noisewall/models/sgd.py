@@ -12,7 +12,6 @@ from noisewall.models.estimator import Price, PrivateClassifier, PrivateEstimato
 from noisewall.models.pricing import Schedule
 from noisewall.models.survey import Frame, TrainingData
 from noisewall.models.terms import Access
-from noisewall.privacy.accounts import Terms
 from noisewall.privacy.budget import exact
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.mechanisms.vectors import FINE, LARGEST_WEIGHT
@@ -34,31 +33,29 @@ class _Descent(PrivateEstimator):
     clip: float | None = None
     learning_rate: float = 0.1
 
-    @property
-    def _schedule(self) -> Schedule:
-        rate = exact(number_within("sampling_rate", self.sampling_rate, 1e-4, 1))
-        steps = whole_within("steps", self.steps, 1, 1_000_000)
-        return Schedule(rate.limit_denominator(2**16), steps)
-
     def _price(self, access: Access) -> Price:
         if self.clip is not None:
             number_within("clip", self.clip, 0.001, _MAX_CLIP)
         number_within("learning_rate", self.learning_rate, 1e-9, 100)
-        schedule, delta = self._schedule, exact(float(self.delta or _REPORTED_DELTA))
+        rate = exact(number_within("sampling_rate", self.sampling_rate, 1e-4, 1))
+        steps = whole_within("steps", self.steps, 1, 1_000_000)
+        schedule = Schedule(rate.limit_denominator(2**16), steps)
+        request, delta = access.request, exact(float(self.delta or _REPORTED_DELTA))
         if self.epsilon is not None and self.delta is not None:
-            terms = _account_terms(access)
+            is_charged = request.seed is None
+            terms = (Ledger.at(request.ledger).standing(request) if is_charged else request).terms
             order = terms.order if terms.limited and terms.limit.delta else None
-            is_in_rho = terms.limit.unit == "rho" or access.request.analyst  # as an allowance is
+            is_in_rho = terms.limit.unit == "rho" or request.analyst  # as an allowance is
             if schedule.rate < 1 and is_in_rho:
                 _log.warning("Sampling earns nothing in rho, so each step takes every row.")
-                schedule = Schedule(Fraction(1), schedule.steps)
+                schedule = Schedule(Fraction(1), steps)
             step = schedule.step_for(access.budget, exact(float(self.epsilon)), delta, order)
         else:
             step = schedule.step_within(access.budget)
-        access.check_size(step.share(Fraction(schedule.steps)), parts=schedule.steps)
+        access.check_size(step.share(Fraction(steps)), parts=steps)
         tighter = {"epsilon": above(schedule.epsilon(step, delta)), "delta": float(delta)}
         details = {"accountant": tighter, "sampling_rate": float(schedule.rate)}
-        return Price(schedule.price(step), step, details)
+        return Price(schedule.price(step), step, details, schedule.rate)
 
     def _descend(
         self, records: TrainingData, price: Price, outputs: int, classifies: bool
@@ -67,20 +64,18 @@ class _Descent(PrivateEstimator):
 
         A step's size does not depend on that of its sample, so the number of rows is never needed.
         """
-        schedule = self._schedule
-        rate = Fraction(1) if price.details["sampling_rate"] == 1 else schedule.rate
         records.kernel.standardise(0, 1, FINE, shorten=False)
         weights, momentum = np.zeros((2, self.n_features_in_ + 1, outputs))
         longest = len(weights) ** (1 / records.power)  # of a row
         clip = self.clip or min(longest / (2 if classifies else 6), _MAX_CLIP)
-        mean_square = 0.0
-        for step in range(schedule.steps):
+        steps, mean_square = int(self.steps), 0.0
+        for step in range(steps):
             noisy = records.kernel.sampled_gradient(
-                weights, classifies, float(clip), rate, price.drawn, step
+                weights, classifies, float(clip), price.sampling_rate, price.drawn, step
             )
             momentum += (noisy - momentum) / min(step + 1, _MEMORY)
             mean_square += (np.mean(noisy**2) - mean_square) / min(step + 1, _MEMORY)
-            learning_rate = self.learning_rate * (1 - step / schedule.steps)
+            learning_rate = self.learning_rate * (1 - step / steps)
             step_size = learning_rate / (mean_square**0.5 + 1e-12)
             weights = np.clip(weights + step_size * momentum, -LARGEST_WEIGHT, LARGEST_WEIGHT)
         return weights
@@ -191,10 +186,3 @@ class SGDRegressor(_Descent, PrivateRegressor):
     def _learn(self, records: TrainingData, price: Price) -> None:
         frame, target = (Frame(b.origin, b.extent) for b in (self._bounds, self._target_bounds))
         self._keep(frame, target, self._descend(records, price, 1, classifies=False)[:, 0])
-
-
-def _account_terms(access: Access) -> Terms:
-    """Return the terms that the account will have when the fit is charged."""
-    if access.request.seed is not None:
-        return access.request.terms
-    return Ledger.at(access.request.ledger).standing(access.request).terms

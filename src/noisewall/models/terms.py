@@ -6,7 +6,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, get_args
 
-from noisewall.accounting.statement import above
+from noisewall.accounting.statement import above, own_unit
 from noisewall.errors import ArgumentError, quoted
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.privacy import accounts
@@ -51,7 +51,7 @@ class Access:
         private, loss = self.request.seed is None, guarantee.loss
         if not private:
             _log.warning(NOT_PRIVATE)
-        unit, amount = ("rho", loss.rho) if loss.epsilon is None else ("epsilon", loss.epsilon)
+        unit, amount = own_unit(loss)
         return {
             "private": private,
             **({"account": self.request.account} if private else {"warning": NOT_PRIVATE}),

@@ -1,8 +1,8 @@
 """The same two attacks on each way of protecting a spec's tables."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,20 +18,19 @@ from noisewall.audit.rebuilding import rebuild
 from noisewall.audit.reconstruction import Truth
 from noisewall.audit.report import Findings, Report, share
 from noisewall.compute.arrays import Histogram
-from noisewall.compute.workers import Resources, Workers, workers
+from noisewall.compute.workers import Workers, workers
 from noisewall.errors import InputError, listing
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import write_text
 from noisewall.protect.microdata.randomness import RandomChoices
 from noisewall.protect.microdata.records import Microdata
 from noisewall.protect.microdata.swapping import swap_places
+from noisewall.spec.options import number_within
 
 _CHART = "comparison.svg"
 _MULTIPLES = (0.1, 1, 10)  # of the spec's budget
 _MAX_SETTINGS = 8
 _SOLUTIONS = 1  # Only the best guess is scored.
-
-_Protection = tuple[str, str, Callable[[], PublishedLevel]]  # its kind, its name and its tables
 
 
 def compare(
@@ -92,36 +91,34 @@ def compare(
     report, loaded = Report.planned("comparison", out, _CHART), load_spec(spec)
     check_one_table(loaded.spec)
     truth = Truth(loaded, data)
-    facts, exact, scenario = truth.facts, truth.publication(None), Scenario(truth.facts)
-    linker = Linker(truth, known, secret)
-    simulator = cache(partial(Simulator, facts, truth.by_leaf, Workers(Resources())))
+    scenario = Scenario(truth.facts)
+    linker, exact = Linker(truth, known, secret), truth.publication(None)
     if budgets is None:
         budgets = [float(f"{scenario.amount * multiple:.3g}") for multiple in _MULTIPLES]
 
-    def released(budget: float) -> PublishedLevel:
-        records = simulator().trial(scenario.at(budget), seed=0).counts(truth.place)
-        return replace(PublishedLevel.exact(facts, truth.place, records), noisy=True)
+    def protections(pool: Workers) -> Iterator[tuple[str, str, PublishedLevel]]:
+        """Yield each protection's kind, name and tables."""
+        tabulate = partial(PublishedLevel.exact, truth.facts, truth.place)
+        yield "none", "no protection", exact
+        yield "suppression", f"suppress under {threshold}", suppressed(exact, threshold)
+        for rate in sorted(swap_rates):
+            yield "swapping", f"swap {rate * 100:g}%", tabulate(_swapped(truth.by_leaf, rate))
+        simulator = Simulator(truth.facts, truth.by_leaf, pool)
+        for budget in sorted(budgets):
+            tables = tabulate(simulator.trial(scenario.at(budget), seed=0).counts(truth.place))
+            yield "private", f"{scenario.unit} = {budget:g}", replace(tables, noisy=True)
 
-    def swapped(rate: float) -> PublishedLevel:
-        return PublishedLevel.exact(facts, truth.place, _swapped(truth.by_leaf, rate))
-
-    protections: list[_Protection] = [
-        ("none", "no protection", lambda: exact),
-        ("suppression", f"suppress under {threshold}", partial(suppressed, exact, threshold)),
-        *(("swapping", f"swap {r * 100:g}%", partial(swapped, r)) for r in sorted(swap_rates)),
-        *(("private", f"{scenario.unit} = {b:g}", partial(released, b)) for b in sorted(budgets)),
-    ]
     points = []
     with workers(progress) as pool:
-        for kind, name, publish in protections:  # A release uses every core, so they take turns.
-            (scores,) = pool.map(name, partial(_score, linker, exact), [publish])
+        for kind, name, tables in protections(pool):
+            (scores,) = pool.map(name, partial(_score, linker, exact), [tables])
             points.append({"protection": kind, "name": name} | scores)
 
     findings, rows, chart = linker.setting | {"points": points}, [*map(_row, points)], ""
     if report.folder is not None:
         chart = risk_chart(rows, [point["protection"] for point in points], truth.place.name)
         write_text(report.folder / _CHART, chart)
-    title, summary = f"Protections for {facts.spec.name}", _summary(findings, rows)
+    title, summary = f"Protections for {loaded.spec.name}", _summary(findings, rows)
     return report.deliver(title, summary, findings, chart=chart, figures=rows)
 
 
@@ -130,27 +127,20 @@ def _check(budgets: Sequence[float], swap_rates: Sequence[float], threshold: int
         raise InputError(f"--budgets takes up to {_MAX_SETTINGS} numbers above 0.")
     if len(swap_rates) > _MAX_SETTINGS or not all(0 < rate <= 1 for rate in swap_rates):
         raise InputError(f"--swap-rates takes up to {_MAX_SETTINGS} shares above 0, up to 1.")
-    if not 2 <= threshold <= 10**9:
-        raise InputError(
-            f"--threshold is the least count that is shown, from 2 up: not {threshold}."
-        )
+    number_within("--threshold", threshold, 2, 10**9)
 
 
 def _swapped(records: Histogram, rate: float) -> Histogram:
     """Return the counts after swapping single records between leaves."""
-    frame = pl.DataFrame(
-        {"leaf": records.unit.repeat(records.count), "cell": records.cell.repeat(records.count)}
-    )
+    frame = pl.DataFrame({"leaf": records.unit, "cell": records.cell})
+    frame = frame[np.repeat(np.arange(len(frame)), records.count)]
     moved = swap_places(Microdata.read(frame), ["leaf"], rate, RandomChoices(0)).frame
     return Histogram.tally(moved["leaf"].to_numpy(), moved["cell"].to_numpy(), np.ones(len(moved)))
 
 
-def _score(
-    linker: Linker, exact: PublishedLevel, publish: Callable[[], PublishedLevel]
-) -> Findings:
+def _score(linker: Linker, exact: PublishedLevel, publication: PublishedLevel) -> Findings:
     """Return the accuracy of one protection's tables, and the success of both attacks on them."""
-    truth, publication = linker.truth, publish()
-    errors, hidden, counts = [], 0, 0
+    truth, errors, hidden, counts = linker.truth, [], 0, 0
     for name, table in publication.tables.items():
         unit, row, count = exact.tables[name].counts
         errors.append(np.abs(Histogram.merge([table.counts, (unit, row, -count)]).count).sum())

@@ -2,7 +2,6 @@
 
 import json
 import tempfile
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ from noisewall.assessment.evaluation.scores import Comparison
 from noisewall.assessment.evaluation.synthetic import is_synthetic, synthetic_scores
 from noisewall.assessment.truth import count_in_memory, count_microdata
 from noisewall.compute.arrays import Histogram
-from noisewall.compute.workers import Resources, Workers, workers
+from noisewall.compute.workers import Workers, workers
 from noisewall.errors import InputError
 from noisewall.io.pages import render
 from noisewall.io.places import read_coordinates, read_facts
@@ -37,8 +36,6 @@ from noisewall.spec.model import BudgetSection
 FORMAT_VERSION = 1
 
 _WARNING = "CONFIDENTIAL: computed from the records without noise. Do not publish."
-
-_Page = Callable[..., str]
 
 
 def evaluate(
@@ -97,7 +94,7 @@ def evaluate(
     scores = {"format": FORMAT_VERSION, "confidential": True, "warning": _WARNING}
     if is_synthetic(release):
         scores |= synthetic_scores(spec, release, data)
-        page: _Page = partial(render, "noisewall.assessment.evaluation", "synthetic.html")
+        page = partial(render, "noisewall.assessment.evaluation", "synthetic.html")
     else:
         found, page = _release_scores(load_spec(spec), release, data, method, progress)
         scores |= found
@@ -110,9 +107,9 @@ def evaluate(
 
 def _release_scores(
     loaded: LoadedSpec, release: Path, data: Any, method: str | None, progress: bool
-) -> tuple[dict[str, Any], _Page]:
+) -> tuple[dict[str, Any], partial[str]]:
     """Return the scores of a release or a microdata file, and the function that makes its page."""
-    facts, threads, measurements = read_facts(loaded), Workers(Resources()), None
+    facts, measurements = read_facts(loaded), None
     if release.is_dir():
         measurements = Measurements.completed(release)
         check_finished(release)
@@ -121,9 +118,9 @@ def _release_scores(
         population = read_population(households, loaded.folder, data)
         truth = population.people.histogram()
     else:
-        truth = count_in_memory(facts, loaded.folder, data, threads)
+        truth = count_in_memory(facts, loaded.folder, data)
     path = release / "microdata.parquet" if measurements else release
-    released = read_microdata(path, facts) if own_tables else count_microdata(facts, path, threads)
+    released = read_microdata(path, facts) if own_tables else count_microdata(facts, path)
     comparison, places = Comparison(facts, truth, released), places_of(facts)
 
     def score(place: Place) -> dict[str, Any]:

@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from noisewall.assessment.evaluation.coverage import TRUE, beside_truth, interval_scores
 from noisewall.compute.arrays import Histogram, Ints
 from noisewall.errors import InputError
-from noisewall.releases.publishing.household_tables import AVERAGE, HouseholdTable, household_tables
+from noisewall.releases.publishing.household_tables import AVERAGE, household_tables
 from noisewall.releases.publishing.microdata import leaves_of
 from noisewall.releases.publishing.tables import Place
 from noisewall.spec.household_rules import SIZE
 from noisewall.spec.households import Households
 from noisewall.spec.population import Population
-
-_TRUE, _ROW = "\0true", "\0row"
 
 
 def household_scores(
@@ -23,13 +22,13 @@ def household_scores(
 ) -> dict[str, Any]:
     """Return the errors of the household tables and sizes, by level and area."""
     scores: dict[str, Any] = {place.name: {"tables": {}} for place in places}
+    for table in household_tables(households):
+        for place, tallied in zip(places, table.tally(households, truth, places), strict=True):
+            path = release / table.folder / place.name / f"{table.name}.parquet"
+            true = table.frame(place, tallied)
+            scores[place.name]["tables"][table.name] = _errors(path, true, place)
+    path = release / "households.parquet"
     try:
-        for table in household_tables(households):
-            for place, tallied in zip(places, table.tally(households, truth, places), strict=True):
-                path = release / table.folder / place.name / f"{table.name}.parquet"
-                frames = table.frame(place, tallied), pl.read_parquet(path.read_bytes())
-                scores[place.name]["tables"][table.name] = _errors(table, place, *frames)
-        path = release / "households.parquet"
         homes = pl.read_parquet(path.read_bytes())
         leaves = leaves_of(homes, households.people.geography, path)
     except (OSError, pl.exceptions.PolarsError) as error:
@@ -61,22 +60,14 @@ def earth_movers_distance(one: tuple[Ints, Ints], other: tuple[Ints, Ints]) -> i
     return int(np.abs(Histogram.merge(ranked).count).sum())
 
 
-def _errors(
-    table: HouseholdTable, place: Place, true: pl.DataFrame, published: pl.DataFrame
-) -> dict[str, Any]:
+def _errors(path: Path, true: pl.DataFrame, place: Place) -> dict[str, Any]:
     """Return one table's error, and the coverage and width of its intervals if it has any."""
-    *keys, figure = true.columns
-    true, published = (
-        frame.with_columns(pl.lit(0).alias(_ROW))
-        for frame in (true.rename({figure: _TRUE}), published)
-    )
-    both = published.join(true, [*keys, _ROW], "full", nulls_equal=True, coalesce=True)
+    both, figure = beside_truth(path, true), true.columns[-1]
     if figure == AVERAGE:  # A unit without households has no average.
-        both = both.drop_nulls([figure, _TRUE])
-    errors = (both[figure].fill_null(0) - both[_TRUE].fill_null(0)).abs()
+        both = both.drop_nulls([figure, TRUE])
+    errors = (both[figure].fill_null(0) - both[TRUE].fill_null(0)).abs()
     name, count = ("mae", len(errors)) if figure == AVERAGE else ("l1_per_unit", place.units)
     found: dict[str, Any] = {name: float(errors.sum()) / max(count, 1)}
     if "low" in both.columns and (shown := both.drop_nulls(figure)).height:
-        held = shown[_TRUE].fill_null(0).is_between(shown["low"], shown["high"])
-        found |= {"covered": held.mean(), "median_width": (shown["high"] - shown["low"]).median()}
+        found |= interval_scores(shown)
     return found

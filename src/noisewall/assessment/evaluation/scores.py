@@ -1,12 +1,13 @@
 """The errors of released counts."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, Histogram, Ints, sum_by
+from noisewall.compute.arrays import Array, Floats, Histogram, Ints, Mask, sum_by
 from noisewall.releases.publishing.tables import Place
 from noisewall.spec.facts import Facts
 
@@ -29,9 +30,7 @@ class Comparison:
         Accuracy is one less the tables' mean total variation distance, as a share of the records.
         """
         true, released = (h.regroup(place.unit_of_leaf) for h in (self.truth, self.released))
-        difference = Histogram.merge(
-            [(released.unit, released.cell, released.count), (true.unit, true.cell, -true.count)]
-        )
+        difference = Histogram.merge([released, (true.unit, true.cell, -true.count)])
         tables, distances = {}, []
         for name, attributes in self.facts.spec.tables.items():
             table = self.facts.schema.marginal(attributes)
@@ -57,8 +56,7 @@ class Comparison:
     def by_size(self, place: Place) -> list[dict[str, Any]]:
         """Return the errors of the totals, by the units' true size."""
         sizes, errors = self.totals(place)
-        labels = [size_label(low, high) for low, high in pairwise(_SIZES)]
-        return _binned(np.digitize(sizes, _SIZES) - 1, labels, errors, "size", "units")
+        return _bias(size_classes(sizes, _SIZES), errors, "size", "units")
 
     def by_share(self, place: Place) -> list[dict[str, Any]]:
         """Return the errors of groups, by their true share of their unit. A group is one category.
@@ -72,26 +70,27 @@ class Comparison:
             released = self.released.regroup(place.unit_of_leaf, rows)
             shares.append(true.count / sizes[true.unit])
             errors.append(released.at(true.unit, true.cell) - true.count)
-        labels = [f"{low:.0%} to {high:.0%}" for low, high in pairwise(_SHARES)]
-        bins = np.digitize(np.concatenate(shares), _SHARES, right=True) - 1
-        return _binned(bins, labels, np.concatenate(errors), "share", "groups")
+        share = np.concatenate(shares)
+        bins = ((f"{a:.0%} to {b:.0%}", (a < share) & (share <= b)) for a, b in pairwise(_SHARES))
+        return _bias(bins, np.concatenate(errors), "share", "groups")
 
 
-def size_label(low: float, high: float) -> str:
-    """Return the name of the whole numbers from `low` up to, but without, `high`."""
-    if high == np.inf:
-        return f"{low:,} or more"
-    return f"{low:,}" if high == low + 1 else f"{low:,} to {high - 1:,}"
+def size_classes(sizes: Array, edges: Sequence[float]) -> Iterator[tuple[str, Mask]]:
+    """Yield the name and the members of each class of whole numbers that is not empty."""
+    for low, high in pairwise(edges):
+        if (members := (low <= sizes) & (sizes < high)).any():
+            upper = " or more" if high == np.inf else f" to {high - 1:,}"
+            yield f"{low:,}{upper if high > low + 1 else ''}", members
 
 
-def _binned(
-    bins: Array, labels: list[str], errors: Ints, key: str, noun: str
+def _bias(
+    bins: Iterable[tuple[str, Mask]], errors: Ints, key: str, noun: str
 ) -> list[dict[str, Any]]:
     """Return the bias and the mean absolute error in each bin that is not empty."""
     return [
         {key: label, noun: len(chosen), "bias": chosen.mean(), "mae": np.abs(chosen).mean()}
-        for index, label in enumerate(labels)
-        if len(chosen := errors[bins == index])
+        for label, members in bins
+        if len(chosen := errors[members])
     ]
 
 

@@ -41,8 +41,8 @@ def synthetic_scores(spec: SpecSource, folder: Path, data: Any) -> dict[str, Any
                 f'[synth] predict: "{target}" is not in [attributes].\n'
                 f"{suggestion(target, layout.names)}"
             )
-    real = CodedRows.read(layout, loaded.spec.data, loaded.folder, data)
-    made = CodedRows.read(replace(layout, rules=()), DataSection(), Path(), folder / MICRODATA)
+    real = CodedRows(layout, loaded.spec.data, loaded.folder, data)
+    made = CodedRows(replace(layout, rules=()), DataSection(), Path(), folder / MICRODATA)
     random = np.random.default_rng(0)
     some_real, some_made = (rows.sample(_MAX_TRAINING_ROWS, random) for rows in (real, made))
     predicted, coefficients = prediction(layout, some_real, some_made, target, random)

@@ -85,12 +85,9 @@ def prediction(
         "real": _accuracy_and_auc(held_out, outcome),
         "synthetic": _accuracy_and_auc(log_odds(design, on_made[0]), outcome),
     }
-    names = [
-        "intercept",
-        *(f"{layout.names[c]}: {_describe(layout.columns[c], m)}" for c, m in features),
-    ]
-    estimates = (zip(*fit, strict=True) for fit in (on_real, on_made))
-    return scores, dict(zip(names, zip(*estimates, strict=True), strict=True))
+    names = [f"{layout.names[c]}: {_describe(layout.columns[c], m)}" for c, m in features]
+    estimates = zip(*(zip(*fit, strict=True) for fit in (on_real, on_made)), strict=True)
+    return scores, dict(zip(["intercept", *names], estimates, strict=True))
 
 
 def interval_overlap(
@@ -103,11 +100,8 @@ def interval_overlap(
             means[column.name] = _mean(real, real.numbers[place]), _mean(made, made.numbers[place])
         counts = add_by(real.codes[place], real.counts, len(column))
         for marked in _classes(column, counts):
-            name = f"{column.name}: {_describe(column, marked)}"
-            shares[name] = (
-                _mean(real, marked[real.codes[place]]),
-                _mean(made, marked[made.codes[place]]),
-            )
+            of_real, of_made = (_mean(rows, marked[rows.codes[place]]) for rows in (real, made))
+            shares[f"{column.name}: {_describe(column, marked)}"] = of_real, of_made
     groups = {"means": means, "shares": shares, "coefficients": coefficients}
     return {name: _overlaps(estimates) for name, estimates in groups.items() if estimates}
 
@@ -190,6 +184,6 @@ def _describe(column: BinnedColumn, marked: Mask) -> str:
     texts = ["missing" if value is None else as_text(value) for value in values]
     if not column.ordered or len(texts) == 1:
         return listing(texts, 3)
-    if column.attribute.edges:  # join the names of the outer bins
+    if column.attribute.edges:  # The name runs from the first bin to the last.
         return f"{texts[0].split(', ')[0]}, {texts[-1].split(', ')[-1]}"
     return f"{texts[0]} to {texts[-1]}"

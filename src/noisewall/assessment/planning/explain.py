@@ -17,8 +17,8 @@ from noisewall.accounting.attacker import (
     simple_epsilon,
     true_positive_rates,
 )
-from noisewall.accounting.statement import above, listed
-from noisewall.accounting.totals import named_total
+from noisewall.accounting.statement import above, listed, own_unit
+from noisewall.accounting.totals import named_account, total
 from noisewall.compute.arrays import Floats
 from noisewall.errors import InputError
 from noisewall.io.places import read_facts
@@ -26,7 +26,6 @@ from noisewall.io.specs import SpecSource, load_spec
 from noisewall.privacy.accounts import QUOTED_DELTA
 from noisewall.privacy.budget import Budget, exact
 from noisewall.privacy.conversion import epsilon_for
-from noisewall.privacy.guarantee import Guarantee
 from noisewall.privacy.ledger import Ledger
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.measuring.earlier import EarlierRelease
@@ -90,7 +89,7 @@ def explain(
     if account is not None:
         if source is not None or rho is not None or epsilon is not None or tightest:
             raise InputError("--account explains what was spent.\nLeave out the spec and budget.")
-        return _of_account(named_total(Ledger.at(ledger), account.strip(), delta))
+        return _of_account(total(*named_account(Ledger.at(ledger), account.strip()), delta))
     if ledger is not None:
         raise InputError("--ledger goes with --account.\nName the account to explain.")
     if source is None:
@@ -106,7 +105,8 @@ def explain(
     measurements = _measurements(source, rho, epsilon)
     facts, plan, whole = measurements.facts, measurements.plan, measurements.guarantee
     delta = delta or facts.spec.privacy.delta or float(QUOTED_DELTA)
-    found = guarantee(_budget_of(whole), delta, groups) | _breakdown(facts, plan, delta)
+    budget = Budget(*own_unit(whole.loss), whole.neighbors)
+    found = guarantee(budget, delta, groups) | _breakdown(facts, plan, delta)
     found |= {"neighbors": whole.neighbors, "protected_unit": whole.unit.kind}
     found["invariants"] = listed(whole.invariants)
     if whole.unit.kind != "record" or facts.earlier or facts.spec.data.max_rows:
@@ -175,24 +175,18 @@ def _breakdown(facts: Facts, plan: Plan, delta: float) -> dict[str, Any]:
     }
 
 
-def _of_account(total: dict[str, Any]) -> dict[str, Any]:
+def _of_account(spent: dict[str, Any]) -> dict[str, Any]:
     """Return an account's total with the best attacker that either form of its loss allows."""
-    rates = rates_at_epsilon(total["epsilon"], total["delta"], _FALSE_RATES)
-    if total.get("rho") and not total["selection"]["spent"]:
-        budget = Budget("rho", exact(total["rho"]), "replace")
+    rates = rates_at_epsilon(spent["epsilon"], spent["delta"], _FALSE_RATES)
+    if spent.get("rho") and not spent["selection"]["spent"]:
+        budget = Budget("rho", exact(spent["rho"]), "replace")
         rates = np.minimum(rates, true_positive_rates(budget, _FALSE_RATES))
-    return {"format": FORMAT_VERSION, **total, "attacker": _attacker(rates)}
+    return {"format": FORMAT_VERSION, **spent, "attacker": _attacker(rates)}
 
 
 def _attacker(true_rates: Floats) -> list[dict[str, float]]:
     pairs = zip(_FALSE_RATES.tolist(), true_rates.tolist(), strict=True)
     return [{"false_positive": false, "true_positive": true} for false, true in pairs]
-
-
-def _budget_of(whole: Guarantee) -> Budget:
-    if whole.loss.epsilon is None:
-        return Budget("rho", whole.loss.rho, whole.neighbors)
-    return Budget("epsilon", whole.loss.epsilon, whole.neighbors)
 
 
 def _measurements(source: SpecSource, rho: float | None, epsilon: float | None) -> Measurements:

@@ -7,7 +7,6 @@ until its errors just fit.
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
 
@@ -15,15 +14,13 @@ import numpy as np
 from scipy.special import betaincinv
 
 from noisewall.assessment.planning.simulation import Scenario, Simulator
-from noisewall.compute.arrays import Floats, Histogram, Ints, add_by, scatter_key
+from noisewall.compute.arrays import Floats, Histogram, add_by, scatter_key
 from noisewall.errors import InputError
 from noisewall.releases.estimation.methods import DEFAULT_METHOD
-from noisewall.releases.publishing.tables import Place
 from noisewall.releases.strategy.forecast import area_cuts
 from noisewall.spec.facts import Facts
-from noisewall.spec.model import BudgetSection, TargetSection
+from noisewall.spec.model import BudgetSection
 from noisewall.spec.rules import DETAILED, TOTAL, invariant_attributes
-from noisewall.spec.schema import Marginal
 
 _ASSURANCE = 0.96  # the probability that a release meets all targets
 _DEFAULT_SPLIT_SHARE = 0.1
@@ -34,37 +31,29 @@ _MIN_BUDGET, _MAX_BUDGET = 1e-6, 1e6
 _Split = dict[tuple[str, str], float]  # shares, by place and query
 
 
-@dataclass(frozen=True)
 class Target:
     """One of the spec's `[[targets]]`, with the stand-in's true counts of its table."""
 
-    section: TargetSection
-    place: Place
-    attributes: list[str]
-    table: Marginal
-    truth: Histogram
-    units: Ints  # those that the target applies to
-
-    @classmethod
-    def of(cls, number: int, facts: Facts, simulator: Simulator) -> "Target":
-        section = facts.spec.targets[number]
+    def __init__(self, number: int, facts: Facts, simulator: Simulator) -> None:
+        self.section = section = facts.spec.targets[number]
         name = section.level
         if name not in facts.spec.areas:
             name = facts.geography.levels[facts.geography.depth_of(name)]
-        place = next(place for place in simulator.places if place.name == name)
-        attributes = invariant_attributes(facts.spec, section.table)
-        table = facts.schema.marginal(attributes)
-        truth = simulator.truth[name].regroup(new_cell=table.row_of_cell)
+        self.place = next(place for place in simulator.places if place.name == name)
+        self.attributes = invariant_attributes(facts.spec, section.table)
+        self.table = facts.schema.marginal(self.attributes)
+        self.truth = simulator.truth[name].regroup(new_cell=self.table.row_of_cell)
+        self.sizes = add_by(self.truth.unit, self.truth.count, self.place.units)
         over = (-1 if section.measure == "count" else 0) if section.over is None else section.over
-        units = np.flatnonzero(add_by(truth.unit, truth.count, place.units) > over)
-        if len(units) == 0:
+        self.units = np.flatnonzero(self.sizes > over)  # those that the target applies to
+        if len(self.units) == 0:
             raise InputError(
                 f'[[targets]] number {number + 1}: no "{name}" of the stand-in has over {over:,} '
                 "records.\nLower over."
             )
-        return cls(section, place, attributes, table, truth, units)
 
     def describe(self) -> str:
+        """Return the target in words."""
         section = self.section
         units = self.place.name + (f" over {section.over:,}" if section.over is not None else "")
         by = " and ".join(self.attributes)
@@ -84,11 +73,9 @@ class Target:
         order = np.lexsort((-true.count, true.unit))
         largest = order[np.flatnonzero(np.diff(true.unit[order], prepend=-1))]
         units, cells = true.unit[largest], true.cell[largest]
-        shares = [
-            h.at(units, cells) / np.maximum(add_by(h.unit, h.count, count)[units], 1)
-            for h in (true, found)
-        ]
-        errors[units] = 100 * np.abs(shares[1] - shares[0])
+        totals = np.maximum(add_by(found.unit, found.count, count)[units], 1)
+        true_shares = true.count[largest] / self.sizes[units]
+        errors[units] = 100 * np.abs(found.at(units, cells) / totals - true_shares)
         return errors[self.units]
 
     @property
@@ -128,7 +115,7 @@ class Target:
 def meet_targets(simulator: Simulator, scenario: Scenario) -> tuple[Scenario, list[dict[str, Any]]]:
     """Return the cheapest scenario that meets the targets, and how well it meets each."""
     facts = scenario.facts
-    targets = [Target.of(number, facts, simulator) for number in range(len(facts.spec.targets))]
+    targets = [Target(number, facts, simulator) for number in range(len(facts.spec.targets))]
     depths = [facts.geography.lowest if t.place.depth is None else t.place.depth for t in targets]
     if all(facts.is_invariant(t.table, depth) for t, depth in zip(targets, depths, strict=True)):
         raise InputError(
@@ -177,8 +164,7 @@ def _first_guess(target: Target, rate: float, scenario: Scenario, power: int) ->
     """Return the budget at which a single noisy count would meet the target."""
     records = target.tolerance
     if target.section.measure != "count":
-        sizes = add_by(target.truth.unit, target.truth.count, target.place.units)[target.units]
-        records *= float(np.quantile(sizes, 0.1)) / 200
+        records *= float(np.quantile(target.sizes[target.units], 0.1)) / 200
     variance = (records / _normal_quantile(rate)) ** 2
     excess = scenario.plan.budget.noise.nominal_variance / variance
     amount = scenario.amount * excess ** (1 / power)

@@ -101,17 +101,18 @@ def _account(found: dict[str, Any]) -> Iterator[str]:
 
 
 def _plan(found: dict[str, Any]) -> Iterator[str]:
+    budget = f"{found['unit']} = {found['budget']:g}"
     if found["stand_in"] is None:
         yield "With no --stand-in, records are made up from the spec, so all errors are rough."
     if "targets" in found:
-        yield f"The targets need {_budget(found)}. Put this in place of the spec's own:"
+        yield f"The targets need {budget}. Put this in place of the spec's own:"
         yield textwrap.indent(tomlkit.dumps(found["spec"]).strip(), "    ")
         rows = [
             [row["target"], f"{row['share']:.1%}", f"{row['expected_share']:.1%}"]
             for row in found["targets"]
         ]
         yield _table(["target", "asked", "expected"], rows)
-    yield f"Predicted mean absolute error of a count at {_budget(found)}, zeros included:"
+    yield f"Predicted mean absolute error of a count at {budget}, zeros included:"
     places, rows = found["mae"], []
     for place, errors in places.items():
         share, accuracy = f"{found['shares'].get(place, 0):.1%}", f"{found['accuracy'][place]:.4f}"
@@ -128,10 +129,6 @@ def _plan(found: dict[str, Any]) -> Iterator[str]:
             note = " (the end of the range)" if best["at_edge"] else ""
             rows.append([place, f"{best['budget']:.3g}{note}", f"{best['accuracy']:.4f}"])
         yield _table(["level", found["unit"], "accuracy"], rows)
-
-
-def _budget(found: dict[str, Any]) -> str:
-    return f"{found['unit']} = {found['budget']:g}"
 
 
 def _loss(row: dict[str, Any]) -> str:
