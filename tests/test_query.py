@@ -112,7 +112,10 @@ def test_a_stored_answer_of_format_1(tmp_path):
     assert answer.table.dtypes[:4] == [pl.String, pl.Int64, pl.Float64, pl.Boolean]
     assert answer.table["shop"].to_list() == ["bakery", "garage", "pharmacy"]
     assert answer.privacy["rho"] == 1
-    for text, message in (('{"format": 2}', "later noisewall"), ('{"format": 1, "col', "--fresh")):
+    for text, message in (
+        ('{"format": 2}', "later noisewall"),
+        ('{"format": 1, "col', "remove"),
+    ):
         path.write_text(text)
         with pytest.raises(InputError, match=message):
             store.get(path.stem)
@@ -193,6 +196,32 @@ def test_one_record_cannot_change_how_the_text_of_others_is_read(tmp_path):
         nearly_exact(session(data=path), sql)
 
 
+@pytest.mark.parametrize("frame", [visits(), visits().to_arrow()])
+def test_a_table_in_place_of_the_spec_is_shown_the_right_call(frame):
+    for call in (noisewall.Session, lambda given: noisewall.query(given, COUNT)):
+        with pytest.raises(InputError, match=r'Session\("spec.toml", data=frame\)'):
+            call(frame)
+
+
+@pytest.mark.parametrize("name", ["^x$", "*", "^.*$"])
+@pytest.mark.parametrize("ending", ["", "ORDER BY shop"])
+def test_an_output_may_be_named_like_a_pattern(name, ending, tmp_path):
+    asking = session(ledger=tmp_path / "ledger")
+    sql = f'SELECT shop, COUNT(*) AS "{name}" FROM data GROUP BY shop {ending}'
+    expected = [(shop, n, n, n) for shop, n in visits().group_by("shop").len().sort("shop").rows()]
+    for dry_run, rows in ((True, []), (False, expected), (False, expected)):
+        table = asking.query(sql, epsilon=HUGE, dry_run=dry_run).table
+        assert table.columns == ["shop", name, f"{name}_low", f"{name}_high"]
+        assert table.rows() == rows
+
+
+def test_a_column_may_be_named_with_a_star():
+    data = pl.DataFrame({"shop": ["garage"] * 2, "age": [1, 2], "items": [0, 0], "*": [3, 4]})
+    asking = session(spec(columns={"*": {"type": "whole", "low": 3, "high": 4}}), data)
+    sql = 'SELECT "*", SUM("*") AS total FROM data GROUP BY "*"'
+    assert nearly_exact(asking, sql) == [(3, 3), (4, 4), (None, 0)]
+
+
 def test_a_query_whose_groups_are_all_too_small_has_no_rows():
     sql = "SELECT town, MEDIAN(items), VARIANCE(paid) FROM data GROUP BY town"
     asking = session(spec(max_rows=2, delta_limit=1e-9), visits(3))
@@ -227,6 +256,7 @@ REFUSED = {
     "SELECT COUNT(*)": "reads no table",
     "SELECT MAX(age) FROM data": "one person's value",
     "SELECT LIST(age) FROM data": "known to be safe",
+    "SELECT CORR(age, paid) FROM data": "The aggregates are: COUNT, SUM, AVG, VARIANCE, VAR_SAMP,",
     "SELECT SUM(DISTINCT age) FROM data": "known to be safe",
     "SELECT SUM(age) OVER () FROM data": "known to be safe",
     "SELECT COUNT(data.*) FROM data": "known to be safe",

@@ -18,7 +18,7 @@ from noisewall.privacy.distributions import DiscreteGaussian, TwoSidedGeometric,
 from noisewall.privacy.records import bounding
 from noisewall.privacy.statistics import Grid, Statistic
 from noisewall.spec.fields import ContributionBounds
-from noisewall.sql.tails import margin
+from noisewall.sql.estimates import margin
 from query_world import nearly_exact, session, spec, visits
 
 EVERY_SUM = (

@@ -297,6 +297,17 @@ def test_an_answer_that_could_not_be_written_out_is_kept(steward, monkeypatch):
     assert options["out"].exists() and len(charges(steward.ledger)) == 1
 
 
+def test_a_fresh_answer_that_was_stored_before_the_ledger_failed_says_so(steward, monkeypatch):
+    def fail(*_):
+        raise StorageError("cannot use the ledger.")
+
+    with monkeypatch.context() as patch, pytest.raises(StorageError, match="without --fresh"):
+        patch.setattr("noisewall.privacy.ledger.Ledger.finish", fail)
+        steward.query(UNLIMITED, SQL, fresh=True)
+    assert steward.query(UNLIMITED, SQL, fresh=False).privacy["repeat"]
+    assert len(charges(steward.ledger)) == 1
+
+
 # What may have changed since the kill.
 
 

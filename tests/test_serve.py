@@ -72,7 +72,7 @@ def test_a_missing_wrong_or_withdrawn_token_gets_nothing(steward, command):
     give = ("token", steward.spec, "ann", "--ledger", steward.ledger)
     assert "no allowance yet" in command(*give)[2]
     old, new = command(*give, "--allow", 1)[1].strip(), command(*give)[1].strip()
-    stored = Tokens.beside(steward.ledger, "shops")
+    stored = Tokens(steward.ledger, "shops")
     assert new not in stored.path.read_text() and stored.path.stat().st_mode & 0o77 == 0
     elsewhere = grant_token(spec() | {"name": "other"}, "ann", 1, steward.ledger)
     with steward.serving() as client:
@@ -179,7 +179,7 @@ def test_the_server_does_not_start_on_bad_files(steward, command):
 
 def test_stored_tokens_of_format_1(tmp_path):
     shutil.copytree(Path(__file__).parent / "stored/tokens-1", tmp_path / "stored")
-    tokens = Tokens.beside(tmp_path / "stored/ledger.sqlite", "Shops")
+    tokens = Tokens(tmp_path / "stored/ledger.sqlite", "Shops")
     assert (tokens.holder("nw_sample"), tokens.holder("nw_other")) == ("ann", None)
     tokens.path.write_text('{"format": 2}')
     with pytest.raises(noisewall.InputError, match="later noisewall"):

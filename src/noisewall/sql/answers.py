@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 from filelock import FileLock
 
-from noisewall.errors import InputError
+from noisewall.errors import InputError, StorageError
 from noisewall.io.storage import write_text, writing_to
 from noisewall.releases.measurements.marking import write_parquet
 from noisewall.releases.publishing.tables import as_csv
@@ -22,7 +22,18 @@ _TYPES = {"whole": pl.Int64, "number": pl.Float64, "text": pl.String, "truth": p
 
 @dataclass(frozen=True)
 class Answer:
-    """A table, what it cost and how it was measured, and what its intervals leave out."""
+    """The answer to a private query.
+
+    Attributes:
+        table: The query's columns, and then `NAME_low` and `NAME_high`, a 90% interval, for each
+            number that has noise. After a dry run it has no rows.
+        privacy: What the answer cost and how it was measured. `rho` or `epsilon`, `delta`,
+            `neighbors` and `protects` state the guarantee. `max_rows`, `max_groups` and
+            `max_rows_per_group` are the contribution bounds. `measurements` gives each
+            statistic's share of the budget and its noise. `private` is False for a seeded
+            answer, and `repeat` is True for one that was stored at the time `answered`.
+        notes: Sentences about what the intervals leave out, such as dropped rows and clamping.
+    """
 
     table: pl.DataFrame
     privacy: dict[str, Any]
@@ -30,13 +41,19 @@ class Answer:
 
 
 def as_record(answer: Answer) -> dict[str, Any]:
-    rows, notes = answer.table.to_dicts(), list(answer.notes)
-    return {
-        "columns": answer.table.columns,
-        "rows": rows,
-        "privacy": answer.privacy,
-        "notes": notes,
-    }
+    """Return an answer as the JSON that the command and the server give."""
+    table = {"columns": answer.table.columns, "rows": answer.table.to_dicts()}
+    return table | {"privacy": answer.privacy, "notes": list(answer.notes)}
+
+
+@contextmanager
+def after_storing(answer: Answer) -> Iterator[None]:
+    """Add to a failure to write that the answer need not be paid for again."""
+    try:
+        yield
+    except StorageError as error:
+        paid = " The answer is stored: ask without --fresh, and it costs nothing more."
+        raise StorageError(f"{error}{paid * answer.privacy['private']}") from error.__cause__
 
 
 def write_answer(answer: Answer, path: Path) -> None:
@@ -51,52 +68,38 @@ def write_answer(answer: Answer, path: Path) -> None:
 
 @dataclass(frozen=True)
 class AnswerStore:
-    """One file for each answer, named by a digest of public things alone."""
+    """A folder with one file for each answer, named by a digest of public facts alone."""
 
     folder: Path
 
-    @classmethod
-    def beside(cls, ledger: Path) -> "AnswerStore":
-        return cls(ledger.with_name(ledger.name + ".answers"))
-
-    @contextmanager
-    def locked(self, name: str) -> Iterator[None]:
-        """Other threads and processes wait for the same name."""
+    def lock(self, name: str) -> AbstractContextManager[object]:
+        """Acquire a lock, for which other threads and processes wait if they give the same name."""
         with writing_to(self.folder):
             (self.folder / "locks").mkdir(parents=True, exist_ok=True)
-            held = FileLock(self.folder / "locks" / name).acquire()
-        with held:
-            yield
+            return FileLock(self.folder / "locks" / name).acquire()
 
     def get(self, digest: str) -> Answer | None:
         path = self.folder / f"{digest}.json"
         try:
             stored = json.loads(path.read_bytes())
             if stored["format"] > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} is from a later noisewall.\nUpgrade noisewall to read it."
-                )
-            columns = [
-                pl.Series(c["name"], c["values"], _TYPES[c["type"]]) for c in stored["columns"]
-            ]
-            return Answer(pl.DataFrame(columns), stored["privacy"], tuple(stored["notes"]))
+                raise InputError(f"{path} is from a later noisewall.\nUpgrade noisewall.")
+            columns = stored["columns"]
+            table = [pl.Series(c["name"], c["values"], _TYPES[c["type"]]) for c in columns]
+            return Answer(pl.DataFrame(table), stored["privacy"], tuple(stored["notes"]))
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (OSError, ValueError, KeyError, TypeError):
             raise InputError(
                 f"the stored answer {path} cannot be read.\n"
-                "Restore it from a backup, or pay for a new answer with --fresh."
+                "Restore it from a backup, or remove it and pay for a new answer."
             ) from None
 
     def put(self, digest: str, answer: Answer) -> None:
         names = {kind: name for name, kind in _TYPES.items()}
         columns = [
-            {
-                "name": column.name,
-                "type": names[column.dtype.base_type()],
-                "values": column.to_list(),
-            }
-            for column in answer.table
+            {"name": c.name, "type": names[c.dtype.base_type()], "values": c.to_list()}
+            for c in answer.table
         ]
         stored = {"columns": columns, "privacy": answer.privacy, "notes": answer.notes}
         write_text(self.folder / f"{digest}.json", json.dumps({"format": FORMAT_VERSION} | stored))

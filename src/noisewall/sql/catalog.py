@@ -20,7 +20,6 @@ from noisewall.spec.model import ColumnSection, Spec
 from noisewall.spec.rules import check_confirmed
 from noisewall.spec.schema import MAX_CELLS
 from noisewall.spec.spelling import column_key
-from noisewall.sql.people import person_key
 from noisewall.sql.ranges import Range
 from noisewall.sql.terms import SqlColumn
 
@@ -62,7 +61,7 @@ class Catalog:
                 f'the table "{name}" is in neither [query.private] nor [query.public].\n'
                 + suggestion(name, [*section.private, *section.public])
             )
-        geography, key = read_geography(spec, loaded.folder), person_key(spec)[0]
+        geography, key = read_geography(spec, loaded.folder), spec.data.id
         with blaming(loaded.name):
             check_confirmed(spec)
             relations = [_private(DATA, "t0", list(_data_columns(spec, geography)), key)]

@@ -1,21 +1,26 @@
-"""From noisy measurements to each aggregate's value and interval."""
+"""Estimators and confidence intervals from noisy statistics.
+
+Each estimator takes `alpha` and then the statistics that its aggregate names. Its interval misses
+the exact answer on the kept and clamped rows with a probability of at most `alpha`.
+"""
 
 import math
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from noisewall.compute.arrays import Floats
-from noisewall.privacy.statistics import Grid
-from noisewall.sql.aggregates import Aggregate
-from noisewall.sql.grids import offsets
-from noisewall.sql.measurements import NoisyResult
-from noisewall.sql.plan import QueryMeasurement, QueryPlan, measurements_of
-from noisewall.sql.tails import deviations, margin, reach
+from noisewall.privacy.distributions import DiscreteGaussian, Distribution, beyond
+from noisewall.sql.measurements import NoisyStatistic, rank_offsets
+
+ALPHA = 0.1  # the probability that an answer's interval misses
+
+_WIDEST_SUMMED = 200  # above this standard deviation, the continuous Gaussian stands in
 
 
 class Estimate(NamedTuple):
-    """For each group. A value of NaN is NULL."""
+    """A value and the ends of its interval, for each group. A value of NaN is NULL."""
 
     value: Floats
     low: Floats
@@ -25,92 +30,70 @@ class Estimate(NamedTuple):
         return Estimate(*((part + shift) * factor for part in self))
 
 
-def estimate(aggregate: Aggregate, plan: QueryPlan, noisy: NoisyResult, miss: float) -> Estimate:
-    """Its interval misses the exact answer on the kept and clipped rows with the chance `miss`."""
-    parts, term = measurements_of(aggregate), aggregate.argument
-    grid = next((noisy.grids[part] for part in parts if part in noisy.grids), None)
-    if grid is not None and term in noisy.bounds and noisy.bounds[term] is None:
-        return Estimate(*np.full((3, noisy.keys.height), np.nan))
-    values = [noisy.values[part].astype(float) for part in parts]
-    if grid is None or aggregate.function == "sum":
-        within = margin(plan.noise(parts[0], grid), miss)
-        found = Estimate(values[0], values[0] - within, values[0] + within)
-        return found.scaled(grid.step if grid else 1)
-    if aggregate.function == "quantile":
-        return _quantile(values[0], values[1], parts[1], plan, grid, miss)
-    count, errors = values[0], [reach(plan.noise(part, grid), miss) for part in parts]
-    # From here on, values run from -1 to 1.
-    total, total_error = values[1] / grid.width, errors[1] / grid.width
-    mean, half = _mean(count, errors[0], total, total_error), grid.width / 2
-    if aggregate.function == "mean":
-        return mean.scaled(half * grid.step, (grid.low + half) / half)
-    squares, squares_error = values[2] / grid.square_width, errors[2] / grid.square_width
-    spread = _variance(count, mean, squares, (errors[0], total_error, squares_error))
-    if aggregate.of_sample:
-        rows = (np.maximum(count + sign * errors[0], 2) for sign in (0, 1, -1))
-        spread = Estimate(*(part * n / (n - 1) for part, n in zip(spread, rows, strict=True)))
-        spread.value[count < 2] = np.nan
-    spread = spread.scaled((half * grid.step) ** 2)
-    return spread if aggregate.function == "variance" else Estimate(*map(np.sqrt, spread))
+def total(alpha: float, noisy: NoisyStatistic) -> Estimate:
+    """Return a count or a sum as it was measured, which is unbiased."""
+    values, within = noisy.values, margin(noisy.noise, alpha)
+    return Estimate(values, values - within, values + within).scaled(noisy.grid.step)
 
 
-def _mean(count: Floats, count_error: float, total: Floats, total_error: float) -> Estimate:
-    """Fieller's interval: the means m for which total - m * count could be noise alone."""
-    value = np.where(count >= 1, np.clip(total / np.maximum(count, 1), -1, 1), np.nan)
-    is_clear = count > count_error
-    square = np.where(is_clear, count**2 - count_error**2, 1)
-    width = np.sqrt((count_error * total) ** 2 + square * total_error**2)
-    low, high = (np.clip((count * total + sign * width) / square, -1, 1) for sign in (-1, 1))
-    return Estimate(value, np.where(is_clear, low, -1), np.where(is_clear, high, 1))
+def mean(alpha: float, count: NoisyStatistic, centred: NoisyStatistic) -> Estimate:
+    """Return the ratio of the centred sum to the count, with Fieller's interval."""
+    grid, half = centred.grid, centred.grid.width / 2
+    return _standard_mean(alpha, count, centred).scaled(half * grid.step, (grid.low + half) / half)
 
 
-def _variance(
-    count: Floats, mean: Estimate, squares: Floats, errors: tuple[float, ...]
-) -> Estimate:
-    """The errors are carried through, with the steepest slopes that the mean's interval allows.
+def variance(alpha: float, *noisy: NoisyStatistic, of_sample: bool = False) -> Estimate:
+    """Return the variance from a count, a centred sum and a sum of squares.
 
-    `squares` is the sum of 2x² - 1, and `errors` are those of the count, the total and it.
+    Their errors are propagated with the steepest slopes that the mean's interval allows. Values
+    are scaled to run from -1 to 1, where the kernel's squares are the sum of 2x² - 1.
     """
-    rows, centre = np.maximum(count, 1), np.nan_to_num(mean.value)
-    second = np.clip(squares / rows, -1, 1)
-    value = (squares / rows + 1) / 2 - centre**2
-    slope = np.abs(centre) + np.maximum(-mean.low, mean.high)  # m² - c² = (m + c)(m - c)
-    of_count = np.maximum(*(abs((centre + end) * end - second / 2) for end in mean[1:]))
+    count, grid, first = noisy[0].values, noisy[1].grid, _standard_mean(alpha, *noisy[:2])
+    units = 1, grid.width, grid.square_width
+    errors = [_joint_margin(s.noise, alpha) / unit for s, unit in zip(noisy, units, strict=True)]
+    rows, centre = np.maximum(count, 1), np.nan_to_num(first.value)
+    second = noisy[2].values / grid.square_width / rows
+    value, second = (second + 1) / 2 - centre**2, np.clip(second, -1, 1)
+    slope = np.abs(centre) + np.maximum(-first.low, first.high)  # m² - c² = (m + c)(m - c)
+    of_count = np.maximum(*(abs((centre + end) * end - second / 2) for end in first[1:]))
     error = np.sqrt((of_count * errors[0]) ** 2 + (slope * errors[1]) ** 2 + errors[2] ** 2 / 4)
-    error /= rows
     is_clear = count > 2 * errors[0]
-    return Estimate(
-        np.where(count >= 1, np.clip(value, 0, 1), np.nan),
-        np.where(is_clear, np.clip(value - error, 0, 1), 0),
-        np.where(is_clear, np.clip(value + error, 0, 1), 1),
+    spread = Estimate(
+        np.where(count >= 1 + of_sample, np.clip(value, 0, 1), np.nan),
+        np.where(is_clear, np.clip(value - error / rows, 0, 1), 0),
+        np.where(is_clear, np.clip(value + error / rows, 0, 1), 1),
     )
+    if of_sample:  # Bessel's correction, at each end for the count that widens the interval
+        counts = (np.maximum(count + sign * errors[0], 2) for sign in (0, 1, -1))
+        spread = Estimate(*(part * n / (n - 1) for part, n in zip(spread, counts, strict=True)))
+    return spread.scaled((grid.width / 2 * grid.step) ** 2)
 
 
-def _quantile(
-    chosen: Floats,
-    around: Floats,
-    ranks: QueryMeasurement,
-    plan: QueryPlan,
-    grid: Grid,
-    miss: float,
-) -> Estimate:
-    """Each end moves inwards for as long as the noisy counts show the quantile to lie further in.
+def stddev(alpha: float, *noisy: NoisyStatistic, of_sample: bool = False) -> Estimate:
+    """Return the square root of the variance and of its interval."""
+    return Estimate(*map(np.sqrt, variance(alpha, *noisy, of_sample=of_sample)))
 
-    It can pass the quantile only by an error at the first edge beyond it, so the several tests
-    together miss no more often than one.
+
+def quantile(alpha: float, choice: NoisyStatistic, ranks: NoisyStatistic) -> Estimate:
+    """Return the chosen quantile, with an interval from the noisy counts of rows around it.
+
+    Each end moves inwards for as long as the counts show the quantile to lie further in. It can
+    pass the quantile only by an error at the first edge beyond it, so the several tests together
+    miss no more often than one.
     """
-    rank, noise = float(ranks.rank or 0), plan.noise(ranks)
+    (_, term, fraction), around, grid, noise = ranks
+    chosen, rank = choice.values, float(fraction or 0)
     rows, bins = around.sum(axis=1), around.shape[1]
     excess = np.cumsum(around, axis=1)[:, :-1] - rank * rows[:, None]  # of rows below each edge
     below = np.arange(1, bins)
     deviation = np.sqrt(noise.variance * (below * (1 - rank) ** 2 + (bins - below) * rank**2))
-    clearly = deviations(noise, miss) * deviation + np.clip(deviation, 1e-6, 0.5)
-    edges = chosen[:, None] + offsets(grid)
+    clearly = _critical_value(noise, alpha) * deviation + np.clip(deviation, 1e-6, 0.5)
+    edges = chosen[:, None] + rank_offsets(grid)
     from_below = np.logical_and.accumulate(excess < -clearly, axis=1)
     from_above = np.logical_and.accumulate((excess > clearly)[:, ::-1], axis=1)[:, ::-1]
     low = np.where(from_below, edges, 0).max(axis=1, initial=0)
     high = np.where(from_above, edges - 1, grid.width).min(axis=1, initial=grid.width)
-    rounding = 0 if ranks.argument and ranks.argument.whole and grid.step == 1 else 0.5
+    rounding = 0 if term and term.whole and grid.step == 1 else 0.5
     found = Estimate(
         np.where(rows >= 1, chosen, np.nan),
         np.maximum(np.minimum(low, chosen) - rounding, 0),
@@ -118,3 +101,41 @@ def _quantile(
     )
     digits = 1 - math.floor(math.log10(grid.step))  # or 0.3 would show as 0.30000000000000004
     return Estimate(*(np.round(part, digits) for part in found.scaled(grid.step, grid.low)))
+
+
+def margin(noise: Distribution, alpha: float) -> int:
+    """Return the least size that the noise exceeds with a probability of at most `alpha`."""
+    if not isinstance(noise, DiscreteGaussian):
+        return beyond(noise, alpha / 2) - 1
+    if (sigma := math.sqrt(noise.sigma_squared)) > _WIDEST_SUMMED:
+        return math.ceil(sigma * _critical_value(noise, alpha) - 0.5)
+    masses = np.exp(-np.square(np.arange(10 * sigma + 2) / sigma) / 2)
+    within = 2 * np.cumsum(masses) - 1
+    return int(np.searchsorted(within, (1 - alpha) * within[-1]))
+
+
+def _critical_value(noise: Distribution, alpha: float) -> float:
+    """Return the standard deviations that a weighted sum of draws exceeds with `alpha`."""
+    normal, laplace = -NormalDist().inv_cdf(alpha / 2), -math.log(alpha) / math.sqrt(2)
+    return normal if isinstance(noise, DiscreteGaussian) else max(normal, laplace)
+
+
+def _joint_margin(noise: Distribution, alpha: float) -> float:
+    """Return a margin that also holds for a weighted sum, when margins are added in quadrature."""
+    return max(margin(noise, alpha), _critical_value(noise, alpha) * math.sqrt(noise.variance))
+
+
+def _standard_mean(alpha: float, counted: NoisyStatistic, centred: NoisyStatistic) -> Estimate:
+    """Return the mean of values that are scaled to run from -1 to 1.
+
+    Fieller's interval holds the means m for which sum - m * count could be noise alone.
+    """
+    count, count_error = counted.values, _joint_margin(counted.noise, alpha)
+    summed = centred.values / centred.grid.width
+    sum_error = _joint_margin(centred.noise, alpha) / centred.grid.width
+    value = np.where(count >= 1, np.clip(summed / np.maximum(count, 1), -1, 1), np.nan)
+    is_clear = count > count_error
+    square = np.where(is_clear, count**2 - count_error**2, 1)
+    width = np.sqrt((count_error * summed) ** 2 + square * sum_error**2)
+    low, high = (np.clip((count * summed + sign * width) / square, -1, 1) for sign in (-1, 1))
+    return Estimate(value, np.where(is_clear, low, -1), np.where(is_clear, high, 1))

@@ -5,7 +5,7 @@ error, or divide by zero, ours gives NULL. None can make a value much larger tha
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -14,7 +14,7 @@ from sqlglot import exp
 
 from noisewall.sql import ranges
 from noisewall.sql.parsing import arguments, not_allowed, plain_number, shown, whole_number
-from noisewall.sql.ranges import Range
+from noisewall.sql.ranges import Range, rising
 from noisewall.sql.terms import Kind, QueryError, Term, alike, combined
 
 Lookup = Callable[[exp.Expr], Term | None]
@@ -23,13 +23,7 @@ Lookup = Callable[[exp.Expr], Term | None]
 _LONGEST_SQL = 100_000
 _LONGEST_TEXT = 200
 _MAX_WILDCARDS = 3  # each further one multiplies the time that a value can take
-_COMPARISONS = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
-_NULL_SAFE = {exp.NullSafeEQ: "IS NOT DISTINCT FROM", exp.NullSafeNEQ: "IS DISTINCT FROM"}
-_ARITHMETIC = {
-    exp.Add: ("+", ranges.add),
-    exp.Sub: ("-", ranges.subtract),
-    exp.Mul: ("*", ranges.multiply),
-}
+_NATURAL = Range(0.0, np.inf)
 _TYPE = exp.DataType.Type
 _CASTS: dict[Any, Kind] = {
     _TYPE.DOUBLE: "number",
@@ -41,7 +35,7 @@ _CASTS: dict[Any, Kind] = {
 
 
 class Compiler:
-    """Turns syntax into terms. `lookup` gets each node first, and knows what names mean."""
+    """Compiles syntax to terms. `lookup` sees each node first, and resolves names."""
 
     def __init__(self, lookup: Lookup) -> None:
         self._lookup = lookup
@@ -70,7 +64,27 @@ class Compiler:
         return [self.of_kind(kind, part) for part in parts]
 
 
+@dataclass(frozen=True)
+class _Operator:
+    """The rule of an operator or a function that takes one or two operands of one kind."""
+
+    sql: str  # with {0} and {1} for the operands
+    rule: Callable[..., Range] | None = None
+    whole: bool | None = False  # None: it is whole if all operands are
+    nullable: bool = False  # whether it can be NULL where no operand is
+    takes: Kind = "number"
+    gives: Kind | None = None  # None: the kind that it takes
+
+    def __call__(self, read: Compiler, node: exp.Expr) -> Term:
+        terms = read.operands(self.takes, node, 2 if "{1}" in self.sql else 1)
+        whole = all(term.whole for term in terms) if self.whole is None else self.whole
+        nullable = self.nullable or any(term.nullable for term in terms)
+        sql, kind = self.sql.format(*(term.sql for term in terms)), self.gives or self.takes
+        return combined(sql, kind, *terms, rule=self.rule, whole=whole, nullable=nullable)
+
+
 def only_when(condition: Term, term: Term) -> Term:
+    """Return a term that is NULL unless the condition holds."""
     return _one_of(f"CASE WHEN {condition.sql} THEN {term.sql} END", [term], [condition], True)
 
 
@@ -83,13 +97,7 @@ def _literal(_: Compiler, node: exp.Expr) -> Term:
 def _negative(read: Compiler, node: exp.Expr) -> Term:
     if isinstance(node.this, exp.Literal):
         return Term.constant(plain_number(node, node))
-    [term] = read.operands("number", node, 1)
-    return combined(f"-{term.sql}", "number", term, rule=ranges.negate, whole=term.whole)
-
-
-def _arithmetic(read: Compiler, node: Any) -> Term:
-    (sign, rule), (a, b) = _ARITHMETIC[type(node)], read.operands("number", node, 2)
-    return combined(f"{a.sql} {sign} {b.sql}", "number", a, b, rule=rule, whole=a.whole and b.whole)
+    return _Operator("-{0}", ranges.negate, whole=None)(read, node)
 
 
 def _division(read: Compiler, node: exp.Expr) -> Term:
@@ -100,32 +108,15 @@ def _division(read: Compiler, node: exp.Expr) -> Term:
     sql = f"{a.sql} {sign} CASE WHEN {b.sql} <> 0 THEN {b.sql} END"
     term = combined(sql, "number", a, b, rule=rule, whole=whole, nullable=nullable)
     if whole and isinstance(node, exp.IntDiv):
-        return combined(
-            f"trunc{term.sql}", "number", term, rule=ranges.rising(np.trunc), whole=True
-        )
+        return combined(f"trunc{term.sql}", "number", term, rule=rising(np.trunc), whole=True)
     return term
-
-
-def _power(read: Compiler, node: exp.Expr) -> Term:
-    a, b = read.operands("number", node, 2)
-    return combined(f"pow({a.sql}, {b.sql})", "number", a, b, rule=ranges.power, nullable=True)
-
-
-def _function(
-    name: str, rule: Callable[[Range], Range], read: Compiler, node: exp.Expr, needs: str = ""
-) -> Term:
-    [term] = read.operands("number", node, 1)
-    inner = f"CASE WHEN {term.sql} {needs} THEN {term.sql} END" if needs else term.sql
-    whole = name in ("floor", "ceil") or (name == "abs" and term.whole)
-    nullable = term.nullable or bool(needs)
-    return combined(f"{name}({inner})", "number", term, rule=rule, whole=whole, nullable=nullable)
 
 
 def _round(read: Compiler, node: exp.Expr) -> Term:
     inner, digits = arguments(node, "this", "decimals")
     places = whole_number(digits, node, -15, 15) if digits else 0
     term = read.of_kind("number", inner)
-    rule = ranges.rising(lambda x: np.trunc(x * 10.0**places + np.copysign(0.5, x)) / 10.0**places)
+    rule = rising(lambda x: np.trunc(x * 10.0**places + np.copysign(0.5, x)) / 10.0**places)
     whole = term.whole or places <= 0
     return combined(f"round({term.sql}, {places})", "number", term, rule=rule, whole=whole)
 
@@ -133,34 +124,19 @@ def _round(read: Compiler, node: exp.Expr) -> Term:
 def _cast(read: Compiler, node: exp.Expr) -> Term:
     inner, to = arguments(node, "this", "to")
     if to.this in _CASTS:
-        term = read(inner).as_kind(_CASTS[to.this])
-        return replace(term, whole=False)
+        return replace(read(inner).as_kind(_CASTS[to.this]), whole=False)
     if to.this not in (_TYPE.INT, _TYPE.BIGINT):
         raise not_allowed(node)
     term = read(inner).as_kind("number")
     sql = f"CAST(TRY_CAST({term.sql} AS BIGINT) AS DOUBLE)"
-    return combined(sql, "number", term, rule=ranges.rising(np.rint), whole=True)
+    return combined(sql, "number", term, rule=rising(np.rint), whole=True)
 
 
-def _comparison(read: Compiler, node: Any) -> Term:
-    a, b = alike(*map(read, arguments(node, "this", "expression")))
-    if type(node) in _NULL_SAFE:
-        return combined(
-            f"({a.sql}) {_NULL_SAFE[type(node)]} ({b.sql})", "truth", a, b, nullable=False
-        )
-    return combined(f"{a.sql} {_COMPARISONS[type(node)]} {b.sql}", "truth", a, b)
-
-
-def _connective(read: Compiler, node: exp.Expr) -> Term:
-    a, b = read.operands("truth", node, 2)
-    return combined(
-        f"{a.sql} {'AND' if isinstance(node, exp.And) else 'OR'} {b.sql}", "truth", a, b
-    )
-
-
-def _not(read: Compiler, node: exp.Expr) -> Term:
-    [term] = read.operands("truth", node, 1)
-    return combined(f"NOT {term.sql}", "truth", term)
+def _comparison(sql: str, read: Compiler, node: exp.Expr) -> Term:
+    names = ("this", "low", "high") if isinstance(node, exp.Between) else ("this", "expression")
+    terms = alike(*map(read, arguments(node, *names)))
+    nullable = "DISTINCT" not in sql and any(term.nullable for term in terms)
+    return combined(sql.format(*(term.sql for term in terms)), "truth", *terms, nullable=nullable)
 
 
 def _is(read: Compiler, node: exp.Expr) -> Term:
@@ -170,12 +146,6 @@ def _is(read: Compiler, node: exp.Expr) -> Term:
     term = read(inner) if isinstance(what, exp.Null) else read.of_kind("truth", inner)
     word = "NULL" if isinstance(what, exp.Null) else read(what).sql
     return combined(f"{term.sql} IS {'NOT ' * bool(negate)}{word}", "truth", term, nullable=False)
-
-
-def _between(read: Compiler, node: exp.Expr) -> Term:
-    term, low, high = alike(*map(read, arguments(node, "this", "low", "high")))
-    sql = f"{low.sql} <= {term.sql} AND {term.sql} <= {high.sql}"
-    return combined(sql, "truth", term, low, high)
 
 
 def _in(read: Compiler, node: exp.Expr) -> Term:
@@ -199,14 +169,6 @@ def _like(read: Compiler, node: exp.Expr) -> Term:
     return combined(f"{term.sql} {'NOT ' * bool(negate)}{word} {read(pattern).sql}", "truth", term)
 
 
-def _text_function(name: str, read: Compiler, node: exp.Expr) -> Term:
-    [term] = read.operands("text", node, 1)
-    if name == "length":
-        sql, natural = f"CAST(length({term.sql}) AS DOUBLE)", Range(0.0, np.inf)
-        return combined(sql, "number", term, rule=lambda _: natural, whole=True)
-    return combined(f"{name}({term.sql})", "text", term)
-
-
 def _substring(read: Compiler, node: exp.Expr) -> Term:
     inner, *given = arguments(node, "this", "start", "length")
     if given[0] is None:
@@ -224,9 +186,7 @@ def _case(read: Compiler, node: exp.Expr) -> Term:
         subject, branches, default = arguments(node, "this", "ifs", "default")
         pairs = [arguments(branch, "this", "true") for branch in branches]
     if subject is not None:
-        pairs = [
-            [exp.EQ(this=subject.copy(), expression=test.copy()), then] for test, then in pairs
-        ]
+        pairs = [[exp.EQ(this=subject.copy(), expression=a.copy()), then] for a, then in pairs]
     tests = [read.of_kind("truth", test) for test, _ in pairs]
     results = alike(*(read(then) for _, then in pairs), read(default or exp.Null()))
     whens = (f"WHEN {test.sql} THEN {then.sql}" for test, then in zip(tests, results, strict=False))
@@ -266,17 +226,16 @@ def _extreme(read: Compiler, node: exp.Expr) -> Term:
 
 
 def _one_of(sql: str, results: Sequence[Term], others: Sequence[Term], nullable: bool) -> Term:
+    """Return a term whose value is one of the `results`. The `others` only decide which."""
     is_listed = all(result.choices is not None for result in results)
-    return combined(
-        sql,
-        results[0].kind,
-        *results,
-        *others,
-        rule=lambda *each: ranges.hull(*each[: len(results)]),
-        whole=all(result.whole for result in results),
-        nullable=nullable,
-        choices=tuple(c for result in results for c in result.choices or ()) if is_listed else None,
-    )
+    choices = tuple(c for result in results for c in result.choices or ()) if is_listed else None
+    whole = all(result.whole for result in results)
+
+    def rule(*each: Range) -> Range:
+        return ranges.hull(*each[: len(results)])
+
+    term = combined(sql, results[0].kind, *results, *others, rule=rule)
+    return replace(term, whole=whole, nullable=nullable, choices=choices)
 
 
 def _listed(terms: Sequence[Term]) -> str:
@@ -289,28 +248,40 @@ _RULES: dict[type[exp.Expr], Callable[[Compiler, Any], Term]] = {
     exp.Null: lambda _, __: Term.constant(None),
     exp.Paren: lambda read, node: read(*arguments(node, "this")),
     exp.Neg: _negative,
-    **dict.fromkeys(_ARITHMETIC, _arithmetic),
+    exp.Add: _Operator("{0} + {1}", ranges.add, whole=None),
+    exp.Sub: _Operator("{0} - {1}", ranges.subtract, whole=None),
+    exp.Mul: _Operator("{0} * {1}", ranges.multiply, whole=None),
     **dict.fromkeys((exp.Div, exp.IntDiv, exp.Mod), _division),
-    exp.Pow: _power,
-    exp.Abs: partial(_function, "abs", ranges.absolute),
-    exp.Floor: partial(_function, "floor", ranges.rising(np.floor)),
-    exp.Ceil: partial(_function, "ceil", ranges.rising(np.ceil)),
-    exp.Exp: partial(_function, "exp", ranges.rising(np.exp)),
-    exp.Sqrt: partial(_function, "sqrt", ranges.rising(np.sqrt, 0.0), needs=">= 0"),
-    exp.Ln: partial(_function, "ln", ranges.rising(np.log, 0.0), needs="> 0"),
+    exp.Pow: _Operator("pow({0}, {1})", ranges.power, nullable=True),
+    exp.Abs: _Operator("abs({0})", ranges.absolute, whole=None),
+    exp.Floor: _Operator("floor({0})", rising(np.floor), whole=True),
+    exp.Ceil: _Operator("ceil({0})", rising(np.ceil), whole=True),
+    exp.Exp: _Operator("exp({0})", rising(np.exp)),
+    exp.Sqrt: _Operator("sqrt(CASE WHEN {0} >= 0 THEN {0} END)", rising(np.sqrt, 0), nullable=True),
+    exp.Ln: _Operator("ln(CASE WHEN {0} > 0 THEN {0} END)", rising(np.log, 0), nullable=True),
     exp.Round: _round,
     **dict.fromkeys((exp.Cast, exp.TryCast), _cast),
-    **dict.fromkeys((*_COMPARISONS, *_NULL_SAFE), _comparison),
-    **dict.fromkeys((exp.And, exp.Or), _connective),
-    exp.Not: _not,
+    exp.EQ: partial(_comparison, "{0} = {1}"),
+    exp.NEQ: partial(_comparison, "{0} <> {1}"),
+    exp.LT: partial(_comparison, "{0} < {1}"),
+    exp.LTE: partial(_comparison, "{0} <= {1}"),
+    exp.GT: partial(_comparison, "{0} > {1}"),
+    exp.GTE: partial(_comparison, "{0} >= {1}"),
+    exp.NullSafeEQ: partial(_comparison, "({0}) IS NOT DISTINCT FROM ({1})"),
+    exp.NullSafeNEQ: partial(_comparison, "({0}) IS DISTINCT FROM ({1})"),
+    exp.Between: partial(_comparison, "{1} <= {0} AND {0} <= {2}"),
+    exp.And: _Operator("{0} AND {1}", takes="truth"),
+    exp.Or: _Operator("{0} OR {1}", takes="truth"),
+    exp.Not: _Operator("NOT {0}", takes="truth"),
     exp.Is: _is,
-    exp.Between: _between,
     exp.In: _in,
     **dict.fromkeys((exp.Like, exp.ILike), _like),
-    exp.Lower: partial(_text_function, "lower"),
-    exp.Upper: partial(_text_function, "upper"),
-    exp.Trim: partial(_text_function, "trim"),
-    exp.Length: partial(_text_function, "length"),
+    exp.Lower: _Operator("lower({0})", takes="text"),
+    exp.Upper: _Operator("upper({0})", takes="text"),
+    exp.Trim: _Operator("trim({0})", takes="text"),
+    exp.Length: _Operator(
+        "CAST(length({0}) AS DOUBLE)", lambda _: _NATURAL, whole=True, takes="text", gives="number"
+    ),
     exp.Substring: _substring,
     **dict.fromkeys((exp.Case, exp.If), _case),
     exp.Coalesce: _coalesce,

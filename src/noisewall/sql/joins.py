@@ -1,7 +1,12 @@
-"""FROM and its joins. One that the kernel would refuse gets a message that says what to do."""
+"""The FROM clause: its joins, and the resolution of column names.
 
-from dataclasses import dataclass, field, replace
+Each joined row must have one owner. So private tables meet only on the person's key, and a row
+matches at most one row of a public table. The kernel checks both again.
+"""
 
+from dataclasses import replace
+
+import polars as pl
 from sqlglot import exp
 
 from noisewall.errors import listing, quoted, suggestion
@@ -9,59 +14,46 @@ from noisewall.spec.fields import Join
 from noisewall.spec.spelling import column_key
 from noisewall.sql.catalog import Catalog, Relation
 from noisewall.sql.expressions import Compiler
-from noisewall.sql.parsing import arguments, conjuncts, is_aggregate, not_allowed, shown
+from noisewall.sql.parsing import AGGREGATE_NODES, arguments, conjuncts, not_allowed, shown
 from noisewall.sql.terms import QueryError, SqlColumn, Term, conjunction
 
 
-@dataclass
 class FromClause:
     """The joined tables, and what the names in a query mean."""
 
-    catalog: Catalog
-    sql: str = ""  # plain SQL, for synthetic data and for telling queries apart
-    joins: list[Join] = field(default_factory=list)  # the same for the kernel
-    tables: dict[str, Relation] = field(default_factory=dict)  # by alias
-    optional: list[Relation] = field(default_factory=list)  # on the right of a LEFT JOIN
-    conditions: list[Term] = field(default_factory=list)  # that hold for every joined row
-    merged: set[SqlColumn] = field(default_factory=set)  # that USING hides behind another
-
-    @classmethod
-    def of(cls, start: exp.Expr | None, joins: list[exp.Join], catalog: Catalog) -> "FromClause":
+    def __init__(self, start: exp.Expr | None, joins: list[exp.Join], catalog: Catalog) -> None:
         if start is None:
             raise QueryError("the query reads no table.\nAdd FROM data.")
-        source = cls(catalog)
-        first = source._add(*arguments(start, "this"))
-        if first.public is not None:
+        self.catalog = catalog
+        self.term = Compiler(self._lookup)  # compiles an expression on one row
+        self.tables: dict[str, Relation] = {}  # by alias
+        self.public_frames: dict[str, pl.DataFrame] = {}  # by their names in DuckDB
+        self.optional: list[Relation] = []  # on the right of a LEFT JOIN
+        self.conditions: list[Term] = []  # that hold for every joined row
+        self._merged: set[SqlColumn] = set()  # that USING hides behind another
+        self.first = self._add(*arguments(start, "this"))
+        if self.first.public is not None:
             raise QueryError(
-                f'the query starts from the public table "{first.name}".\n'
+                f'the query starts from the public table "{self.first.name}".\n'
                 "Start from data, and join that table to it."
             )
-        source.sql = first.stored
-        for join in joins:
-            source._join(join)
-        return source
-
-    @property
-    def first(self) -> Relation:
-        return next(iter(self.tables.values()))
-
-    def term(self, node: exp.Expr) -> Term:
-        """An expression on one row."""
-        return Compiler(self._lookup)(node)
+        self.sql = self.first.stored  # plain SQL, for synthetic data and for the digest
+        self.joins = [self._join(join) for join in joins]  # the same for the kernel
 
     def condition(self, node: exp.Expr) -> Term:
-        return Compiler(self._lookup).of_kind("truth", node)
+        return self.term.of_kind("truth", node)
 
     def knows(self, node: exp.Expr) -> bool:
-        return any(relation.find(node.name) for relation in self._meant(node))
+        return any(relation.find(node.name) for relation in self._candidates(node))
 
     def keyed(self, node: exp.Expr) -> list[Relation]:
-        """The tables whose person key a node may name."""
+        """Return the tables whose person key a node may name."""
         if not isinstance(node, exp.Column):
             return []
-        return [relation for relation in self._meant(node) if relation.is_keyed_by(node.name)]
+        return [relation for relation in self._candidates(node) if relation.is_keyed_by(node.name)]
 
-    def _meant(self, node: exp.Expr) -> list[Relation]:
+    def _candidates(self, node: exp.Expr) -> list[Relation]:
+        """Return the tables in which a column's name is looked up."""
         name, table = arguments(node, "this", "table")
         if not isinstance(name, exp.Identifier):
             raise not_allowed(node)
@@ -73,7 +65,7 @@ class FromClause:
         return [self.tables[table.name.casefold()]]
 
     def _lookup(self, node: exp.Expr) -> Term | None:
-        if is_aggregate(node):
+        if isinstance(node, AGGREGATE_NODES):
             raise QueryError(
                 f"{shown(node)} stands where only one row is known.\n"
                 "Use aggregates in SELECT, HAVING and ORDER BY, and none inside another."
@@ -81,14 +73,12 @@ class FromClause:
         if not isinstance(node, exp.Column):
             return None
         if self.keyed(node):
-            raise QueryError(
-                f"{shown(node)} names a person.\nUse it only to join tables, or in COUNT."
-            )
-        meant = self._meant(node)
-        found = [(r, column) for r in meant if (column := r.find(node.name))]
-        found = [pair for pair in found if node.table or pair[1] not in self.merged]
+            raise QueryError(f"{shown(node)} names a person.\nUse it only in a join, or in COUNT.")
+        candidates = self._candidates(node)
+        found = [(r, column) for r in candidates if (column := r.find(node.name))]
+        found = [pair for pair in found if node.table or pair[1] not in self._merged]
         if not found:
-            names = [column.name for relation in meant for column in relation.columns]
+            names = [column.name for relation in candidates for column in relation.columns]
             raise QueryError(
                 f"there is no column {quoted(node.name)}. The steward declares each one under "
                 f"[attributes] or [query.columns].\n{suggestion(node.name, names)}"
@@ -107,9 +97,8 @@ class FromClause:
         _, alias = arguments(node, "this", "alias")
         known = {relation.name.casefold(): relation for relation in self.catalog.relations}
         if (relation := known.get(node.name.casefold())) is None:
-            raise QueryError(
-                f"there is no table {quoted(node.name)}.\n{suggestion(node.name, known)}"
-            )
+            hint = suggestion(node.name, known)
+            raise QueryError(f"there is no table {quoted(node.name)}.\n{hint}")
         name = (arguments(alias, "this")[0] if alias else node).name.casefold()
         if relation in self.tables.values() or name in self.tables:
             raise QueryError(f"{shown(node)} is in the query twice.\nUse each table and name once.")
@@ -123,65 +112,62 @@ class FromClause:
         self.tables[name] = relation
         return relation
 
-    def _join(self, join: exp.Join) -> None:
+    def _join(self, join: exp.Join) -> Join:
         table, side, kind, on, using = arguments(join, "this", "side", "kind", "on", "using")
         if f"{side or ''} {kind or ''}".strip().upper() not in ("", "INNER", "LEFT", "LEFT OUTER"):
             raise QueryError(f"{shown(join)} is neither a JOIN nor a LEFT JOIN.\nUse one of them.")
-        earlier = list(self.tables)
         relation = self._add(table)
-        tests = conjuncts(on) + [self._equality(name.name, earlier) for name in using or ()]
-        self.merged.update(filter(None, (relation.find(name.name) for name in using or ())))
+        tests = conjuncts(on) + [self._equality(name.name) for name in using or ()]
+        self._merged.update(filter(None, (relation.find(name.name) for name in using or ())))
         if relation.public is None:
-            other, tests = self._on_person(relation, tests)
+            other = self._on_person(relation, tests)
             link, terms = f"{other.person} = {relation.person}", [*map(self.condition, tests)]
             equal, rest = {}, f"{other.person} IS NOT NULL AND {conjunction(terms)}"
         else:
             link, terms = "TRUE", [*map(self.condition, tests)]
             equal = self._one_match(relation, tests)
+            self.public_frames[relation.stored] = relation.public
             rest = conjunction(term for place, term in enumerate(terms) if place not in equal)
-        self.joins.append(Join(relation.stored, bool(side), tuple(equal.values()), rest))
         if side:
             self.optional.append(relation)
         else:
             self.conditions += terms
         condition = " AND ".join([link, *(term.sql for term in terms)])
         self.sql += f" {'LEFT ' * bool(side)}JOIN {relation.stored} ON {condition}"
+        return Join(relation.stored, bool(side), tuple(equal.values()), rest)
 
-    def _equality(self, name: str, earlier: list[str]) -> exp.Expr:
-        """What USING stands for."""
-        owners = (
-            t for t in earlier if self.tables[t].find(name) or self.tables[t].is_keyed_by(name)
-        )
-        left, right = next(owners, earlier[0]), list(self.tables)[-1]
-        return exp.EQ(this=exp.column(name, left), expression=exp.column(name, right))
+    def _equality(self, name: str) -> exp.Expr:
+        """Return the condition that USING stands for."""
+        *earlier, own = (exp.column(name, alias) for alias in self.tables)
+        owners = (column for column in earlier if self.knows(column) or self.keyed(column))
+        return exp.EQ(this=next(owners, earlier[0]), expression=own)
 
-    def _on_person(
-        self, relation: Relation, tests: list[exp.Expr]
-    ) -> tuple[Relation, list[exp.Expr]]:
-        """Return the table whose person key is equated with its own, and the other conditions."""
-        for test in tests:
-            if not isinstance(test, exp.EQ):
-                continue
-            sides = [self.keyed(test.this), self.keyed(test.expression)]
-            others = [side[0] for side in sides if len(side) == 1 and side != [relation]]
-            if [relation] in sides and others:
-                return others[0], [other for other in tests if other is not test]
+    def _on_person(self, relation: Relation, tests: list[exp.Expr]) -> Relation:
+        """Take the equality of two person keys out of `tests`, and return its other table."""
+        for place, test in enumerate(tests):
+            if isinstance(test, exp.EQ):
+                sides = [self.keyed(test.this), self.keyed(test.expression)]
+                others = [side[0] for side in sides if len(side) == 1 and side != [relation]]
+                if [relation] in sides and others:
+                    del tests[place]
+                    return others[0]
         raise QueryError(
             f'the join to "{relation.name}" could mix the rows of two people.\n'
             f"Join it ON {self.first.name}.{self.first.key} = {relation.name}.{relation.key}."
         )
 
     def _one_match(self, relation: Relation, tests: list[exp.Expr]) -> dict[int, tuple[str, str]]:
-        """Return by test the column that it equates with the row so far, and to what. Together
-        these must tell the table's rows apart."""
+        """Return the equalities between the public table's columns and the row so far.
+
+        They are given by their place in `tests`. Their columns must be a unique key of the table.
+        """
         equal = {}
         for place, test in enumerate(tests):
             if not isinstance(test, exp.EQ):
                 continue
             sides = [self.term(test.this), self.term(test.expression)]
             for own, other in zip(sides, sides[::-1], strict=True):
-                column = own.column
-                if column is None or column not in relation.columns:
+                if (column := own.column) is None or column not in relation.columns:
                     continue
                 if not other.columns.isdisjoint(relation.columns):
                     continue

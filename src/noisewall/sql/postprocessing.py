@@ -1,89 +1,71 @@
 """The answer's table. HAVING, ORDER BY and LIMIT see noisy values alone, so they cost nothing."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Array
-from noisewall.compute.database import Database
-from noisewall.sql.estimates import estimate
+from noisewall.sql.aggregates import Aggregate
+from noisewall.sql.estimates import ALPHA, Estimate
 from noisewall.sql.measurements import NoisyResult
-from noisewall.sql.plan import QueryPlan
 from noisewall.sql.query import Query
 from noisewall.sql.ranges import Range, settled
-from noisewall.sql.terms import Term
-
-MISS = 0.1  # the chance that an interval misses
+from noisewall.sql.terms import Term, run_sql
 
 
-def finish(plan: QueryPlan, noisy: NoisyResult, database: Database) -> pl.DataFrame:
-    """The query's own columns, and then the ends of each estimate's interval."""
-    query = plan.query
-    values = [
-        pl.Series(column.stored, estimate(aggregate, plan, noisy, MISS).value, nan_to_null=True)
+def answer_table(query: Query, noisy: NoisyResult) -> pl.DataFrame:
+    """Return the query's own columns, and then the ends of each estimate's interval."""
+    groups = noisy.keys.with_columns(
+        pl.Series(column.stored, _estimate(aggregate, noisy, ALPHA).value, nan_to_null=True)
         for aggregate, column in query.aggregates.items()
-    ]
-    groups = noisy.keys.hstack(values)
-    places, table = _bare(query, groups) or select(query, groups, query.ending, database)
+    )
+    places, table = _bare_outputs(query, groups) or outputs(query, groups, query.ending)
     for name in query.estimates:
-        term = query.outputs[name]
-        for side, ends in zip(("low", "high"), _interval(term, plan, noisy), strict=True):
+        interval = _interval(query.outputs[name], query, noisy)
+        for side, ends in zip(("low", "high"), interval, strict=True):
             ends = np.broadcast_to(ends, noisy.keys.height)[places]
-            column = pl.Series(f"{name}_{side}", np.where(np.isfinite(ends), ends, np.nan))
-            table = table.hstack([column.fill_nan(None).cast(table[name].dtype, strict=False)])
+            column = pl.Series(np.where(np.isfinite(ends), ends, np.nan), nan_to_null=True)
+            column = column.cast(table[name].dtype, strict=False).alias(f"{name}_{side}")
+            table = table.hstack([column])
     return table
 
 
-def empty_table(query: Query, database: Database) -> pl.DataFrame:
-    """The columns that the answer will have."""
-    columns = [*(key.column for key in query.keys), *query.aggregates.values()]
-    groups = pl.DataFrame(schema={column.stored: pl.String for column in columns})
-    table = select(query, groups, query.ending, database)[1]
-    ends = [table[n].alias(f"{n}_{side}") for n in query.estimates for side in ("low", "high")]
-    return table.hstack(ends)
-
-
-def select(
-    query: Query, groups: pl.DataFrame, ending: str, database: Database
-) -> tuple[Array, pl.DataFrame]:
-    """The places of the groups that are shown, and their outputs."""
-    outputs = [f"{_typed(term)} AS o{n}" for n, term in enumerate(query.outputs.values())]
-    frames: Mapping[str, pl.DataFrame] = {"found": groups.with_row_index("place")}
-    table = database.run(f"SELECT place, {', '.join(outputs)} FROM found {ending}", frames)
+def outputs(query: Query, groups: pl.DataFrame, ending: str) -> tuple[Array, pl.DataFrame]:
+    """Return the row numbers of the groups that `ending` keeps, and their outputs."""
+    items = ["place"]
+    for term in query.outputs.values():
+        sql = f"TRY({term.finite().sql})"
+        items.append(f"TRY_CAST({sql} AS BIGINT)" if term.is_integer else sql)
+    sql = f"SELECT {', '.join(items)} FROM found {ending}"
+    table = run_sql(sql, {"found": groups.with_row_index("place")})
     places = table.drop_in_place("place").to_numpy()
     table.columns = list(query.outputs)
     return places, table
 
 
-def _bare(query: Query, groups: pl.DataFrame) -> tuple[Array, pl.DataFrame] | None:
-    """The same, where every group is shown and each output is a bare key or aggregate."""
-    if not query.shows_every_group:
-        return None
-    outputs = {}
+def _bare_outputs(query: Query, groups: pl.DataFrame) -> tuple[Array, pl.DataFrame] | None:
+    """Return the same without DuckDB, if all groups are shown and each output is a bare column."""
+    columns = {}
     for name, term in query.outputs.items():
-        if (value := term.finite_column()) is None:
+        if not query.shows_every_group or (value := term.finite_column()) is None:
             return None
-        is_whole = term.whole and term.kind == "number"
-        outputs[name] = value.round().cast(pl.Int64, strict=False) if is_whole else value
-    return np.arange(groups.height), groups.select(**outputs)
+        columns[name] = value.round().cast(pl.Int64, strict=False) if term.is_integer else value
+    return np.arange(groups.height), groups.select(**columns)
 
 
-def _typed(term: Term) -> str:
-    sql = f"TRY({term.finite().sql})"
-    return f"TRY_CAST({sql} AS BIGINT)" if term.whole and term.kind == "number" else sql
+def _estimate(aggregate: Aggregate, noisy: NoisyResult, alpha: float) -> Estimate:
+    """Return an aggregate's estimate. It is NULL in a dry run, or if no bounds could be found."""
+    statistics = [noisy.statistics.get(measurement) for measurement in aggregate.measurements]
+    if not all(statistics):
+        return Estimate(*np.full((3, noisy.keys.height), np.nan))
+    return aggregate.function.estimate(alpha, *statistics)
 
 
-def _interval(term: Term, plan: QueryPlan, noisy: NoisyResult) -> Range:
-    """An expression of several aggregates is right if all of them are, so they share the risk."""
-    query = plan.query
+def _interval(term: Term, query: Query, noisy: NoisyResult) -> Range:
+    """Return an expression's interval. Its aggregates share alpha, by Bonferroni's inequality."""
     used = {a: column for a, column in query.aggregates.items() if column in term.columns}
-    known = {
-        column: settled(Range(*estimate(aggregate, plan, noisy, MISS / len(used))[1:]))
-        for aggregate, column in used.items()
-    }
+    known = {c: Range(*_estimate(a, noisy, ALPHA / len(used))[1:]) for a, c in used.items()}
     for key in query.keys:
         if key.column.kind == "number":
             values = noisy.keys[key.column.stored].to_numpy()
-            known[key.column] = settled(Range(values, values))
-    return term.range(known)
+            known[key.column] = Range(values, values)
+    return term.range({column: settled(ends) for column, ends in known.items()})

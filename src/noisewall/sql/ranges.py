@@ -66,16 +66,13 @@ def power(base: Range, exponent: Range) -> Range:
 
 
 def rising(function: Callable[[Any], Any], start: float = -math.inf) -> Callable[[Range], Range]:
-    """The rule of a function that never falls, and is defined from `start` up."""
+    """Return the rule of a non-decreasing function that is defined from `start` up."""
     return lambda one: Range(*(function(np.maximum(end, start)) for end in one))
 
 
 def settled(one: Range) -> Range:
-    """An end that could not be worked out is open."""
-    return Range(
-        np.where(np.isnan(one.low), -math.inf, one.low),
-        np.where(np.isnan(one.high), math.inf, one.high),
-    )
+    """Return the range with an infinite end in place of each that is NaN."""
+    return Range(np.fmax(one.low, -math.inf), np.fmin(one.high, math.inf))
 
 
 def _corners(function: Callable[[Any, Any], Any], one: Range, other: Range) -> Range:

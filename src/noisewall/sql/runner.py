@@ -1,4 +1,4 @@
-"""The order of answering: plan, look for a stored answer, and only then ask the kernel."""
+"""Running a query: plan it, look for a stored answer, and only then charge and measure."""
 
 import hashlib
 import json
@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import polars as pl
 
-from noisewall.compute.database import database_of
 from noisewall.errors import BudgetError, InputError, before_the_charge
 from noisewall.privacy.accounts import Request
 from noisewall.privacy.guarantee import NOT_PRIVATE
@@ -19,14 +19,13 @@ from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.mechanisms.aggregates import PrivateAggregates, PrivateTables
 from noisewall.spec.fields import Relations
 from noisewall.spec.loading import LoadedSpec, overridden
-from noisewall.sql.answers import Answer, AnswerStore
+from noisewall.sql.answers import Answer, AnswerStore, after_storing
 from noisewall.sql.catalog import DATA, Catalog
 from noisewall.sql.fields import check_paths, private_relation
 from noisewall.sql.measurements import NoisyResult
 from noisewall.sql.measuring import measure
-from noisewall.sql.people import person_key
-from noisewall.sql.plan import QueryPlan, declared_delta
-from noisewall.sql.postprocessing import empty_table, finish
+from noisewall.sql.plan import QueryPlan
+from noisewall.sql.postprocessing import answer_table
 from noisewall.sql.query import Query
 from noisewall.sql.statement import notes, statement
 
@@ -40,78 +39,64 @@ class QueryRunner:
         self, loaded: LoadedSpec, ledger: Ledger, data: Any, tables: Mapping[str, Any]
     ) -> None:
         self.loaded, self.ledger = loaded.paid_by(ledger.path), ledger
-        self.database = database_of(__name__)
         self.catalog = catalog = Catalog.declared(loaded, tables)
-        self._given, self._store = {**tables, DATA: data}, AnswerStore.beside(ledger.path)
+        self._given = {**tables, DATA: data}
+        self._store = AnswerStore(Path(f"{ledger.path}.answers"))
         private = [own for own in catalog.relations if own.public is None]
         relations = [private_relation(catalog, own, self._given.get(own.name)) for own in private]
-        self.tables = PrivateTables(
-            Relations(loaded.spec, loaded.folder, catalog.geography, relations)
-        )
+        declared = Relations(loaded.spec, loaded.folder, catalog.geography, relations)
+        self.tables = PrivateTables(declared)
 
     def plan(self, sql: str, rho: float | None, epsilon: float | None) -> QueryPlan:
+        """Check and plan a query, from public facts alone."""
         with before_the_charge():
             budget = overridden(self.loaded.spec.privacy, rho, epsilon).budget
-            return QueryPlan.of(Query.read(sql, self.catalog), budget, self.database)
+            return QueryPlan(Query(sql, self.catalog), budget)
 
-    def preview(
-        self, plan: QueryPlan, analyst: str | None, seed: int | None, fresh: bool
+    def run(
+        self, plan: QueryPlan, analyst: str | None, seed: int | None, fresh: bool, dry_run: bool
     ) -> Answer:
-        """A dry run, which reads no record and writes nothing."""
-        remarks = list(notes(plan, NoisyResult()))
-        stored = self._store.get(digest := self._digest(plan, analyst)) if seed is None else None
-        is_repeat = stored is not None and not fresh
-        try:
-            if seed is None and not is_repeat:
-                request = self._request(plan, analyst, None)
-                PrivateAggregates.check(request, plan.price, _run_name(digest, plan, stored))
-        except BudgetError as error:
-            remarks.append(f"The ledger would refuse it: {' '.join(str(error).splitlines())}")
-        privacy = statement(plan, NoisyResult(), plan.price, seed is None)
-        privacy |= {"repeat": is_repeat, "answered": None}
-        return Answer(empty_table(plan.query, self.database), privacy, tuple(remarks))
-
-    def answer(self, plan: QueryPlan, analyst: str | None, seed: int | None, fresh: bool) -> Answer:
-        digest, stored = self._digest(plan, analyst) if seed is None else "", None
+        """Return the stored answer, or else charge the ledger, measure, and store a new one."""
+        request = replace(self.loaded.request, budget=plan.budget, analyst=analyst, seed=seed)
+        private, digest = seed is None, self._digest(plan, analyst) if seed is None else ""
         with ExitStack() as held:
             with before_the_charge():
-                if seed is None:
+                if private and not dry_run:
                     # Whoever asks the same at the same time waits, and then pays nothing.
-                    held.enter_context(self._store.locked(digest[:2]))
-                    if (stored := self._store.get(digest)) is not None and not fresh:
-                        return replace(stored, privacy=stored.privacy | {"repeat": True})
-                name = _run_name(digest, plan, stored)
-                kernel = held.enter_context(self._prepared(plan, analyst, seed, name))
+                    held.enter_context(self._store.lock(digest[:2]))
+                stored = self._store.get(digest) if private else None
+                # A fresh answer must not resume the run that made the stored one.
+                name = f"{digest} {plan.delta} {stored and stored.privacy['answered']}"
+                if dry_run:
+                    return _preview(plan, request, name, stored is not None and not fresh)
+                if stored is not None and not fresh:
+                    return replace(stored, privacy=stored.privacy | {"repeat": True})
+                check_paths(self.catalog, self._given)
+                kernel = PrivateAggregates(self.tables, request, plan.price, name, plan.rows)
                 text = "".join(c if c.isprintable() else " " for c in plan.query.text)
-                kernel.charge(f"query {text[:_LONGEST_PURPOSE]}")
+                held.enter_context(kernel).charge(f"query {text[:_LONGEST_PURPOSE]}")
             try:
                 noisy = measure(plan, kernel)
             except (duckdb.OutOfMemoryException, MemoryError):
                 raise InputError(
                     "the query ran out of memory.\nAsk the same again with more: it is paid for."
                 ) from None
-            now = datetime.now(UTC).isoformat(timespec="seconds") if seed is None else None
-            privacy = statement(plan, noisy, kernel.guarantee(), seed is None)
+            now = datetime.now(UTC).isoformat(timespec="seconds") if private else None
+            privacy = statement(plan, noisy.bounds, kernel.guarantee(), private)
             privacy |= {"repeat": False, "answered": now}
-            remarks = [NOT_PRIVATE] * (seed is not None) + [*notes(plan, noisy)]
-            answer = Answer(finish(plan, noisy, self.database), privacy, tuple(remarks))
-            if seed is None:
+            remarks = [NOT_PRIVATE] * (not private) + [*notes(plan, noisy.bounds)]
+            answer = Answer(answer_table(plan.query, noisy), privacy, tuple(remarks))
+            if private:
                 self._store.put(digest, answer)
-            kernel.finish()
+            with after_storing(answer):
+                kernel.finish()
             return answer
 
-    def _request(self, plan: QueryPlan, analyst: str | None, seed: int | None) -> Request:
-        return replace(self.loaded.request, budget=plan.budget, analyst=analyst, seed=seed)
-
-    def _prepared(
-        self, plan: QueryPlan, analyst: str | None, seed: int | None, name: str
-    ) -> PrivateAggregates:
-        check_paths(self.catalog, self._given)
-        request = self._request(plan, analyst, seed)
-        return PrivateAggregates(self.tables, request, plan.price, name, plan.rows)
-
     def _digest(self, plan: QueryPlan, analyst: str | None) -> str:
-        """Of all that makes two queries the same. No record has a part in it."""
+        """Return the digest of all that makes two queries the same.
+
+        No record has a part in it. Answers are stored under it, so it must never change.
+        """
         query, spec = plan.query, self.loaded.spec
         described = spec.model_dump(
             mode="json",
@@ -120,21 +105,26 @@ class QueryRunner:
             exclude_defaults=True,
         )
         paths = {n: str(given) for n, given in self._given.items() if isinstance(given, str | Path)}
-        aggregates = [
-            (a.function, a.argument and a.argument.sql, a.rank, a.of_sample)
-            for a in query.aggregates
-        ]
+        aggregates = [aggregate.identity for aggregate in query.aggregates]
         parts = [
             (self.loaded.request.account.casefold(), analyst, plan.budget.neighbors),
-            (plan.budget.unit, plan.budget.amount, plan.delta and declared_delta(query)),
-            (described, person_key(spec)),
+            (plan.budget.unit, plan.budget.amount, plan.declared_delta),
+            (described, (spec.data.id, spec.data.max_rows or 1)),
             (self.loaded.folder.resolve(), sorted(paths.items()), self.catalog.digest),
-            (query.rows_sql, query.key_sql),
+            (query.rows_sql, list(query.key_sql.values())),
             (aggregates, [(n, term.sql) for n, term in query.outputs.items()], query.ending),
         ]
         return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
 
 
-def _run_name(digest: str, plan: QueryPlan, stored: Answer | None) -> str:
-    """A fresh answer must not resume the run that made the `stored` one."""
-    return f"{digest} {plan.delta} {stored and stored.privacy['answered']}"
+def _preview(plan: QueryPlan, request: Request, name: str, is_repeat: bool) -> Answer:
+    """Return the answer to a dry run, which reads no record and writes nothing."""
+    remarks, private = list(notes(plan, {})), request.seed is None
+    try:
+        if private and not is_repeat:
+            PrivateAggregates.check(request, plan.price, name)
+    except BudgetError as error:
+        remarks.append(f"The ledger would refuse it: {' '.join(str(error).splitlines())}")
+    privacy = statement(plan, {}, plan.price, private) | {"repeat": is_repeat, "answered": None}
+    nothing = NoisyResult(pl.DataFrame(schema=dict.fromkeys(plan.query.key_sql, pl.Null)), {}, {})
+    return Answer(answer_table(plan.query, nothing), privacy, tuple(remarks))

@@ -7,12 +7,9 @@ from typing import Any
 from noisewall.accounting.statement import above
 from noisewall.errors import counted
 from noisewall.privacy.guarantee import Guarantee
-from noisewall.sql.grids import declared_bounds, for_sums, is_bounded
-from noisewall.sql.measurements import NoisyResult
-from noisewall.sql.people import person_key
-from noisewall.sql.plan import ON_A_GRID, QueryMeasurement, QueryPlan
-from noisewall.sql.postprocessing import MISS
-from noisewall.sql.tails import margin
+from noisewall.sql.estimates import ALPHA, margin
+from noisewall.sql.measurements import EstimatedBounds, QueryMeasurement
+from noisewall.sql.plan import QueryPlan
 
 _NAMES = {
     "keys": "people, to select groups",
@@ -29,10 +26,10 @@ _NAMES = {
 
 
 def statement(
-    plan: QueryPlan, noisy: NoisyResult, guarantee: Guarantee, private: bool
+    plan: QueryPlan, bounds: EstimatedBounds, guarantee: Guarantee, private: bool
 ) -> dict[str, Any]:
-    """For a dry run, `noisy` is empty and the guarantee is the price."""
-    spec, loss, caps = plan.query.source.catalog.spec, guarantee.loss, plan.caps
+    """Return the facts of `Answer.privacy`. A dry run has no bounds, and its price as guarantee."""
+    spec, loss, caps = plan.spec, guarantee.loss, plan.caps
     return {
         "name": spec.name,
         "query": plan.query.text,
@@ -40,61 +37,52 @@ def statement(
         "delta": above(loss.delta),
         "neighbors": guarantee.neighbors,
         "private": private,
-        "protects": person_key(spec)[0] or "record",
+        "protects": spec.data.id or "record",
         "max_rows": caps.rows,
         "max_groups": caps.groups,
         "max_rows_per_group": caps.rows_per_group,
         "groups": None if plan.keys is None else plan.keys.height,
         "threshold": plan.threshold if plan.keys is None else None,
-        "confidence": 1 - MISS,
-        "measurements": [_described(measurement, plan, noisy) for measurement in plan.measurements],
+        "confidence": 1 - ALPHA,
+        "measurements": [_described(m, plan, bounds) for m in plan.measurements],
     }
 
 
-def notes(plan: QueryPlan, noisy: NoisyResult) -> Iterator[str]:
-    """Where the answer may differ from plain SQL's by more than its intervals say."""
-    spec, caps = plan.query.source.catalog.spec, plan.caps
-    if (key := person_key(spec)[0]) is not None:
+def notes(plan: QueryPlan, estimated: EstimatedBounds) -> Iterator[str]:
+    """Yield the ways in which the answer may differ from plain SQL's beyond its intervals."""
+    data, caps = plan.spec.data, plan.caps
+    if data.id is not None:
         kept = counted(caps.rows, "row")
         if plan.query.keys and caps.rows > 1:
             kept += f", in {counted(caps.groups, 'group')}, and {caps.rows_per_group:,} in each"
-        is_default = person_key(spec)[1] == 1 and spec.data.max_rows is None
-        default = " That is the default; [data] max_rows sets it." * is_default
-        yield f'Each "{key}" counts with at most {kept}; intervals ignore the rest.{default}'
+        default = " That is the default; [data] max_rows sets it." * (data.max_rows is None)
+        yield f'Each "{data.id}" counts with at most {kept}; intervals ignore the rest.{default}'
     if plan.keys is None:
         yield f"Groups are selected privately: one needs about {plan.threshold:,} people to show."
-    for measurement in plan.measurements:
-        if measurement.statistic != "bounds" or (term := measurement.argument) is None:
-            continue
-        if term not in noisy.bounds:
+    for term in plan.unbounded:
+        if term not in estimated:
             yield f"{term.text} has no bounds, so a share of the budget goes to estimating them."
-        elif (bounds := noisy.bounds[term]) is None:
+        elif (bounds := estimated[term]) is None:
             yield f"Too few people have {term.text} to find bounds. Declare them, or spend more."
         else:
             yield f"{term.text} was clipped to estimated bounds, {bounds.low:g} to {bounds.high:g}."
 
 
-def _described(
-    measurement: QueryMeasurement, plan: QueryPlan, noisy: NoisyResult
-) -> dict[str, Any]:
-    statistic, term = measurement.statistic, measurement.argument
-    entry: dict[str, Any] = {
-        "of": _NAMES[statistic].format(term.text if term else "rows", float(measurement.rank or 0)),
+def _described(measured: QueryMeasurement, plan: QueryPlan, estimated: EstimatedBounds) -> object:
+    """Return a measurement's entry, with its noise in the units of the values that it adds up."""
+    (statistic, term, rank), bounds = measured, measured.bounds(estimated)
+    entry = {
+        "of": _NAMES[statistic].format(term.text if term else "rows", float(rank or 0)),
         plan.budget.unit: float(plan.share.amount),
         "noise": "exponential mechanism" if statistic == "quantile" else plan.budget.noise.name,
-    } | dict.fromkeys(("deviation", "margin", "bounds"))
-    grid, unit = None, 1.0
-    if term is not None and statistic in (*ON_A_GRID, "quantile"):
-        bounds = noisy.bounds.get(term) or declared_bounds(term)
-        if not is_bounded(bounds):
-            return entry
-        entry["bounds"], grid = list(bounds), for_sums(bounds, term.whole)
-        half = grid.step / 2
-        unit = {"sum": grid.step, "centred": half}.get(statistic, half**2 * grid.square_step / 2)
-    if statistic == "quantile":
-        return entry
-    noise = plan.noise(measurement, grid)
-    return entry | {
-        "deviation": unit * math.sqrt(noise.variance),
-        "margin": unit * margin(noise, MISS),
+        "deviation": None,
+        "margin": None,
+        "bounds": bounds and list(bounds),
     }
+    if statistic == "quantile" or (measured.needs_bounds and bounds is None):
+        return entry
+    grid = measured.grid(estimated)
+    noise, half = plan.noise(measured, grid), grid.step / 2
+    unit = {"centred": half, "squares": half**2 * grid.square_step / 2}.get(statistic, grid.step)
+    deviation = unit * math.sqrt(noise.variance)
+    return entry | {"deviation": deviation, "margin": unit * margin(noise, ALPHA)}

@@ -4,6 +4,7 @@ There are three kinds of value, and none is inferred from the records. Every num
 whose arithmetic cannot raise an error. The analyst's own text reaches DuckDB only as a literal.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -11,11 +12,14 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
+from noisewall.compute.database import database_of
 from noisewall.errors import InputError, quoted
+from noisewall.privacy.statistics import LARGEST_POWER
 from noisewall.spec.fields import Scalar
 from noisewall.sql.ranges import EVERYTHING, NOTHING, Range, settled
 
 Kind = Literal["number", "text", "truth", "null"]
+Known = Mapping["SqlColumn", Range]  # ranges to use in place of the columns' own
 
 _TYPES = {"number": "DOUBLE", "text": "VARCHAR", "truth": "BOOLEAN", "null": "DOUBLE"}
 
@@ -26,6 +30,8 @@ class QueryError(InputError):
 
 @dataclass(frozen=True, eq=False)
 class SqlColumn:
+    """A column that SQL may name, with the public facts about its values."""
+
     name: str
     stored: str  # its name in DuckDB, which no other column has
     kind: Kind
@@ -37,12 +43,12 @@ class SqlColumn:
     labels: tuple[str | None, ...] = ()
 
 
-Known = Mapping[SqlColumn, Range]
-
-
 @dataclass(frozen=True)
 class Term:
-    """Two terms are equal if their SQL is."""
+    """A compiled scalar expression. Two terms are equal if their SQL is.
+
+    `rule` gives the range of its values from those of its `columns`.
+    """
 
     sql: str
     kind: Kind
@@ -64,9 +70,8 @@ class Term:
     @classmethod
     def constant(cls, value: bool | float | str | None) -> "Term":
         if value is None:
-            return cls(
-                "CAST(NULL AS DOUBLE)", "null", rule=lambda _: NOTHING, whole=True, choices=()
-            )
+            sql = "CAST(NULL AS DOUBLE)"
+            return cls(sql, "null", rule=lambda _: NOTHING, whole=True, choices=())
         sql = literal(value)
         term = cls(sql, "truth", nullable=False, choices=(sql,))
         if isinstance(value, bool):
@@ -78,19 +83,37 @@ class Term:
 
     @property
     def column(self) -> SqlColumn | None:
-        """The column that it is, if it is no more than that."""
+        """The column, if the term is a bare column."""
         return next((column for column in self.columns if Term.of(column) == self), None)
 
     @property
     def scalar(self) -> Scalar:
         return Scalar(self.sql, _TYPES[self.kind])
 
+    @property
+    def is_integer(self) -> bool:
+        return self.whole and self.kind == "number"
+
+    @property
+    def bounds(self) -> Range:
+        """Its public bounds. They are infinite on a side that the spec and the query leave open."""
+        low, high = map(float, self.range())
+        if low > high:  # it is always NULL
+            return Range(0.0, 0.0)
+        far = 2.0**LARGEST_POWER
+        return Range(low if abs(low) <= far else -math.inf, high if abs(high) <= far else math.inf)
+
+    @property
+    def is_bounded(self) -> bool:
+        return all(map(math.isfinite, self.bounds))
+
     def range(self, known: Known | None = None) -> Range:
+        """Return the range of its values, by interval arithmetic."""
         with np.errstate(all="ignore"):
             return settled(self.rule(known or {}))
 
     def as_kind(self, kind: Kind) -> "Term":
-        """A value that does not fit becomes NULL."""
+        """Return it cast to another kind. A value that does not fit becomes NULL."""
         if kind == self.kind:
             return self
         if self.kind == "null":
@@ -102,16 +125,15 @@ class Term:
         return combined(sql, kind, self, nullable=True)
 
     def finite(self) -> "Term":
-        """Fit to be a key: without NaN or infinity, and with one zero, whoever's comes first."""
-        if self.kind != "number":
-            return self
-        return replace(
-            self,
-            sql=f"CASE WHEN {self.sql} = 0 THEN 0 WHEN isfinite({self.sql}) THEN {self.sql} END",
-        )
+        """Return it as a group's key: NaN and infinity are NULL, and -0 is 0.
+
+        Otherwise the spelling of a key could show whose row came first.
+        """
+        sql = f"CASE WHEN {self.sql} = 0 THEN 0 WHEN isfinite({self.sql}) THEN {self.sql} END"
+        return replace(self, sql=sql) if self.kind == "number" else self
 
     def finite_column(self) -> pl.Expr | None:
-        """`finite` for a bare column. Polars spares a small query the start of one in DuckDB."""
+        """Return `finite` of a bare column in Polars, which is quicker for a small query."""
         if (column := self.column) is None or self.kind == "null":
             return None
         if self.kind != "number":
@@ -123,7 +145,7 @@ class Term:
 def combined(
     sql: str, kind: Kind, *parts: Term, rule: Callable[..., Range] | None = None, **facts: Any
 ) -> Term:
-    """A term made of others. `rule` takes their ranges. It is NULL where one of them is."""
+    """Return a term made of `parts`, whose ranges `rule` takes. By default NULL propagates."""
     columns = frozenset().union(*(part.columns for part in parts))
     facts.setdefault("nullable", any(part.nullable for part in parts))
     if rule is not None:
@@ -132,7 +154,7 @@ def combined(
 
 
 def alike(*terms: Term) -> list[Term]:
-    """Terms of one kind, to compare or choose among. Text that meets a number is read as one."""
+    """Return the terms cast to one kind. Text that meets a number is read as one."""
     kinds = {term.kind for term in terms}
     order: tuple[Kind, ...] = ("number", "truth", "text", "null")
     kind = next(kind for kind in order if kind in kinds)
@@ -146,8 +168,9 @@ def alike(*terms: Term) -> list[Term]:
     return [term.as_kind(kind) for term in terms]
 
 
-def all_of(conditions: Iterable[Term]) -> str:
-    return f"TRY({conjunction(conditions)})"
+def run_sql(sql: str, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
+    """Run our own SQL on public or noisy values, in a DuckDB that the kernel does not share."""
+    return database_of(__name__).run(sql, frames)
 
 
 def conjunction(conditions: Iterable[Term]) -> str:
@@ -163,13 +186,12 @@ def literal(value: bool | float | str) -> str:
 
 
 def _may_read_as(term: Term, kind: Kind) -> bool:
-    """Not if public facts show that it would always be NULL."""
+    """Return False if public facts show that the cast of this text would always be NULL."""
+    texts = pl.Series([term.text])
     if (column := term.column) and column.domain is not None:
         texts = column.domain[column.stored].cast(pl.String)
     elif term.columns:
         return True
-    else:
-        texts = pl.Series([term.text])
     if kind == "truth":
         return texts.str.to_lowercase().is_in(["true", "false"]).any()
     return texts.cast(pl.Float64, strict=False).count() > 0

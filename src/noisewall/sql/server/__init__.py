@@ -1,1 +1,1 @@
-"""The server through which analysts ask, without seeing records."""
+"""The server through which analysts query the records without seeing them."""

@@ -31,6 +31,7 @@ _HEADERS = {
 
 
 def build_app(service: AnalystService, tokens: Tokens) -> FastAPI:
+    """Return the application: the page, which is open to all, and the API, which needs a token."""
     app = FastAPI(openapi_url=None, docs_url=None, redoc_url=None)
     turns = anyio.CapacityLimiter(_QUERIES_AT_ONCE)
 
@@ -58,12 +59,10 @@ def build_app(service: AnalystService, tokens: Tokens) -> FastAPI:
 
         return route
 
-    def fixed(text: str, media_type: str) -> Callable[[], Response]:
-        return lambda: Response(text, headers=_HEADERS, media_type=media_type)
-
+    page = render("noisewall.sql.server", "ask.html")
     script = files("noisewall.sql.server").joinpath("templates", "ask.js").read_text("utf-8")
-    app.get("/")(fixed(render("noisewall.sql.server", "ask.html"), "text/html"))
-    app.get("/ask.js")(fixed(script, "text/javascript"))
+    app.get("/")(lambda: Response(page, 200, _HEADERS, "text/html"))
+    app.get("/ask.js")(lambda: Response(script, 200, _HEADERS, "text/javascript"))
     app.get("/api/account")(guarded(service.account))
     app.post("/api/query")(guarded(service.query))
     app.post("/api/check")(guarded(service.check))
@@ -71,6 +70,7 @@ def build_app(service: AnalystService, tokens: Tokens) -> FastAPI:
 
 
 async def _body(request: Request) -> bytes | None:
+    """Return a request's body, or None as soon as it proves too large."""
     body = b""
     async for chunk in request.stream():
         if len(body := body + chunk) > _LARGEST_BODY:

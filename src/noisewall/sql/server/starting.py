@@ -20,8 +20,6 @@ from noisewall.sql.server.verification import SyntheticData
 if TYPE_CHECKING:
     import uvicorn
 
-__all__ = ["serve"]
-
 _log = logging.getLogger("noisewall")
 
 
@@ -33,9 +31,22 @@ def serve(
     port: int = 8000,
     ledger: str | Path | None = None,
 ) -> None:
-    """Answer analysts who have a token, until interrupted. Each pays from their own allowance.
+    """Answer analysts' queries on a web page and an API, until interrupted.
 
-    `synthetic` is a file of published microdata, whose results they can check against the records.
+    An analyst needs a token from `noisewall token`, and pays from their own allowance. They see
+    noisy answers and public facts, and never a record or an error that cites one.
+
+    Args:
+        spec: The path of a TOML spec, or a mapping of the same shape.
+        synthetic: A file of published microdata, whose results analysts can check against the
+            records. They see exact results from it, so a seeded file is refused.
+        host: The address to listen on. Any but a loopback address needs a proxy with TLS.
+        port: The port to listen on. 0 takes any free one.
+        ledger: The ledger's file, in place of the default one.
+
+    Raises:
+        InputError: The spec, the records or the synthetic file is wrong, the address cannot be
+            used, or the extra `serve` is not installed.
     """
     with prepared(spec, synthetic, host, port, ledger) as (server, listener):
         address, port = listener.getsockname()[:2]
@@ -50,7 +61,10 @@ def serve(
 def prepared(
     spec: SpecSource, synthetic: str | Path | None, host: str, port: int, ledger: str | Path | None
 ) -> Iterator[tuple["uvicorn.Server", socket.socket]]:
-    """All that the steward could be told about the records is told here, before anyone asks."""
+    """Yield a server that is ready to run, and its socket.
+
+    The records are read here, so that any error that cites one reaches only the steward.
+    """
     try:
         import uvicorn
 
@@ -62,10 +76,9 @@ def prepared(
     runner = QueryRunner(load_spec(spec, needs_tables=False), Ledger.at(ledger), None, {})
     check_paths(runner.catalog, {})
     runner.tables.read()
-    service = AnalystService(
-        runner, None if synthetic is None else SyntheticData.read(Path(synthetic), runner)
-    )
-    tokens = Tokens.beside(runner.ledger.path, runner.loaded.request.account)
+    published = None if synthetic is None else SyntheticData(Path(synthetic), runner)
+    service = AnalystService(runner, published)
+    tokens = Tokens(runner.ledger.path, runner.loaded.request.account)
     if not tokens.hashes:
         _log.warning("No analyst has a token yet. Give one with `noisewall token`.")
     config = uvicorn.Config(build_app(service, tokens), log_config=None, server_header=False)

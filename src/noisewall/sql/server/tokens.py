@@ -6,7 +6,6 @@ import json
 import logging
 import math
 import secrets
-from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
@@ -21,27 +20,25 @@ from noisewall.privacy.ledger import Ledger
 FORMAT_VERSION = 1
 
 
-@dataclass(frozen=True)
 class Tokens:
-    """Those of one account. The file is read each time, so a change takes effect at once."""
+    """The tokens of one account. The file is read each time, so a change takes effect at once."""
 
-    path: Path
-    account: str
-
-    @classmethod
-    def beside(cls, ledger: Path, account: str) -> "Tokens":
-        return cls(ledger.with_name(ledger.name + ".tokens.json"), _folded(account))
+    def __init__(self, ledger: Path, account: str) -> None:
+        self.path = Path(f"{ledger}.tokens.json")
+        self.account = account.encode().lower().decode()  # the ledger folds only ASCII letters
 
     @property
     def hashes(self) -> dict[str, str]:
-        """By analyst."""
+        """The hash of each analyst's token."""
         return self._read().get(self.account, {})
 
     def holder(self, token: str) -> str | None:
+        """Return the analyst who has this token, if anyone does."""
         given = _hashed(token)
         return next((a for a, own in self.hashes.items() if hmac.compare_digest(own, given)), None)
 
     def put(self, analyst: str, token: str | None) -> None:
+        """Replace an analyst's token. None revokes it."""
         with writing_to(self.path), FileLock(f"{self.path}.lock"):
             accounts = self._read()
             accounts.setdefault(self.account, {}).pop(analyst, None)
@@ -65,14 +62,25 @@ class Tokens:
 
 
 def grant_token(spec: SpecSource, analyst: str, allow: float | None, ledger: Path | None) -> str:
-    """A new token. `allow` sets the analyst's allowance, in the account's unit."""
+    """Give an analyst a new token, in place of any earlier one.
+
+    Args:
+        spec: The spec of the data set, which names the account.
+        analyst: The name under which the ledger keeps their charges.
+        allow: What they may spend in all, in the account's unit. None keeps their allowance.
+        ledger: The ledger's file, or None for the default one.
+
+    Returns:
+        The token. Only its hash is stored, so it cannot be shown again.
+
+    Raises:
+        InputError: The name or the allowance is not valid, or the analyst has no allowance.
+    """
     request, book = load_spec(spec, needs_tables=False).request, Ledger.at(ledger)
     analyst = analyst.strip()
     if not (analyst and analyst.isprintable()) or not 0 <= (allow or 0) < math.inf:
-        raise InputError(
-            "the name or the allowance is not valid.\nGive a name, and a number from 0."
-        )
-    tokens = Tokens.beside(book.path, request.account)
+        raise InputError("the name or allowance is not valid.\nGive a name, and a number from 0.")
+    tokens = Tokens(book.path, request.account)
     if allow is not None:
         book.open(request)
         amount = book.standing(request).terms.limit._replace(value=exact(allow))
@@ -90,16 +98,12 @@ def grant_token(spec: SpecSource, analyst: str, allow: float | None, ledger: Pat
 
 
 def revoke_token(spec: SpecSource, analyst: str, ledger: Path | None) -> None:
+    """Withdraw an analyst's token, and keep their allowance. Raise an InputError without one."""
     account = load_spec(spec, needs_tables=False).request.account
-    tokens = Tokens.beside(Ledger.at(ledger).path, account)
+    tokens = Tokens(Ledger.at(ledger).path, account)
     if analyst.strip() not in tokens.hashes:
         raise InputError(f'{quoted(analyst)} has no token for "{account}".\nCheck the name.')
     tokens.put(analyst.strip(), None)
-
-
-def _folded(account: str) -> str:
-    """The ledger ignores the case of ASCII letters alone."""
-    return account.encode().lower().decode()
 
 
 def _hashed(token: str) -> str:

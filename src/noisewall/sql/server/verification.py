@@ -1,4 +1,4 @@
-"""Whether a result from synthetic data holds on the records.
+"""The verification service: whether a result from synthetic data holds on the records.
 
 The synthetic result is public, and the real one is an ordinary private answer. So comparing them
 costs nothing more.
@@ -7,7 +7,6 @@ costs nothing more.
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,27 +21,20 @@ from noisewall.releases.measurements.folder import STATEMENT
 from noisewall.spec.base import Source
 from noisewall.spec.fields import PrivateRelation
 from noisewall.spec.spelling import column_key
-from noisewall.sql.aggregates import Aggregate
 from noisewall.sql.fields import private_relation
 from noisewall.sql.plan import QueryPlan
-from noisewall.sql.postprocessing import select
+from noisewall.sql.postprocessing import outputs
 from noisewall.sql.query import Query
 from noisewall.sql.runner import QueryRunner
-from noisewall.sql.terms import QueryError
+from noisewall.sql.terms import QueryError, run_sql
 
-_PLAIN = {"count": "count", "people": "count", "sum": "sum", "mean": "avg"}
-_ZERO_WHEN_EMPTY = ("count", "people", "distinct", "sum")
+_ADDITIVE = ("count", "sum")  # results that are 0 in an empty group
 
 
-@dataclass(frozen=True)
 class SyntheticData:
-    """Microdata with some of the spec's columns. Analysts see exact results from it."""
+    """Published microdata with some of the spec's columns. Analysts see exact results from it."""
 
-    runner: QueryRunner
-    rows: pl.DataFrame
-
-    @classmethod
-    def read(cls, path: Path, runner: QueryRunner) -> "SyntheticData":
+    def __init__(self, path: Path, runner: QueryRunner) -> None:
         spec, header = runner.loaded.spec, {*map(column_key, column_names(path))}
         if _is_seeded(path, header):
             raise InputError(
@@ -57,24 +49,30 @@ class SyntheticData:
                 f"{path} has none of the spec's columns.\nThey are: {listing(declared)}."
             )
         count = whole.count_column if column_key(whole.count_column or "") in header else None
-        rows = runner.tables.read_published(
-            PrivateRelation("", Source(), None, count, fields, path.absolute())
-        )
+        relation = PrivateRelation("", Source(), None, count, fields, path.absolute())
+        rows = runner.tables.read_published(relation)
         if count:
             rows = rows[np.repeat(np.arange(rows.height), rows["weight"].to_numpy())]
-        return cls(runner, rows)
+        self._rows, self._data = rows, runner.catalog.data
 
     def result(self, plan: QueryPlan) -> pl.DataFrame:
-        """The query's outputs for every group, without noise, caps, HAVING or LIMIT."""
-        query, names = plan.query, plan.query.key_names
+        """Return the query's outputs for every group, without noise, caps, HAVING or LIMIT."""
+        query, names = plan.query, list(plan.query.key_sql)
         _shown_keys(query)
-        columns = [f"{sql} AS {name}" for name, sql in zip(names, query.key_sql, strict=True)]
-        columns += [f"{_plain(a)} AS {column.stored}" for a, column in query.aggregates.items()]
+        for relation in query.source.tables.values():
+            if relation.public is None and relation is not self._data:
+                raise QueryError(
+                    f'there is no synthetic copy of "{relation.name}".\nUse data and public tables.'
+                )
+        columns = [f"{sql} AS {name}" for name, sql in query.key_sql.items()]
+        for (function, term, rank), column in query.aggregates.items():
+            exact = function.exact_sql.format(term.sql if term else "1", float(rank or 0))
+            columns.append(f"{exact} AS {column.stored}")
         sql = f"SELECT {', '.join(columns)} {query.rows_sql} GROUP BY {', '.join(names)}"
         try:
-            groups = self.runner.database.run(sql, self._frames(query))
+            groups = run_sql(sql, {self._data.stored: self._rows, **query.source.public_frames})
         except duckdb.BinderException:
-            present = [c.name for c in self.runner.catalog.data.columns if c.stored in self.rows]
+            present = [c.name for c in self._data.columns if c.stored in self._rows]
             raise QueryError(
                 "the synthetic data lacks a column that the query uses.\n"
                 f"It has: {listing(present, len(present))}."
@@ -83,23 +81,12 @@ class SyntheticData:
             raise QueryError("the synthetic result overflows.\nScale the values down.") from None
         if plan.keys is not None:
             groups = plan.keys.join(groups, names, "left", nulls_equal=True)
-        zeros = [c.stored for a, c in query.aggregates.items() if a.function in _ZERO_WHEN_EMPTY]
-        groups = groups.with_columns(pl.col(zeros).fill_null(0))
-        return select(query, groups, "", self.runner.database)[1]
-
-    def _frames(self, query: Query) -> dict[str, pl.DataFrame]:
-        frames = {}
-        for relation in query.source.tables.values():
-            if relation.public is None and relation is not self.runner.catalog.data:
-                raise QueryError(
-                    f'there is no synthetic copy of "{relation.name}".\nUse data and public tables.'
-                )
-            frames[relation.stored] = self.rows if relation.public is None else relation.public
-        return frames
+        zeros = [c.stored for a, c in query.aggregates.items() if a.function.result in _ADDITIVE]
+        return outputs(query, groups.with_columns(pl.col(zeros).fill_null(0)), "")[1]
 
 
 def _is_seeded(path: Path, header: set[str]) -> bool:
-    """A seeded file says so in a column or in its metadata, and a seeded folder beside it."""
+    """Return whether a column, the metadata or the statement beside the file tells of a seed."""
     with suppress(OSError, pl.exceptions.PolarsError):
         if NOT_PRIVATE in pl.read_parquet_metadata(path).values():
             return True
@@ -110,13 +97,13 @@ def _is_seeded(path: Path, header: set[str]) -> bool:
 
 
 def verdicts(
-    query: Query,
-    real: pl.DataFrame,
-    synthetic: pl.DataFrame,
-    relative: float,
-    absolute: float,
+    query: Query, real: pl.DataFrame, synthetic: pl.DataFrame, relative: float, absolute: float
 ) -> Iterator[dict[str, Any]]:
-    """For each estimate in each row of the real answer."""
+    """Yield a verdict on each estimate in each row of the real answer.
+
+    A synthetic value "holds" if the whole real interval lies within the tolerance of it, and
+    "fails" if none of it does. The tolerance is the larger of `absolute` and `relative` times it.
+    """
     keys = _shown_keys(query)
     by_key = {tuple(row[key] for key in keys): row for row in synthetic.iter_rows(named=True)}
     for number, row in enumerate(real.iter_rows(named=True)):
@@ -133,6 +120,7 @@ def verdicts(
 
 
 def _shown_keys(query: Query) -> list[str]:
+    """Return the names of the outputs that show the keys, by which rows are matched."""
     names = {term: name for name, term in query.outputs.items()}
     for key in query.keys:
         if key.shown not in names:
@@ -140,15 +128,3 @@ def _shown_keys(query: Query) -> list[str]:
                 f"rows cannot be matched without {quoted(key.column.name)}.\nAdd it to SELECT."
             )
     return [names[key.shown] for key in query.keys]
-
-
-def _plain(aggregate: Aggregate) -> str:
-    function, value = aggregate.function, aggregate.argument.sql if aggregate.argument else "1"
-    if function == "distinct":
-        return f"count(DISTINCT {value})"
-    if aggregate.rank is not None:
-        return f"quantile_disc({value}, {float(aggregate.rank)})"
-    if function in _PLAIN:
-        return f"{_PLAIN[function]}({value})"
-    spread = "var" if function == "variance" else "stddev"
-    return f"{spread}_{'samp' if aggregate.of_sample else 'pop'}({value})"
