@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from noisewall.compute.parcels import Outcome, Packer, Unpacker
+from noisewall.compute.pickling import Outcome, Packer, Unpacker
 from noisewall.errors import NoisewallError
 
 _SINGLE_THREADED = dict.fromkeys(("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"), "1")

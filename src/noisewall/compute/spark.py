@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from noisewall.compute.parcels import Outcome, Packer, Unpacker
+from noisewall.compute.pickling import Outcome, Packer, Unpacker
 from noisewall.errors import InputError, NoisewallError
 
 _PARTITIONS_A_CORE = 16
