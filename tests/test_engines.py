@@ -1,12 +1,9 @@
 """Tiles, processes, Spark and remote folders all give the same release, and resume it."""
 
 import logging
-import os
 import shutil
 import stat
-import subprocess
 import sys
-import time
 from collections import Counter
 from types import SimpleNamespace
 from uuid import UUID
@@ -192,25 +189,6 @@ def test_a_tile_that_cannot_be_repaired_takes_in_its_neighbours(study, monkeypat
     monkeypatch.setattr(Batch, "solve", stuck_alone)
     check_release(study.release(seed=0), study.spec, study.records, study.blocks)
     assert range(5) in solved
-
-
-@pytest.mark.skipif(not os.path.isdir("/proc"), reason="looks for processes in /proc")  # noqa: PTH112
-def test_workers_end_with_a_process_that_is_killed():
-    script = """
-import time
-from noisewall.compute.local import Local
-engine = Local(2, processes=True)
-list(engine.run(time.sleep, [0.01] * 8, []))
-print(engine._processes[0]._process.pid, flush=True)
-list(engine.run(time.sleep, [600, 600], []))
-"""
-    with subprocess.Popen(
-        [sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE
-    ) as main:
-        assert int(main.stdout.readline()) > 0
-        time.sleep(0.5)
-        main.kill()
-        main.communicate(timeout=60)  # the worker holds standard error open while it lives
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ import pytest
 import noisewall
 from noisewall import local
 from noisewall.compute import spark, workers
-from noisewall.compute.local import Local
 from support import charges
 
 
@@ -53,32 +52,13 @@ def test_households_need_no_geography_and_no_attribute(tmp_path):
     assert release.households()["size"].to_list() == [2] * 40
 
 
-class Caching:
-    """Every task adds to its cache, as a schema does, and pickling it takes long."""
-
-    def __init__(self):
-        self.cache = {number: list(range(300)) for number in range(3000)}
-
-    def work(self, task):
-        for number in range(2000):
-            self.cache[task, number] = None
-        return task
-
-
-def test_tasks_may_fill_a_cache_of_what_the_processes_share():
-    engine, shared = Local(2, processes=True), Caching()
-    try:
-        assert list(engine.run(shared.work, range(40), [shared])) == list(range(40))
-    finally:
-        engine.close()
-
-
-@pytest.mark.parametrize("trouble", ["full disk", "emptied index"])
+@pytest.mark.parametrize("trouble", ["full disk", "*.nbi", "*.nbc"])
 def test_a_broken_cache_of_kernels_costs_only_time(tmp_path, monkeypatch, trouble):
     source = "from noisewall.compute.compiled import kernel\n"
     source += "@kernel\ndef twice(x):\n    return 2 * x\n"
     (tmp_path / "own_kernel.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
 
     def twice(number):
         sys.modules.pop("own_kernel", None)
@@ -91,16 +71,14 @@ def test_a_broken_cache_of_kernels_costs_only_time(tmp_path, monkeypatch, troubl
         monkeypatch.setattr("numba.core.caching.IndexDataCacheFile._open_for_write", full)
     else:
         assert twice(1) == 2
-        (index,) = tmp_path.rglob("*.nbi")
-        index.write_bytes(b"")
+        (cached,) = tmp_path.rglob(trouble)
+        cached.write_bytes(b"")
     assert twice(4) == 8
-    assert all(index.stat().st_size for index in tmp_path.rglob("*.nbi"))
+    assert all(cached.stat().st_size for cached in tmp_path.rglob("*.nb?"))
 
 
 class Executors:
     """Stands in for Spark, and keeps what was sent to it."""
-
-    shares_memory = False
 
     def __init__(self, sent):
         self.sent = sent

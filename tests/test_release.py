@@ -206,7 +206,7 @@ def test_estimate_needs_only_the_measurements(study, tmp_path):
 def test_the_result_does_not_depend_on_the_number_of_threads(study, monkeypatch):
     releases = []
     for cores in (1, 4):
-        monkeypatch.setattr("noisewall.compute.workers.core_count", lambda cores=cores: cores)
+        monkeypatch.setattr("loky.cpu_count", lambda cores=cores: cores)
         releases.append(files(study.release(seed=1).path))
     assert releases[0] == releases[1]
 

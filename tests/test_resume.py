@@ -38,7 +38,7 @@ def test_a_kill_at_every_step_resumes_with_the_same_noise_and_one_charge(tmp_pat
         return step
 
     with monkeypatch.context() as patch:
-        patch.setattr("noisewall.compute.workers.core_count", lambda: 1)
+        patch.setattr("loky.cpu_count", lambda: 1)
         for owner, name in [
             (os, "fsync"),
             (os, "replace"),

@@ -1,7 +1,7 @@
 """The fit and the rounding, against general solvers and brute force."""
 
-import builtins
 import itertools
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -129,20 +129,15 @@ def test_an_integer_program_finds_the_best_of_all_points(seed):
             assert program.solution() @ cost == pytest.approx((allowed @ cost).min(), abs=1e-3)
 
 
+@pytest.mark.parametrize("load", [cp_sat, lambda: LinearProgram(sparse.eye_array(1))])
 @pytest.mark.parametrize(
-    ("second", "load"),
-    [("ortools", cp_sat), ("highspy", lambda: LinearProgram(sparse.eye_array(1)))],
+    ("error", "advice"),
+    [
+        (ImportError("_core.so: undefined symbol: _ZN5Highs13releaseMemoryEv"), "highspy>=1.16"),
+        (ModuleNotFoundError("No module named 'solver'"), "pip install --upgrade"),
+    ],
 )
-def test_two_copies_of_highs_that_clash_are_named_as_the_cause(monkeypatch, second, load):
-    real_import = builtins.__import__
-
-    def clashing(name, *arguments):
-        if name.startswith(second):
-            raise ImportError("_core.so: undefined symbol: _ZN5Highs13releaseMemoryEv")
-        return real_import(name, *arguments)
-
-    pytest.importorskip("ortools")
-    pytest.importorskip("highspy")
-    monkeypatch.setattr(builtins, "__import__", clashing)
-    with pytest.raises(InputError, match=r"cannot be loaded in one process(.|\n)*highspy>=1.16"):
+def test_a_solver_that_does_not_load_is_given_its_true_cause(monkeypatch, load, error, advice):
+    monkeypatch.setattr("noisewall.compute.solver.import_module", Mock(side_effect=error))
+    with pytest.raises(InputError, match=advice):
         load()

@@ -36,14 +36,14 @@ def test_spark_gives_the_local_release_though_tasks_fail_and_never_sees_the_secr
     seen, attempt = tmp_path / "spark-saw", spark._attempt
     seen.mkdir()
 
-    def failing_once(run, parcels, stage, tasks):
+    def failing_once(run, broadcasts, stage, tasks):
         """Fails after its work is done, so that the retry writes everything again."""
         task, tasks = pyspark.TaskContext.get(), list(tasks)
         Path(seen, f"{task.stageId()}.stage").write_bytes(
-            b"".join([stage, *tasks, *(p.value for p in parcels)])
+            b"".join([stage.value, *tasks, *(p.value for p in broadcasts)])
         )
-        outcomes = list(attempt(run, parcels, stage, tasks))
-        if task.attemptNumber() == 0 and (b"Measurer" in stage or task.stageId() % 30 == 0):
+        outcomes = list(attempt(run, broadcasts, stage, tasks))
+        if task.attemptNumber() == 0 and (b"Measurer" in stage.value or task.stageId() % 30 == 0):
             Path(seen, f"{task.stageId()}-{task.partitionId()}.failed").touch()
             raise OSError("made to fail")
         return outcomes

@@ -72,12 +72,8 @@ class CensusRelease:
             pq.ParquetFile(self.microdata, read_dictionary=levels, pre_buffer=False) as file,
             workers(progress) as pool,
         ):
-            rows = file.metadata.num_rows
-            bar = pool.bars.add_task("Exporting", total=rows) if pool.bars else None
-            for batch in file.iter_batches(_ROWS_AT_ONCE, columns=list(columns)):
-                yield batch
-                if pool.bars and bar is not None:
-                    pool.bars.advance(bar, len(batch))
+            batches = file.iter_batches(_ROWS_AT_ONCE, columns=list(columns))
+            yield from pool.track("Exporting", batches, -(-file.metadata.num_rows // _ROWS_AT_ONCE))
 
     def _cells(self, batch: pa.RecordBatch) -> Ints:
         cells = np.zeros(len(batch), np.int64)

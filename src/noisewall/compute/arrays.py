@@ -16,26 +16,24 @@ MERGED_AT_ONCE = 1 << 20
 
 
 def running_starts(sizes: Array) -> Ints:
-    """Where each of several consecutive runs starts, and at last where they all end."""
-    starts = np.zeros(len(sizes) + 1, np.int64)
-    starts[1:] = sizes
-    return np.cumsum(starts, out=starts)
+    """Return where each of several consecutive runs starts, and then where the last one ends."""
+    return np.cumsum(np.append(0, sizes), dtype=np.int64)
 
 
 def sum_by(labels: Array, counts: Array, size: int) -> Ints:
-    """Exact sums of `counts` for the labels 0 to `size` - 1."""
+    """Return the exact sum of `counts` for each label from 0 to `size` - 1."""
     sums = np.zeros(size, np.int64)
     np.add.at(sums, labels, counts)
     return sums
 
 
 def add_by(labels: Array, values: Array, size: int = 0) -> Floats:
-    """The same for fractional values, and for at least `size` labels."""
+    """Return the floating-point sum of `values` for each label, and for at least `size` labels."""
     return np.bincount(labels, values, size).astype(float, copy=False)
 
 
 def narrow(values: Array) -> Array:
-    """Whole numbers in the narrowest signed type that holds them."""
+    """Return whole numbers in the narrowest signed type that holds them."""
     largest = max(int(values.max(initial=0)), -int(values.min(initial=0)))
     return values.astype(np.min_scalar_type(-largest - 1))
 
@@ -45,18 +43,17 @@ def classify(labellings: Iterable[Array], size: int) -> tuple[Ints, Ints]:
 
     Returns each item's class, and the first item of each class.
     """
-    classes, count = np.zeros(size, np.int64), min(size, 1)
+    classes = np.zeros(size, np.int64)
     for labels in labellings:
         shifted = labels.astype(np.int64) - labels.min()
-        classes, distinct = rank(classes * (shifted.max() + 1) + shifted)
-        count = len(distinct)
-    firsts = np.zeros(count, np.int64)
+        classes = rank(classes * (shifted.max() + 1) + shifted)[0]
+    firsts = np.zeros(classes.max(initial=-1) + 1, np.int64)
     firsts[classes[::-1]] = np.arange(size)[::-1]
     return classes, firsts
 
 
 def rank(keys: Array) -> tuple[Ints, Ints]:
-    """Each key's place among the distinct keys, which are from zero up, and those in order."""
+    """Return each key's place among the distinct keys, and those in order. None may be negative."""
     if len(keys) == 0 or keys.max() > 8 * len(keys):
         return np.unique(keys, return_inverse=True)[::-1]
     present = np.zeros(int(keys.max()) + 1, bool)  # quicker than sorting
@@ -65,7 +62,7 @@ def rank(keys: Array) -> tuple[Ints, Ints]:
 
 
 def split_runs(sizes: Array, most: int) -> list[int]:
-    """Edges that cut items into runs of total size at most `most`, or of a single item."""
+    """Return the edges that cut items into runs of total size up to `most`, or of a single item."""
     starts = running_starts(sizes)
     edges = [0]
     while edges[-1] < len(sizes):
@@ -75,12 +72,13 @@ def split_runs(sizes: Array, most: int) -> list[int]:
 
 
 def scatter_key(numbers: Ints) -> Array:
-    """A fixed hash, for orders and samples that must not follow the geography."""
+    """Return a fixed hash, for orders and samples that must not follow the geography."""
     mixed = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     return (mixed ^ mixed >> 31) * np.uint64(0xBF58476D1CE4E5B9)
 
 
 def scatter(numbers: Ints) -> Ints:
+    """Return the numbers in a fixed order that looks random."""
     return numbers[np.argsort(scatter_key(numbers))]
 
 
@@ -132,20 +130,23 @@ class Histogram:
         return Histogram.tally(unit[kept], cell[kept], self.count[kept])
 
     def shifted(self, units: int) -> "Histogram":
+        """Return the same counts, with `units` added to the number of each unit."""
         return Histogram(self.unit + units, self.cell, self.count)
 
     def between(self, first: int, stop: int) -> "Histogram":
-        """The units from `first` up to `stop`, numbered from zero."""
+        """Return the counts of the units from `first` up to `stop`, numbered from zero."""
         begin, end = np.searchsorted(self.unit, (first, stop))
         return Histogram(self.unit[begin:end] - first, self.cell[begin:end], self.count[begin:end])
 
     def at(self, unit: Ints, cell: Ints) -> Ints:
+        """Return the count for each pair of a unit and a cell."""
         width = int(max(self.cell.max(initial=0), cell.max(initial=0))) + 1
         own, keys = np.append(self.unit * width + self.cell, 1 << 62), unit * width + cell
         places = np.searchsorted(own, keys)
         return np.where(own[places] == keys, np.append(self.count, 0)[places], 0)
 
     def dense(self, units: int, cells: int) -> Ints:
+        """Return the counts as a full table of units by cells."""
         table = np.zeros((units, cells), np.int64)
         table[self.unit, self.cell] = self.count
         return table

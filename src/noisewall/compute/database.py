@@ -17,12 +17,13 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 
 
 class Database:
-    """It holds nothing itself, so threads may share one."""
+    """A connection that holds no tables itself, so that threads may share it."""
 
     def __init__(self) -> None:
         self._connection = duckdb.connect(":memory:", config=dict(_SETTINGS))
 
     def run(self, sql: str, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
+        """Return the result of a statement, in which the frames are tables."""
         with self._connection.cursor() as cursor:
             for name, frame in frames.items():
                 cursor.register(name, frame.to_arrow())
@@ -31,6 +32,8 @@ class Database:
 
 @cache
 def database_of(owner: str) -> Database:
-    """Opening one takes as long as a small query. Owners are kept apart, since SQL that defines a
-    macro would change the meaning of another's."""
+    """Return an owner's database, which is kept because opening one takes as long as a query.
+
+    Owners are kept apart, since SQL that defines a macro would change the meaning of another's.
+    """
     return Database()

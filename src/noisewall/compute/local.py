@@ -1,136 +1,129 @@
 """The engine on this machine: threads for a small job, and processes for a large one.
 
-Part of each task holds the interpreter lock, so only processes use every core fully. They are
-started as plain programs: `multiprocessing` would run the caller's script again in each.
+Part of each task holds the interpreter lock, so only processes use every core fully. They come
+from loky, because `multiprocessing` would run the caller's script again in each. Every process
+has an executor of its own, so that it is sent each shared object exactly once.
 """
 
+import copy
 import gc
+import multiprocessing.connection
 import os
 import queue
-import subprocess
-import sys
+import signal
 import threading
-import time
-import traceback
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from typing import Any
 
-from noisewall.compute.pickling import Outcome, Packer, Unpacker
+import loky  # type: ignore[import-untyped, unused-ignore]
+
+from noisewall.compute.pickling import Outcome, Work, dumps, loads, outcome_of, unwrap
 from noisewall.errors import NoisewallError
 
-_SINGLE_THREADED = dict.fromkeys(("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+_ENVIRONMENT = {
+    "POLARS_MAX_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "PYTHONSAFEPATH": "1",  # no file in the working folder may stand in for a module
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",  # loky would replace a worker that has grown
+}
+
+_received: list[Any] = []  # in a child: the shared objects, the stage's work, and the task
 
 
 class Local:
-    """This process is one of the workers."""
+    """Runs tasks on so many workers, of which this process is always one."""
 
     def __init__(self, workers: int, processes: bool) -> None:
-        self._workers = workers
-        self._processes = [_Process() for _ in range(workers - 1)] if processes else []
-        self.shares_memory = not processes
+        self._workers, self._pickled = workers, 0  # a count of the shared objects
+        # For each child, the pickles that it lacks, with their places in its `_received`.
+        self._unsent: dict[Any, list[tuple[int, bytes]]] = {}
+        if processes:
+            self._lifeline = multiprocessing.Pipe(duplex=False)
+            self._unsent = {_start_child(self._lifeline[0]): [] for _ in range(workers - 1)}
 
-    def run(
-        self, work: Callable[[Any], Any], tasks: Sequence[Any], shared: Sequence[object]
-    ) -> Iterator[Any]:
+    def run(self, work: Work, tasks: Sequence[Any], shared: Sequence[object]) -> Iterator[Any]:
+        """Yield the result of each task in order. `shared` may only grow from call to call."""
         if len(tasks) == 1 or self._workers == 1:
             yield from map(work, tasks)
             return
-        # Tasks fill caches in these objects, so they are packed before any task runs here.
-        sent = min((process.shared for process in self._processes), default=len(shared))
-        parcels = {
-            n: Packer.pack(("shared", shared[n]), shared[:n]) for n in range(sent, len(shared))
-        }
-        stage = Packer.pack(("work", work), shared) if self._processes else b""
-        idle: queue.SimpleQueue[_Process | None] = queue.SimpleQueue()
-        for worker in [None] * (self._workers - len(self._processes)) + self._processes:
-            idle.put(worker)
-
-        def dispatch(task: Any) -> Any:
-            worker = idle.get()
-            try:
-                return work(task) if worker is None else worker.run(parcels, stage, task, shared)
-            finally:
-                idle.put(worker)
-
-        pool = ThreadPoolExecutor(self._workers)
+        if self._unsent:
+            work, tasks = self._dispatcher(work, tasks, shared), range(len(tasks))
+        threads = ThreadPoolExecutor(self._workers)
         try:
-            yield from pool.map(dispatch, tasks)
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-    def close(self) -> None:
-        for process in self._processes:
-            process.close()
-
-
-class _Process:
-    def __init__(self) -> None:
-        paths = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        self._process: Any = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | _SINGLE_THREADED | paths,
-            start_new_session=True,  # Ctrl-C is for the main process, which then ends this one
-        )
-        self.shared = 0  # how many of the shared objects it has
-        self._stage = b""
-
-    def run(
-        self, parcels: dict[int, bytes], stage: bytes, task: Any, shared: Sequence[object]
-    ) -> Any:
-        try:
-            while self.shared < len(shared):
-                self._send(parcels[self.shared])
-                self.shared += 1
-            if stage is not self._stage:
-                self._send(stage)
-                self._stage = stage
-            self._send(Packer.pack(("task", task), shared))
-            outcome: Outcome = Unpacker(self._process.stdout, ()).load()
-        except (EOFError, BrokenPipeError):
+            yield from threads.map(work, tasks)
+        except KeyboardInterrupt:
+            self.close()  # or the threads would wait for the children's tasks
+            raise
+        except BrokenExecutor:
             raise NoisewallError(
-                f"a worker process ended with code {self._process.wait()}, perhaps for lack of "
-                "memory.\nRun the same command again with a lower --memory: it resumes."
+                "a worker process was killed or crashed, perhaps for lack of memory.\n"
+                "Run the same command again with a lower --memory: it resumes."
             ) from None
-        return outcome.unwrap()
+        finally:
+            threads.shutdown(cancel_futures=True)
 
-    def _send(self, parcel: bytes) -> None:
-        self._process.stdin.write(parcel)
-        self._process.stdin.flush()
+    def _dispatcher(self, work: Work, tasks: Sequence[Any], shared: Sequence[object]) -> Work:
+        """Return a function that runs the task of a given number on the next idle worker.
+
+        Tasks that run in this process fill caches, and pickling fails on an object that changes.
+        So all that the children need is pickled or copied here, before any task runs. Tasks are
+        copied because, unlike pickles, copies of data frames take no memory.
+        """
+        items, idle = [*shared, work], queue.SimpleQueue[Any]()
+        new = [(n, dumps(items[n], items[:n])) for n in range(self._pickled, len(items))]
+        copies = copy.deepcopy(tasks, {id(item): item for item in shared})
+        idle.put(None)  # stands for this process
+        for child, unsent in self._unsent.items():
+            unsent[:] = [old for old in unsent if old[0] < self._pickled] + new
+            idle.put(child)
+        self._pickled = len(shared)
+
+        def run_task(number: int) -> Any:
+            child = idle.get()
+            try:
+                if child is None:
+                    return work(tasks[number])
+                pickles = [*self._unsent[child], (len(items), dumps(copies[number], shared))]
+                outcome = child.submit(_run_task, pickles).result()
+                self._unsent[child] = []
+                return unwrap(outcome)
+            finally:
+                idle.put(child)
+
+        return run_task
 
     def close(self) -> None:
-        self._process.kill()
-        with suppress(OSError, ValueError):
-            self._process.communicate()
+        """Kill the child processes."""
+        for child in self._unsent:
+            child.shutdown(kill_workers=True)
 
 
-def serve() -> None:
-    """A worker's life: answer on standard output what comes on standard input."""
-    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    threading.Thread(target=_die_with, args=(os.getppid(),), daemon=True).start()
+def _start_child(lifeline: Any) -> Any:
+    # Python lets no daemon, such as a worker of `multiprocessing.Pool`, have children, because
+    # they could be orphaned. These cannot.
+    multiprocessing.current_process().daemon = False
+    child = loky.ProcessPoolExecutor(1, env=_ENVIRONMENT, initializer=_set_up, initargs=[lifeline])
+    child.submit(int)  # starts it now, so that it is ready for the first stage
+    return child
+
+
+def _set_up(lifeline: Any) -> None:
+    """Make a child end with its parent, which alone holds the other end of the pipe `lifeline`.
+
+    The worker of a killed run must not write beside the run that resumes it.
+    """
+
+    def exit_with_parent() -> None:
+        multiprocessing.connection.wait([lifeline])
+        os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C, and ends this one
     gc.set_threshold(200_000, 50, 100)
-    shared: list[object] = []
-    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        kind, item = Unpacker(sys.stdin.buffer, shared).load()
-        if kind == "shared":
-            shared.append(item)
-        elif kind == "work":
-            work = item
-        else:
-            try:
-                outcome = Outcome.of(work, item)
-            except Exception:
-                outcome = Outcome(error=RuntimeError(f"in a worker:\n{traceback.format_exc()}"))
-            Packer(answers, ()).dump(outcome)
-            answers.flush()
 
 
-def _die_with(parent: int) -> None:
-    """The worker of a killed run must not write beside the run that resumes it."""
-    while os.getppid() == parent:
-        time.sleep(0.1)
-    os._exit(1)
+def _run_task(pickles: list[tuple[int, bytes]]) -> Outcome:
+    for place, pickled in pickles:
+        _received[place:] = [loads(pickled, _received)]
+    return outcome_of(_received[-2], _received.pop())

@@ -1,71 +1,71 @@
-"""What goes to another process, and what comes back."""
+"""How tasks go to another process, and how their outcomes come back."""
 
 import io
 import logging
 import pickle
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import IO, Any
+from pathlib import Path
+from typing import Any
 
 from noisewall.errors import NoisewallError
+
+Work = Callable[[Any], Any]  # turns a task into its result
+Outcome = tuple[Any, list[tuple[int, str]]]  # a result or an error, and the messages logged
 
 _log = logging.getLogger("noisewall")
 
 
-class Packer(pickle.Pickler):
-    """Pickles shared objects as their number, so that each is sent to a worker only once."""
+def dumps(item: object, shared: Sequence[object]) -> bytes:
+    """Pickle an item, with only a number for each `shared` object, which the worker has already."""
+    numbers = {id(own): number for number, own in enumerate(shared)}
 
-    def __init__(self, file: IO[bytes], shared: Sequence[object]) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._numbers = {id(item): number for number, item in enumerate(shared)}
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, own: object) -> int | None:
+            return numbers.get(id(own))
 
-    def persistent_id(self, item: object) -> int | None:
-        return self._numbers.get(id(item))
+        def reducer_override(self, own: object) -> Any:
+            # A worker may run in another folder.
+            return (Path, (str(own.absolute()),)) if isinstance(own, Path) else NotImplemented
 
-    @classmethod
-    def pack(cls, item: object, shared: Sequence[object]) -> bytes:
-        buffer = io.BytesIO()
-        cls(buffer, shared).dump(item)
-        return buffer.getvalue()
-
-
-class Unpacker(pickle.Unpickler):
-    def __init__(self, file: IO[bytes], shared: Sequence[object]) -> None:
-        super().__init__(file)
-        self._shared = shared
-
-    def persistent_load(self, number: int) -> object:
-        return self._shared[number]
+    Pickler(buffer := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(item)
+    return buffer.getvalue()
 
 
-@dataclass
-class Outcome:
-    """Messages may cite records, so they travel as values and stay out of a worker's logs."""
+def loads(pickled: bytes, shared: Sequence[object]) -> Any:
+    """Return the item that `dumps` pickled, given this process's copies of the shared objects."""
 
-    result: Any = None
-    error: Exception | None = None
-    notes: list[tuple[int, str]] = field(default_factory=list)
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, number: int) -> object:
+            return shared[number]
 
-    @classmethod
-    def of(cls, work: Callable[[Any], Any], task: Any) -> "Outcome":
-        outcome = cls()
+    return Unpickler(io.BytesIO(pickled)).load()
 
-        def divert(record: logging.LogRecord) -> bool:
-            outcome.notes.append((record.levelno, record.getMessage()))
-            return False
 
-        _log.addFilter(divert)
-        try:
-            outcome.result = work(task)
-        except NoisewallError as error:
-            outcome.error = error
-        finally:
-            _log.removeFilter(divert)
-        return outcome
+def outcome_of(work: Work, task: Any) -> Outcome:
+    """Run a task in a worker.
 
-    def unwrap(self) -> Any:
-        for level, note in self.notes:
-            _log.log(level, "%s", note)
-        if self.error is not None:
-            raise self.error
-        return self.result
+    Messages may cite records, so they travel as values and stay out of the worker's own log.
+    """
+    notes = []
+
+    def divert(record: logging.LogRecord) -> bool:
+        notes.append((record.levelno, record.getMessage()))
+        return False
+
+    _log.addFilter(divert)
+    try:
+        return work(task), notes
+    except NoisewallError as error:
+        return error, notes
+    finally:
+        _log.removeFilter(divert)
+
+
+def unwrap(outcome: Outcome) -> Any:
+    """Log a task's messages in this process, and return its result or raise its error."""
+    result, notes = outcome
+    for level, note in notes:
+        _log.log(level, "%s", note)
+    if isinstance(result, NoisewallError):
+        raise result
+    return result

@@ -1,6 +1,6 @@
-"""What a stage left for each tile of a level, read back for any run of units."""
+"""The results of a stage for each tile of a level, read back for any run of units."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +14,8 @@ from noisewall.compute.tiles import Tile
 
 @dataclass(frozen=True)
 class Pieces:
+    """Finds the bundles that one stage stored, one for each tile."""
+
     array_store: ArrayStore
     stage: str
     tiles: tuple[Tile, ...]
@@ -21,9 +23,11 @@ class Pieces:
 
     @property
     def by_parent(self) -> "Pieces":
+        """Return the same bundles, as results for the tiles' parents."""
         return replace(self, of_parents=True)
 
     def name(self, tile: Tile) -> str:
+        """Return the name under which a tile's bundle is stored."""
         return f"{self.stage}/{tile.name}"
 
     def __getitem__(self, tile: Tile) -> Bundle:
@@ -33,6 +37,7 @@ class Pieces:
         return (self[tile] for tile in self.tiles)
 
     def run_of(self, tile: Tile) -> range:
+        """Return the units that a tile's bundle describes."""
         return tile.parents if self.of_parents else tile.units
 
     @property
@@ -40,39 +45,37 @@ class Pieces:
         return range(self.run_of(self.tiles[-1]).stop)
 
     def overlapping(self, units: range) -> Iterator[tuple[range, Bundle]]:
-        """The bundles that hold any of the units, each with its own run."""
+        """Return the bundles that hold any of the units, each with its own run of units."""
         first = bisect_right(self.tiles, units.start, key=lambda tile: self.run_of(tile).stop)
-        for tile in self.tiles[first:]:
-            if self.run_of(tile).start >= units.stop:
-                break
-            yield self.run_of(tile), self[tile]
+        stop = bisect_left(self.tiles, units.stop, key=lambda tile: self.run_of(tile).start)
+        return ((self.run_of(tile), self[tile]) for tile in self.tiles[first:stop])
 
     def rows(self, key: str, units: range | None = None) -> Array:
-        """An array that has a row for each unit."""
+        """Return the units' rows of an array that has a row for each unit."""
         units = self.all_units if units is None else units
         found = self.overlapping(units)
         return np.concatenate([bundle[key][slice(*within(units, run))] for run, bundle in found])
 
 
 def within(units: range, run: range) -> tuple[int, int]:
-    """Where the units start and end in a run."""
+    """Return where the units start and end in a run."""
     return max(units.start - run.start, 0), min(units.stop, run.stop) - run.start
 
 
 @dataclass(frozen=True)
 class StoredCounts:
-    """The histogram of a whole level."""
+    """The histogram of a whole level, stored tile by tile."""
 
     pieces: Pieces
     key: str = "counts"
 
     @property
     def runs(self) -> list[range]:
-        """All units, in runs that fit into memory."""
+        """Return all units, in runs that fit into memory."""
         return [*map(self.pieces.run_of, self.pieces.tiles)]
 
     def read(self, units: range | None = None) -> Histogram:
-        """The units are numbered from zero."""
+        """Return the counts of some units, which are numbered from zero."""
         units = self.pieces.all_units if units is None else units
         sizes, cells, counts = [], [], []
         for run, bundle in self.pieces.overlapping(units):
@@ -98,13 +101,14 @@ class StoredCounts:
         return [partial(slices, column) for column in range(3)]
 
     def occupied_cells(self, unit: int) -> int:
+        """Return how many of a unit's cells are not zero."""
         ((run, bundle),) = self.pieces.overlapping(range(unit, unit + 1))
         first, stop = bundle[f"{self.key}.starts"][unit - run.start :][:2]
         return int(stop - first)
 
 
 def stored_counts(counts: Histogram, units: int, key: str = "counts") -> dict[str, Array]:
-    """The arrays that `StoredCounts` reads."""
+    """Return the arrays that `StoredCounts` reads."""
     return {
         f"{key}.starts": np.searchsorted(counts.unit, np.arange(units + 1)),
         f"{key}.cell": narrow(counts.cell),
@@ -115,7 +119,7 @@ def stored_counts(counts: Histogram, units: int, key: str = "counts") -> dict[st
 def keep_counts(
     array_store: ArrayStore, stage: str, tiles: tuple[Tile, ...], counts: Histogram
 ) -> StoredCounts:
-    """Put a whole level on a shelf."""
+    """Store the histogram of a whole level, tile by tile."""
     pieces = Pieces(array_store, stage, tiles)
     for tile in tiles:
         own = counts.between(tile.units.start, tile.units.stop)
@@ -124,12 +128,10 @@ def keep_counts(
 
 
 def stored_entries(counts: Histogram, key: str) -> dict[str, Array]:
-    """For counts whose units form no run."""
-    return {f"{key}.{name}": narrow(array) for name, array in zip(_ENTRY, counts, strict=True)}
+    """Return the arrays to store for counts whose units form no run."""
+    return {f"{key}.{name}": narrow(array) for name, array in vars(counts).items()}
 
 
 def read_entries(bundle: Bundle, key: str) -> Histogram:
-    return Histogram(*(bundle[f"{key}.{name}"].astype(np.int64) for name in _ENTRY))
-
-
-_ENTRY = ("unit", "cell", "count")
+    """Return the counts that `stored_entries` stored."""
+    return Histogram(*(bundle[f"{key}.{n}"].astype(np.int64) for n in ("unit", "cell", "count")))

@@ -3,9 +3,9 @@
 Each is loaded when it is first used, since most releases need neither.
 """
 
-import sys
+import re
 from enum import Enum, auto
-from importlib.metadata import version
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -32,6 +32,7 @@ _PROVEN = {
     "kUnboundedOrInfeasible": Status.UNBOUNDED,
 }
 _FAILED = ("kUnknown", "kSolveError", "kNotset")
+_FEASIBLE = 2  # kSolutionStatusFeasible in the C interface of HiGHS
 
 
 class LinearProgram:
@@ -46,7 +47,7 @@ class LinearProgram:
     ) -> None:
         rows, (height, width) = matrix.tocsr(), matrix.shape
         self._cost, self._low, self._high = np.zeros((3, width))
-        self._highs = _highspy().Highs()
+        self._highs = _load("highspy", "highspy").Highs()
         self.set(output_flag=False, **options)
         self._highs.addVars(width, self._low, self._high)
         limits = np.full(height, low, float), np.full(height, high, float)
@@ -87,7 +88,7 @@ class LinearProgram:
             highs.run()
         if status := _PROVEN.get(highs.getModelStatus().name):
             return status
-        has_solution = highs.getInfo().primal_solution_status == _highspy().kSolutionStatusFeasible
+        has_solution = highs.getInfo().primal_solution_status == _FEASIBLE
         return Status.FEASIBLE if has_solution else Status.UNKNOWN
 
     def solution(self) -> Floats:
@@ -101,33 +102,20 @@ class LinearProgram:
 
 def cp_sat() -> ModuleType:
     """Return the module `cp_model` of OR-Tools, which comes with the extra `audit`."""
+    return _load("ortools.sat.python.cp_model", "noisewall[audit]")
+
+
+def _load(module: str, requirement: str) -> ModuleType:
+    """Import a solver, or say how to get one that loads."""
     try:
-        from ortools.sat.python import cp_model
-    except ModuleNotFoundError as error:
+        return import_module(module)
+    except ImportError as error:
+        if re.search("undefined symbol.*highs", str(error), re.IGNORECASE):
+            raise InputError(
+                "this highspy and OR-Tools cannot be loaded in one process, since each brings its "
+                "own HiGHS.\nInstall one that keeps its copy apart: pip install 'highspy>=1.16'."
+            ) from None
         raise InputError(
-            f"this audit needs OR-Tools ({error}).\nInstall it: pip install 'noisewall[audit]'."
+            f"this needs a solver that does not load ({error}).\n"
+            f"Install it: pip install --upgrade '{requirement}'."
         ) from None
-    except ImportError as error:
-        raise _load_error("ortools", "highspy", error) from None
-    return cp_model
-
-
-def _highspy() -> ModuleType:
-    try:
-        import highspy
-    except ImportError as error:
-        raise _load_error("highspy", "ortools", error) from None
-    return highspy
-
-
-def _load_error(package: str, other: str, error: ImportError) -> InputError:
-    """Return the error for a solver that does not load, perhaps because the `other` one has."""
-    if other in sys.modules and "undefined symbol" in str(error).lower():
-        return InputError(
-            f"highspy {version('highspy')} and OR-Tools {version('ortools')} cannot be loaded in "
-            "one process, since each brings its own copy of HiGHS.\n"
-            "Install a highspy that keeps its copy apart: pip install 'highspy>=1.16'."
-        )
-    return InputError(
-        f"{package} does not load ({error}).\nInstall it again: pip install --upgrade {package}."
-    )

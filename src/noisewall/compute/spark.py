@@ -1,25 +1,28 @@
 """The engine on Spark: the same tasks, run by executors that share files with the driver."""
 
-import io
 import os
 import sys
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
-from noisewall.compute.pickling import Outcome, Packer, Unpacker
+from noisewall.compute.pickling import Outcome, Work, dumps, loads, outcome_of, unwrap
 from noisewall.errors import InputError, NoisewallError
 
 _PARTITIONS_A_CORE = 16
+_SETTINGS = {
+    "spark.app.name": "noisewall",
+    "spark.speculation": "false",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.log.level": "ERROR",
+}
 
 _unpacked: dict[str, list[object]] = {}  # in an executor: the shared objects of the latest run
 
 
 class Spark:
-    """Uses the caller's session if there is one, and otherwise its own."""
-
-    shares_memory = False
+    """Runs tasks in the caller's Spark session if there is one, and otherwise in its own."""
 
     def __init__(self, master: str | None) -> None:
         try:
@@ -29,14 +32,7 @@ class Spark:
                 '--engine spark needs PySpark.\nInstall it with: pip install "noisewall[spark]"'
             ) from None
         self._borrowed = SparkContext._active_spark_context is not None  # noqa: SLF001
-        settings = {
-            "spark.app.name": "noisewall",
-            "spark.speculation": "false",
-            "spark.ui.showConsoleProgress": "false",
-            "spark.log.level": "ERROR",
-        }
-        if master is not None:
-            settings["spark.master"] = master
+        settings = _SETTINGS | ({} if master is None else {"spark.master": master})
         if master is None or master.startswith("local"):
             os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         if master is not None and master.startswith("local"):
@@ -53,60 +49,47 @@ class Spark:
                 "the running Spark session speculates, so two attempts could write one file.\n"
                 "Start it with spark.speculation=false."
             )
-        self._run = uuid.uuid4().hex
-        self._shared: list[Any] = []
+        self._run, self._shared = uuid.uuid4().hex, list[Any]()
 
-    def run(
-        self, work: Callable[[Any], Any], tasks: Sequence[Any], shared: Sequence[object]
-    ) -> Iterator[Any]:
+    def run(self, work: Work, tasks: Sequence[Any], shared: Sequence[object]) -> Iterator[Any]:
+        """Yield the result of each task in order. `shared` may only grow from call to call."""
         from py4j.protocol import Py4JError
 
-        context, run = self._context, self._run
+        context = self._context
         for number in range(len(self._shared), len(shared)):
-            self._shared.append(context.broadcast(_Packer.pack(shared[number], shared[:number])))
-        parcels, stage = list(self._shared), context.broadcast(_Packer.pack(work, shared))
+            self._shared.append(context.broadcast(dumps(shared[number], shared[:number])))
+        stage = context.broadcast(dumps(work, shared))
         partitions = min(len(tasks), _PARTITIONS_A_CORE * context.defaultParallelism)
-        attempt = _attempt
+        attempt = partial(_attempt, self._run, list(self._shared), stage)
         try:
-            outcomes = (
-                context.parallelize([_Packer.pack(task, shared) for task in tasks], partitions)
-                .mapPartitions(lambda packed: attempt(run, parcels, stage.value, packed))
-                .collect()
-            )
+            pickled = context.parallelize([dumps(task, shared) for task in tasks], partitions)
+            outcomes = pickled.mapPartitions(attempt).collect()
         except Py4JError as error:
             raise NoisewallError(
                 f"Spark gave up on a task: {_gist(error)}\nCheck that the executors have this "
                 "version of noisewall and enough memory. The same command then resumes."
             ) from None
         stage.destroy()
-        return (outcome.unwrap() for outcome in outcomes)
+        yield from map(unwrap, outcomes)
 
     def close(self) -> None:
+        """Stop the session, unless it is the caller's."""
         if not self._borrowed:
             self._context.stop()
 
 
-class _Packer(Packer):
-    def reducer_override(self, item: object) -> Any:
-        """An executor works in another folder than the driver."""
-        return (Path, (str(item.absolute()),)) if isinstance(item, Path) else NotImplemented
-
-
-def _attempt(run: str, parcels: list[Any], stage: bytes, tasks: Any) -> Iterator[Outcome]:
+def _attempt(run: str, broadcasts: list[Any], stage: Any, tasks: Any) -> Iterator[Outcome]:
+    """Run some tasks in an executor, which unpickles each shared object only once."""
     if run not in _unpacked:
         _unpacked.clear()
     shared = _unpacked.setdefault(run, [])
-
-    def unpack(packed: bytes) -> Any:
-        return Unpacker(io.BytesIO(packed), shared).load()
-
-    for parcel in parcels[len(shared) :]:
-        shared.append(unpack(parcel.value))
-    work = unpack(stage)
-    return (Outcome.of(work, unpack(task)) for task in tasks)
+    for broadcast in broadcasts[len(shared) :]:
+        shared.append(loads(broadcast.value, shared))
+    work = loads(stage.value, shared)
+    return (outcome_of(work, loads(task, shared)) for task in tasks)
 
 
 def _gist(error: Exception) -> str:
-    """A Java error without its stack."""
+    """Return a Java error's message without its stack."""
     lines = [line for line in str(error).splitlines() if line.strip() and not line[0].isspace()]
     return " ".join(lines[:3])[:600]

@@ -19,16 +19,18 @@ Bundle = Mapping[str, Array]
 
 @dataclass(frozen=True)
 class ArrayStore:
-    """Bundles of named arrays. A bundle's name is a path, whose folders group it with others."""
+    """Keeps bundles of named arrays. A bundle's name is a path, whose folders are its groups."""
 
     folder: Location | None = None  # None for memory
     durable: bool = True
     _held: dict[str, Bundle] = field(default_factory=dict)
 
     def has(self, name: str) -> bool:
-        return name in self._held if self.folder is None else self._path(self.folder, name).exists()
+        """Return whether a bundle of this name is stored."""
+        return (self.folder / f"{name}.arrow").exists() if self.folder else name in self._held
 
     def put(self, name: str, bundle: Bundle) -> None:
+        """Store a bundle, whole or not at all."""
         if self.folder is None:
             self._held[name] = bundle
             return
@@ -36,7 +38,7 @@ class ArrayStore:
         index = {key: (n, a.dtype.str, a.shape) for n, (key, a) in enumerate(arrays.items())}
         schema = pa.schema([("bytes", pa.uint8())], {"arrays": json.dumps(index)})
         with (
-            whole_file(self._path(self.folder, name), durable=self.durable) as file,
+            whole_file(self.folder / f"{name}.arrow", durable=self.durable) as file,
             pa.ipc.new_file(file, schema) as writer,
         ):
             for array in arrays.values():
@@ -45,35 +47,30 @@ class ArrayStore:
                 writer.write_batch(pa.record_batch([column], schema=schema))
 
     def get(self, name: str) -> Bundle:
-        """The arrays must not be changed."""
-        if self.folder is None:
-            return self._held[name]
-        return _StoredBundle(self._path(self.folder, name), self.folder)
+        """Return a stored bundle, whose arrays must not be changed."""
+        return _StoredBundle(self.folder, name) if self.folder else self._held[name]
 
     def clear(self, group: str | None = None) -> None:
+        """Remove the bundles of a group, or else all."""
         for name in [name for name in self._held if not group or name.startswith(f"{group}/")]:
             del self._held[name]
         if self.folder is not None:
             with writing_to(self.folder):
                 remove_folder(self.folder / group if group else self.folder)
 
-    @staticmethod
-    def _path(folder: Location, name: str) -> Location:
-        return folder / f"{name}.arrow"
-
 
 class _StoredBundle(Bundle):
-    """A record batch for each array, so that only those asked for are read."""
+    """Reads an Arrow file with a record batch for each array, and only those asked for."""
 
-    def __init__(self, path: Location, array_store: Location) -> None:
+    def __init__(self, folder: Location, name: str) -> None:
+        path = folder / f"{name}.arrow"
         try:
             file = pa.memory_map(str(path)).read_buffer() if isinstance(path, Path) else path.open()
             self._reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
         except (OSError, pa.ArrowException) as error:
             raise InputError(
-                f"cannot read the working file {path}: {error}.\nRemove {array_store}, and "
-                "run the same "
-                "command again. On Spark, every executor must reach that folder."
+                f"cannot read the working file {path}: {error}.\nRemove {folder}, and run the "
+                "same command again. On Spark, every executor must reach that folder."
             ) from None
         self._index = json.loads(self._reader.schema.metadata[b"arrays"])
 

@@ -21,7 +21,7 @@ _TILES_A_LEVEL = 6  # so that the workers of a small job finish together
 
 @dataclass(frozen=True)
 class Tile:
-    """The root is the one child of a parent that does not exist."""
+    """Some consecutive parents and their children. The root counts as the child of one parent."""
 
     depth: int
     parents: range
@@ -29,6 +29,7 @@ class Tile:
 
     @classmethod
     def under(cls, geography: Geography, depth: int, parents: range) -> "Tile":
+        """Return the tile of the children, at `depth`, of these parents."""
         units = geography.descendants(depth - 1, depth, parents) if depth else range(1)
         return cls(depth, parents, units)
 
@@ -37,24 +38,25 @@ class Tile:
         return f"{self.depth}-{self.units.start}-{self.units.stop}"
 
     def children(self, geography: Geography) -> Ints:
-        """Each parent's first child, counted from the tile's, and then the count of children."""
+        """Return each parent's first child, counted from the tile's, and then the child count."""
         if self.depth == 0:
             return np.arange(2)
         return geography.starts(self.depth - 1, self.depth, self.parents) - self.units.start
 
     def parent_of_unit(self, geography: Geography) -> Ints:
-        """Counted from the tile's first parent."""
+        """Return each unit's parent, counted from the tile's first parent."""
         return np.repeat(np.arange(len(self.parents)), np.diff(self.children(geography)))
 
 
 def family_costs(geography: Geography, depth: int, each: int, values: Array | None = None) -> Ints:
-    """By parent: `each` for every child, and the children's `values`."""
+    """Return each parent's cost: `each` for every child, plus the children's `values`."""
     starts = geography.starts(depth - 1, depth) if depth else np.arange(2)
     costs = np.diff(starts) * each
     return costs if values is None else costs + np.add.reduceat(values, starts[:-1], dtype=np.int64)
 
 
 def cut_into_tiles(geography: Geography, depth: int, costs: Ints) -> tuple[Tile, ...]:
+    """Cut a level into tiles of similar cost, given the cost of each family."""
     most = min(max(int(costs.sum()) // _TILES_A_LEVEL + 1, _SMALLEST_TILE), LARGEST_TILE)
     edges = split_runs(costs, most)
     return tuple(Tile.under(geography, depth, range(*run)) for run in pairwise(edges))

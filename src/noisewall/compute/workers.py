@@ -1,16 +1,19 @@
 """The choice of an engine, and progress bars for its tasks."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import TypeVar
 
+import loky  # type: ignore[import-untyped, unused-ignore]
+import psutil  # type: ignore[import-untyped, unused-ignore]
 import rich.console
 import rich.progress
 
+from noisewall.compute import spark
 from noisewall.compute.local import Local
 from noisewall.errors import InputError, suggestion
 from noisewall.io.locations import Location
@@ -23,20 +26,6 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
-
-
-def core_count() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def machine_memory() -> int:
-    if not hasattr(os, "sysconf"):
-        return 8 * GIGABYTE
-    limits = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.exists()]
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
 
 
 @dataclass(frozen=True)
@@ -65,54 +54,48 @@ class Resources:
 
     @property
     def cores(self) -> int:
-        return self.workers or core_count()
+        """Return how many cores to use: by default all that a container's quota allows."""
+        return self.workers or loky.cpu_count()
 
     @property
     def memory_bytes(self) -> int:
-        return int(0.8 * machine_memory() if self.memory is None else self.memory * GIGABYTE)
+        """Return how much memory to use: by default 80% of the machine's or the container's."""
+        if self.memory is not None:
+            return int(self.memory * GIGABYTE)
+        caps = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.exists()]
+        return int(0.8 * min([psutil.virtual_memory().total, *map(int, filter(str.isdigit, caps))]))
 
     def workers_within_memory(self, bytes_each: int) -> int:
+        """Return how many workers fit into the memory, and at least one."""
         return max(min(self.cores, self.memory_bytes // bytes_each), 1)
 
 
-class Engine(Protocol):
-    shares_memory: bool
-
-    def run(
-        self, work: Callable[[Any], Any], tasks: Sequence[Any], shared: Sequence[object]
-    ) -> Iterator[Any]:
-        """The results in order. Unless memory is shared, work and tasks must be picklable."""
-
-    def close(self) -> None: ...
-
-
 class Workers:
-    """Runs tasks, on threads until it is told to prepare for more, and shows how far they are."""
+    """Runs tasks, on threads until `prepare` starts another engine, and shows their progress."""
 
     def __init__(self, resources: Resources, bars: rich.progress.Progress | None = None) -> None:
-        self.resources, self.bars = resources, bars
-        self._engine: Engine = Local(resources.cores, processes=False)
-        self._shared: list[object] = []
-
-    @property
-    def shares_memory(self) -> bool:
-        return self._engine.shares_memory
+        self.resources, self._bars, self.shares_memory = resources, bars, True
+        self._engine: Local | spark.Spark = Local(resources.cores, processes=False)
+        self._shared: dict[int, object] = {}
 
     def prepare(self, large: bool, bytes_each: int) -> None:
         """Start the engine that suits a job, unless an earlier part of it has."""
         if not self.shares_memory:
             return
         if self.resources.engine == "spark":
-            from noisewall.compute.spark import Spark
-
-            self._engine = Spark(self.resources.master)
+            self._engine = spark.Spark(self.resources.master)
         else:
             self._engine = Local(self.resources.workers_within_memory(bytes_each), processes=large)
+        self.shares_memory = self.resources.engine == "local" and not large
 
     def check_reach(self, folder: Location, option: str, write: bool = True) -> None:
-        """An executor on another machine would write to a folder of that name on its own disk."""
-        probes = [folder] * _PROBES * (self.resources.engine == "spark")
-        if not all(self.map("Reaching executors", partial(_reaches, write), probes)):
+        """Refuse a folder that Spark's executors do not share with the driver.
+
+        An executor on another machine would write to a folder of that name on its own disk.
+        """
+        if self.resources.engine != "spark":
+            return
+        if not all(self.map("Reaching executors", partial(_reaches, write), [folder] * _PROBES)):
             raise InputError(
                 f"Spark's executors cannot reach {folder}{', or write there' * write}.\n"
                 f"Give {option} a shared folder, or a URI such as hdfs:// or s3://. In a folder, "
@@ -120,53 +103,38 @@ class Workers:
             )
 
     def share(self, *items: object) -> None:
-        """Name large objects that many stages refer to."""
-        for item in items:
-            if not any(item is known for known in self._shared):
-                self._shared.append(item)
+        """Name large objects that many stages refer to, so that a worker gets each only once."""
+        self._shared |= {id(item): item for item in items}
 
     def map(
         self, title: str, work: Callable[[_Task], _Result], tasks: Sequence[_Task]
     ) -> list[_Result]:
+        """Return the result of `work` for each task, in order.
+
+        A task may run twice. Unless memory is shared, work and tasks must be picklable.
+        """
         if not tasks:
             return []
-        bar = _next_bar(self.bars, title, len(tasks)) if self.bars else None
-        results = []
-        for result in self._engine.run(work, tasks, self._shared):
-            results.append(result)
-            if self.bars and bar is not None:
-                self.bars.advance(bar)
-        return results
+        results = self._engine.run(work, tasks, [*self._shared.values()])
+        return list(self.track(title, results, len(tasks)))
+
+    def track(self, title: str, items: Iterable[_Result], total: int) -> Iterable[_Result]:
+        """Return the items, under a progress bar that replaces the last if that took no time."""
+        if not (bars := self._bars):
+            return items
+        if bars.tasks and (bars.tasks[-1].finished_time or 0) < 0.5:
+            bars.remove_task(bars.tasks[-1].id)
+        return bars.track(items, total, description=title)
 
     def close(self) -> None:
+        """Stop the engine."""
         self._engine.close()
 
 
 @contextmanager
 def workers(progress: bool, resources: Resources | None = None) -> Iterator[Workers]:
-    with _bars() if progress else nullcontext() as bars:
-        pool = Workers(resources or Resources(), bars)
-        try:
-            yield pool
-        finally:
-            pool.close()
-
-
-def _reaches(write: bool, folder: Location) -> bool:
-    if write and isinstance(folder, Path):
-        return os.access(folder, os.W_OK | os.X_OK)
-    return folder.exists()
-
-
-def _next_bar(bars: rich.progress.Progress, title: str, tasks: int) -> rich.progress.TaskID:
-    """A job has dozens of stages, and those that took no time make way."""
-    if bars.tasks and (bars.tasks[-1].finished_time or 0) < 0.5:
-        bars.remove_task(bars.tasks[-1].id)
-    return bars.add_task(title, total=tasks)
-
-
-def _bars() -> rich.progress.Progress:
-    return rich.progress.Progress(
+    """Yield workers, with progress bars if asked, and stop them on leaving."""
+    bars = rich.progress.Progress(
         rich.progress.TextColumn("{task.description}", markup=False),
         rich.progress.BarColumn(),
         rich.progress.TaskProgressColumn(),
@@ -174,3 +142,12 @@ def _bars() -> rich.progress.Progress:
         console=rich.console.Console(stderr=True),
         refresh_per_second=4,
     )
+    pool = Workers(resources or Resources(), bars if progress else None)
+    with bars if progress else nullcontext(), closing(pool):
+        yield pool
+
+
+def _reaches(write: bool, folder: Location) -> bool:
+    if write and isinstance(folder, Path):
+        return os.access(folder, os.W_OK | os.X_OK)
+    return folder.exists()

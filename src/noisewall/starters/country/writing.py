@@ -54,9 +54,8 @@ def generate(
     plan = make_plan(int(people), int(seed))
     atlas, batches = Atlas(plan), _batches(plan)
     with workers(progress) as pool, whole_file(out / GEOGRAPHY) as geography:
-        numbers = range(len(batches))
-        tracked = pool.bars.track(numbers, description="Generating") if pool.bars else numbers
-        made = (_make_batch(plan, atlas, chosen, number, batches[number]) for number in tracked)
+        tracked = enumerate(pool.track("Generating", batches, len(batches)))
+        made = (_make_batch(plan, atlas, chosen, number, batch) for number, batch in tracked)
         _write(made, out / _PARTS, geography)
     name, records = f"generated-{plan.people}-{plan.seed}", f"{_PARTS}/*.parquet"
     spec = census_spec(name, records, AREAS, FACILITY_TYPES, chosen.attributes_and_tables)
