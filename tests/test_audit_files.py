@@ -113,3 +113,27 @@ def test_users_text_stays_text_in_the_page(tmp_path):
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
     assert "CONFIDENTIAL" in page
+
+
+def test_each_page_has_its_audits_own_tables(study):
+    pytest.importorskip("ortools")
+    spec, out = study.write(), study.new_out()
+    pair = {
+        "records": 2,
+        "attributes": {"age": {"from": 0, "to": 9}},
+        "statements": [{"median": {"age": 8}}],
+    }
+    audit.reconstruct(spec, out=out)
+    audit.link(spec, out=out)
+    audit.check_epsilon(spec, out, runs=1000)
+    audit.count_uniques(study.records, ["home"], out)
+    audit.solve_statements(pair, out)
+    expected = {
+        "reconstruction": "<td>proved</td><td>618</td><td>100.0%</td>",
+        "linkage": "<th>putative</th>",
+        "epsilon": "<td>block</td><td>detailed</td>",
+        "uniques": "<td>18</td><td>1</td>",
+        "statements": "the largest: 7 to 8, 8 to 9.",
+    }
+    for name, text in expected.items():
+        assert text in (out / f"{name}.html").read_text("utf-8"), name
