@@ -4,6 +4,8 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from fractions import Fraction
 from pathlib import Path
 
@@ -68,6 +70,16 @@ def test_a_seed_is_free_and_marks_every_output(study, command):
     assert "NOT PRIVATE" in command(*ask)[1]
     assert json.loads(command(*ask, "--json")[1])["privacy"]["private"] is False
     assert not study.ledger.parent.exists()
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_an_answer_that_is_printed_to_a_full_disk_is_kept(study, command):
+    asked = ["query", str(study.write()), COUNT, "--ledger", str(study.ledger)]
+    with Path("/dev/full").open("w") as full:
+        line = [sys.executable, "-m", "noisewall", *asked, "--fresh"]
+        ended = subprocess.run(line, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert ended.returncode == 2 and ended.stderr.endswith("it costs nothing more.\n")
+    assert command(*asked)[0] == 0 and len(study.charges()) == 1
 
 
 def test_a_dry_run_reads_and_writes_nothing_and_tells_the_noise(tmp_path):

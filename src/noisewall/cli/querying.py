@@ -1,4 +1,4 @@
-"""The commands that answer questions."""
+"""The commands of private SQL: `query`, `serve` and `token`."""
 
 import json
 import sys
@@ -50,12 +50,12 @@ def query(
         fresh=fresh,
     )
     if as_json:
-        print(json.dumps(as_record(answer), indent=2))
+        _print(json.dumps(as_record(answer), indent=2) + "\n", answer)
     elif dry_run:
         print("\n".join(_preview(answer)))
     else:
         if out is None:
-            print(as_csv(answer.table, answer.privacy["private"]), end="")
+            _print(as_csv(answer.table, answer.privacy["private"]), answer)
         else:
             print(f"Wrote {counted(answer.table.height, 'row')} to {out}.")
         for note in (*answer.notes, f"The answer cost {_cost(answer.privacy)}."):
@@ -96,7 +96,23 @@ def token(
         print(grant_token(spec, analyst, allow, ledger))
 
 
+def _print(text: str, answer: "Answer") -> None:
+    """Print an answer. If the output is a file on a full disk, say that the answer is not lost."""
+    from noisewall.io.storage import writing_to
+    from noisewall.sql.answers import after_storing
+
+    try:
+        print(text, end="", flush=True)
+    except OSError as error:
+        if isinstance(error, BrokenPipeError):  # the reader has had enough
+            raise
+        sys.stdout = None  # or Python would try again as it exits
+        with after_storing(answer), writing_to(Path("standard output")):
+            raise
+
+
 def _cost(privacy: dict[str, Any]) -> str:
+    """Return what an answer cost, in words."""
     if privacy["repeat"] or not privacy["private"]:
         return "nothing" + ", as it is a repeat" * privacy["repeat"]
     units = (unit for unit in ("rho", "epsilon", "delta") if privacy.get(unit))
@@ -104,6 +120,7 @@ def _cost(privacy: dict[str, Any]) -> str:
 
 
 def _preview(answer: "Answer") -> Iterator[str]:
+    """Yield the lines that a dry run prints."""
     privacy = answer.privacy
     yield f"Dry run: nothing was read or spent. The answer would cost {_cost(privacy)}."
     groups = "" if privacy["groups"] is None else f" in {counted(privacy['groups'], 'group')}"

@@ -53,7 +53,8 @@ def after_storing(answer: Answer) -> Iterator[None]:
         yield
     except StorageError as error:
         paid = " The answer is stored: ask without --fresh, and it costs nothing more."
-        raise StorageError(f"{error}{paid * answer.privacy['private']}") from error.__cause__
+        is_stored = answer.privacy["answered"] is not None  # not after a seed or a dry run
+        raise StorageError(f"{error}{paid * is_stored}") from error.__cause__
 
 
 def write_answer(answer: Answer, path: Path) -> None:
