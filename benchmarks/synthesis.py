@@ -21,8 +21,8 @@ import polars as pl
 import noisewall
 from benchmarks import synthesis_data
 from noisewall.io.categories import find_categories
+from noisewall.io.reading import read_table
 from noisewall.io.specs import load_spec
-from noisewall.io.table import read_table
 from noisewall.spec.column import Column
 
 # The peer's default of 16 rounds for each column would take it too long on the ACS excerpt.

@@ -125,7 +125,7 @@ def test_a_bad_value(study, table, column, value, message):
         (b"HEADERNorth,01,001,house,1,1\nNorth,01", "line 3: it has 2 fields"),
         (b'HEADERNorth,01,001,house,1,"1\nNorth,01,001,house,1,1\n', "line 2"),
         (b"region,town,block,home,adult,group,group\n", 'two columns named "group"'),
-        (b"PK\3\4....", "Save its table as CSV"),
+        (b"PK\3\4....", "not a zip file"),
         (b"PAR1 and no more", "is damaged"),
         (bytes(range(256)), "records.csv"),
     ],

@@ -1,23 +1,18 @@
 """Files as people really save them."""
 
-import csv
-import io
 import pickle
 import re
 from unittest import mock
 
 import polars as pl
-import pyarrow.parquet as pq
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import noisewall
 from noisewall.io.leaves import LeafFinder
-from noisewall.io.table import ROW, Table, joined, read_batches, sections_of
-from noisewall.io.text import UNICODE
+from noisewall.io.table import ROW, Table
 from noisewall.io.values import read_numbers
-from noisewall.spec.base import Source
 from noisewall.spec.geography import Geography
 from noisewall.spec.spelling import value_key
 from support import LEVELS
@@ -43,10 +38,6 @@ SAVED_AS = {
     "a byte-order mark": lambda text: text.encode("utf-8-sig"),
     "UTF-16": lambda text: text.encode("utf-16"),
 }
-MESSY_VALUES = [
-    *["", " ", "a", "x^", "\xa0", "\ufeff", "\x1a", "\0", "#", "NA"],
-    *['"', '""', '" "', '"a,b"', ' "a" ', 'a"b', '"a"b', '"a"" ,"', '"a\r\nb"'],
-]
 
 
 def exact_release(study):
@@ -95,7 +86,7 @@ def test_accents_survive_an_encoding_and_a_unicode_form(study, encoding):
 
 def test_counts_and_many_files_equal_single_rows(study, monkeypatch):
     expected = exact_release(study)
-    monkeypatch.setattr("noisewall.io.table._ROWS_IN_A_BATCH", 7)
+    monkeypatch.setattr("noisewall.io.table.ROWS_IN_A_BATCH", 7)
     counted = study.records.group_by(pl.all()).len("people")
     (study.folder / "parts").mkdir()
     counted[:50].write_parquet(study.folder / "parts" / "a.parquet")
@@ -156,111 +147,12 @@ def test_a_spreadsheet_s_number_formats_leave_unit_names(study, form):
     assert expected[0][0][len(LEVELS) - 1] == "1001"
 
 
-def batches_of(path, columns=None, chunk=1 << 22, **source):
-    with (
-        mock.patch("noisewall.io.text._CHUNK_BYTES", chunk),
-        mock.patch("noisewall.io.formats.delimited._HEAD_LENGTH", 20),
-    ):
-        return list(read_batches(path, columns, Source(**source)))
-
-
-def rows_of(*args, **kwargs):
-    """Each row's line and values, or the refusal."""
-    try:
-        frame = joined(batches_of(*args, **kwargs)).frame
-    except noisewall.InputError as error:
-        return str(error)
-    return frame.select(ROW, pl.exclude(ROW)).rows()
-
-
-class Stored:
-    """A file that is no `Path`."""
-
-    def __init__(self, content):
-        self.content = content
-
-    def __str__(self):
-        return "stored"
-
-    def open(self, mode):
-        return io.BytesIO(self.content)
-
-
-@settings(deadline=None)
-@given(
-    rows=st.lists(st.lists(st.text('a1é ,"\n', max_size=3), min_size=3, max_size=3), max_size=8),
-    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
-    line_end=st.sampled_from(["\n", "\r\n", "\n\n"]),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
-    junk=st.sampled_from(["", "\n\n", "\x1a", "```\n"]),
-    chunk=st.integers(1, 60),
-)
-def test_chunks_read_as_the_csv_module_reads(rows, quoting, line_end, encoding, junk, chunk):
-    text = io.StringIO()
-    csv.writer(text, quoting=quoting, lineterminator=line_end).writerows([list("xyz"), *rows])
-    assume('" ,' not in text.getvalue() and '" \n' not in text.getvalue())
-    reader = csv.reader(io.StringIO(text.getvalue()))
-    expected, line = [], 1
-    for row in reader:
-        values = [value.strip() or None for value in row]
-        if line > 1 and any(values):
-            expected.append((line, values[2], values[0]))
-        line = reader.line_num + 1
-    file = Stored((text.getvalue() + junk).encode(encoding))
-    assert rows_of(file, ["z", "x"], chunk, encoding=UNICODE) == expected
-
-
-@settings(deadline=None)
-@given(
-    header=st.sampled_from(["x", "x,y", "y,x,z"]),
-    lines=st.lists(st.lists(st.sampled_from(MESSY_VALUES), max_size=3).map(",".join), max_size=5),
-    chunk=st.integers(1, 30),
-)
-def test_messy_text_reads_the_same_in_any_chunks_and_by_either_parser(header, lines, chunk):
-    file = Stored("\n".join([header, *lines]).encode())
-    with mock.patch("noisewall.io.formats.delimited._parse_regular", return_value=None):
-        expected = rows_of(file, ["x"], encoding="utf-8")
-    assert rows_of(file, ["x"], encoding="utf-8") == expected
-    assert rows_of(file, ["x"], chunk, encoding="utf-8") == expected
-
-
-def test_ordinary_quotes_and_empty_lines_take_the_fast_parser():
-    with mock.patch("noisewall.io.formats.delimited._parse_irregular", side_effect=AssertionError):
-        rows = rows_of(Stored(b'"x","y"\n"a, ""b""",1\n\n"",2\n'))
-    assert rows == [(2, 'a, "b"', "1"), (4, None, "2")]
-
-
-def test_an_encoding_is_guessed_from_late_bytes(monkeypatch):
-    monkeypatch.setattr("noisewall.io.text._SAMPLE_BYTES", 200)
-    file = Stored(("x,y\n" + "North,1\n" * 500 + "Niña Región,2\n" * 3).encode("cp1252"))
-    assert rows_of(file, chunk=99)[-1] == (504, "Niña Región", "2")
-    assert "0xf1 in position 4006" in rows_of(file, chunk=99, encoding="utf-8")
-
-
-@pytest.mark.parametrize("body", ["a" * 999, '"a\n",' * 999, '"' + "a\n" * 999], ids=len)
-def test_an_endless_row_is_refused_before_it_is_read_whole(monkeypatch, body):
-    monkeypatch.setattr("noisewall.io.formats.delimited._LONGEST_ROW", 100)
-    file = Stored(f"x,y\n1,2\n{body}".encode() + b"\xff")
-    assert "line 3: it has more than 100" in rows_of(file, ["x"], 30, encoding="utf-8")
-
-
-def test_sections_of_a_parquet_file_make_up_the_whole(tmp_path):
-    content = io.BytesIO()
-    pq.write_table(pl.DataFrame({"x": range(1, 96)}).to_arrow(), content, row_group_size=10)
-    file = Stored(content.getvalue())
-    assert sections_of(file, rows=40) == [range(4), range(4, 8), range(8, 10)]
-    parts = [joined(read_batches(file, ["x"], Source(), part)) for part in sections_of(file, 40)]
-    assert joined(parts).frame.rows() == [(row, row) for row in range(1, 96)]
-    for other in (Stored(b"x\n1\n"), Stored(b"PAR1"), tmp_path / "absent"):
-        assert sections_of(other) == [None]
-
-
 @pytest.mark.parametrize("shared_names", [2, 1000])
 def test_a_geography_reads_the_same_in_small_batches(study, monkeypatch, shared_names):
     last = pl.int_range(pl.len()) == pl.len() - 1
     study.blocks = study.blocks.with_columns(pl.col("homes") + last * 70_000)
     expected = exact_release(study)
-    monkeypatch.setattr("noisewall.io.table._ROWS_IN_A_BATCH", 3)
+    monkeypatch.setattr("noisewall.io.table.ROWS_IN_A_BATCH", 3)
     monkeypatch.setattr("noisewall.io.names._MAX_SHARED_NAMES", shared_names)
     study.blocks = study.blocks.reverse()
     assert exact_release(study) == expected

@@ -95,9 +95,9 @@ def test_spark_is_never_sent_the_rows_of_a_data_frame(study, monkeypatch):
     sent = []
     monkeypatch.setattr(spark, "Spark", lambda _: Executors(sent))
     study.measure(data=study.records, engine="spark")
-    assert sent and "FrameSection" not in repr(sent)
+    assert sent and "Section(" not in repr(sent)
     study.measure(engine="spark")
-    assert "FileSection" in repr(sent)
+    assert "Section(" in repr(sent)
 
 
 def test_executors_that_cannot_write_the_spill_are_refused(study, monkeypatch):

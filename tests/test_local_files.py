@@ -48,7 +48,7 @@ def test_the_contract(command):
 
 def test_order_ids_and_lengths_say_nothing(votes, monkeypatch):
     monkeypatch.setattr(reports, "_RUN_BYTES", 1000)
-    monkeypatch.setattr("noisewall.io.table._ROWS_IN_A_BATCH", 300)
+    monkeypatch.setattr("noisewall.io.table.ROWS_IN_A_BATCH", 300)
     survey = Survey(epsilon=50, values=["yes", "no", "NA"])
     for out, frame, seed in (("a", votes, 1), ("b", votes.reverse(), 1), ("c", votes, None)):
         local.randomize(frame, survey, "vote", out, seed=seed)

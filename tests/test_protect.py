@@ -212,7 +212,7 @@ def test_no_text_runs_as_a_formula_and_parquet_keeps_it(tmp_path):
         ("shuffle in.csv --out in.csv", "in.csv exists already"),
         ("shuffle in.csv --out out.xlsx", ".csv or .parquet"),
         ("shuffle none.csv", "cannot read none.csv"),
-        ("shuffle header.csv", "has no records"),
+        ("shuffle header.csv", "has no rows"),
         ("shuffle odd.csv", "Rename it"),
         ("microaggregate in.csv --k 4", "no more records than 3"),
         ("microaggregate in.csv --k 2 --columns town", '"a" on line 2 is not a number'),

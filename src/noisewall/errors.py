@@ -1,14 +1,27 @@
 """The errors that a steward can act on. Anything else that is raised is a bug."""
 
 import difflib
+import importlib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
+
+# A database's password, after the user's name or among the URL's options.
+PASSWORD = re.compile(
+    r"(?P<login>postgres[\w+]*://?[^:/\s]*):(?P<secret>(?:(?![?#&]\w+=).)*)(?=@)"
+    r"|\b(?P<key>(?:ssl)?password)=(?P<value>(?:(?![#&]\w+=)\S)*)",
+    re.IGNORECASE,
+)
 
 
 class NoisewallError(Exception):
     """A problem whose message names its place and its fix."""
 
     exit_code = 2
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(without_passwords(str(message)))
 
 
 class InputError(NoisewallError):
@@ -39,6 +52,21 @@ def before_the_charge() -> Iterator[None]:
         yield
     except NoisewallError as error:
         raise type(error)(f"{error} No budget was spent.") from error.__cause__
+
+
+def without_passwords(text: str) -> str:
+    return PASSWORD.sub(r"\g<login>", text)
+
+
+def from_extra(module: str, extra: str, user: str) -> Any:
+    """Import an optional library, or say which extra `user` needs."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise InputError(
+            f"{user} needs {module.partition('.')[0]}, which is not installed.\n"
+            f'Run: pip install "noisewall[{extra}]"'
+        ) from None
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

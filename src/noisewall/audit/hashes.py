@@ -14,7 +14,6 @@ import polars as pl
 from noisewall.audit.reading import read_any
 from noisewall.audit.report import Findings, Report, percent
 from noisewall.errors import InputError, quoted
-from noisewall.io.refusing import fault
 from noisewall.spec.options import number_within
 
 _BY_LENGTH = {32: "md5", 40: "sha1", 56: "sha224", 64: "sha256", 96: "sha384", 128: "sha512"}
@@ -114,7 +113,7 @@ def _read_digests(data: Any, column: str) -> tuple[set[bytes], str]:
         is_wrong = ~text.str.contains(f"^[0-9a-fA-F]{{{length}}}$").fill_null(True)
     if is_wrong.any():
         fix = f"Give hexadecimal digests of one of: {', '.join(_BY_LENGTH.values())}."
-        raise fault(table, column, is_wrong, f"is no hash, or not of the first one's kind.\n{fix}")
+        raise table.fault(column, is_wrong, f"is no hash, or not of the first one's kind.\n{fix}")
     return set(map(bytes.fromhex, text.drop_nulls())), _BY_LENGTH[length]
 
 

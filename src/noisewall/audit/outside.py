@@ -14,7 +14,6 @@ from noisewall.errors import InputError
 from noisewall.io.categories import find_categories
 from noisewall.io.leaves import find_leaves
 from noisewall.io.names import as_text
-from noisewall.io.refusing import fault
 from noisewall.io.table import Table, joined
 from noisewall.privacy.records.histograms import find_sections
 
@@ -65,7 +64,7 @@ def _rows_of(table: Table, records: Table, key: str) -> Ints:
     if any(column.dtype.is_numeric() for column in columns):  # Numbers lose leading zeros.
         wanted, keys = (text.str.replace(r"^0+(\d)", "$1") for text in (wanted, keys))
     if (repeated := ~wanted.is_first_distinct() & wanted.is_not_null()).any():
-        raise fault(table, key, repeated, "is listed already.\nGive each person one row.")
+        raise table.fault(key, repeated, "is listed already.\nGive each person one row.")
     numbered = keys.to_frame("key").with_row_index("record").unique("key", keep="first")
     found = wanted.to_frame("key").join(numbered, "key", "left", maintain_order="left")
     return found["record"].cast(pl.Int64).fill_null(-1).to_numpy()

@@ -3,14 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from noisewall.errors import InputError
-from noisewall.io.table import Table, read_given
-from noisewall.spec.base import Source
+from noisewall.io.reading import PLAIN, read_rows
+from noisewall.io.table import Table
 
 
 def read_any(source: Any, columns: Sequence[str] | None) -> Table:
     """Read a file or a data frame, which must have rows."""
-    table = read_given(source, columns, Source())
-    if table.frame.is_empty():
-        raise InputError(f"{table.name} has no rows.\nExport it again, or correct its path.")
-    return table
+    return read_rows(source, columns, PLAIN)

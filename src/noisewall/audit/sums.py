@@ -11,7 +11,6 @@ from noisewall.audit.report import Findings, Report
 from noisewall.compute.arrays import Array, Floats
 from noisewall.compute.solver import LinearProgram, Status
 from noisewall.errors import InputError, counted, suggestion
-from noisewall.io.refusing import require
 from noisewall.io.table import ROW, Table
 from noisewall.io.values import read_numbers
 from noisewall.spec.spelling import column_key
@@ -104,7 +103,7 @@ def _read(table: Table) -> tuple[list[str], Floats, Floats]:
     (answer,) = set(columns) - set(people)
     included = [read_numbers(table, person).to_numpy() for person in people]
     for person, marks in zip(people, included, strict=True):
-        require(table, person, np.isin(marks, (0, 1)), "is not 0 or 1.\nCorrect it.")
+        table.require(person, np.isin(marks, (0, 1)), "is not 0 or 1.\nCorrect it.")
     answers = read_numbers(table, answer).to_numpy()
-    require(table, answer, np.abs(answers) <= _MAX_ANSWER, "is not a usable number.\nCorrect it.")
+    table.require(answer, np.abs(answers) <= _MAX_ANSWER, "is not a usable number.\nCorrect it.")
     return people, np.column_stack(included), answers

@@ -9,8 +9,8 @@ from noisewall.compute.arrays import Ints
 from noisewall.errors import InputError, listing
 from noisewall.io.leaves import find_leaves
 from noisewall.io.names import check_letter_case, describe_path, place_names
-from noisewall.io.table import ROW, read_given
-from noisewall.spec.base import Source
+from noisewall.io.reading import read_table
+from noisewall.io.table import ROW
 from noisewall.spec.geography import Geography, number_areas
 from noisewall.spec.spelling import column_key
 
@@ -22,13 +22,13 @@ def read_areas(source: Any, geography: Geography, column: str | None) -> tuple[p
     """
     if not geography.columns:
         raise InputError("the release has no geography, so it has no areas.\nUse its tables.")
-    whole = read_given(source, None, Source())
+    whole = read_table(source, named=geography.columns)
     present = {column_key(name): name for name in whole.frame.columns if name != ROW}
     depth = max((i for i, c in enumerate(geography.columns) if column_key(c) in present), default=0)
     levels = list(geography.columns[: depth + 1])
     if column is None:
         keys = set(map(column_key, levels))
-        others = [n for key, n in present.items() if key not in keys and whole.frame[n].count()]
+        others = [n for key, n in present.items() if key not in keys and whole[n].count()]
         if len(others) != 1:
             raise InputError(
                 f"{whole.name} needs the level columns ({listing(geography.columns)}) and one "
@@ -36,7 +36,7 @@ def read_areas(source: Any, geography: Geography, column: str | None) -> tuple[p
                 "Name the column of areas with --column."
             )
         column = others[0]
-    table = read_given(source, list(dict.fromkeys([*levels, column])), Source())
+    table = read_table(source, [*levels, column])
 
     level = geography.levels.index(levels[-1])
     units = find_leaves(table, Geography.of(pl.DataFrame(geography.coded_paths(level)), levels))

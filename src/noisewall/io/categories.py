@@ -1,7 +1,6 @@
 """Finding each value's category in an attribute's public domain."""
 
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -26,11 +25,11 @@ def find_categories(table: Table, attribute: Column) -> Ints:
     names, places = distinct_names(table, attribute.name)
     rows = np.zeros(len(names), np.int64)
     rows[places] = np.arange(len(places))
-    return _look_up(replace(table, frame=table.frame[rows]), attribute)[places]
+    return _look_up(table.rows(rows), attribute)[places]
 
 
 def _look_up(table: Table, attribute: Column) -> Ints:
-    values = table.frame[attribute.name]
+    values = table[attribute.name]
     codes = np.full(len(values), -1)
     numeric = {
         float(value): code

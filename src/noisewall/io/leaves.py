@@ -36,7 +36,7 @@ class LeafFinder:
         if not columns:
             return np.zeros(table.frame.height, np.int64)
         paths = [distinct_names(table, column) for column in columns]
-        lost_zeros = any(table.frame[column].dtype.is_numeric() for column in columns)
+        lost_zeros = any(table[column].dtype.is_numeric() for column in columns)
         if not lost_zeros:
             leaves = self._walk(paths, loosely=False)
             missed = np.flatnonzero(leaves < 0)

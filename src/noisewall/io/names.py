@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Array
+from noisewall.compute.arrays import Array, Mask
 from noisewall.errors import InputError, quoted
 from noisewall.io.table import ROW, Table
 from noisewall.io.values import unclear_mark
@@ -25,7 +25,7 @@ class CodedTable(Table):
 
     names: dict[str, pl.Series] = field(default_factory=dict)
 
-    def first(self, rows: pl.Series) -> dict[str, Any]:
+    def first(self, rows: Mask | pl.Series) -> dict[str, Any]:
         row = super().first(rows)
         return row | {column: names[row[column]] for column, names in self.names.items()}
 
@@ -60,7 +60,7 @@ class NameCoder:
 
 def distinct_names(table: Table, column: str) -> tuple[pl.Series, Array]:
     """A list of names, with null for none, and each row's place in it. Few names come twice."""
-    values = table.frame[column]
+    values = table[column]
     if isinstance(table, CodedTable):
         return table.names[column], values.to_numpy()
     kind = values.dtype

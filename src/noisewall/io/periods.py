@@ -9,8 +9,8 @@ from noisewall.compute.arrays import Ints
 from noisewall.errors import counted, listing
 from noisewall.io.categories import find_categories
 from noisewall.io.names import distinct_names
-from noisewall.io.refusing import require
-from noisewall.io.table import Table, read_given
+from noisewall.io.reading import read_table
+from noisewall.io.table import Table
 from noisewall.io.values import read_counts
 from noisewall.spec.column import Column
 from noisewall.spec.streams import Periods, StreamSettings
@@ -24,17 +24,17 @@ def read_periods(given: Periods, terms: StreamSettings, closed: Ints) -> Ints:
         terms.closed_by(given.through),
         ["period", "count"] + ["value"] * bool(terms.values),
     )
-    table = read_given(given.data, columns, given.source)
+    table = read_table(given.data, columns, given.source)
     periods, values = _periods(table, terms), _values(table, terms)
     is_first = pl.Series(periods * terms.width + values).is_first_distinct().to_numpy()
-    require(table, "period", is_first, "has a second count.\nGive each count once.")
+    table.require("period", is_first, "has a second count.\nGive each count once.")
 
     counts = np.zeros((max(stop, len(closed)), terms.width), np.int64)
     is_due = periods < len(counts)
     counts[periods[is_due], values[is_due]] = read_counts(table, "count", True).to_numpy()[is_due]
     changed = np.flatnonzero((counts[: len(closed)] != closed).any(axis=1))
     problem = "was published with other counts, and cannot be noised again.\nLeave its rows out."
-    require(table, "period", ~np.isin(periods, changed), problem)
+    table.require("period", ~np.isin(periods, changed), problem)
     counts[: len(closed)] = closed
 
     if empty := len(np.setdiff1d(np.arange(len(closed), stop), periods)):
@@ -49,7 +49,7 @@ def _periods(table: Table, terms: StreamSettings) -> Ints:
     indices = [-1 if (index := terms.index(label)) is None else index for label in labels]
     periods = np.array(indices, np.int64)[codes]
     problem = f"is no period of this stream.\nWrite periods like its first, {terms.first}."
-    require(table, "period", periods >= 0, problem)
+    table.require("period", periods >= 0, problem)
     return periods
 
 
@@ -58,5 +58,5 @@ def _values(table: Table, terms: StreamSettings) -> Ints:
         return np.zeros(table.frame.height, np.int64)
     codes = find_categories(table, Column("value", tuple(terms.values)))
     problem = f"is no value of this stream.\nThey are: {listing(terms.values)}."
-    require(table, "value", codes >= 0, problem)
+    table.require("value", codes >= 0, problem)
     return codes

@@ -18,7 +18,8 @@ from noisewall.io.names import (
     describe_path,
     place_names,
 )
-from noisewall.io.table import ROW, Table, read_batches
+from noisewall.io.reading import read_batches
+from noisewall.io.table import ROW, Table
 from noisewall.io.values import read_counts, read_numbers
 from noisewall.spec.facts import Facts
 from noisewall.spec.geography import Geography, codes
@@ -42,11 +43,10 @@ def read_coordinates(loaded: LoadedSpec, geography: Geography) -> tuple[Floats, 
     section = loaded.spec.geography
     if section is None or section.path is None:
         return None
-    path = loaded.folder / Path(section.path).expanduser()
     finder = LeafFinder(geography)
     coordinates = np.full((2, geography.size(geography.lowest)), np.nan)
     try:
-        for batch in read_batches(path, [*geography.columns, "lat", "lon"], section):
+        for batch in read_batches(None, [*geography.columns, "lat", "lon"], section, loaded.folder):
             leaves = finder.find(batch)
             for values, column in zip(coordinates, ("lat", "lon"), strict=True):
                 values[leaves[leaves >= 0]] = read_numbers(batch, column).to_numpy()[leaves >= 0]
@@ -61,9 +61,8 @@ def read_geography(spec: Spec, folder: Path) -> Geography:
         return Geography.of(pl.DataFrame(), [])
     if spec.geography.path is None:
         raise InputError('[geography] has no path.\nAdd path = "..." for the list of units.')
-    path = folder / Path(spec.geography.path).expanduser()
     columns = spec.level_columns + spec.areas + spec.number_columns
-    leaves = _checked_leaves(read_batches(path, columns, spec.geography), spec)
+    leaves = _checked_leaves(read_batches(None, columns, spec.geography, folder), spec)
     return Geography.of(leaves, spec.level_columns)
 
 
@@ -95,11 +94,10 @@ def _gather(
     numbers = {column: _GrowingColumn() for column in counted}
     errors: dict[str, InputError] = {}
     for batch in batches:
-        columns[ROW].extend(batch.frame[ROW].to_numpy())
-        is_trimmed_text = batch.row_word == "line"
+        columns[ROW].extend(batch[ROW].to_numpy())
         for column, coder in coders.items():
-            names = batch.frame[column]
-            columns[column].extend(coder.codes(names if is_trimmed_text else as_text(names)))
+            names = batch[column]
+            columns[column].extend(coder.codes(names if batch.is_text else as_text(names)))
         for column in counted:
             try:
                 numbers[column].extend(_narrow(read_counts(batch, column, whole=False).to_numpy()))
@@ -107,7 +105,7 @@ def _gather(
                 errors.setdefault(column, error)
     frame = pl.DataFrame([pl.Series(name, grown.values()) for name, grown in columns.items()])
     names_by_column = {column: coder.names.rechunk() for column, coder in coders.items()}
-    table = CodedTable(batch.name, frame, batch.row_word, batch.decimal, names_by_column)
+    table = CodedTable(batch.name, frame, batch.row_word, batch.decimal, names=names_by_column)
     if errors:
         return table, errors[min(errors, key=counted.index)]
     return table, [pl.Series(name, grown.values()) for name, grown in numbers.items()]

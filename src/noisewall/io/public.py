@@ -8,39 +8,34 @@ import polars as pl
 from noisewall.errors import InputError
 from noisewall.io.categories import MISSING_MARKS
 from noisewall.io.names import as_text
-from noisewall.io.table import ROW, Table, frame_table, read_batches, read_table
+from noisewall.io.reading import as_public, read_batches, read_table
+from noisewall.io.table import ROW, Table
 from noisewall.io.values import read_numbers
 from noisewall.spec.asking import PublicTable
-from noisewall.spec.base import Source
 
 
 def read_public(name: str, source: PublicTable, folder: Path, given: Any) -> pl.DataFrame:
     """`given` is a data frame or a path, to use in place of the source's."""
-    if given is not None and not isinstance(given, str | Path):
-        table = frame_table(given, None, source)
-    elif given is not None:
-        table = read_table(Path(given).expanduser(), None, source)
-    elif source.path is None:
+    if given is None and source.path is None:
         raise InputError(f'[query.public] {name} has no path.\nAdd path = "..." for its file.')
-    else:
-        table = read_table(folder / Path(source.path).expanduser(), None, source)
+    table = read_table(given, None, as_public(source), folder)
     columns = table.frame.drop(ROW).columns
     return pl.DataFrame([_public_values(table, column).alias(column) for column in columns])
 
 
 def column_names(path: Path) -> list[str]:
-    return next(read_batches(path, None, Source())).frame.drop(ROW).columns
+    return next(read_batches(path)).frame.drop(ROW).columns
 
 
 def _public_values(table: Table, column: str) -> pl.Series:
     """A public column's type may come from its values. Codes with leading zeros stay text."""
-    values = table.frame[column]
+    values = table[column]
     if values.dtype == pl.Boolean:
         return values
     if values.dtype.is_numeric():
         return read_numbers(table, column)
     text = as_text(values).str.normalize("NFC")
-    if table.row_word != "line" or text.str.contains(r"^0\d").any():
+    if not table.is_text or text.str.contains(r"^0\d").any():
         return text
     numbers = read_numbers(table, column)
     words = text.filter(numbers.is_null()).drop_nulls().str.to_lowercase()

@@ -1,7 +1,7 @@
 """Where the records are, in sections that can be read side by side."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,10 @@ import polars as pl
 
 from noisewall.compute.arrays import Mask
 from noisewall.errors import InputError, counted, quoted
-from noisewall.io.locations import Location, Remote, matching_files, size_of
+from noisewall.io.formats.delimited import UNICODE
 from noisewall.io.names import describe_path
-from noisewall.io.table import ROW, Table, frame_table, joined, read_batches, sections_of
-from noisewall.io.text import UNICODE
+from noisewall.io.reading import Section, as_public, files_of, is_path, sections
+from noisewall.io.table import ROW, Table
 from noisewall.io.values import read_counts
 from noisewall.spec.base import Source
 from noisewall.spec.fields import PrivateRelation
@@ -21,67 +21,21 @@ from noisewall.spec.model import DataSection
 RECORDS = "\0records"  # the column of how many records a row stands for
 MAX_RECORDS = 2_000_000_000  # so that no sum overflows
 
-_ROWS_IN_A_SECTION = 2_000_000
-_BYTES_A_ROW = 20  # of a text file, roughly
-
-
-@dataclass(frozen=True)
-class FileSection:
-    path: Location
-    row_groups: range | None
-    columns: list[str]
-    source: Source
-    rows: int  # roughly
-
-    def batches(self) -> Iterator[Table]:
-        return read_batches(self.path, self.columns, self.source, self.row_groups)
-
-    def whole(self) -> Table:
-        return joined(self.batches())
-
-
-@dataclass(frozen=True)
-class FrameSection:
-    table: Table
-    rows: int
-
-    def batches(self) -> Iterator[Table]:
-        return self.table.slices()
-
-    def whole(self) -> Table:
-        return self.table
-
-
-Section = FileSection | FrameSection
-
 
 def sections_at(
     folder: Path, source: Source, named: Iterable[str | None], data: Any, takes_any_text: bool
 ) -> list[Section]:
-    """Return those of the source, or of `data`: a table, or a path.
+    """Return the sections of the source's records, or of `data`: a table or a path.
 
     Where misread text would pass without an error, the encoding is not guessed: one record could
     tip the guess, and so change how all others are read.
     """
     if takes_any_text:
         source = source.model_copy(update={"encoding": source.encoding or UNICODE})
-    columns = list(dict.fromkeys(filter(None, named)))
-    if data is not None and not isinstance(data, str | Path | Remote):
-        table = frame_table(data, columns, source)
-        firsts = range(0, max(table.frame.height, 1), _ROWS_IN_A_SECTION)
-        frames = (table.frame.slice(first, _ROWS_IN_A_SECTION) for first in firsts)
-        return [FrameSection(replace(table, frame=frame), frame.height) for frame in frames]
-    if isinstance(data, Remote):
-        paths: list[Location] = [data]
-    else:
-        start, pattern = (folder, source.path) if data is None else (Path(), str(data))
-        paths = matching_files(start, pattern)
-    sections: list[Section] = []
-    for path in paths:
-        runs = sections_of(path, _ROWS_IN_A_SECTION)
-        rows = size_of(path) // _BYTES_A_ROW if len(runs) == 1 else _ROWS_IN_A_SECTION
-        sections += [FileSection(path, run, columns, source, rows) for run in runs]
-    return sections
+    if isinstance(source, DataSection) and source.unknown == "drop":  # Misfits raise no error.
+        source = as_public(source)
+    columns = {own: [own] for own in named if isinstance(own, str)}
+    return sections(data, columns, source, folder)
 
 
 def counted_batches(
@@ -112,7 +66,7 @@ def check_total(records: float, file: str) -> None:
 def cited(table: Table, rows: Mask, columns: Sequence[str], problem: str) -> str:
     """Return a sentence for the steward on the records that have a problem, and the first one."""
     mask = pl.Series(rows)
-    number, first = int(table.frame[RECORDS].filter(mask).sum()), table.first(mask)
+    number, first = int(table[RECORDS].filter(mask).sum()), table.first(mask)
     where, values = table.name, describe_path(first, list(columns))
     if len(columns) == 1:
         where += f', column "{columns[0]}"'
@@ -131,8 +85,8 @@ def repeated_key(
     spelling, and null for all others."""
     seen, column = pl.Series(dtype=pl.String), str(rules.id)
     for table in counted_batches(sections, rules.count):
-        keys = suspects(table.frame[column])
-        again = ~keys.is_first_distinct() | keys.is_in(seen.implode()) | (table.frame[RECORDS] > 1)
+        keys = suspects(table[column])
+        again = ~keys.is_first_distinct() | keys.is_in(seen.implode()) | (table[RECORDS] > 1)
         if (rows := again.fill_null(False) & keys.is_not_null()).any():
             first = table.first(rows)
             key = suspects(pl.Series([first[column]])).item()
@@ -147,10 +101,9 @@ def repeated_key(
 
 
 def check_not_the_records(path: Path, folder: Path, private: PrivateRelation) -> None:
-    declared = matching_files(folder, private.source.path) if private.source.path else []
-    given = [Path(private.given)] if isinstance(private.given, str | Path) else []
-    for records in (*declared, *given):
-        if isinstance(records, Path) and records.exists() and records.samefile(path):
+    declared = files_of(None, private.source, folder)
+    for records in declared + (files_of(private.given) if is_path(private.given) else []):
+        if any(map(records.samefile, files_of(path))):
             raise InputError(
                 f"{path} holds the records, and analysts would see exact results from it.\n"
                 "Name a file of published microdata."

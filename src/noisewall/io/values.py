@@ -1,12 +1,9 @@
 """Numbers as they are written in different countries."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 
 from noisewall.errors import InputError, quoted
-from noisewall.io.refusing import require
 from noisewall.io.table import ROW, Table
 
 
@@ -16,7 +13,7 @@ def read_numbers(table: Table, column: str) -> pl.Series:
     Each value is read on its own. If one record could decide how the others are read, it could
     change more counts than the noise is made to hide.
     """
-    values = table.frame[column]
+    values = table[column]
     if values.dtype == pl.Float32:  # 0.1 must stay 0.1, or it would miss its category or bin
         values = values.cast(pl.String)
     elif values.dtype.is_numeric() or values.dtype == pl.Boolean:
@@ -36,7 +33,7 @@ def read_numbers(table: Table, column: str) -> pl.Series:
 
     by_point, by_comma = _parse(text, "."), _parse(text, ",")
     if (differ := (by_point != by_comma).fill_null(False)).any():
-        raise unclear_mark(replace(table, frame=table.frame[rest]), column, differ)
+        raise unclear_mark(table.rows(rest), column, differ)
     return numbers.scatter(rest, by_point.fill_null(by_comma))
 
 
@@ -58,7 +55,7 @@ def read_counts(table: Table, column: str, whole: bool) -> pl.Series:
         good &= values == np.floor(values)
     kind = "a whole number" if whole else "a number"
     fix = "Correct it, and write 0 where there are none."
-    require(table, column, good, f"is not {kind} from 0 to a trillion.\n{fix}")
+    table.require(column, good, f"is not {kind} from 0 to a trillion.\n{fix}")
     return numbers
 
 

@@ -1,9 +1,20 @@
 """What the sections of a spec are made of."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    model_validator,
+)
+
+from noisewall.errors import without_passwords
 
 Value = bool | int | float | str
 
@@ -39,6 +50,17 @@ def _distinct(names: list[str]) -> list[str]:
     return names
 
 
+def _separator(mark: Any) -> str:
+    mark = {"tab": "\t", "\\t": "\t", "space": " "}.get(str(mark), mark)
+    if not (isinstance(mark, str) and len(mark) == 1 and mark.isascii() and mark not in '"\r\n\0'):
+        raise ValueError('this must be one character, such as ";", or "tab"')
+    return mark
+
+
+def _without_password(path: str | None) -> str | None:
+    return path and without_passwords(path)
+
+
 AnyValue = Annotated[Any, PlainValidator(_value)]
 Amount = Annotated[float, Field(strict=True, ge=1e-15, le=1e15)]
 Share = Annotated[float, Field(strict=True, ge=0, le=1e15)]
@@ -57,8 +79,23 @@ class Section(BaseModel):
 
 
 class Source(Section):
-    """A file, and what cannot always be told from its content."""
+    """Where a table is, and what cannot always be told from its content."""
 
-    path: str | None = None
+    path: Annotated[str | None, Field(repr=False), PlainSerializer(_without_password)] = None
     encoding: str | None = None
     decimal: Literal[".", ","] | None = None
+    separator: Annotated[str, BeforeValidator(_separator)] | None = None
+    header: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    total_row: Literal["skip", "keep"] | None = None
+    sheet: Annotated[int, Field(strict=True)] | str | None = None
+    member: str | None = None
+    table: str | None = None
+    query: str | None = None
+    value_labels: bool = True
+    catalog: str | None = None
+
+    @model_validator(mode="after")
+    def _table_or_query(self) -> Self:
+        if self.table is not None and self.query is not None:
+            raise ValueError("give table or query, not both")
+        return self

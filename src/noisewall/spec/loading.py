@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from noisewall.errors import InputError, suggestion
 from noisewall.privacy.accounts import Request
+from noisewall.spec.base import Source
 from noisewall.spec.model import PrivacySection, Spec
 from noisewall.spec.rules import check_rules
 
@@ -53,6 +54,16 @@ def parse_spec(content: Mapping[str, Any]) -> Spec:
         raise InputError(_explain(first)) from None
     check_rules(spec)
     return spec
+
+
+def parse_source(source: Source, keys: Mapping[str, Any]) -> Source:
+    """Return a source with keys that come from options, or from the end of a path."""
+    try:
+        given = Source.model_validate(keys)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"{''.join(map(str, problem['loc'][:1]))}: {_reason(problem)}.") from None
+    return source.model_copy(update={key: getattr(given, key) for key in keys})
 
 
 def overridden(privacy: PrivacySection, rho: float | None, epsilon: float | None) -> PrivacySection:

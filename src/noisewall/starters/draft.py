@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,15 @@ from typing import Any
 import polars as pl
 import tomlkit
 
-from noisewall.errors import InputError, suggestion
+from noisewall.errors import InputError, without_passwords
 from noisewall.io.categories import MISSING_MARKS
+from noisewall.io.formats.databases import POSTGRESQL
+from noisewall.io.formats.request import find_column
 from noisewall.io.names import place_names
+from noisewall.io.reading import PLAIN, is_path, read_rows, split_keys
 from noisewall.io.storage import refuse_to_overwrite, write_text
-from noisewall.io.table import ROW, Table, read_table
+from noisewall.io.table import ROW, Table
 from noisewall.io.values import read_numbers
-from noisewall.spec.base import Source
 from noisewall.spec.spelling import column_key, plain
 
 _MAX_CATEGORIES = 70
@@ -43,7 +46,9 @@ def init(
     `levels` are the columns that name places, from the top down. Without a `geography` file,
     the places found in the records are written beside `out`, unconfirmed like the domains.
     """
-    data, folder = Path(data), Path(out).parent if out else Path()
+    if not is_path(data):
+        raise InputError("a spec names a file of records.\nSave the data frame, and give its path.")
+    folder = Path(out).parent if out else Path()
     if out:
         refuse_to_overwrite(Path(out))
     if geography and not levels:
@@ -52,20 +57,18 @@ def init(
         raise InputError(
             "--levels needs a list of places.\nAdd --geography, or --out to draft one."
         )
-    table = read_table(data, None, Source())
-    if table.frame.is_empty():
-        raise InputError(f"{data} has no records.\nExport it again.")
+    table = read_rows(data, None, PLAIN, [*levels, *filter(None, [count])])
     columns = [column for column in table.frame.columns if column != ROW]
-    levels = [_column(table, columns, level) for level in levels]
+    levels = [find_column(table.name, level, columns) for level in levels]
     count = count or next((column for column in columns if column_key(column) == "count"), None)
-    count = count and _column(table, columns, count)
+    count = count and find_column(table.name, count, columns)
 
-    lines = [_PREFACE, _line("name", data.stem), "", "[data]", _path_line(data, folder)]
+    lines = [_PREFACE, _line("name", _name(data)), "", "[data]", *_source_lines(data, folder)]
     lines += [_line("count", count)] if count else []
     lines += ['# id = "..."  # the column that identifies a person, if there is one', ""]
     if levels:
         places = Path(geography) if geography else folder / f"{Path(out or '').stem}-geography.csv"
-        lines += ["[geography]", _path_line(places, folder), _line("levels", levels)]
+        lines += ["[geography]", *_source_lines(places, folder), _line("levels", levels)]
         if not geography:
             refuse_to_overwrite(places)
             found = pl.DataFrame([place_names(table, level) for level in levels])
@@ -110,12 +113,12 @@ def _attributes(table: Table, columns: list[str]) -> tuple[list[str], list[str]]
 
 
 def _domain(table: Table, column: str) -> dict[str, Any] | None:
-    texts = table.frame[column].cast(pl.String)
+    texts = table[column].cast(pl.String)
     absent = texts.fill_null("").str.strip_chars().str.to_lowercase().is_in(list(MISSING_MARKS))
     missing = {"missing": True} if absent.any() else {}
     if absent.all():
         return None
-    if table.frame[column].dtype == pl.Boolean:
+    if table[column].dtype == pl.Boolean:
         return {"values": [False, True], **missing}
     numbers = read_numbers(table, column).filter(~absent).unique().sort()
     are_codes = texts.str.contains(r"^0\d").any()  # leading zeros
@@ -146,13 +149,6 @@ def _size(domain: dict[str, Any]) -> int:
     return (len(listed) or int(domain["to"] - domain["from"]) + 1) + ("missing" in domain)
 
 
-def _column(table: Table, columns: list[str], name: str) -> str:
-    for column in columns:
-        if column_key(column) == column_key(name):
-            return column
-    raise InputError(f'{table.name} has no column "{name}".\n{suggestion(name, columns)}')
-
-
 def _file_name(column: str) -> str:
     return "".join(letter if letter.isalnum() else "_" for letter in column)[:70]
 
@@ -161,5 +157,16 @@ def _line(key: str, value: Any) -> str:
     return tomlkit.dumps({key: value}).strip()
 
 
-def _path_line(path: Path, folder: Path) -> str:
-    return _line("path", Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix())
+def _name(data: str | Path) -> str:
+    path, source = split_keys(data)
+    return source.table or Path(re.sub(r"\?\w+=.*", "", without_passwords(str(path)))).stem
+
+
+def _source_lines(data: str | Path, folder: Path) -> list[str]:
+    """A database's password is left out, since the variable PGPASSWORD can give it."""
+    path, source = split_keys(data)
+    if not re.match(r"\w[\w+]+:/", path := str(path)):
+        path = Path(os.path.relpath(Path(path).expanduser().resolve(), folder.resolve())).as_posix()
+    path = POSTGRESQL.sub("postgresql://", without_passwords(path)).rstrip("?&")
+    keys = {"path": path} | source.model_dump(exclude_defaults=True)
+    return [_line(key, value) for key, value in keys.items()]

@@ -1,245 +1,204 @@
-"""Text tables: finding the separator and the header, and parsing the rows chunk by chunk."""
+"""CSV, with any common separator and in any encoding."""
 
 import csv
+import io
+import logging
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import IO, Any
 
 import numpy as np
-import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
+from noisewall.compute.arrays import Ints
 from noisewall.errors import InputError, counted
-from noisewall.spec.spelling import column_key
+from noisewall.io.formats import grid
+from noisewall.io.formats.request import Request, how_to_set
+from noisewall.io.table import Table
 
-_SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 60  # lines
-_HEAD_LENGTH = 1_000_000  # characters
-_LONGEST_ROW = 4_000_000  # characters
-_VALUES_AT_ONCE = 200_000  # as Python objects
-_LINE = "line"
-_WHITE_SPACE = (  # what Polars strips
-    " \t\n\v\f\r\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000"
-    + "".join(map(chr, range(0x2000, 0x200B)))
-)
+UNICODE = "unicode"  # as an encoding: UTF-8 or UTF-16, and no guess among the others
+
+_SEPARATORS = "\t;|,"  # The comma is last, since it also stands inside numbers.
+_SAMPLE_BYTES = 1 << 24
+_BLOCK_BYTES = 1 << 22  # and so the longest row
 
 
-@dataclass(frozen=True)
-class Header:
-    names: list[str]  # distinct, with a stand-in for any that is missing or repeated
-    separator: str
-    line: int
+def read(file: IO[bytes], request: Request) -> Iterator[Table]:
+    encoding = _encoding(file, request)
+    fix = "Save it as CSV in UTF-8, or " + how_to_set("encoding", '"cp1252"') + "."
+    with request.parsing(f"{encoding} text", fix):
+        text = io.TextIOWrapper(file, encoding)
+        stop = grid.HEADER_WITHIN + (request.source.header or 0)
+        lines = [text.readline(_BLOCK_BYTES).lstrip("\ufeff") for _ in range(stop)]
+        separator, rows = _split(lines, request)
+        index = grid.find_header(rows, request, "line")
+        header, first = rows[index], next(filter(any, rows[index + 1 :]), rows[index])
+        while len(header) > len(first) and not header[-1]:
+            header.pop()
+        body = _Body(request.name, "".join(lines[index + 1 :]), text, separator, len(header))
+        decimal = request.source.decimal or ("." if separator == "," else None)
+        batches = body.batches(index + 1)
+        yield from grid.tables(header, batches, request, row_word="line", decimal=decimal)
+        if body.may_hide_rows:
+            text.seek(0)
+            body.check_quotes(index + 1)
 
 
-def read_header(
-    name: str, text: Iterator[str], wanted: Sequence[str]
-) -> tuple[Header, Iterator[str]]:
-    """The header, and the text below it in chunks of whole lines."""
-    chunks, head = _whole_lines(text), ""
-    for chunk in chunks:
-        head = (head + chunk).lstrip("\ufeff")
-        if len(head) >= _HEAD_LENGTH:
-            break
-    if not head.strip():
-        raise InputError(f"{name} is empty.\nExport it again, with a header line.")
-    lines = head[:_HEAD_LENGTH].rstrip("\n").split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
-    header_index, separator = _find_header(lines, wanted)
-    header = _fields(lines[header_index], separator)
-    if wanted and not {*map(column_key, wanted)} & {*map(column_key, header)}:
+def _encoding(file: IO[bytes], request: Request) -> str:
+    import chardet
+
+    given = request.source.encoding
+    if given not in (None, UNICODE, "utf-16"):
+        return given
+    sample = file.read(_SAMPLE_BYTES if given is None else 1000)
+    file.seek(0)
+    guess = chardet.detect(sample, max_bytes=_SAMPLE_BYTES)["encoding"]
+    if guess is None and b"\0" in sample:
         raise InputError(
-            f'{name} has no header line with the column "{wanted[0]}".\nName the columns in its '
-            "first line, separated by commas, semicolons, tabs or bars."
+            f"{request.name} is in no format that noisewall reads.\nSave its table as CSV or "
+            "Parquet, or as Feather, JSON Lines, Excel, SPSS, Stata, SAS, SQLite or DuckDB."
         )
-    for column in wanted or filter(None, header):
-        if header.count(column) > 1:
-            raise InputError(f'{name} has two columns named "{column}".\nRename one of them.')
-    names = [
-        column if column and column not in header[:index] else f"column {index + 1}"
-        for index, column in enumerate(header)
-    ]
-    body = head[sum(len(line) + 1 for line in lines[: header_index + 1]) :]
-    return Header(names, separator, header_index + 1), chain(iter([body]), chunks)
+    if guess and guess.lower().startswith("utf-") and guess.lower() != "utf-7":
+        return guess
+    if given or guess in (None, "ascii") or (sample.isascii() and b"\x1b" not in sample):
+        return "utf-8"
+    logging.getLogger("noisewall").warning(
+        "%s was read as %s. If that is wrong, save it as UTF-8 or set encoding in a spec.",
+        request.name,
+        guess,
+    )
+    return str(guess)
 
 
-def read_rows(
-    name: str, header: Header, body: Iterator[str], columns: Sequence[str], row_column: str
-) -> Iterator[pl.DataFrame]:
-    """The rows that are not blank, with their line numbers: a frame for each chunk."""
-    kept = [header.names.index(column) for column in columns]
-    line, chunk = header.line + 1, next(body, None)
-    while chunk is not None:
-        rest = ""
-        if parsed := _parse_regular(chunk, header, kept, line):
-            frame, line = parsed
-        else:
-            frame, line, rest = _parse_irregular(name, chunk, body, header, kept, line)
-        yield frame.rename(dict(zip(frame.columns, [row_column, *columns], strict=True)))
-        chunk = rest or next(body, None)
+def _split(lines: list[str], request: Request) -> tuple[str, list[list[str]]]:
+    """Return the separator that shows the known names, or else parts most lines, and the rows."""
+    splits = {
+        separator: [_fields(line[:100_000], separator) for line in lines]
+        for separator in request.source.separator or _SEPARATORS
+    }
 
+    def fit(separator: str) -> tuple[int, int, bool]:
+        parted = sum(len(row) > 1 for row in splits[separator])
+        names = max(grid.names_found(splits[separator], request))
+        return names, parted, not parted and separator == ","
 
-def _whole_lines(text: Iterator[str]) -> Iterator[str]:
-    """Chunks that end with a line feed, less the junk that may follow a table.
-
-    A line that is too long to wait for ends them, without its line feed.
-    """
-    held, is_first_line = "", True
-    for chunk in text:
-        held += chunk
-        # The last line with any content waits, since it may be the file's last.
-        end = held.rfind("\n") + 1
-        if not held[end:].strip("\x1a"):
-            end = held.rfind("\n", 0, len(held.rstrip("\n\x1a"))) + 1
-        if len(held) - end > _LONGEST_ROW:
-            end = held.rfind("\n") + 1
-        if end:
-            lines, held, is_first_line = held[:end], held[end:], False
-            yield lines
-        if len(held) > _LONGEST_ROW:
-            yield held
-            return
-    last = held.rstrip("\n\x1a")
-    if last and (is_first_line or last != "```"):
-        yield last + "\n"
+    return (best := max(splits, key=fit)), splits[best]
 
 
 def _fields(line: str, separator: str) -> list[str]:
-    fields = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
-    return [field.strip() for field in fields]
+    rows = csv.reader([line], delimiter=separator, skipinitialspace=True)
+    return [field.strip() for field in next(rows, [])]
 
 
-def _find_header(lines: list[str], wanted: Sequence[str]) -> tuple[int, str]:
-    """The line with most of the wanted names, or else the first that is as wide as the rest."""
-    keys = {column_key(name) for name in wanted}
-    scores = {}
-    for separator in _SEPARATORS:
-        rows = [_fields(line, separator) for line in lines]
-        widths = Counter(len(row) for row in rows if any(row))
-        usual = max(widths, key=lambda width: (widths[width], width), default=0)
-        for index, row in enumerate(rows):
-            if keys:
-                fit = len(keys.intersection(map(column_key, row))), 0
-            elif len(row) == usual and 2 * sum(map(bool, row)) > usual:
-                # Decimal commas cut the records more finely, but not the header.
-                fit = widths[usual] * (usual > 1), usual
-            else:
-                fit = 0, 0
-            scores[index, separator] = (fit, -index, len(row))
-    return max(scores, key=scores.__getitem__)
+class _Body:
+    """The lines below the header, which Arrow reads from this object as UTF-8 and parses."""
 
+    closed = False
 
-def _parse_regular(
-    chunk: str, header: Header, kept: list[int], first_line: int
-) -> tuple[pl.DataFrame, int] | None:
-    """The rows and the next line's number, if Polars is sure to read them as `csv` would.
+    def __init__(self, name: str, start: str, rest: IO[str], separator: str, width: int) -> None:
+        self._name, self._separator, self._width = name, separator, width
+        self._held = f"\n{start}".encode()  # Arrow refuses an empty file, so a line comes first.
+        self._rest, self._is_done = rest, False
+        self._odd: deque[tuple[int, list[str]]] = deque()  # rows that Arrow leaves to us
+        self._refusal: InputError | None = None
+        self.may_hide_rows = False
 
-    That takes lines that are empty or full rows, and quotes only around whole values.
-    """
-    separator, width = header.separator, len(header.names)
-    if not (kept and chunk.endswith("\n")) or "\0" in chunk:
-        return None
-    has_quote_pair = False
-    if '"' in chunk:
-        text = pl.Series([chunk])
-        has_quote_pair = text.str.contains('""', literal=True)[0]
-        if not _is_plainly_quoted(text, separator, has_quote_pair):
-            return None
-    data = chunk.encode()
-    marks = data.translate(None, bytes(set(range(256)) - set(f'{separator}"\n'.encode())))
-    if b'"' in marks:
-        marks = re.sub(b'"[^"]*"', b"", marks.replace(b'""', b""))
-    line_count = marks.count(b"\n")
-    lines = np.arange(first_line, first_line + line_count, dtype=np.uint32)
-    full_row = (separator * (width - 1) + "\n").encode()
-    if width == 1 or marks != full_row * len(lines):
-        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-        lines = lines[np.diff(ends, prepend=-1) > 1]
-        data, marks = (re.sub(b"\n\n+", b"\n", part).lstrip(b"\n") for part in (data, marks))
-        if marks != (full_row * len(lines) if width > 1 else b""):
-            return None
+    def read(self, size: int) -> bytes:
+        if len(self._held) < size:
+            self._held += self._rest.read(size - len(self._held)).encode()
+        block, self._held = self._held[:size], self._held[size:]
+        return b"" if self._is_done else block
 
-    # With a header first, no value can be taken for the mark of a compressed file.
-    data = f"{separator.join(map(str, range(width)))}\n".encode() + data
-    spaces = " \t\v\f".replace(separator, "")
-    is_padded = not chunk.isascii() or any(space in chunk for space in spaces)
+    def batches(self, line: int) -> Iterator[tuple[pa.Table, Ints]]:
+        """Yield all columns with their line numbers, which start from the header's `line`."""
+        self._offset = line - 1
+        for batch in self._parsed():
+            mended: list[tuple[int, list[str]]] = []
+            while self._odd and self._odd[0][0] <= line + len(batch) + len(mended):
+                mended.append(self._odd.popleft())
+            table, lines = pa.table(batch), np.arange(line, line := line + len(batch) + len(mended))
+            if mended:
+                numbers, rows = zip(*mended, strict=True)
+                cells = [[value or None for value in column] for column in zip(*rows, strict=True)]
+                order = np.append(np.setdiff1d(lines, numbers), numbers).argsort()
+                table = pa.concat_tables([table, pa.table(cells, schema=table.schema)]).take(order)
+            self.may_hide_rows = self.may_hide_rows or any(map(self._holds_rows, table.columns))
+            yield table, lines
 
-    def parse(indices: Sequence[int]) -> pl.DataFrame:
-        names = list(map(str, indices))
-        frame = pl.read_csv(data, columns=names, separator=separator, infer_schema=False)
-        return _trimmed(frame[names], is_padded) if is_padded or has_quote_pair else frame[names]
+    def check_quotes(self, header: int) -> None:
+        """Refuse a quote that is never closed. Arrow would let it swallow the rows after it."""
+        padding = re.compile(f'" +(?={re.escape(self._separator)}|$)')
+        lines = (padding.sub('"', text) for n, text in enumerate(self._rest) if n >= header)
+        rows = csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=True)
+        done = 0
+        try:
+            for _ in rows:
+                done = rows.line_num
+        except csv.Error as error:
+            raise self._fault(header + done + 1, str(error)) from None
 
-    frame = parse(kept)
-    may_have_blanks = all(column.has_nulls() for column in frame) and not _filled(frame).all()
-    frame.insert_column(0, pl.Series(_LINE, lines))
-    if may_have_blanks:
-        frame = frame.filter(_filled(parse(range(width))))
-    return frame, first_line + line_count
+    def _parsed(self) -> Iterator[pa.RecordBatch]:
+        """Yield Arrow's batches and then an empty one. Each is parsed while the last is used."""
+        schema = pa.schema([(str(place), pa.string()) for place in range(self._width)])
+        reader: Iterable[Any] = ()
+        try:
+            reader = pyarrow.csv.open_csv(
+                self,
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=_BLOCK_BYTES, column_names=schema.names
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self._separator,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=self._mend,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types=schema,
+                    null_values=[""],
+                    strings_can_be_null=True,
+                ),
+            )
+            with ThreadPoolExecutor(1) as pool:
+                coming = pool.submit(next, batches := iter(reader), None)
+                while (batch := coming.result()) is not None:
+                    coming = pool.submit(next, batches, None)
+                    yield batch
+            yield pa.RecordBatch.from_pylist([], schema)
+        except pa.ArrowInvalid:
+            long = f"a row has more than {_BLOCK_BYTES:,} characters"
+            raise self._refusal or self._fault(None, long) from None
+        finally:  # Arrow reads ahead on a thread, which must end before Python does.
+            self._is_done = True
+            with suppress(pa.ArrowException, ValueError, OSError):
+                deque(reader, 0)
 
+    def _mend(self, row: Any) -> str:
+        """Take a row with too few or too many fields, if only blanks or padding are the cause."""
+        line, fields = row.number + self._offset, [row.text]
+        with suppress(csv.Error):
+            fields = _fields(row.text.strip("\x1a").removeprefix("```"), self._separator)
+        if any(fields) and (len(fields) < self._width or any(fields[self._width :])):
+            problem = f"it has {counted(len(fields), 'field')}, and the header has {self._width}"
+            self._refusal = self._refusal or self._fault(line, problem)
+            return "error"
+        self._odd.append((line, (fields + [""] * self._width)[: self._width]))
+        return "skip"
 
-def _is_plainly_quoted(text: pl.Series, separator: str, has_quote_pair: bool) -> bool:
-    mark = re.escape(separator)
-    value = rf'(?:"(?:[^"\n]|"")*"|[^"\n{mark}]*)'
-    if has_quote_pair and text.str.contains(f'"" +{mark}')[0]:  # the other parser drops the spaces
-        return False
-    return text.str.contains(rf"^(?:{value}[\n{mark}])*$")[0]
+    def _holds_rows(self, column: pa.ChunkedArray) -> bool:
+        has_controls = not grid.is_plain(column, " ")
+        return has_controls and bool(pc.any(pc.match_substring(column, "\n")).as_py())
 
-
-def _parse_irregular(
-    name: str, chunk: str, later: Iterator[str], header: Header, kept: list[int], first_line: int
-) -> tuple[pl.DataFrame, int, str]:
-    """The rows that start in the chunk, the next line's number, and what is left of a later one."""
-    separator, width = header.separator, len(header.names)
-    padding = re.compile(f'" +(?={re.escape(separator)}|$)')
-    start = row_length = 0
-
-    def lines() -> Iterator[str]:
-        nonlocal chunk, start, row_length
-        while True:
-            if start == len(chunk):
-                chunk, start = next(later, ""), 0
-                if not chunk:
-                    return
-            end = chunk.find("\n", start) + 1 or len(chunk)
-            if (row_length := row_length + end - start) > _LONGEST_ROW:
-                raise csv.Error(f"it has more than {_LONGEST_ROW:,} characters")
-            text, start = chunk[start:end], end
-            yield padding.sub('"', text) if '" ' in text else text
-
-    # Strict, since a quote that is never closed would swallow the rows after it.
-    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=True)
-    schema = {_LINE: pl.UInt32} | {str(index): pl.String for index in kept}
-    frames, rows = [], []
-    line, stop = first_line, first_line + chunk.count("\n", 0, -1) + bool(chunk)
-    try:
-        while line < stop:
-            row, row_length = next(reader), 0
-            if len(row) != width and any(map(str.strip, row)):
-                row = _fitted(row, width)
-            if len(row) == width and "".join(row).strip(_WHITE_SPACE):
-                rows.append([line, *(row[index] for index in kept)])
-            if len(rows) * len(schema) >= _VALUES_AT_ONCE:
-                frames.append(pl.DataFrame(rows, schema, orient="row"))
-                rows = []
-            line = first_line + reader.line_num
-    except csv.Error as error:
-        raise InputError(
-            f"{name}, line {line:,}: {error}.\nLook for a separator inside a value that has "
-            "no quotes, a quote that is never closed, or a note below the table."
-        ) from None
-    frames.append(pl.DataFrame(rows, schema, orient="row"))
-    return _trimmed(pl.concat(frames, rechunk=True), is_padded=True), line, chunk[start:]
-
-
-def _trimmed(frame: pl.DataFrame, is_padded: bool) -> pl.DataFrame:
-    text = pl.col(pl.String).str.strip_chars() if is_padded else pl.col(pl.String)
-    return frame.with_columns(pl.when(text != "").then(text))
-
-
-def _filled(frame: pl.DataFrame) -> pl.Series:
-    return frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-
-
-def _fitted(row: list[str], width: int) -> list[str]:
-    if len(row) < width or any(map(str.strip, row[width:])):
-        raise csv.Error(f"it has {counted(len(row), 'field')}, and the header has {width}")
-    return row[:width]
+    def _fault(self, line: int | None, problem: str) -> InputError:
+        return InputError(
+            f"{self._name}{f', line {line:,}' if line else ''}: {problem}.\nLook for a separator "
+            "inside a value that has no quotes, a quote that is never closed, a note below the "
+            "table, or a column without a name. If the header or the separator was mistaken, "
+            f"{how_to_set('header', '3')}, and likewise separator."
+        )

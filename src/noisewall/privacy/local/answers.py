@@ -12,11 +12,11 @@ import polars as pl
 from noisewall.compute.arrays import Array, Floats, Ints
 from noisewall.errors import InputError, counted, listing, quoted
 from noisewall.io.categories import MISSING_MARKS, find_categories
+from noisewall.io.formats.delimited import UNICODE
 from noisewall.io.names import as_text
-from noisewall.io.refusing import require
+from noisewall.io.reading import read_batches
 from noisewall.io.storage import refuse_to_overwrite, whole_file
-from noisewall.io.table import Table, frame_table, read_batches
-from noisewall.io.text import UNICODE
+from noisewall.io.table import Table
 from noisewall.io.values import read_numbers
 from noisewall.privacy.local.randomizers import Answers, reports_of
 from noisewall.privacy.local.reports import as_lines, in_order
@@ -71,14 +71,8 @@ def randomize(
         source = lasting = NoiseSource.from_seed(seed)
     if survey._takes_any_text or id is not None:
         encoding = encoding or UNICODE  # one row could tip a guess, and so change all answers
-    wanted, reading = (
-        (columns if id is None else [*columns, id]),
-        Source(decimal=decimal, encoding=encoding),
-    )
-    if isinstance(data, str | Path):
-        tables = read_batches(Path(data), wanted, reading)
-    else:
-        tables = frame_table(data, wanted, reading).slices()
+    wanted = columns if id is None else [*columns, id]
+    tables = read_batches(data, wanted, Source(decimal=decimal, encoding=encoding))
 
     def batches() -> Iterator[Array]:
         rows = outside = 0
@@ -114,28 +108,28 @@ def _answers(survey: Survey, table: Table, columns: list[str], id: str | None) -
     if survey._takes_any_text:
         unlisted = np.flatnonzero(codes < 0)
         codes[unlisted] = len(texts) + np.arange(len(unlisted))
-        texts += tuple(map(plain, as_text(table.frame[column].gather(unlisted)).fill_null("")))
+        texts += tuple(map(plain, as_text(table[column].gather(unlisted)).fill_null("")))
     fix = "Correct it, or add it to them. The value NA takes empty answers."
-    require(table, column, codes >= 0, f"is none of the values {listing(texts[:9], 8)}.\n{fix}")
+    table.require(column, codes >= 0, f"is none of the values {listing(texts[:9], 8)}.\n{fix}")
     if id is None:
         return Answers(codes, texts)
-    people = as_text(table.frame[id])
-    require(table, id, people.is_not_null().to_numpy(), "is no id.\nGive every row one.")
+    people = as_text(table[id])
+    table.require(id, people.is_not_null().to_numpy(), "is no id.\nGive every row one.")
     return Answers(codes, texts, [value_key(person) for person in people])
 
 
 def _codes(table: Table, column: str, texts: tuple[str, ...]) -> Ints:
     """Exact spellings are found first, which is far quicker when there are many values."""
-    spelt = table.frame[column].cast(pl.String).cast(pl.Enum(texts), strict=False)
+    spelt = table[column].cast(pl.String).cast(pl.Enum(texts), strict=False)
     codes = spelt.to_physical().cast(pl.Int64).fill_null(-1).to_numpy().copy()
     if len(rest := np.flatnonzero(codes < 0)):
         marks = (code for code, text in enumerate(texts) if text.casefold() in MISSING_MARKS)
         attribute = Column(column, texts, missing=next(marks, None))
-        codes[rest] = find_categories(replace(table, frame=table.frame[rest]), attribute)
+        codes[rest] = find_categories(table.rows(rest), attribute)
     return codes
 
 
 def _numbers(table: Table, column: str, limit: float, kind: str) -> Floats:
     numbers = read_numbers(table, column).to_numpy()
-    require(table, column, np.abs(numbers) <= limit, f"is not {kind}.\nCorrect it.")
+    table.require(column, np.abs(numbers) <= limit, f"is not {kind}.\nCorrect it.")
     return numbers

@@ -45,11 +45,11 @@ class PrivateMarginals(MeteredMechanism):
             self._loaded.folder, own, [*names, own.count, own.id], data, own.keeps_some
         )
         for table in counted_batches(found, own.count):
-            coder, total = Coder(table, own), total + float(table.frame[RECORDS].sum())
+            coder, total = Coder(table, own), total + float(table[RECORDS].sum())
             codes: list[Array] = [coder.categories(*column).astype(np.int32) for column in columns]
             codes += hashes(coder.keys(own.id)) if own.id else ()
             coder.forbid(rules, codes, names)
-            parts.append(_merged([*codes, table.frame[RECORDS].to_numpy() * coder.fits]))
+            parts.append(_merged([*codes, table[RECORDS].to_numpy() * coder.fits]))
         check_total(total, table.name)
         if total > MAX_ROWS and spec.synth.rows is None:
             raise InputError(

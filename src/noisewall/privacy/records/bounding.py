@@ -16,7 +16,8 @@ import polars as pl
 from noisewall.compute.arrays import Array, Ints, classify, rank
 from noisewall.compute.compiled import kernel
 from noisewall.errors import counted
-from noisewall.io.records import Section, repeated_key
+from noisewall.io.reading import Section
+from noisewall.io.records import repeated_key
 from noisewall.privacy.records.keys import hashes, unit_keys
 from noisewall.spec.fields import ContributionBounds
 from noisewall.spec.model import DataSection

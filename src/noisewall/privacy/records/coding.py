@@ -5,7 +5,6 @@ Each value is read on its own, so no record affects another. Messages are for th
 
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -32,7 +31,7 @@ class Coder:
         self.fits: Mask = np.ones(table.frame.height, bool)
 
     def keys(self, column: str) -> pl.Series:
-        keys = unit_keys(self.table.frame[column], self._rules.keys == "exact")
+        keys = unit_keys(self.table[column], self._rules.keys == "exact")
         fix = 'Give the record its key. A mark such as NA is a key only under keys = "exact"'
         self._reject(keys.is_null().to_numpy(), [column], "no key", fix)
         return keys
@@ -65,7 +64,7 @@ class Coder:
             if isinstance(category, int | float) and category != value:
                 plain &= numbers != category
         if len(rest := (~plain.fill_null(False)).arg_true()):
-            codes = find_categories(replace(self.table, frame=self.table.frame[rest]), others)
+            codes = find_categories(self.table.rows(rest), others)
             numbers, unfit = numbers.clone().scatter(rest, field.values[codes]), self.fits & False
             unfit[rest.to_numpy()] = codes < 0
             self._outside(unfit, others.name, field.describe())
@@ -90,7 +89,7 @@ class Coder:
             raise InputError(f"{found}.\nCorrect the records, or the rule.")
 
     def _outside(self, rows: Mask, column: str, domain: str) -> None:
-        is_empty = rows.any() and self.table.frame[column].filter(rows).has_nulls()
+        is_empty = rows.any() and self.table[column].filter(rows).has_nulls()
         fix = "Declare missing = true" if is_empty else "Add the value to the spec"
         fix += ", or correct the record"
         self._reject(rows, [column], f"a value outside {domain}", fix)

@@ -20,14 +20,8 @@ from noisewall.compute.pieces import StoredCounts, read_entries, stored_counts, 
 from noisewall.compute.storage import ArrayStore, Bundle
 from noisewall.compute.tiles import Tile, cut_into_tiles, family_costs
 from noisewall.io.leaves import LeafFinder
-from noisewall.io.records import (
-    RECORDS,
-    FrameSection,
-    Section,
-    check_total,
-    counted_batches,
-    sections_at,
-)
+from noisewall.io.reading import Section
+from noisewall.io.records import RECORDS, check_total, counted_batches, sections_at
 from noisewall.io.table import ROW, Table, joined
 from noisewall.privacy.records.bounding import kept_of_each, report_cut
 from noisewall.privacy.records.coding import Coder
@@ -63,7 +57,7 @@ def count_records(facts: Facts, found: Sequence[Section], job: Job) -> StoredCou
     reader = _Reader(
         facts, LeafFinder(facts.geography), _tiles(facts), buckets, job.array_store, job.group
     )
-    if isinstance(found[0], FrameSection) and job.workers.resources.engine == "spark":
+    if isinstance(found[0].origin, Table) and job.workers.resources.engine == "spark":
         spills = [*map(reader.spill, enumerate(found))]  # Spark would copy them to its own files
     else:
         spills = job.workers.map("Reading records", reader.spill, [*enumerate(found)])
@@ -94,7 +88,7 @@ class _Reader:
         spills, waiting, spec = _Spills(), list[Table](), self.facts.spec
         for batch in counted_batches([numbered[1]], spec.data.count):
             spills.file = batch.name
-            spills.records += float(batch.frame[RECORDS].sum())
+            spills.records += float(batch[RECORDS].sum())
             if not spec.data.id:
                 alike = batch.frame.group_by(spec.level_columns + self.facts.schema.names)
                 batch = replace(batch, frame=alike.agg(pl.sum(RECORDS), pl.min(ROW)))
@@ -116,7 +110,7 @@ class _Reader:
 
     def _spill(self, table: Table, name: str) -> list[tuple[Any, str]]:
         coder, prefix = Coder(table, rules := self.facts.spec.data), f"{self.group}/spills/{name}"
-        columns = [coder.leaves(self.finder), coder.cells(self.facts.schema), table.frame[RECORDS]]
+        columns = [coder.leaves(self.finder), coder.cells(self.facts.schema), table[RECORDS]]
         columns += hashes(coder.keys(rules.id)) if rules.id else ()
         rows = np.array(columns) if coder.fits.all() else np.array(columns)[:, coder.fits]
         if not rules.id:

@@ -15,7 +15,8 @@ from noisewall.compute.pieces import StoredCounts
 from noisewall.errors import counted
 from noisewall.io import households as files
 from noisewall.io.leaves import LeafFinder
-from noisewall.io.records import RECORDS, Section, check_total, counted_batches, sections_at
+from noisewall.io.reading import Section
+from noisewall.io.records import RECORDS, check_total, counted_batches, sections_at
 from noisewall.io.table import ROW, Table
 from noisewall.privacy.budget import Sensitivities, count_sensitivities
 from noisewall.privacy.records.bounding import kept_counts, kept_of_each, report_cut
@@ -144,7 +145,7 @@ def _read(
     """With `also`, residents have the attributes of their household too."""
     finder, frames, tables, rows = LeafFinder(facts.geography), [], list[Table](), 0.0
     for batch in counted_batches(found, rules.count):
-        files.check_size(rows := rows + float(batch.frame[RECORDS].sum()), batch.name)
+        files.check_size(rows := rows + float(batch[RECORDS].sum()), batch.name)
         coder = Coder(batch, rules)
         columns = {"leaf": coder.leaves(finder), "cell": (cells := coder.cells(facts.schema))}
         if also is not None:
@@ -155,7 +156,7 @@ def _read(
             columns["one"], columns["two"] = hashes(coder.keys(rules.id))
         frame = batch.frame.select(ROW, count=RECORDS).hstack(pl.DataFrame(columns))
         if key:
-            parts = pl.DataFrame(unit_keys(batch.frame[n], rules.keys == "exact") for n in key)
+            parts = pl.DataFrame(unit_keys(batch[n], rules.keys == "exact").alias(n) for n in key)
             frame = frame.hstack(parts.select(key=pl.concat_str(pl.all(), separator="\0")))
         frames.append(frame.with_columns(file=len(tables)))
         tables.append(replace(batch, frame=pl.DataFrame()))

@@ -53,7 +53,7 @@ def read_table(declared: Relations, relation: PrivateRelation, quiet: bool) -> p
         )
         columns += (_values(coder, field, leaves).alias(field.stored) for field in fields)
         if count or not columns:
-            columns.append(table.frame[RECORDS].alias("weight"))
+            columns.append(table[RECORDS].alias("weight"))
         frame = pl.DataFrame(columns)
         parts.append(frame if coder.fits.all() else frame.filter(coder.fits))
     return pl.concat(parts, how="vertical_relaxed")
@@ -64,7 +64,7 @@ def _values(coder: Coder, field: Field, leaves: Ints) -> pl.Series:
     if not COLUMN.fullmatch(field.stored):
         raise KernelError(f"{field.stored} is no name for a column")
     if field.kind == "text":
-        return as_text(coder.table.frame[field.sources[0]]).str.normalize("NFC")
+        return as_text(coder.table[field.sources[0]]).str.normalize("NFC")
     if field.kind == "place":
         return field.values.gather(leaves)
     if field.kind == "number":

@@ -12,10 +12,9 @@ from noisewall.compute.arrays import Floats, Ints, Mask, classify
 from noisewall.errors import InputError, quoted, suggestion
 from noisewall.io.categories import MISSING_MARKS
 from noisewall.io.names import as_text
-from noisewall.io.refusing import fault
-from noisewall.io.table import ROW, Table, read_given
+from noisewall.io.reading import PLAIN, read_rows
+from noisewall.io.table import ROW, Table
 from noisewall.io.values import read_numbers
-from noisewall.spec.base import Source
 from noisewall.spec.spelling import column_key
 
 _log = logging.getLogger("noisewall")
@@ -52,9 +51,7 @@ class Microdata:
     @classmethod
     def read(cls, data: Any) -> "Microdata":
         """From a path, or from a pandas, Polars or Arrow table."""
-        table = read_given(data, None, Source())
-        if table.frame.is_empty():
-            raise InputError(f"{table.name} has no records.\nCheck that it is the right one.")
+        table = read_rows(data, None, PLAIN)
         for name in table.frame.columns:
             if name.startswith("^") and name.endswith("$"):  # Polars would take it for a pattern
                 raise InputError(f"{table.name} has a column named {quoted(name)}.\nRename it.")
@@ -164,7 +161,7 @@ class Microdata:
 
     def fault(self, column: str, rows: Mask, problem: str, advice: str) -> InputError:
         """An error that cites the first of some records."""
-        return fault(self.table, column, rows, f"{problem}.\n{advice}")
+        return self.table.fault(column, rows, f"{problem}.\n{advice}")
 
 
 def is_missing(values: pl.Series) -> Mask:

@@ -1,8 +1,6 @@
 """Columns of categories and numbers from a user's file or data frame."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,8 +9,8 @@ import polars as pl
 from noisewall.compute.arrays import Floats, Ints, Mask
 from noisewall.errors import InputError, counted, quoted
 from noisewall.io.names import check_letter_case, place_names
-from noisewall.io.refusing import fault
-from noisewall.io.table import Table, read_given
+from noisewall.io.reading import read_rows
+from noisewall.io.table import Table
 from noisewall.spec.base import Source
 from noisewall.spec.spelling import column_key
 
@@ -32,17 +30,14 @@ def load(data: Any, columns: Sequence[str] | None, source: Source) -> Table:
         raise InputError(
             f"one of the columns {', '.join(columns)} is used twice.\nGive each column one role."
         )
-    table = read_given(Path(data) if isinstance(data, os.PathLike) else data, columns, source)
-    if table.frame.is_empty():
-        raise InputError(f"{table.name} has no rows.\nCheck that it is the right file.")
-    return table
+    return read_rows(data, columns, source)
 
 
 def refuse(table: Table, column: str, rows: Mask | pl.Series, problem: str, fix: str) -> None:
     """Raise if any row is at fault, and cite the first."""
     if rows.any():
         others = f" ({counted(int(rows.sum()), 'row')} in all)" * bool(rows.sum() > 1)
-        raise fault(table, column, rows, f"{problem}{others}.\n{fix}")
+        raise table.fault(column, rows, f"{problem}{others}.\n{fix}")
 
 
 def categories(table: Table, column: str) -> pl.Series:

@@ -1,0 +1,126 @@
+"""What CSV files and spreadsheets share: a title, a header, blank rows and a closing total."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from noisewall.compute.arrays import Ints
+from noisewall.errors import InputError, quoted
+from noisewall.io.formats.request import Request, how_to_set
+from noisewall.io.table import ROW, Table
+from noisewall.spec.spelling import column_key
+
+HEADER_WITHIN = 60  # rows
+
+_NUMBER_OR_DATE = re.compile(r"[-+]?[.,]?\d[-\d.,:/ TZ+eE%]*")
+_TOTAL = re.compile(r"((grand|overall) )?(totals?|sum|summe|gesamt|insgesamt|totaa?le?)\W*", re.I)
+
+Rows = Sequence[Sequence[str]]
+
+
+def names_found(rows: Rows, request: Request) -> list[int]:
+    """Return how many of the known column names each row has."""
+    keys = request.known_names
+    return [len(keys.intersection(map(column_key, row))) for row in rows]
+
+
+def find_header(rows: Rows, request: Request, row_word: str) -> int:
+    """Return the header's place among the first rows. A row that could be a record is refused."""
+    filled = [sum(map(bool, row)) for row in rows]
+    if not any(filled):
+        raise InputError(f"{request.name} is empty.\nExport it again, with a header line.")
+    if (given := request.source.header) is not None:
+        if not any(filled[given - 1 : given]):
+            raise InputError(f"{request.name}: {row_word} {given} is empty.\nCorrect header.")
+        return given - 1
+    found = names_found(rows, request)
+    if request.columns and not any(found):
+        raise InputError(
+            f'{request.name} has no header line with the column "{_first_name(request)}".\nName '
+            "the columns in its first line, separated by commas, semicolons, tabs or bars."
+        )
+    # A title fills at most half of the columns, or stands apart.
+    width, below = max(filled), [*filled[1:], 1]
+    is_full = [n == width or (2 * n > width and m > 0) for n, m in zip(filled, below, strict=True)]
+    index = max(range(len(rows)), key=lambda place: (found[place], is_full[place], -place))
+    for place, name in enumerate(() if any(found) else rows[index]):
+        recurs = any(name in row[place : place + 1] for row in rows[index + 1 :])
+        if name and (recurs or _NUMBER_OR_DATE.fullmatch(name)):
+            raise InputError(
+                f"{request.name}: {row_word} {index + 1} looks like a record, not a header, since "
+                f"it has {quoted(name)}.\nAdd a header that names every column. If this is the "
+                f"header, {how_to_set('header', str(index + 1))}."
+            )
+    return index
+
+
+def tables(
+    header: Sequence[str],
+    batches: Iterable[tuple[pa.Table, Ints]],
+    request: Request,
+    **traits: Any,
+) -> Iterator[Table]:
+    """Yield the rows that are not blank, from at least one batch of text and its row numbers."""
+    names = [name or f"column {place}" for place, name in enumerate(header, 1)]
+    places = {column: names.index(name) for column, name in request.match(names).items()}
+    held, cells = None, pa.table({})  # the last batch waits, since it may end with a total
+    for batch, rows in batches:
+        columns = {name: _trimmed(batch.column(place)) for name, place in places.items()}
+        table = request.table(columns, rows, is_text=True, **traits)
+        if all(column.has_nulls() for column in columns.values()):
+            is_blank = np.ones(len(rows), bool)
+            for column in [*columns.values(), *batch.columns]:
+                if is_blank.any():
+                    is_blank[is_blank] = _trimmed(column.filter(is_blank)).is_null().to_numpy()
+            table, batch = table.rows(np.flatnonzero(~is_blank)), batch.filter(~is_blank)
+        if held is None or len(batch):
+            yield from held.slices() if held else ()
+            held, cells = table, batch
+    if held is not None:
+        yield from _without_total(held, cells, request).slices()
+
+
+def _first_name(request: Request) -> str:
+    return next(iter((request.columns or {}).values()))[0]
+
+
+def _trimmed(column: pa.ChunkedArray | pl.Series) -> pl.Series:
+    """Return text without padding, and null where that leaves nothing."""
+    text = pl.Series(column)
+    if isinstance(column, pl.Series) or is_plain(column):
+        return text
+    bare = text.str.strip_chars().str.strip_chars_end("\x1a")  # how DOS ends a file
+    # After a space, the parser does not see a quote as one.
+    if (is_quoted := text.str.contains(r'(?s)^ +".*" *$')).any():
+        inner = bare.str.slice(1).str.head(-1).str.replace_all('""', '"', literal=True)
+        bare = inner.str.strip_chars().zip_with(is_quoted, bare)
+    return bare.replace("", None)
+
+
+def is_plain(column: pa.ChunkedArray, lowest: str = "!") -> bool:
+    """Return whether all text is ASCII from `lowest` up, which is far quicker than to trim it."""
+    buffers = (np.frombuffer(chunk.buffers()[2] or b"", np.int8) for chunk in column.chunks)
+    return all(buffer.min(initial=127) >= ord(lowest) for buffer in buffers)
+
+
+def _without_total(table: Table, cells: pa.Table, request: Request) -> Table:
+    """Refuse or drop a last row that has the word "Total", as no other does, and only numbers."""
+    last = [_trimmed(column[-1:]).first() for column in cells.columns]
+    filled = [(place, str(value)) for place, value in enumerate(last) if value]
+    if request.source.total_row == "keep" or not filled:
+        return table
+    (place, word), *others = filled
+    is_total = _TOTAL.fullmatch(word) and not any(value[0].isalpha() for _, value in others)
+    if not is_total or (_trimmed(cells.column(place)) == word).sum() > 1:
+        return table
+    if request.source.total_row == "skip":
+        return table.rows(slice(-1))
+    how = how_to_set("total_row", '"skip"')
+    raise InputError(
+        f"{table.name}: {table.place(table[ROW][-1])} begins with {quoted(word)}, so it "
+        f'seems to be a row of totals.\nRemove it, or {how}. If it is a record, use "keep".'
+    )
