@@ -12,8 +12,8 @@ from itertools import chain, combinations
 import numpy as np
 
 from noisewall.compute.arrays import Array, Floats
+from noisewall.synthesis.adaptive import AdaptiveModel, expected_error
 from noisewall.synthesis.fitting import Fit
-from noisewall.synthesis.inquiry import Inquiry, expected_error
 from noisewall.synthesis.layout import SynthesisSchema
 from noisewall.synthesis.marginals import Clique, Guess, MarginalOracle, cells_of, tally
 from noisewall.synthesis.rounding import round_to_rows
@@ -54,10 +54,10 @@ def aim(
     layout: SynthesisSchema,
     max_cells: int,
     candidates: dict[Clique, int],
-) -> Inquiry:
+) -> AdaptiveModel:
     share = Fraction(1, _FIRST_ROUNDS * len(layout.columns))
     with_half_the_noise = share * (2 if questions.pure else 4)
-    inquiry = Inquiry.begun(questions, layout, _ONE_WAY_SHARE, with_half_the_noise)
+    inquiry = AdaptiveModel.begun(questions, layout, _ONE_WAY_SHARE, with_half_the_noise)
     fit, random = inquiry.fit, np.random.default_rng(0)
     model, cells = fit.solve(_STEPS, _TOLERANCE), {c: cells_of(c, fit.sizes) for c in candidates}
     while questions.left:

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from noisewall.synthesis.inquiry import Inquiry, expected_error
+from noisewall.synthesis.adaptive import AdaptiveModel, expected_error
 from noisewall.synthesis.layout import SynthesisSchema
 from noisewall.synthesis.marginals import Clique, Guess, MarginalOracle
 from noisewall.synthesis.tree import Graph
@@ -14,11 +14,11 @@ from noisewall.synthesis.tree import Graph
 _THIRD = Fraction(1, 3)
 
 
-def mst(questions: MarginalOracle, layout: SynthesisSchema, max_cells: int) -> Inquiry:
+def mst(questions: MarginalOracle, layout: SynthesisSchema, max_cells: int) -> AdaptiveModel:
     """A third each goes to the single columns, to choosing the pairs and to measuring them."""
     columns = range(len(layout.columns))
     share = _THIRD / max(len(columns) - 1, 1)
-    inquiry = Inquiry.begun(questions, layout, _THIRD, share)
+    inquiry = AdaptiveModel.begun(questions, layout, _THIRD, share)
     fit, deviation = inquiry.fit, questions.deviation(share)
     singles = [own.sums(own.counts) / own.counts.sum() for own in inquiry.levels]
 

@@ -16,7 +16,7 @@ from noisewall.releases.measurements.folder import STATEMENT
 from noisewall.releases.measurements.marking import write_parquet
 from noisewall.spec.model import Spec
 from noisewall.spec.synthesis import MAX_ROWS, SynthSection
-from noisewall.synthesis.inquiry import Inquiry
+from noisewall.synthesis.adaptive import AdaptiveModel
 from noisewall.synthesis.layout import SynthesisSchema
 from noisewall.synthesis.marginals import NoisyMarginal
 from noisewall.synthesis.rounding import refine, round_to_rows
@@ -33,7 +33,7 @@ def publish(
     spec: Spec,
     guarantee: Guarantee,
     layout: SynthesisSchema,
-    inquiry: Inquiry,
+    inquiry: AdaptiveModel,
     private: bool,
 ) -> None:
     """The statement comes last, so it marks a finished folder."""
@@ -46,7 +46,9 @@ def publish(
     write_text(folder / STATEMENT, json.dumps(statement, indent=2) + "\n")
 
 
-def microdata(layout: SynthesisSchema, inquiry: Inquiry, section: SynthSection) -> pl.DataFrame:
+def microdata(
+    layout: SynthesisSchema, inquiry: AdaptiveModel, section: SynthSection
+) -> pl.DataFrame:
     random = np.random.default_rng(0)  # it only spreads the rows, and protects nothing
     model = inquiry.fit.solve(_STEPS, _TOLERANCE)
     rows = section.rows or min(round(inquiry.fit.total), MAX_ROWS)
@@ -58,7 +60,7 @@ def microdata(layout: SynthesisSchema, inquiry: Inquiry, section: SynthSection) 
     return pl.DataFrame(values).sort(pl.nth(range(len(values))))
 
 
-def _marginals(layout: SynthesisSchema, inquiry: Inquiry) -> dict[str, Any]:
+def _marginals(layout: SynthesisSchema, inquiry: AdaptiveModel) -> dict[str, Any]:
     def stored(marginal: NoisyMarginal, by: str) -> dict[str, Any]:
         return {
             "columns": [layout.names[place] for place in marginal.clique],
@@ -88,7 +90,7 @@ def _guarantee(spec: Spec, guarantee: Guarantee) -> dict[str, Any]:
     }
 
 
-def _spending(layout: SynthesisSchema, inquiry: Inquiry) -> dict[str, Any]:
+def _spending(layout: SynthesisSchema, inquiry: AdaptiveModel) -> dict[str, Any]:
     """Shares of the budget, from the measurements that were really made."""
     shares: dict[str, Fraction] = {}
     for marginal in (*inquiry.one_way, *inquiry.later):

@@ -16,7 +16,7 @@ _LEFT_AT_ZERO = 0.4  # of the noise in an empty cell, since no fitted count is n
 
 
 @dataclass(frozen=True)
-class Inquiry:
+class AdaptiveModel:
     questions: MarginalOracle
     one_way: list[NoisyMarginal]  # by cells
     levels: list[Levels]
@@ -30,7 +30,7 @@ class Inquiry:
         layout: SynthesisSchema,
         share: Fraction,
         later_share: Fraction,
-    ) -> "Inquiry":
+    ) -> "AdaptiveModel":
         """Spend `share` on the columns one by one, and merge cells to suit the later marginals."""
         if len(layout.columns) == 1:
             share = questions.left
