@@ -96,7 +96,7 @@ def test_the_fit_reaches_the_least_squares_of_a_general_solver():
     best = scipy.optimize.nnls(system[:, :-1], system[:, -1])[0]
     for clique in measured:
         expected = summing(sizes, [clique])[:, possible] @ best
-        np.testing.assert_allclose(fit.fitted(clique), expected, atol=0.5)
+        np.testing.assert_allclose(fit.fitted[clique], expected, atol=0.5)
 
 
 def test_rounding_has_no_bias_and_far_less_variance_than_drawing():

@@ -11,12 +11,12 @@ from noisewall.compute.arrays import Floats, Ints, running_starts
 from noisewall.synthesis.marginals import Clique, Rule, cells_of
 from noisewall.synthesis.tree import Graph, Node
 
-_NEVER = -1e30  # the logarithm of a chance of exactly zero, with which sums stay finite
+_NEVER = -1e30  # the logarithm of a probability of exactly zero, with which sums stay finite
 
 
 @dataclass(frozen=True)
 class GraphicalModel:
-    """A distribution of rows, as each column's chances given some earlier ones."""
+    """A distribution of rows, as each column's probabilities given some earlier columns."""
 
     sizes: tuple[int, ...]
     nodes: list[Node]
@@ -47,10 +47,11 @@ class JunctionTree:
         self._spread = self._sums.T
 
     def is_possible(self) -> bool:
+        """Return whether the rules allow any row at all."""
         return self._condition(self._ruled_out.copy()) > _NEVER / 2
 
     def marginals(self, potentials: Floats) -> Floats:
-        """As shares of the whole."""
+        """Return the cliques' marginals, as probabilities."""
         self._condition(cells := self._ruled_out + self._spread @ potentials)
         tables = self._tables(cells)
         for place, node in enumerate(self.nodes):
@@ -61,11 +62,12 @@ class JunctionTree:
         return self._sums @ cells
 
     def model(self, potentials: Floats) -> GraphicalModel:
+        """Return the distribution that has these potentials."""
         self._condition(cells := self._ruled_out + self._spread @ potentials)
         return GraphicalModel(self.sizes, self.nodes, self._tables(cells))
 
     def _condition(self, cells: Floats) -> float:
-        """Turn logarithms of factors into conditional chances. Gives that of their total mass."""
+        """Turn log factors into conditional probabilities, and return their log total mass."""
         tables, mass = self._tables(cells), 0.0
         for place in reversed(range(len(tables))):
             table, parent = tables[place], self.nodes[place].parent
@@ -85,11 +87,12 @@ class JunctionTree:
         ]
 
     def _host(self, clique: Clique) -> int:
+        """Return the smallest node that holds a clique."""
         holders = [place for place, node in enumerate(self.nodes) if {*clique} <= {*node.axes}]
         return min(holders, key=lambda place: self._starts[place + 1] - self._starts[place])
 
     def _projection(self, place: int, clique: Clique) -> Ints:
-        """For each cell of a node, the cell of the clique that it lies in."""
+        """Return, for each cell of a node, the cell of the clique that it lies in."""
         cells = np.zeros(1, np.int64)
         for column in self.nodes[place].axes:
             later = [other for other in clique if other > column]
@@ -98,7 +101,7 @@ class JunctionTree:
         return cells
 
     def _summing(self, cliques: Sequence[Clique]) -> scipy.sparse.csc_array:
-        """The matrix that adds up the nodes' cells to the marginals."""
+        """Return the matrix that adds up the nodes' cells to the marginals."""
         starts = running_starts(np.array([cells_of(clique, self.sizes) for clique in cliques]))
         guests: list[list[Ints]] = [[] for _ in self.nodes]
         for clique, start in zip(cliques, starts[:-1], strict=True):

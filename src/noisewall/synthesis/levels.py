@@ -7,7 +7,7 @@ import numpy as np
 
 from noisewall.compute.arrays import Floats, Ints, add_by, classify
 from noisewall.synthesis.layout import SynthesisSchema
-from noisewall.synthesis.marginals import NoisyMarginal, Rule
+from noisewall.synthesis.marginals import NoisyMarginal
 
 _RARE = 2.0  # standard deviations of a later measurement
 _LONG = 32  # cells of an ordered column, above which it is thinned even where they are not rare
@@ -18,7 +18,10 @@ _ROUNDS = 30
 
 @dataclass(frozen=True)
 class Levels:
-    """The model knows a column by these. Within a level, a cell depends on no other column."""
+    """Groups of a column's cells, which are the values that the model knows.
+
+    Within a level, the cell depends on no other column.
+    """
 
     of_cell: Ints
     counts: Floats  # of each cell, and above zero
@@ -27,7 +30,7 @@ class Levels:
     def of(
         cls, layout: SynthesisSchema, marginal: NoisyMarginal, total: float, noise: float
     ) -> "Levels":
-        """From a column's own marginal, when later counts will have noise of this deviation."""
+        """Merge cells by a column's own marginal, for later noise of this standard deviation."""
         (place,) = marginal.clique
         column, kinds, counts = layout.columns[place], layout.kinds(place), denoised(marginal)
         least = _RARE * noise
@@ -42,15 +45,12 @@ class Levels:
         return int(self.of_cell.max()) + 1
 
     def sums(self, by_cell: Floats | Ints) -> Floats:
+        """Return the sum for each level."""
         return add_by(self.of_cell, by_cell)
 
 
-def on_levels(rule: Rule, levels: list[Levels]) -> Rule:
-    return {place: levels[place].sums(marked * 1) > 0 for place, marked in rule.items()}
-
-
 def denoised(marginal: NoisyMarginal) -> Floats:
-    """Small counts as their posterior means, under the prior that makes them likeliest.
+    """Replace small counts by their posterior means, under the prior that makes them likeliest.
 
     Where most are truly zero, clipping at zero would invent records in half of them.
     """
@@ -68,7 +68,7 @@ def denoised(marginal: NoisyMarginal) -> Floats:
 
 
 def _runs(counts: Floats, kinds: Ints, least: float) -> Ints:
-    """Neighbours of one kind join up until they hold about `least` records."""
+    """Return levels that join neighbours of one kind until they hold about `least` records."""
     levels, held = np.zeros(len(counts), np.int64), counts[0]
     for cell in range(1, len(counts)):
         if kinds[cell] != kinds[cell - 1] or held + counts[cell] / 2 >= least:

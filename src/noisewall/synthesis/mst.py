@@ -1,49 +1,38 @@
 """MST: a spanning tree of the pairs of columns that depend most on each other."""
 
-from collections.abc import Iterator
 from fractions import Fraction
 from itertools import combinations
 
 import numpy as np
 
-from noisewall.synthesis.adaptive import AdaptiveModel, expected_error
-from noisewall.synthesis.layout import SynthesisSchema
-from noisewall.synthesis.marginals import Clique, Guess, MarginalOracle
+from noisewall.synthesis.adaptive import AdaptiveModel, Prediction
+from noisewall.synthesis.marginals import Clique
 from noisewall.synthesis.tree import Graph
 
 _THIRD = Fraction(1, 3)
 
 
-def mst(questions: MarginalOracle, layout: SynthesisSchema, max_cells: int) -> AdaptiveModel:
-    """A third each goes to the single columns, to choosing the pairs and to measuring them."""
-    columns = range(len(layout.columns))
+def mst(model: AdaptiveModel, max_cells: int) -> None:
+    """Spend a third each on the single columns, on choosing the pairs and on measuring them."""
+    columns = range(len(model.layout.columns))
     share = _THIRD / max(len(columns) - 1, 1)
-    inquiry = AdaptiveModel.begun(questions, layout, _THIRD, share)
-    fit, deviation = inquiry.fit, questions.deviation(share)
-    singles = [own.sums(own.counts) / own.counts.sum() for own in inquiry.levels]
+    model.start(_THIRD, share)
+    total, deviation = model.fit.total, model.deviation(share)
+    singles = [own.sums(own.counts) / own.counts.sum() for own in model.levels]
 
-    def if_independent(pairs: list[Clique], total: float) -> Iterator[Guess]:
-        for pair in pairs:
-            counts = total * np.outer(*(singles[column] for column in pair)).ravel()
-            yield Guess(pair, np.rint(counts).astype(np.int64), expected_error(counts, deviation))
+    def if_independent(pair: Clique) -> Prediction:
+        return total * np.outer(singles[pair[0]], singles[pair[1]]).ravel(), deviation
 
     chosen: list[Clique] = []
-    part_of = list(columns)
+    component = np.array(columns)
     for _ in columns[1:]:
-        graph = Graph(fit.sizes, [*chosen, *map(tuple, layout.rules)])
-        pairs: list[Clique] = [
-            (first, second)
-            for first, second in combinations(columns, 2)
-            if part_of[first] != part_of[second] and graph.admits((first, second), max_cells)
-        ]
-        if not pairs:
+        graph = Graph(model.fit.sizes, [*chosen, *map(tuple, model.layout.rules)])
+        apart = ((a, b) for a, b in combinations(columns, 2) if component[a] != component[b])
+        if not (pairs := [pair for pair in apart if graph.admits(pair, max_cells)]):
             break
-        chosen.append(pair := questions.select(if_independent(pairs, fit.total), share))
-        kept, joined = (part_of[column] for column in pair)
-        part_of = [kept if part == joined else part for part in part_of]
-    if questions.left:
+        chosen.append(pair := model.select(dict.fromkeys(pairs, 1), if_independent, share))
+        component[component == component[pair[1]]] = component[pair[0]]
+    if left := model.left:
         cliques = chosen or [(column,) for column in columns]
-        share = questions.left / len(cliques)
         for clique in cliques:
-            inquiry.measure(clique, share)
-    return inquiry
+            model.measure(clique, left / len(cliques))

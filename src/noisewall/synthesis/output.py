@@ -17,7 +17,6 @@ from noisewall.releases.measurements.marking import write_parquet
 from noisewall.spec.model import Spec
 from noisewall.spec.synthesis import MAX_ROWS, SynthSection
 from noisewall.synthesis.adaptive import AdaptiveModel
-from noisewall.synthesis.layout import SynthesisSchema
 from noisewall.synthesis.marginals import NoisyMarginal
 from noisewall.synthesis.rounding import refine, round_to_rows
 
@@ -29,41 +28,35 @@ _STEPS, _TOLERANCE = 3000, 0.0005
 
 
 def publish(
-    folder: Location,
-    spec: Spec,
-    guarantee: Guarantee,
-    layout: SynthesisSchema,
-    inquiry: AdaptiveModel,
-    private: bool,
+    folder: Location, spec: Spec, guarantee: Guarantee, model: AdaptiveModel, private: bool
 ) -> None:
-    """The statement comes last, so it marks a finished folder."""
+    """Write the marginals, the microdata and last the statement, which marks a finished folder."""
     heading = {"format": FORMAT_VERSION, "kind": KIND, "name": spec.name, "private": private}
     heading |= {} if private else {"warning": NOT_PRIVATE}
-    write_text(folder / MARGINALS, json.dumps(heading | _marginals(layout, inquiry)) + "\n")
-    write_parquet(folder / MICRODATA, rows := microdata(layout, inquiry, spec.synth), private)
+    write_text(folder / MARGINALS, json.dumps(heading | _marginals(model)) + "\n")
+    write_parquet(folder / MICRODATA, rows := microdata(model, spec.synth), private)
     statement = heading | _guarantee(spec, guarantee) | {"method": spec.synth.method}
-    statement |= {"rows": rows.height} | _spending(layout, inquiry)
+    statement |= {"rows": rows.height} | _spending(model)
     write_text(folder / STATEMENT, json.dumps(statement, indent=2) + "\n")
 
 
-def microdata(
-    layout: SynthesisSchema, inquiry: AdaptiveModel, section: SynthSection
-) -> pl.DataFrame:
+def microdata(model: AdaptiveModel, section: SynthSection) -> pl.DataFrame:
+    """Return sorted rows that follow the model, fitted once more and closely."""
     random = np.random.default_rng(0)  # it only spreads the rows, and protects nothing
-    model = inquiry.fit.solve(_STEPS, _TOLERANCE)
-    rows = section.rows or min(round(inquiry.fit.total), MAX_ROWS)
-    cells = refine(round_to_rows(model, rows, random), inquiry.levels, random)
+    fitted = model.fit.solve(_STEPS, _TOLERANCE)
+    rows = section.rows or min(round(model.fit.total), MAX_ROWS)
+    cells = refine(round_to_rows(fitted, rows, random), model.levels, random)
     values = [
         column.values(own, section.bins == "labels", random)
-        for column, own in zip(layout.columns, cells, strict=True)
+        for column, own in zip(model.layout.columns, cells, strict=True)
     ]
     return pl.DataFrame(values).sort(pl.nth(range(len(values))))
 
 
-def _marginals(layout: SynthesisSchema, inquiry: AdaptiveModel) -> dict[str, Any]:
+def _marginals(model: AdaptiveModel) -> dict[str, Any]:
     def stored(marginal: NoisyMarginal, by: str) -> dict[str, Any]:
         return {
-            "columns": [layout.names[place] for place in marginal.clique],
+            "columns": [model.layout.names[place] for place in marginal.clique],
             "by": by,
             "share": str(marginal.share),
             "variance": marginal.variance,
@@ -73,10 +66,10 @@ def _marginals(layout: SynthesisSchema, inquiry: AdaptiveModel) -> dict[str, Any
     return {
         "columns": {
             column.name: {"cells": column.attribute.categories, "levels": own.of_cell.tolist()}
-            for column, own in zip(layout.columns, inquiry.levels, strict=True)
+            for column, own in zip(model.layout.columns, model.levels, strict=True)
         },
-        "marginals": [stored(marginal, "cells") for marginal in inquiry.one_way]
-        + [stored(marginal, "levels") for marginal in inquiry.later],
+        "marginals": [stored(marginal, "cells") for marginal in model.one_way]
+        + [stored(marginal, "levels") for marginal in model.later],
     }
 
 
@@ -90,13 +83,13 @@ def _guarantee(spec: Spec, guarantee: Guarantee) -> dict[str, Any]:
     }
 
 
-def _spending(layout: SynthesisSchema, inquiry: AdaptiveModel) -> dict[str, Any]:
-    """Shares of the budget, from the measurements that were really made."""
+def _spending(model: AdaptiveModel) -> dict[str, Any]:
+    """Return the shares of the budget, from the measurements that were really made."""
     shares: dict[str, Fraction] = {}
-    for marginal in (*inquiry.one_way, *inquiry.later):
-        query = "*".join(layout.names[place] for place in marginal.clique)
+    for marginal in (*model.one_way, *model.later):
+        query = "*".join(model.layout.names[place] for place in marginal.clique)
         shares[query] = shares.get(query, 0) + marginal.share
     return {
-        "selection": float(1 - inquiry.questions.left - sum(shares.values())),
+        "selection": float(1 - model.left - sum(shares.values())),
         "queries": {query: float(share) for query, share in shares.items()},
     }

@@ -15,13 +15,13 @@ _WIDEST_KEY = 2**62 // _SHUFFLE
 
 
 def round_to_rows(model: GraphicalModel, rows: int, random: np.random.Generator) -> list[Array]:
-    """The codes, column by column. No row has a chance of zero."""
+    """Return the codes of some rows, column by column. No row has a probability of zero."""
     codes: list[Array] = [np.zeros(rows, np.int16)] * len(model.sizes)
     done: list[int] = []
     for node, conditional in zip(model.nodes, model.conditionals, strict=True):
         others = [(codes[c], model.sizes[c]) for c in done if c not in node.given]
         groups = positions(codes, node.given, model.sizes)
-        codes[node.column] = _deal(conditional, groups, others, random)
+        codes[node.column] = _assign(conditional, groups, others, random)
         done.append(node.column)
     return codes
 
@@ -40,18 +40,18 @@ def refine(
             rows = np.flatnonzero(codes[place] == level)
             others = [(codes[c][rows], len(levels[c])) for c in range(len(codes)) if c != place]
             probabilities = own.counts[own.of_cell == level, None]
-            within[rows] = _deal(probabilities, np.zeros(len(rows), np.int64), others, random)
+            within[rows] = _assign(probabilities, np.zeros(len(rows), np.int64), others, random)
         cells[place] = members[firsts[codes[place]] + within].astype(np.int16)
     return cells
 
 
-def _deal(
+def _assign(
     probabilities: Floats,
     groups: Ints,
     others: list[tuple[Array, int]],
     random: np.random.Generator,
 ) -> Array:
-    """A value for each row, where `chances` has a column for each group of rows.
+    """Return a value for each row, where `probabilities` has a column for each group of rows.
 
     Each value's count in a group is its expectation rounded up or down, without bias. Rows that
     are alike in the `others`, which are codes with their sizes, also get an even spread.
@@ -75,11 +75,9 @@ def _deal(
 
 
 def _quantiles(probabilities: Floats, groups: Ints, shares: Floats) -> Ints:
-    """The first value whose running total passes each share, which never has a chance of zero."""
+    """Return the first value whose cumulative probability in a group exceeds each share."""
     totals = np.cumsum(probabilities, axis=0)
-    totals /= totals[-1]
-    shares, passed = np.minimum(shares, np.nextafter(1, 0)), np.zeros(len(groups), np.int64)
-    for bit in reversed(range((len(totals) - 1).bit_length())):
-        last = np.minimum(passed + (1 << bit), len(totals)) - 1
-        passed += (totals[last, groups] <= shares) << bit
-    return passed
+    # Complex numbers sort by their real part first, so one search serves all groups.
+    ordered = (np.arange(totals.shape[1]) + 1j * (totals / totals[-1])).T.ravel()
+    wanted = groups + 1j * np.minimum(shares, np.nextafter(1, 0))
+    return np.searchsorted(ordered, wanted, "right") - groups * len(totals)

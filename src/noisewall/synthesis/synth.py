@@ -20,16 +20,14 @@ from noisewall.spec.loading import LoadedSpec, blaming
 from noisewall.spec.model import Spec
 from noisewall.spec.rules import check_confirmed
 from noisewall.spec.synthesis import MAX_MODEL_CELLS
+from noisewall.synthesis.adaptive import AdaptiveModel
 from noisewall.synthesis.aim import aim, candidates_for
-from noisewall.synthesis.curator import Curator
 from noisewall.synthesis.inference import JunctionTree
 from noisewall.synthesis.layout import SynthesisSchema
 from noisewall.synthesis.marginals import Clique
 from noisewall.synthesis.mst import mst
 from noisewall.synthesis.output import MARGINALS, MICRODATA, publish
 from noisewall.synthesis.tree import Graph
-
-__all__ = ["synth"]
 
 _METHODS = ("aim", "mst")
 _WIDEST_NOISE = 1e6  # the standard deviation of a count that had a column's part of the budget
@@ -49,11 +47,39 @@ def synth(
     analyst: str | None = None,
     seed: int | None = None,
 ) -> Release:
-    """Charge the ledger once, and write private synthetic microdata to the folder `out`.
+    """Charge the ledger once, and write differentially private synthetic microdata.
 
-    `method` is "aim" or "mst", in place of the spec's. The other arguments are those of
-    `measure`. The result has `privacy` and `microdata()`, and no tables. Called again after an
-    interruption, it goes on from the answers that it had, and makes no second charge.
+    It measures noisy marginals, fits a graphical model to them and rounds the model to rows.
+    Called again after an interruption, it goes on from the measurements that it had, and makes no
+    second charge.
+
+    Args:
+        spec: A TOML file, or a mapping of the same shape. Its attributes become the columns.
+        out: A new or empty folder for `microdata.parquet`, `marginals.json` and `privacy.json`.
+        data: A pandas, Polars or Arrow table, or a path, to use in place of the spec's records.
+        method: "aim" or "mst", in place of the spec's. AIM is the more accurate, MST the faster.
+        rho: A zCDP budget, in place of the spec's.
+        epsilon: A pure differential privacy budget, in place of the spec's.
+        ledger: The ledger's file, if it is not the default one.
+        analyst: An analyst whose allowance also pays for the charge.
+        seed: Makes the run repeatable and free, and therefore NOT PRIVATE.
+
+    Returns:
+        A release that has `privacy` and `microdata()`, and no tables.
+
+    Raises:
+        InputError: If the spec, the records or an option is wrong. No budget is spent.
+        BudgetError: If the charge would exceed a limit.
+        StorageError: If `out` or the ledger cannot be written.
+
+    Example:
+        >>> import noisewall, polars as pl
+        >>> records = pl.DataFrame({"sex": ["F", "M"] * 500, "age": list(range(20, 70)) * 20})
+        >>> attributes = {"sex": ["F", "M"], "age": {"from": 0, "to": 99}}
+        >>> spec = {"name": "survey", "attributes": attributes, "privacy": {"rho": 0.5}}
+        >>> result = noisewall.synth(spec, "synthetic", data=records, ledger="ledger.sqlite")
+        >>> result.microdata().columns
+        ['sex', 'age']
     """
     with before_the_charge():
         loaded = _load(spec, method, rho, epsilon).paid_by(ledger, analyst, seed)
@@ -68,17 +94,14 @@ def synth(
             kernel = held.enter_context(PrivateMarginals(loaded, name))
             check_empty(folder, unfinished=(MARGINALS, MICRODATA) if kernel.resumes else ())
             check_writable(folder / MICRODATA)
-            kernel.read(
-                [(column.attribute, column.wide) for column in layout.columns], layout.rules, data
-            )
+            kernel.read([(own.attribute, own.wide) for own in layout.columns], layout.rules, data)
             kernel.charge(f"synth {folder.resolve()}")
-        curator = Curator(kernel, _budget(loaded))
+        model, max_cells = AdaptiveModel(kernel, _budget(loaded), layout), declared.synth.max_cells
         if declared.synth.method == "mst":
-            inquiry = mst(curator, layout, declared.synth.max_cells)
+            mst(model, max_cells)
         else:
-            candidates = candidates_for(len(layout.columns), _workload(declared, layout))
-            inquiry = aim(curator, layout, declared.synth.max_cells, candidates)
-        publish(folder, declared, kernel.guarantee(), layout, inquiry, private=seed is None)
+            aim(model, max_cells, candidates_for(len(layout.columns), _workload(declared, layout)))
+        publish(folder, declared, kernel.guarantee(), model, private=seed is None)
         kernel.finish()
     return Release(folder)
 
@@ -98,6 +121,7 @@ def _load(
 
 
 def _checked_layout(loaded: LoadedSpec) -> SynthesisSchema:
+    """Return the columns and rules, or refuse a spec from which no synthetic data can be made."""
     spec, budget = loaded.spec, _budget(loaded)
     check_confirmed(spec.model_copy(update={"geography": None, "households": None}))
     layout = SynthesisSchema.declared(spec)
@@ -140,6 +164,7 @@ def _budget(loaded: LoadedSpec) -> Budget:
 
 
 def _workload(spec: Spec, layout: SynthesisSchema) -> dict[Clique, float] | None:
+    """Return the weight of each table's clique, or None if the workload is all marginals."""
     if spec.synth.workload == "all":
         return None
     weights: dict[Clique, float] = {}

@@ -34,17 +34,18 @@ class Graph:
         self.cells = _eliminate(self.linked.copy(), self.sizes)[1]  # of the whole tree
 
     def links_within(self, clique: Clique) -> int:
+        """Return how many pairs of a clique's columns are linked already."""
         return sum(bool(self.linked[pair]) for pair in combinations(clique, 2))
 
     def admits(self, clique: Clique, max_cells: float) -> bool:
-        """Whether with this clique the tree stays within the limit, or at least does not grow."""
+        """Return whether with this clique the tree stays within the limit, or does not grow."""
         linked = self.linked.copy()
         for first, second in combinations(clique, 2):
             linked[first, second] = linked[second, first] = True
         return _eliminate(linked, self.sizes)[1] <= max(max_cells, self.cells)
 
     def tree(self) -> list[Node]:
-        """A node for each column, parents first."""
+        """Return a node for each column, parents first."""
         order = _eliminate(filled := self.linked.copy(), self.sizes)[0][::-1].tolist()
         nodes = []
         for place, column in enumerate(order):
@@ -56,7 +57,7 @@ class Graph:
 
 @kernel
 def _eliminate(linked: Mask, sizes: Floats) -> tuple[Ints, float]:
-    """The order, and the cells of all the tables. The links that it takes are added to `linked`."""
+    """Return the order of elimination and the cells of all tables, and add fill-in to `linked`."""
     count, total = len(sizes), 0.0
     order, cells = np.empty(count, np.int64), np.zeros(count)  # zero: yet to be worked out
     for step in range(count):
