@@ -1,7 +1,5 @@
 """The four attributes of the Bureau's layouts, and where a release keeps them."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
 
@@ -16,20 +14,11 @@ SHAPE = tuple(map(len, VALUES.values()))  # a cell is a place in an array of thi
 _YES_OR_NO = {"false": 0, "true": 1}
 
 
-@dataclass(frozen=True)
-class Recoding:
-    """How to get one of the four attributes from a column of the microdata."""
-
-    categories: pl.Series  # under the column's name
-    values: Ints  # the Bureau's, for each category
-
-
-def recoding(schema: Schema, name: str) -> Recoding:
+def recoding(schema: Schema, name: str) -> tuple[pl.Series, Ints]:
+    """Return the categories of the column that gives an attribute, and each one's place in it."""
     allowed = VALUES[name]
-    declaration = f"{name} = {{ from = {allowed[0]}, to = {allowed[-1]} }}"
-    advice = (
-        f"Export a release whose spec has {declaration} under [attributes], or such a grouping."
-    )
+    declaration = f"{name} = {{ from = {allowed[0]}, to = {allowed[-1]} }} under [attributes]"
+    advice = f"Export a release whose spec has {declaration}, or such a grouping."
     if name not in (names := [dimension.name for dimension in schema.dimensions]):
         raise InputError(
             f'the release has no attribute "{name}", which the Census Bureau\'s layouts need. '
@@ -46,4 +35,4 @@ def recoding(schema: Schema, name: str) -> Recoding:
         )
     values = np.array([spellings[text] for text in texts])
     source = schema.attributes[schema.index(schema.source_of(name))]
-    return Recoding(source.column(), values[schema.group_of_category(name)])
+    return source.column(), values[schema.group_of_category(name)] - allowed.start

@@ -1,13 +1,12 @@
 """The records of the P.L. 94-171 geography header."""
 
 import logging
-from dataclasses import dataclass
 
 import polars as pl
 
 from noisewall.census.pl94_files import AREAS, FIELDS, IN_NO_AREA, LEVELS, SUMMARY_LEVELS, WIDTHS
 from noisewall.census.segments import HOUSING_UNITS, POPULATION
-from noisewall.census.units import Units, geocode_parts, names_of, pad
+from noisewall.census.units import Units, geocode_parts, pad
 from noisewall.compute.arrays import Ints
 
 FILE_ID, ALL_PEOPLE = "PLST", "000"  # FILEID and CHARITER, which the segments repeat
@@ -42,33 +41,28 @@ _log = logging.getLogger("noisewall")
 _Values = dict[str, pl.Expr | pl.Series | str]
 
 
-@dataclass(frozen=True)
 class GeographyHeader:
-    units: Units
-    areas: dict[str, pl.Series]  # the code for each of an area column's names
-    has_homes: bool
+    """Makes the header's records. HU100 is filled in only if the geography `has_homes`."""
 
-    @classmethod
-    def of(cls, units: Units, has_homes: bool) -> "GeographyHeader":
-        geography, areas = units.geography, {}
+    def __init__(self, units: Units, has_homes: bool) -> None:
+        self.units, self.has_homes, geography = units, has_homes, units.geography
+        self.areas: dict[str, pl.Series] = {}  # the code for each of an area column's names
         for area in AREAS:
             if area not in geography.leaves.columns or area in geography.columns:
                 continue
-            names, width = names_of(geography, area), WIDTHS[area]
-            padded = pad(names, width)
+            padded = pad(geography.area_names(area), width := WIDTHS[area])
             symbol = "[0-9A-Z]" if area.endswith("district") else "[0-9]"
             if padded.str.contains(f"^{symbol}{{{width}}}$").all() and padded.is_unique().all():
-                areas[area] = padded
+                self.areas[area] = padded
             else:
                 _log.info(
                     'The area "%s" is left blank: its names are not %d-place codes.', area, width
                 )
-        return cls(units, areas, has_homes)
 
     def records(
         self, state: str, level: str, units: range, numbers: Ints, fields: Ints
     ) -> pl.DataFrame:
-        """The records of some units, given their record numbers and their segments' fields."""
+        """Return the records of some units, given their numbers and their segments' fields."""
         leaves = self.units.first_leaves(level, units)[:-1]
         path = {part: self.units.code(part, leaves) for part in LEVELS[: LEVELS.index(level) + 1]}
         geocode = pl.concat_str([path[part] for part in geocode_parts(level)])

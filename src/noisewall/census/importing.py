@@ -31,9 +31,25 @@ _PREFACE = """\
 
 
 def import_pl94(archive: str | Path, out: str | Path) -> Path:
-    """Write records, a geography and a spec for a state into `out`, and return the spec's path.
+    """Expand a state's public P.L. 94-171 file into records, a geography and a spec.
 
-    `archive` is the state's P.L. 94-171 zip file (2010 or 2020 layout), or its unpacked folder.
+    Age, ethnicity and race are exactly as published for each block. Group quarters are not crossed
+    with them in the file, so they are assigned by a rule that the spec's first lines state.
+
+    Args:
+        archive: The state's zip file in the 2010 or 2020 layout, or its unpacked folder.
+        out: The folder for `persons.parquet`, `blocks.csv` and `spec.toml`.
+
+    Returns:
+        The path of the spec, which is ready for `release`.
+
+    Raises:
+        InputError: If the archive is unreadable or damaged, or one of the three files exists.
+        StorageError: If a file cannot be written.
+
+    Example:
+        >>> import noisewall
+        >>> spec = noisewall.import_pl94("ri2020.pl.zip", "rhode-island")  # doctest: +SKIP
     """
     check_free(Path(out))
     tables = read_pl94(Path(archive))
@@ -59,7 +75,7 @@ def import_pl94(archive: str | Path, out: str | Path) -> Path:
 
 
 def _assign_group_quarters(tables: BlockTables, block: Ints, adult: Ints) -> Ints:
-    """Each person's hhgq. People come sorted by block and then by group."""
+    """Return each person's hhgq. People come sorted by block and then by group."""
     if tables.group_quarters is None:
         return _OTHER * (tables.blocks["occupied_units"].to_numpy()[block] == 0)
     hhgq = np.zeros(len(block), np.int64)

@@ -41,6 +41,7 @@ def new_files(paths: Sequence[Path], mark: Path, private: bool) -> Iterator[None
 
 
 def write_rows(file: IO[bytes], rows: pl.DataFrame, separator: str) -> None:
+    """Append rows to a file, without a header or quotes."""
     buffer = io.BytesIO()  # Polars' own writing hides why a write failed
     rows.write_csv(buffer, include_header=False, separator=separator, quote_style="never")
     file.write(buffer.getbuffer())

@@ -12,11 +12,10 @@ import polars as pl
 from noisewall.census.header import ALL_PEOPLE, FILE_ID, GeographyHeader
 from noisewall.census.output import MARK, new_files, write_rows
 from noisewall.census.pl94_files import LEVELS
-from noisewall.census.segments import SEGMENTS, HousingCounts
+from noisewall.census.segments import SEGMENTS, housing_counts
 from noisewall.census.source import CensusRelease
 from noisewall.census.states import abbreviation
-from noisewall.census.summaries import Summariser, Summary
-from noisewall.census.units import Units
+from noisewall.census.summaries import Summariser
 from noisewall.compute.arrays import Ints
 from noisewall.io.storage import whole_file, writing_to
 
@@ -24,43 +23,54 @@ _KINDS = ["geo", *(f"{number:05}" for number in SEGMENTS)]
 
 
 def export_pl94(release: str | Path, out: str | Path, *, progress: bool = False) -> list[Path]:
-    """Write four files for each state of a finished release into `out`, and return their paths.
+    """Write a release as the Census Bureau's P.L. 94-171 redistricting files, in the 2020 layout.
 
-    The release needs the five levels and four attributes that `import_pl94` sets up.
+    It reads only the release, so it makes no charge.
+
+    Args:
+        release: The folder of a finished release, with the five levels and four attributes that
+            `import_pl94` and `generate` set up.
+        out: The folder for the files: a geography header and three segments for each state.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The paths of the files.
+
+    Raises:
+        InputError: If the release is unfinished, damaged or of another layout, or a file exists.
+        StorageError: If a file cannot be written. No file is left behind.
+
+    Example:
+        >>> import noisewall
+        >>> spec = noisewall.generate(500, "country")
+        >>> _ = noisewall.release(spec, "release", ledger="ledger.sqlite")
+        >>> [path.name for path in noisewall.export_pl94("release", "pl94")]
+        ['algeo2020.pl', 'al000012020.pl', 'al000022020.pl', 'al000032020.pl']
     """
-    source, out = CensusRelease.open(Path(release)), Path(out)
+    source, out = CensusRelease(Path(release)), Path(out)
     units = source.units
     states = [abbreviation(code) for code in units.code("state", units.first_leaves("state")[:-1])]
     files = [[out / f"{state.lower()}{kind}2020.pl" for kind in _KINDS] for state in states]
     paths = [path for of_state in files for path in of_state]
     with new_files(paths, out / MARK, source.private), closing(source.people(progress)) as batches:
-        homes = HousingCounts.of(units.geography)
-        header = GeographyHeader.of(units, has_homes=homes.total is not None)
+        homes = housing_counts(units.geography)
+        header = GeographyHeader(units, has_homes=bool(homes))
         summariser = Summariser(units, homes, batches)
         for index, state in enumerate(states):
-            records = _records(header, state, _offsets(units, index), summariser.summaries(index))
-            _write_by_level(files[index], records)
+            _write_by_level(files[index], _records(header, summariser, index, state))
     return paths
 
 
-def _offsets(units: Units, state: int) -> dict[str, int]:
-    """By level, what turns a unit's number into its LOGRECNO, which counts from 1 in a state."""
-    offsets, record = {}, 1
-    for level in LEVELS:
-        own = units.geography.descendants(
-            units.depth("state"), units.depth(level), range(state, state + 1)
-        )
-        offsets[level] = record - own.start
-        record += len(own)
-    return offsets
-
-
 def _records(
-    header: GeographyHeader, state: str, offsets: dict[str, int], summaries: Iterator[Summary]
+    header: GeographyHeader, summariser: Summariser, index: int, state: str
 ) -> Iterator[tuple[str, list[pl.DataFrame]]]:
-    """A level, and some of its records for each of the four files."""
-    for summary in summaries:
-        level, units, fields = summary.level, summary.units, summary.fields
+    """Yield a level, and some of its records for each of a state's four files."""
+    geography, depth = header.units.geography, header.units.depth
+    offsets, record = {}, 1  # LOGRECNO counts from 1 in each state
+    for level in LEVELS:
+        own = geography.descendants(depth("state"), depth(level), range(index, index + 1))
+        offsets[level], record = record - own.start, record + len(own)
+    for level, units, fields in summariser.summaries(index):
         numbers = np.arange(units.start, units.stop) + offsets[level]
         segments = [_segment(state, number, numbers, fields) for number in SEGMENTS]
         yield level, [header.records(state, level, units, numbers, fields), *segments]
@@ -73,7 +83,7 @@ def _segment(state: str, segment: int, numbers: Ints, fields: Ints) -> pl.DataFr
 
 
 def _write_by_level(paths: list[Path], records: Iterator[tuple[str, list[pl.DataFrame]]]) -> None:
-    """The files list larger units first, but those are summed last, so levels wait on disk."""
+    """Write files that list larger units first. Those are summed last, so levels wait on disk."""
     folder = paths[0].parent
     with writing_to(folder), ExitStack() as stack:
         folder.mkdir(parents=True, exist_ok=True)

@@ -44,7 +44,7 @@ RACE_FIELDS = np.setdiff1d(np.arange(71), RACE_SUBTOTALS)
 
 _LEADING_FIELDS = 5  # of a segment; the last of them is the record number
 _NOT_HISPANIC = 71 + 2 + RACE_FIELDS
-_MODULE_OF, _OCCUPIED = 144, 145
+_HOUSING_UNITS, _OCCUPIED = 144, 145
 _GROUP_QUARTERS = [2, 3, 4, 5, 7, 8, 9]
 _AGAIN = "Download the state's P.L. 94-171 file again, and import it unchanged."
 
@@ -53,6 +53,8 @@ _Member = Path | zipfile.Path
 
 @dataclass(frozen=True)
 class BlockTables:
+    """The published counts of a state's blocks."""
+
     year: int
     blocks: pl.DataFrame
     people: Ints  # [block, voting age, Hispanic, race]
@@ -60,6 +62,7 @@ class BlockTables:
 
 
 def read_pl94(archive: Path) -> BlockTables:
+    """Return the block tables of a state's zip file or unpacked folder, in either layout."""
     with _members(archive) as members:
         lines = _lines(_find(archive, members, "geo"))
         year = 2020 if "|" in lines[0] else 2010
@@ -84,7 +87,7 @@ def read_pl94(archive: Path) -> BlockTables:
     if wrong.any():
         record = blocks["record"][int(wrong.argmax())]
         raise InputError(f"{archive}: the tables of record {record} do not add up.\n{_AGAIN}")
-    homes = {"housing_units": adults[:, _MODULE_OF], "occupied_units": adults[:, _OCCUPIED]}
+    homes = {"housing_units": adults[:, _HOUSING_UNITS], "occupied_units": adults[:, _OCCUPIED]}
     return BlockTables(year, blocks.drop("record").with_columns(**homes), people, group_quarters)
 
 
@@ -144,7 +147,7 @@ def _blocks(lines: pl.Series, year: int) -> pl.DataFrame:
 
 
 def _segment(member: _Member, separator: str, fields: int, records: pl.Series) -> Ints:
-    """[block, field] for the given record numbers."""
+    """Return a segment's counts, by [block, field], for the given record numbers."""
     names = [str(field) for field in range(_LEADING_FIELDS + fields)]
     schema = {name: pl.String if int(name) < _LEADING_FIELDS - 1 else pl.Int32 for name in names}
     try:

@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+import polars as pl
 
 from noisewall.census.attributes import SHAPE
 from noisewall.census.pl94_files import RACE_FIELDS, RACE_SUBTOTALS
-from noisewall.census.source import PersonBatch
 from noisewall.compute.arrays import Array, Ints
 from noisewall.spec.geography import Geography
 
@@ -22,63 +21,40 @@ _INSTITUTIONAL_TYPES = 4
 _log = logging.getLogger("noisewall")
 
 
-@dataclass(frozen=True)
-class HousingCounts:
-    """Each block's housing units, as far as the public geography gives them."""
-
-    total: Array | None
-    occupied: Array | None
-
-    @classmethod
-    def of(cls, geography: Geography) -> "HousingCounts":
-        def counts(name: str) -> Array | None:
-            column = geography.leaves.get_column(name, default=None)
-            return column.to_numpy() if column is not None and column.dtype.is_integer() else None
-
-        total, occupied = counts("housing_units"), counts("occupied_units")
-        if total is None:
-            _log.info("H1 is 0, because the release's geography does not count housing_units.")
-            return cls(None, None)
-        if occupied is None or (occupied > total).any():
-            _log.info(
-                "H1 has 0 occupied and 0 vacant, because the release's geography does not count "
-                "the occupied_units among its housing_units."
-            )
-            return cls(total, None)
-        return cls(total, occupied)
-
-    def table(self, leaves: range) -> Ints:
-        table = np.zeros((3, len(leaves)), np.int64)
-        if self.total is not None:
-            table[0] = self.total[leaves.start : leaves.stop]
-        if self.occupied is not None:
-            table[1] = self.occupied[leaves.start : leaves.stop]
-            table[2] = table[0] - table[1]
-        return table
+def housing_counts(geography: Geography) -> list[Array]:
+    """Return each block's total, occupied and vacant housing units, as far as they are public."""
+    counts = geography.leaves.select(pl.selectors.integer())
+    if "housing_units" not in counts:
+        _log.info("H1 is 0, because the release's geography does not count housing_units.")
+        return []
+    total, occupied = counts["housing_units"], counts.get_column("occupied_units", default=None)
+    if occupied is None or (occupied > total).any():
+        _log.info(
+            "H1 has 0 occupied and 0 vacant, because the release's geography does not count "
+            "the occupied_units among its housing_units."
+        )
+        return [total.to_numpy()]
+    return [column.to_numpy() for column in (total, occupied, total - occupied)]
 
 
-def block_fields(leaves: range, people: Iterable[PersonBatch], homes: HousingCounts) -> Ints:
-    """All fields of the segments for a run of blocks, from the people who live in them."""
+def block_fields(leaves: range, people: Iterable[tuple[Ints, Ints]], homes: list[Array]) -> Ints:
+    """Return all fields of the segments for a run of blocks, from its people's blocks and cells."""
     by_hhgq = np.zeros((SHAPE[0], len(leaves)), np.int64)
     by_group = np.zeros((*SHAPE[1:], len(leaves)), np.int64)
-    for runs in people:
-        block = runs.leaf - leaves.start
-        hhgq, group = np.divmod(runs.cell, np.prod(SHAPE[1:]))
-        np.add.at(by_hhgq.reshape(-1), hhgq * len(leaves) + block, runs.count)
-        np.add.at(by_group.reshape(-1), group * len(leaves) + block, runs.count)
+    for blocks, cells in people:
+        hhgq, group = np.divmod(cells, np.prod(SHAPE[1:]))
+        np.add.at(by_hhgq.reshape(-1), hhgq * len(leaves) + blocks - leaves.start, 1)
+        np.add.at(by_group.reshape(-1), group * len(leaves) + blocks - leaves.start, 1)
+    housing = np.zeros((3, len(leaves)), np.int64)
+    for row, counts in enumerate(homes):
+        housing[row] = counts[leaves.start : leaves.stop]
     children, adults = by_group
-    return np.vstack(
-        (
-            *_race_tables(children + adults),
-            *_race_tables(adults),
-            homes.table(leaves),
-            _group_quarters_table(by_hhgq[1:]),
-        )
-    )
+    races = (*_race_tables(children + adults), *_race_tables(adults))
+    return np.vstack((*races, housing, *_group_quarters_table(by_hhgq[1:])))
 
 
 def _race_tables(counts: Ints) -> tuple[Ints, ...]:
-    """P1 and P2, or P3 and P4, from [Hispanic, race, unit]."""
+    """Return P1 and P2, or P3 and P4, from counts by [Hispanic, race, unit]."""
     everyone, not_hispanic = _with_subtotals(counts[0] + counts[1]), _with_subtotals(counts[0])
     return everyone, everyone[0], everyone[0] - not_hispanic[0], not_hispanic
 
@@ -94,8 +70,7 @@ def _with_subtotals(by_race: Ints) -> Ints:
     return table
 
 
-def _group_quarters_table(by_type: Ints) -> Ints:
+def _group_quarters_table(by_type: Ints) -> tuple[Ints, ...]:
+    """Return P5, from counts by [type, unit]."""
     institutional, other = np.split(by_type, [_INSTITUTIONAL_TYPES])
-    return np.vstack(
-        (by_type.sum(axis=0), institutional.sum(axis=0), institutional, other.sum(axis=0), other)
-    )
+    return by_type.sum(axis=0), institutional.sum(axis=0), institutional, other.sum(axis=0), other

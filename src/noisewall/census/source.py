@@ -1,7 +1,7 @@
 """A finished release that fits the Bureau's layouts, and its people as a stream."""
 
-from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Generator
 from pathlib import Path
 
 import numpy as np
@@ -9,106 +9,75 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from noisewall.census.attributes import SHAPE, VALUES, Recoding, recoding
-from noisewall.census.units import Units, names_of
+from noisewall.census.attributes import SHAPE, VALUES, recoding
+from noisewall.census.units import Units
 from noisewall.compute.arrays import Array, Ints
 from noisewall.compute.workers import workers
 from noisewall.errors import InputError
 from noisewall.releases.measurements.folder import check_finished
 from noisewall.releases.measurements.store import Measurements
-from noisewall.spec.geography import Geography, codes
+from noisewall.spec.geography import codes
 
 _ROWS_AT_ONCE = 1 << 18
 
 
-@dataclass(frozen=True)
-class PersonBatch:
-    """Runs of like people, in order of block. A block and cell may have several runs."""
-
-    leaf: Ints
-    cell: Ints  # in `SHAPE`
-    count: Ints
-
-    def __getitem__(self, runs: slice) -> "PersonBatch":
-        return PersonBatch(self.leaf[runs], self.cell[runs], self.count[runs])
-
-
-@dataclass(frozen=True)
 class CensusRelease:
-    microdata: Path
-    units: Units
-    recodings: dict[str, Recoding]
-    private: bool
+    """Opens a release, or refuses one that does not fit the layouts."""
 
-    @classmethod
-    def open(cls, release: Path) -> "CensusRelease":
+    def __init__(self, release: Path) -> None:
         measurements = Measurements.completed(release)
         check_finished(release)
-        units = Units.of(measurements.facts.geography)
-        recodings = {name: recoding(measurements.facts.schema, name) for name in VALUES}
-        return cls(release / "microdata.parquet", units, recodings, measurements.private)
+        self._microdata, self.private = release / "microdata.parquet", measurements.private
+        self.units = Units(geography := measurements.facts.geography)
+        self._recodings = [recoding(measurements.facts.schema, name) for name in VALUES]
+        self._names = {name: geography.area_names(name).to_arrow() for name in geography.columns}
+        self._keys = self._packed([codes(geography.leaves[name]) for name in self._names])
 
-    def people(self, progress: bool) -> Generator[PersonBatch]:
-        """A batch of the microdata at a time. A block may go on in the next batch."""
-        index, last_leaf = _LeafIndex(self.units.geography), 0
+    def people(self, progress: bool) -> Generator[tuple[Ints, Ints]]:
+        """Yield batches of each person's block, in order, and cell in `SHAPE`.
+
+        A block may go on in the next batch.
+        """
+        columns, last = {*self._names, *(known.name for known, _ in self._recodings)}, 0
+        options = {"read_dictionary": [*self._names], "pre_buffer": False}
         try:
-            for batch in self._batches(progress):
-                leaf, cell = index.leaves(batch), self._cells(batch)
-                if (np.diff(leaf, prepend=last_leaf) < 0).any():
-                    raise ValueError("its rows are not sorted")
-                last_leaf = leaf[-1]
-                firsts, sizes = _runs([leaf, cell])
-                yield PersonBatch(leaf[firsts], cell[firsts], sizes)
+            with pq.ParquetFile(self._microdata, **options) as file, workers(progress) as pool:
+                batches = file.iter_batches(_ROWS_AT_ONCE, columns=list(columns))
+                count = math.ceil(file.metadata.num_rows / _ROWS_AT_ONCE)
+                for batch in pool.track("Exporting", batches, count):
+                    leaves, cells = self._leaves(batch), self._cells(batch)
+                    if (np.diff(leaves, prepend=last) < 0).any():
+                        raise ValueError("its rows are not sorted")
+                    last = leaves[-1]
+                    yield leaves, cells
         except (OSError, ValueError, KeyError, pa.ArrowException) as error:
             reason = str(error).strip().rstrip(".")
             raise InputError(
-                f"cannot read {self.microdata}: {reason}.\nRestore it from a copy."
+                f"cannot read {self._microdata}: {reason}.\nRestore it from a copy."
             ) from None
-
-    def _batches(self, progress: bool) -> Iterator[pa.RecordBatch]:
-        levels = list(self.units.geography.columns)
-        columns = {*levels, *(found.categories.name for found in self.recodings.values())}
-        with (
-            pq.ParquetFile(self.microdata, read_dictionary=levels, pre_buffer=False) as file,
-            workers(progress) as pool,
-        ):
-            batches = file.iter_batches(_ROWS_AT_ONCE, columns=list(columns))
-            yield from pool.track("Exporting", batches, -(-file.metadata.num_rows // _ROWS_AT_ONCE))
 
     def _cells(self, batch: pa.RecordBatch) -> Ints:
         cells = np.zeros(len(batch), np.int64)
-        for (name, found), size in zip(self.recodings.items(), SHAPE, strict=True):
-            column = found.categories.name
-            category = _places(batch[column], found.categories.to_arrow(), column)
-            cells = cells * size + (found.values - VALUES[name].start)[category]
+        for (known, values), size in zip(self._recodings, SHAPE, strict=True):
+            cells = cells * size + values[_places(batch[known.name], known.to_arrow(), known.name)]
         return cells
 
-
-class _LeafIndex:
-    """Finds blocks by their paths, each packed into one number that keeps their order."""
-
-    def __init__(self, geography: Geography) -> None:
-        self._names = {name: names_of(geography, name).to_arrow() for name in geography.columns}
-        self._keys = self._packed([codes(geography.leaves[name]) for name in self._names])
-
-    def leaves(self, batch: pa.RecordBatch) -> Ints:
+    def _leaves(self, batch: pa.RecordBatch) -> Ints:
         if any(batch[name].null_count for name in self._names):
             raise ValueError("a row lies in no block")
         # Text is slow to look up, so only a block's first row is.
-        firsts, sizes = _runs([batch[name].indices.to_numpy() for name in self._names])
-        keys = self._packed(
-            [
-                _places(batch[name].take(firsts).dictionary_decode(), known, name)
-                for name, known in self._names.items()
-            ]
-        )
+        paths = np.stack([batch[name].indices.to_numpy() for name in self._names])
+        firsts = np.flatnonzero(np.append(True, np.diff(paths).any(axis=0)))
+        names = {name: batch[name].take(firsts).dictionary_decode() for name in self._names}
+        keys = self._packed([_places(own, self._names[name], name) for name, own in names.items()])
         leaves = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
         if (self._keys[leaves] != keys).any():
             raise ValueError("it has a block that the release's geography lacks")
-        return np.repeat(leaves, sizes)
+        return np.repeat(leaves, np.diff(firsts, append=len(batch)))
 
-    def _packed(self, columns: list[Array]) -> Ints:
-        return np.ravel_multi_index(columns, [len(known) for known in self._names.values()])
+    def _packed(self, paths: list[Array]) -> Ints:
+        """Return one number for each block's path, in a way that keeps their order."""
+        return np.ravel_multi_index(paths, [len(known) for known in self._names.values()])
 
 
 def _places(values: pa.Array, known: pa.Array, column: str) -> Ints:
@@ -116,13 +85,3 @@ def _places(values: pa.Array, known: pa.Array, column: str) -> Ints:
     if places.null_count:
         raise ValueError(f'column "{column}" has a value that the release does not declare')
     return places.to_numpy()
-
-
-def _runs(columns: list[Array]) -> tuple[Ints, Ints]:
-    """Where each run of equal rows starts, and its length."""
-    begins = np.zeros(len(columns[0]), bool)
-    begins[0] = True
-    for column in columns:
-        begins[1:] |= column[1:] != column[:-1]
-    firsts = np.flatnonzero(begins)
-    return firsts, np.diff(firsts, append=len(begins))

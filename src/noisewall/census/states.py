@@ -12,6 +12,6 @@ _UNUSED_INITIALS = "QXYZ"
 
 
 def abbreviation(code: str) -> str:
-    """The postal one, or else letters that no other code gets: readers expect two letters."""
+    """Return a state's postal abbreviation, or else two letters that no other code gets."""
     first, second = divmod(int(code), len(ascii_uppercase))
     return _POSTAL.get(code, _UNUSED_INITIALS[first] + ascii_uppercase[second])

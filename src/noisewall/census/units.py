@@ -1,7 +1,5 @@
 """A release's geography under the Bureau's levels and codes."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
 
@@ -11,45 +9,42 @@ from noisewall.errors import InputError, listing, quoted
 from noisewall.spec.geography import Geography, codes
 
 
-@dataclass(frozen=True)
 class Units:
-    geography: Geography
-    padded: dict[str, pl.Series]  # by level: the code for each of its column's names
+    """Gives the code of any unit, or refuses a geography whose names are no such codes."""
 
-    @classmethod
-    def of(cls, geography: Geography) -> "Units":
+    def __init__(self, geography: Geography) -> None:
         if len(geography.columns) != len(LEVELS):
             raise InputError(
                 "the Census Bureau's layouts need five levels, and the release has: "
                 f"{listing(geography.columns)}.\nExport a release whose [geography] levels are "
                 "state, county, tract, block group and block, under any names."
             )
-        columns = dict(zip(LEVELS, geography.columns, strict=True))
-        units = cls(geography, {k: _padded(names_of(geography, c), k) for k, c in columns.items()})
+        self.geography, self._columns = geography, dict(zip(LEVELS, geography.columns, strict=True))
+        self._codes = {k: _padded(geography.area_names(c), k) for k, c in self._columns.items()}
         for level in LEVELS:
-            units._check_distinct(level)
-        return units
+            self._check_distinct(level)
 
     def depth(self, level: str) -> int:
-        return self.geography.depth_of(self.geography.columns[LEVELS.index(level)])
+        """Return the geography's depth for one of the Bureau's levels."""
+        return self.geography.depth_of(self._columns[level])
 
     def first_leaves(self, level: str, units: range | None = None) -> Ints:
-        """Each unit's first block, and then the end of the last unit's."""
+        """Return each unit's first block, and then the end of the last unit's."""
         return self.geography.starts(self.depth(level), self.geography.lowest, units)
 
     def code(self, level: str, leaves: Ints) -> pl.Series:
-        """The code of the unit at `level` that each block lies in."""
-        return self.padded[level].gather(self._names(level, leaves))
+        """Return the code of the unit at `level` that each block lies in."""
+        return self._codes[level].gather(self._names(level, leaves))
 
     def _names(self, level: str, leaves: Ints) -> Ints:
-        return codes(self.geography.leaves[self.geography.columns[LEVELS.index(level)]])[leaves]
+        return codes(self.geography.leaves[self._columns[level]])[leaves]
 
     def _check_distinct(self, level: str) -> None:
         leaves = self.first_leaves(level)[:-1]
         geocodes = np.zeros(len(leaves), np.int64)
         for part in geocode_parts(level):
             geocodes *= 10 ** WIDTHS[part]
-            geocodes += self.padded[part].cast(pl.Int32).to_numpy()[self._names(part, leaves)]
+            geocodes += self._codes[part].cast(pl.Int32).to_numpy()[self._names(part, leaves)]
         ordered = np.sort(geocodes)
         if len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
             one, other = map(self.geography.describe, leaves[geocodes == repeated[0]][:2])
@@ -61,17 +56,13 @@ class Units:
 
 
 def geocode_parts(level: str) -> list[str]:
-    """The Bureau starts a block's own code with its block group, so it is not repeated."""
+    """Return the levels whose codes make up a GEOCODE. A block's code holds its block group's."""
     parts = LEVELS[: LEVELS.index(level) + 1]
     return [part for part in parts if (level, part) != ("block", "block_group")]
 
 
-def names_of(geography: Geography, column: str) -> pl.Series:
-    """A column's distinct names, in the order of their codes."""
-    return geography.area_names(column)
-
-
 def pad(names: pl.Series, width: int) -> pl.Series:
+    """Return names with just enough leading zeros to fill a width."""
     return names.str.strip_chars_start("0").str.pad_start(width, "0")
 
 
