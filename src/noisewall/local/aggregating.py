@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Array, sum_by
+from noisewall.compute.arrays import Array, Histogram
 from noisewall.errors import InputError, counted
 from noisewall.io.storage import refuse_to_overwrite, writing_to
 from noisewall.local import estimators
@@ -33,11 +33,21 @@ _log = logging.getLogger("noisewall")
 
 _BYTES_AT_ONCE = 1 << 21
 _LONGEST_LINE = 1 << 25
-_MARK = b"\xef\xbb\xbf"  # which some editors put before UTF-8
+_BOM = b"\xef\xbb\xbf"  # which some editors put before UTF-8
 
 
 @dataclass(frozen=True)
 class Estimates:
+    """What `aggregate` learned from a file of reports.
+
+    Attributes:
+        table: For categories, `value`, `count`, `low` and `high`. For a number, `mean`, `low` and
+            `high`. For places, `latitude`, `longitude` and `count`.
+        survey: The survey that the file's first line describes.
+        reports: How many reports were used.
+        set_aside: How many reports were not used, by reason.
+    """
+
     table: pl.DataFrame
     survey: Survey
     reports: int  # that were used
@@ -51,9 +61,32 @@ def aggregate(
     values: Sequence[Any] | None = None,
     unbiased: bool = False,
 ) -> Estimates:
-    """Counts, a mean or places, from a file of reports. Intervals are 90% ones.
+    """Estimate counts, a mean or places from a file of randomised reports.
 
-    The sketch and RAPPOR can count other `values` than their survey lists.
+    Reports that are malformed, repeated, out of range or of another survey are set aside with a
+    warning. It makes no charge, since each report is private already.
+
+    Args:
+        reports: A file with the survey's header, and then one report on each line.
+        out: A new file for the table: Parquet, JSON or else CSV, by its extension.
+        values: Other values to count than the survey lists. Only the sketch and RAPPOR take them.
+        unbiased: Whether to give the raw estimates, which may be negative or out of bounds. By
+            default counts are whole numbers that add up to no more than the number of reports.
+
+    Returns:
+        The estimates with 90% intervals, and how many reports were used and set aside.
+
+    Raises:
+        InputError: If the file cannot be read or has no usable report, or `out` exists.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from noisewall import local
+        >>> survey = local.Survey(epsilon=2, values=["tea", "coffee"])
+        >>> lines = [survey.header, *(survey.report("tea") for _ in range(200))]
+        >>> _ = Path("reports.txt").write_text("\\n".join(lines))
+        >>> int(local.aggregate("reports.txt").table["count"].sum())
+        200
     """
     if out is not None:
         refuse_to_overwrite(Path(out))
@@ -69,22 +102,38 @@ def aggregate(
         if values is not None and not survey._takes_any_text:
             raise InputError(f"{reports} has its own list of values.\nLeave the values out.")
         listed = tuple(survey._codes) if values is None else survey._listed(values)
-        sieve = _Sieve(survey)
-        batches = sieve.reports(file)
+        usable = _ReportFilter(survey)
+        batches = usable.reports(file)
         if (first := next(batches, None)) is None:
-            raise InputError(f"{reports} has no usable reports.\n{sieve.account() or 'Add some.'}")
+            raise InputError(f"{reports} has no usable reports.\n{usable.summary() or 'Add some.'}")
         table = _table(survey, chain([first], batches), listed, unbiased)
-    if account := sieve.account():
-        _log.warning("%s: %s", reports, account)
+    if summary := usable.summary():
+        _log.warning("%s: %s", reports, summary)
     private = not survey.name.startswith(SEEDED)
     table = marked(table, private)
     if out is not None:
         write_table(Path(out), table, private)
-    return Estimates(table, survey, sieve.used, dict(+sieve.set_aside))
+    return Estimates(table, survey, usable.used, dict(+usable.set_aside))
 
 
 def shuffled_epsilon(epsilon: float, reports: int, delta: float = 1e-10) -> float:
-    """The central epsilon of so many honest reports with this local one, once they are shuffled."""
+    """Return the central epsilon that local reports have once they are shuffled.
+
+    Args:
+        epsilon: The local epsilon of each report.
+        reports: The number of honest reports that are shuffled together.
+        delta: The delta at which the result holds.
+
+    Returns:
+        An epsilon for the whole shuffled collection, which is at most the local one.
+
+    Raises:
+        InputError: If an argument is out of range.
+
+    Example:
+        >>> shuffled_epsilon(2, 100_000) < 0.2
+        True
+    """
     from noisewall.accounting.shuffling import central_epsilon
 
     local = exact(number_within("epsilon", epsilon, *EPSILONS))
@@ -92,7 +141,7 @@ def shuffled_epsilon(epsilon: float, reports: int, delta: float = 1e-10) -> floa
     return central_epsilon(local, reports, exact(number_within("delta", delta, 1e-100, 0.5)))
 
 
-class _Sieve:
+class _ReportFilter:
     """Lets through the reports that can be used, and counts the others."""
 
     def __init__(self, survey: Survey) -> None:
@@ -102,12 +151,14 @@ class _Sieve:
         self.used, self.set_aside = 0, Counter[str]()
 
     def reports(self, file: BinaryIO) -> Iterator[Reports]:
+        """Yield the distinct valid reports in batches."""
         for rows in in_order(map(self._valid, _chunks(file)), self._layout.width):
             self.used += len(rows)
             self.set_aside["duplicate"] -= len(rows)
             yield self._layout.unpack(rows)
 
-    def account(self) -> str:
+    def summary(self) -> str:
+        """Return a sentence on what was set aside, or nothing."""
         places = {why: f" (first on line {line:,})" for why, line in self._first_lines.items()}
         parts = [f"{n:,} {why}{places.get(why, '')}" for why, n in (+self.set_aside).items()]
         total = counted(self.set_aside.total(), "report")
@@ -125,13 +176,13 @@ class _Sieve:
         return rows
 
     def _parsed(self, chunk: bytes) -> tuple[Array, Array]:
-        """The reports that are well formed, and their places among the chunk's lines."""
+        """Return the reports that are well formed, and their places among the chunk's lines."""
         width = self._layout.width
         with suppress(ValueError):  # unless every line is exactly a report
             text = np.frombuffer(chunk, np.uint8).reshape(-1, 2 * width + 1)
             if (text[:, -1] == ord("\n")).all():
                 return _rows(text[:, :-1].tobytes(), width), np.arange(len(text))
-        lines = [line.removeprefix(_MARK).strip() for line in chunk.split(b"\n")]
+        lines = [line.removeprefix(_BOM).strip() for line in chunk.split(b"\n")]
         is_report = np.array([self._report.fullmatch(line) is not None for line in lines])
         others, kept = np.flatnonzero(~is_report).tolist(), np.flatnonzero(is_report)
         self._note("malformed", [n for n in others if lines[n] not in (b"", self._header)])
@@ -144,7 +195,7 @@ class _Sieve:
 
 
 def _chunks(file: BinaryIO) -> Iterator[bytes]:
-    """Whole lines, but for the middle of any that is too long to hold."""
+    """Yield whole lines, but for the middle of any that is too long to hold."""
     while chunk := file.read(_BYTES_AT_ONCE):
         chunk += (end := file.readline(_LONGEST_LINE))
         while end and not end.endswith(b"\n"):
@@ -164,14 +215,13 @@ def _table(
         return _places(protocol, batches)
     tally = Tally.of(protocol, batches)
     if isinstance(protocol, Mean):
-        mean, spread = estimators.mean(protocol, tally)
+        mean, variance = estimators.mean(protocol, tally)
         limits = (-np.inf, np.inf) if unbiased else (protocol.low, protocol.high)
-        return pl.DataFrame(
-            _interval(np.array([mean]), spread, *limits), ["mean", "low", "high"], orient="col"
-        )
-    estimate, variance = estimators.counts(protocol, tally, values)
+        mean, low, high = _interval(mean, variance, *limits)
+        return pl.DataFrame({"mean": mean, "low": low, "high": high})
+    estimate, variances = estimators.counts(protocol, tally, values)
     limits = (-np.inf, np.inf) if unbiased else (0, tally.size)
-    count, low, high = _interval(estimate, variance, *limits)
+    count, low, high = _interval(estimate, variances, *limits)
     if not unbiased:
         count = estimators.consistent(estimate, tally.size, not survey._takes_any_text)
         low = np.minimum(np.floor(low), count).astype(np.int64)
@@ -179,17 +229,17 @@ def _table(
     return pl.DataFrame({"value": values, "count": count, "low": low, "high": high})
 
 
-def _interval(estimate: Array, variance: Array | float, least: float, most: float) -> list[Array]:
-    """It lies around the nearest possible value, or a wild estimate would look certain."""
+def _interval(estimate: Any, variance: Any, least: float, most: float) -> list[Any]:
+    """Return the nearest possible value and an interval around it.
+
+    Around a wild estimate itself, the clipped interval would shrink to a point.
+    """
     centre, margin = np.clip(estimate, least, most), NORMAL_90 * np.sqrt(variance)
     return [np.clip(centre + side * margin, least, most) for side in (0, -1, 1)]
 
 
 def _places(protocol: Places, batches: Iterable[Reports]) -> pl.DataFrame:
-    cells = count = np.zeros(0, np.int64)
-    for batch in batches:
-        count = np.append(count, np.ones_like(batch.numbers))
-        cells, places = np.unique(np.append(cells, batch.numbers), return_inverse=True)
-        count = sum_by(places, count, len(cells))
+    numbers = (batch.numbers for batch in batches)
+    _, cells, count = Histogram.merge((0 * own, own, np.ones_like(own)) for own in numbers)
     latitude, longitude = np.round(protocol.centres(cells), 7)
     return pl.DataFrame({"latitude": latitude, "longitude": longitude, "count": count})

@@ -1,4 +1,4 @@
-"""Reports to estimates. Nothing here sees a true answer."""
+"""Estimates from randomised reports. Nothing here sees a true answer."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -28,6 +28,7 @@ class Tally:
 
     @classmethod
     def of(cls, protocol: Protocol, batches: Iterable[Reports]) -> "Tally":
+        """Count the reports of all batches."""
         reports = np.zeros(protocol.outcomes, np.int64)
         ones = np.zeros((protocol.outcomes, 8, -(-protocol.bits // 8)), np.int64)
         for batch in batches:
@@ -38,6 +39,7 @@ class Tally:
 
     @property
     def size(self) -> int:
+        """Return the number of reports."""
         return int(self.reports.sum())
 
 
@@ -52,7 +54,19 @@ def _add_bits(ones: Ints, outcomes: Ints, bits: Array) -> None:
 
 
 def counts(protocol: Protocol, tally: Tally, values: Sequence[str]) -> tuple[Floats, Floats]:
-    """Unbiased counts of the values, and their variances."""
+    """Estimate how many respondents gave each value.
+
+    Args:
+        protocol: The protocol that randomised the answers.
+        tally: The tally of their reports.
+        values: The values to count. Only the sketch and RAPPOR can count others than the survey's.
+
+    Returns:
+        The unbiased counts, which may be negative, and estimates of their variances.
+
+    Raises:
+        NotImplementedError: If the protocol is not one for categories.
+    """
     if isinstance(protocol, Rappor):
         return _decode(protocol, tally, values)
     if not isinstance(protocol, Counting):
@@ -68,7 +82,15 @@ def counts(protocol: Protocol, tally: Tally, values: Sequence[str]) -> tuple[Flo
 
 
 def mean(protocol: Mean, tally: Tally) -> tuple[float, float]:
-    """The unbiased mean of these people's numbers, and an estimate of its variance from above."""
+    """Estimate the mean of the respondents' numbers.
+
+    Args:
+        protocol: The protocol that randomised the numbers.
+        tally: The tally of their reports.
+
+    Returns:
+        The unbiased mean, and an estimate of its variance that errs on the high side.
+    """
     keep, levels = float(protocol.keep), np.linspace(-1, 1, protocol.levels)
     shares = tally.reports / tally.size
     estimate, square = shares @ levels / keep, shares @ levels**2
@@ -82,9 +104,19 @@ def mean(protocol: Mean, tally: Tally) -> tuple[float, float]:
 
 
 def consistent(estimate: Floats, total: int, is_whole_list: bool) -> Ints:
-    """The nearest counts that are not negative and add up to `total`, as whole numbers.
+    """Project estimates onto the whole counts that are not negative and add up to `total`.
 
-    If the list of values is not whole, they may add up to less.
+    Args:
+        estimate: The unbiased counts.
+        total: The number of reports.
+        is_whole_list: Whether every answer is listed. If not, the counts may add up to less.
+
+    Returns:
+        The nearest such counts by least squares, rounded by largest remainders.
+
+    Example:
+        >>> consistent(np.array([7.5, 4.5, -2.0]), 10, is_whole_list=True).tolist()
+        [7, 3, 0]
     """
     falling = np.sort(estimate)[::-1]
     shift = ((np.cumsum(falling) - total) / np.arange(1, len(falling) + 1)).max()
@@ -95,6 +127,7 @@ def consistent(estimate: Floats, total: int, is_whole_list: bool) -> Ints:
 
 
 def _supports(protocol: Counting, tally: Tally, values: Sequence[str]) -> Ints:
+    """Return, for each value, how many reports support it."""
     match protocol:
         case Unary():
             return tally.ones[0]
@@ -107,7 +140,7 @@ def _supports(protocol: Counting, tally: Tally, values: Sequence[str]) -> Ints:
 
 
 def _hashed_supports(protocol: Hashing, reports: Ints) -> Ints:
-    """For each value, the reports whose bucket is its hash, in time that is free of their number.
+    """Count for each value the reports whose bucket is its hash, however many they are.
 
     Each step trades the highest digit of the key for that digit of the value, and takes their
     product off the bucket. In the end, what supports a value lies in bucket 0.
@@ -122,7 +155,7 @@ def _hashed_supports(protocol: Hashing, reports: Ints) -> Ints:
 
 
 def _decode(protocol: Rappor, tally: Tally, values: Sequence[str]) -> tuple[Floats, Floats]:
-    """Least squares on the Bloom filters, with a constant for answers that are not listed."""
+    """Decode RAPPOR by least squares on the Bloom filters, with a constant for unlisted answers."""
     cohorts, (own, other) = protocol.outcomes, map(float, protocol.ones)
     places = np.stack([protocol.places(text) for text in values], axis=-1)
     places += protocol.bits * np.arange(cohorts)[:, None, None]  # by cohort, hash and value
@@ -133,15 +166,15 @@ def _decode(protocol: Rappor, tally: Tally, values: Sequence[str]) -> tuple[Floa
     estimate = (tally.ones - other * tally.reports[:, None]).ravel() @ weights / (own - other)
 
     likely, squares = np.clip(estimate, 0, tally.size), np.square(weights).sum(axis=0) / cohorts
-    noise, chance_of_cohort = tally.size * other * (1 - other) * squares, -likely
+    noise, cohort_variance = tally.size * other * (1 - other) * squares, -likely
     for first, second in places:
         one, two = weights[first], weights[second]
         noise += (own * (1 - own) - other * (1 - other)) * likely @ (one**2 + two**2) / cohorts
-        chance_of_cohort += likely @ (one + two) ** 2 / cohorts
+        cohort_variance += likely @ (one + two) ** 2 / cohorts
     collisions = 2 * _unlisted(likely, tally) ** 2 * squares / len(filters)
-    return estimate, np.maximum(noise, 0) / (own - other) ** 2 + chance_of_cohort + collisions
+    return estimate, np.maximum(noise, 0) / (own - other) ** 2 + cohort_variance + collisions
 
 
 def _unlisted(likely: Floats, tally: Tally) -> float:
-    """How many gave answers that are not listed. At worst, they all gave the same."""
+    """Return how many gave answers that are not listed. At worst, they all gave the same."""
     return max(tally.size - float(likely.sum()), 0)

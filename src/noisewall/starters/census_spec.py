@@ -21,18 +21,30 @@ P3 = ["voting_age", "race"]
 P4 = ["voting_age", "hispanic", "race"]
 P5 = ["hhgq"]
 """
-_SPEC = """\
+_FACILITY_BOUND = """
+[[bounds]]
+where = {{ hhgq = {0} }}
+at_least = "gq_facilities_{0}"
+zero_unless = "gq_facilities_{0}"
+"""
+
+
+def census_spec(
+    name: str, records: str, areas: list[str], types: Iterable[int], tables: str = REDISTRICTING
+) -> str:
+    """Return a spec's text, given the hhgq of each type of facility, and attributes and tables."""
+    spec = f"""\
 name = "{name}"
 
 [data]
 path = "{records}"
 
 [geography]
-path = "{geography}"
-levels = {levels}
-areas = {areas}
+path = "{GEOGRAPHY}"
+levels = {json.dumps(LEVELS)}
+areas = {json.dumps(areas)}
 
-{attributes_and_tables}
+{tables}
 [privacy]
 rho = 2.56
 neighbors = "replace"
@@ -48,27 +60,4 @@ level = "state"
 where = {{ hhgq = 0 }}
 zero_unless = "housing_units"
 """
-_FACILITY_BOUND = """
-[[bounds]]
-where = {{ hhgq = {0} }}
-at_least = "gq_facilities_{0}"
-zero_unless = "gq_facilities_{0}"
-"""
-
-
-def census_spec(
-    name: str,
-    records: str,
-    areas: list[str],
-    facility_types: Iterable[int],
-    attributes_and_tables: str = REDISTRICTING,
-) -> str:
-    spec = _SPEC.format(
-        name=name,
-        records=records,
-        geography=GEOGRAPHY,
-        levels=json.dumps(LEVELS),
-        areas=json.dumps(areas),
-        attributes_and_tables=attributes_and_tables,
-    )
-    return spec + "".join(map(_FACILITY_BOUND.format, facility_types))
+    return spec + "".join(map(_FACILITY_BOUND.format, types))

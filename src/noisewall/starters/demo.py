@@ -14,6 +14,7 @@ from noisewall.compute.arrays import Floats, Ints
 from noisewall.releases.measurements.folder import check_not_finished
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.verbs import Release, estimate, release
+from noisewall.starters.country.atlas import zero_padded
 from noisewall.starters.demo_households import HOUSEHOLDS_SPEC, in_households
 from noisewall.starters.inputs import GEOGRAPHY, RECORDS, check_free, write_inputs
 
@@ -84,11 +85,29 @@ def demo(
     seed: int | None = None,
     progress: bool = False,
 ) -> Release:
-    """Make up a small state and release it into `out`.
+    """Make up a small state, and release it.
 
-    Its records, geography and spec are kept only if `inputs` names a folder for them, and its
-    charge only if `ledger` names a file. With `households`, its people live in households, which
-    are released with them.
+    The state is the same every time. Called again after an interruption, it finishes the release.
+
+    Args:
+        out: A new or empty folder for the release.
+        households: Whether the people live in households, which are released with them.
+        inputs: A folder in which to keep the records, the geography and the spec.
+        ledger: A ledger's file to charge. By default the charge goes to one that is thrown away.
+        seed: Makes the run repeatable and free, and therefore NOT PRIVATE.
+        progress: Whether to show progress bars.
+
+    Returns:
+        The release.
+
+    Raises:
+        InputError: If `out` holds a finished release or other files, or `inputs` holds inputs.
+        BudgetError: If `ledger` has paid for as many demos as the spec's limit allows.
+
+    Example:
+        >>> import noisewall
+        >>> noisewall.demo("demo").table("county", "total")["county"].to_list()
+        ['Alder', 'Birch', 'Cedar', 'Dogwood']
     """
     earlier = Measurements.find(Path(out))
     if earlier and earlier.facts.spec.name == _NAME and not (inputs or ledger):
@@ -111,12 +130,12 @@ def demo(
 
 
 def make_state() -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The records and the blocks."""
+    """Return the records and the blocks."""
     random = np.random.default_rng(2020)
     y, x = np.divmod(np.arange(_SIDE**2), _SIDE)
 
     def clusters() -> Floats:
-        """A smooth random surface over the blocks, with unit variance."""
+        """Return a smooth random surface over the blocks, with unit variance."""
         centres = random.uniform(0, _SIDE, (2, 30, 1))
         bumps = np.exp(-((x - centres[0]) ** 2 + (y - centres[1]) ** 2) / 40)
         surface: Floats = random.normal(size=30) @ bumps
@@ -151,18 +170,14 @@ def make_state() -> tuple[pl.DataFrame, pl.DataFrame]:
 
 
 def _blocks(x: Ints, y: Ints) -> pl.DataFrame:
-    def code(numbers: Ints, digits: int) -> pl.Series:
-        return pl.Series(numbers + 1).cast(pl.String).str.zfill(digits)
-
+    counties = pl.Series(["Alder", "Birch", "Cedar", "Dogwood"])
     return pl.DataFrame(
         {
             "state": pl.repeat("Demo", len(x), eager=True),
-            "county": pl.Series(["Alder", "Birch", "Cedar", "Dogwood"]).gather(
-                y // 24 * 2 + x // 24
-            ),
-            "tract": code(y % 24 // 8 * 3 + x % 24 // 8, 2),
-            "block": code(y % 8 * 8 + x % 8, 3),
-            "district": code((x + y // 3) // 11 * 2 + (y + x // 5) // 29, 2),
+            "county": counties.gather(y // 24 * 2 + x // 24),
+            "tract": zero_padded(y % 24 // 8 * 3 + x % 24 // 8 + 1, 2),
+            "block": zero_padded(y % 8 * 8 + x % 8 + 1, 3),
+            "district": zero_padded((x + y // 3) // 11 * 2 + (y + x // 5) // 29 + 1, 2),
             "lat": np.round(40 + y / 100, 2),
             "lon": np.round(-90 + x / 100, 2),
         }

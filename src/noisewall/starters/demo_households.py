@@ -33,8 +33,10 @@ at_least = 1
 
 
 def in_households(records: pl.DataFrame, levels: list[str], draws: list[pl.Series]) -> pl.DataFrame:
-    """The people who live at home, with a household and its tenure. `draws` are three columns of
-    uniform numbers. Children of a block with no adult are left out."""
+    """Return the people who live at home, each with a household and its tenure.
+
+    `draws` are three columns of uniform numbers. Children of a block with no adult are left out.
+    """
     is_adult = pl.col("age") != "0-17"
     people = records.with_columns(founds=draws[0], joins=draws[1], rents=draws[2])
     people = people.filter(pl.col("residence") == "household").filter(is_adult.any().over(levels))

@@ -11,11 +11,12 @@ RECORDS, GEOGRAPHY, SPEC = "persons.parquet", "blocks.csv", "spec.toml"
 
 
 def check_free(folder: Path) -> None:
+    """Refuse a folder that has any of the three files."""
     refuse_to_overwrite(folder / RECORDS, folder / GEOGRAPHY, folder / SPEC)
 
 
 def write_inputs(folder: Path, records: pl.DataFrame, blocks: pl.DataFrame, spec: str) -> Path:
-    """Returns the path of the spec."""
+    """Write the three files, and return the path of the spec."""
     write_parquet(folder / RECORDS, records)
     write_text(folder / GEOGRAPHY, blocks.write_csv())
     write_text(folder / SPEC, spec)

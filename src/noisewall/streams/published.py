@@ -1,4 +1,4 @@
-"""Noisy measurements to the table of a stream. A period's rows depend on no later period."""
+"""The published table of a stream. A period's rows depend on no later period."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,7 @@ from noisewall.streams.tree import AggregationTree
 
 
 def table_of(terms: StreamSettings, periods: Sequence[StreamMeasurement]) -> pl.DataFrame:
+    """Return the estimates and their 90% intervals, from each period's noisy measurements."""
     counts, variances = np.zeros((2, len(periods), terms.width))
     if terms.window is not None:
         tracker = Tracker(terms.window, terms.budget, terms.width)

@@ -13,12 +13,14 @@ from noisewall.spec.streams import tree_spans
 
 @dataclass(frozen=True)
 class AggregationTree:
+    """The tree mechanism for continual counting, with so many branches at each node."""
+
     periods: int
     branches: int
 
     @classmethod
     def best(cls, periods: int, budget: Budget) -> "AggregationTree":
-        """The shape with the least mean variance. The binary tree is among those tried."""
+        """Return the tree with the least mean variance. The binary one is among those tried."""
 
         def cost(tree: "AggregationTree") -> float:
             nodes = np.minimum(periods // np.array(tree.spans), tree.branches - 1)
@@ -30,16 +32,16 @@ class AggregationTree:
 
     @cached_property
     def spans(self) -> list[int]:
-        """The periods in a node of each level."""
+        """Return the number of periods in a node of each level."""
         return tree_spans(self.periods, self.branches)
 
     @property
     def sensitivity(self) -> Sensitivity:
-        """Of all nodes together, for ever: an event lies in one node of each level."""
+        """Return the sensitivity of all nodes together: an event lies in one of each level."""
         return Sensitivity(len(self.spans), len(self.spans))
 
     def totals(self, nodes: Sequence[Ints], budget: Budget) -> tuple[Floats, Floats]:
-        """Unbiased totals after each period, and their variances, from the nodes that it ended.
+        """Return unbiased running totals and their variances, given the nodes each period ended.
 
         A node is first pooled with the sum of its children, which end no later than it does.
         """
@@ -58,6 +60,6 @@ class AggregationTree:
         return totals, variance[:, None]
 
     def variances_of(self, budget: Budget) -> Floats:
-        """Of a pooled node of each level."""
+        """Return the variance of a pooled node of each level."""
         noise = max(budget.noise_for(self.sensitivity).variance, 1e-300)
         return noise / np.cumsum(float(self.branches) ** -np.arange(len(self.spans)))

@@ -38,10 +38,36 @@ def start(
     ledger: str | Path | None = None,
     seed: int | None = None,
 ) -> str:
-    """Charge the ledger once for a whole stream, and return its guarantee in words.
+    """Charge the ledger once for a whole stream of counts, and fix its public settings.
 
-    Running totals protect one event. With a `window`, each period's own counts are published, and
-    they protect a person's events in any so many periods in a row, if there is one at most in each.
+    By default the stream publishes running totals, which protect one event. With a `window`, it
+    publishes each period's own counts, and they protect a person's events in any so many periods
+    in a row, if there is one at most in each.
+
+    Args:
+        name: The stream's name in the ledger.
+        epsilon: A pure differential privacy budget. Give this or `rho`.
+        rho: A zCDP budget.
+        values: The public categories that are counted apart. Without them a period has one count.
+        first: The first period: a whole number, or a month, day or hour such as "2025-01".
+        periods: The most periods that the stream can have. Running totals have room for up to
+            10,000 by default, and are more accurate with fewer.
+        window: The number of periods in a row that the budget covers.
+        account: The account to charge, which by default has the stream's name.
+        ledger: The ledger's file, if it is not the default one. It also stores the stream.
+        seed: Makes the stream repeatable and free, and therefore NOT PRIVATE.
+
+    Returns:
+        The guarantee in words.
+
+    Raises:
+        InputError: If an argument is wrong, or another stream has that name.
+        BudgetError: If the ledger refuses the charge.
+
+    Example:
+        >>> from noisewall import streams
+        >>> streams.start("visits", epsilon=1, periods=365, ledger="ledger.sqlite")
+        'epsilon = 1 protects one event, however long the stream runs.'
     """
     if (epsilon is None) == (rho is None):
         raise InputError("a stream needs one budget.\nGive epsilon or rho, not both.")
@@ -59,15 +85,11 @@ def start(
     periods = whole_within("periods", periods, 1, most)
     if window is not None:
         window = whole_within("window", window, 1, periods)
-    branches = (
-        0
-        if window
-        else AggregationTree.best(periods, Budget(unit, exact(amount), "add-remove")).branches
-    )
+    budget = Budget(unit, exact(amount), "add-remove")
+    branches = 0 if window else AggregationTree.best(periods, budget).branches
     begins = str(moment(first))
     account = (account or "").strip() or name
     terms = StreamSettings(account, unit, amount, listed, begins, periods, window, branches, seed)
-
     streams.start(Ledger.at(ledger), name, terms)
     return terms.guarantee
 
@@ -81,10 +103,33 @@ def add(
     decimal: Literal[".", ","] | None = None,
     ledger: str | Path | None = None,
 ) -> pl.DataFrame:
-    """Close every period up to and with `through`, and return all that is published so far.
+    """Close every period up to and including `through`, and return all that is published so far.
 
-    `data` is a file or a data frame with `period`, `count` and, if the stream has values, `value`.
-    The caller names the last period, because which periods have rows is itself confidential.
+    It makes no charge. The caller names the last period, because which periods have rows is
+    itself confidential.
+
+    Args:
+        name: The stream's name in the ledger.
+        data: A file or a data frame with `period`, `count` and, if the stream has values, `value`.
+        out: A new file for the table: Parquet, JSON or else CSV, by its extension.
+        through: The last period to close. A closed period never changes.
+        decimal: The decimal mark of a text file, if it cannot be told from the file.
+        ledger: The ledger's file, if it is not the default one.
+
+    Returns:
+        The table that `show` returns.
+
+    Raises:
+        InputError: If there is no such stream, `data` or `through` is wrong, or `out` exists.
+        StorageError: If `out` or the ledger cannot be written.
+
+    Example:
+        >>> import polars as pl
+        >>> from noisewall import streams
+        >>> _ = streams.start("sales", epsilon=1, ledger="ledger.sqlite")
+        >>> counts = pl.DataFrame({"period": [1, 2], "count": [410, 395]})
+        >>> streams.add("sales", counts, through=3, ledger="ledger.sqlite")["period"].to_list()
+        [1, 2, 3]
     """
     if out is not None:
         refuse_to_overwrite(Path(out))
@@ -96,7 +141,27 @@ def add(
 def show(
     name: str, out: str | Path | None = None, *, ledger: str | Path | None = None
 ) -> pl.DataFrame:
-    """All that is published so far, with 90% intervals. It costs nothing."""
+    """Return all that a stream has published so far. It makes no charge.
+
+    Args:
+        name: The stream's name in the ledger.
+        out: A new file for the table: Parquet, JSON or else CSV, by its extension.
+        ledger: The ledger's file, if it is not the default one.
+
+    Returns:
+        A row for each closed `period` and any `value`, with the running `total` and a 90% interval
+        from `low` to `high`. Under a window it has the period's `count` in place of the total, and
+        `measured`, which is false where the count is carried over from earlier periods.
+
+    Raises:
+        InputError: If there is no such stream, or `out` exists.
+
+    Example:
+        >>> from noisewall import streams
+        >>> _ = streams.start("calls", rho=0.5, ledger="ledger.sqlite")
+        >>> streams.show("calls", ledger="ledger.sqlite").columns
+        ['period', 'total', 'low', 'high']
+    """
     if out is not None:
         refuse_to_overwrite(Path(out))
     terms, periods = streams.published(Ledger.at(ledger), name)

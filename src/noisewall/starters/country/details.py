@@ -1,12 +1,11 @@
 """Relationship, sex and age, drawn to agree with each person's hhgq and voting age."""
 
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 from noisewall.compute.arrays import Array
-from noisewall.starters.country.draws import Lottery, Random, tickets
+from noisewall.starters.country.draws import Random, Sampler, uniforms
 from noisewall.starters.country.people import GeneratedPeople
 
 OLDEST, VOTING_AGE = 115, 18
@@ -16,36 +15,27 @@ AGE_GROUP_STARTS += [60, 62, 65, 67, 70, 75, 80, 85]
 # The first relationship of each hhgq, and at last the number of relationships.
 RELATIONSHIP_STARTS = [0, 18, 24, 27, 28, 33, 34, 36, 42]
 
-
-class _Role(NamedTuple):
-    """A place in a household: its weight among three kinds of member, and the age of its adults."""
-
-    as_second_adult: float
-    as_later_adult: float
-    as_child: float
-    mean_age: float
-    age_spread: float
-
-
+# For each role in a household: its weight among second adults, among later adults and among
+# children, and then the mean and the spread of its adults' ages.
 _ROLES = [
-    _Role(0, 0, 0, 55, 17),  # 0 householder who lives with others
-    _Role(0, 0, 0, 57, 19),  # 1 householder who lives alone
-    _Role(70, 0, 0, 50, 16),  # 2 spouse of the opposite sex
-    _Role(10, 0, 0, 38, 14),  # 3 partner of the opposite sex
-    _Role(0.8, 0, 0, 48, 14),  # 4 spouse of the same sex
-    _Role(0.6, 0, 0, 40, 14),  # 5 partner of the same sex
-    _Role(8, 52, 82, 18, 11),  # 6 biological child
-    _Role(0.2, 1.5, 2, 18, 9),  # 7 adopted child
-    _Role(0.1, 3, 3.3, 18, 8),  # 8 stepchild
-    _Role(2, 6, 0.5, 35, 19),  # 9 sibling
-    _Role(2, 6, 0, 68, 13),  # 10 parent
-    _Role(0.4, 5, 8.5, 18, 7),  # 11 grandchild
-    _Role(0, 2.5, 0, 73, 12),  # 12 parent-in-law
-    _Role(0, 3, 0, 36, 12),  # 13 child-in-law
-    _Role(0.6, 6, 2.2, 36, 20),  # 14 other relative
-    _Role(4.3, 10, 0.1, 24, 14),  # 15 housemate
-    _Role(0, 0.1, 0.4, 18, 1),  # 16 foster child
-    _Role(1, 5, 1, 34, 17),  # 17 other non-relative
+    (0, 0, 0, 55, 17),  # 0 householder who lives with others
+    (0, 0, 0, 57, 19),  # 1 householder who lives alone
+    (70, 0, 0, 50, 16),  # 2 spouse of the opposite sex
+    (10, 0, 0, 38, 14),  # 3 partner of the opposite sex
+    (0.8, 0, 0, 48, 14),  # 4 spouse of the same sex
+    (0.6, 0, 0, 40, 14),  # 5 partner of the same sex
+    (8, 52, 82, 18, 11),  # 6 biological child
+    (0.2, 1.5, 2, 18, 9),  # 7 adopted child
+    (0.1, 3, 3.3, 18, 8),  # 8 stepchild
+    (2, 6, 0.5, 35, 19),  # 9 sibling
+    (2, 6, 0, 68, 13),  # 10 parent
+    (0.4, 5, 8.5, 18, 7),  # 11 grandchild
+    (0, 2.5, 0, 73, 12),  # 12 parent-in-law
+    (0, 3, 0, 36, 12),  # 13 child-in-law
+    (0.6, 6, 2.2, 36, 20),  # 14 other relative
+    (4.3, 10, 0.1, 24, 14),  # 15 housemate
+    (0, 0.1, 0.4, 18, 1),  # 16 foster child
+    (1, 5, 1, 34, 17),  # 17 other non-relative
 ]
 _ALONE, _FIRST_PARTNER, _FIRST_SAME_SEX, _LAST_PARTNER = 1, 2, 4, 5
 _HOUSEHOLDER_WITH_CHILDREN = (40, 9)  # mean age and spread
@@ -54,6 +44,7 @@ _FEMALE_SHARES = np.array([0.51, 0.09, 0.28, 0.63, 0.4, 0.55, 0.15, 0.4], np.flo
 
 
 def draw_details(people: GeneratedPeople, random: Random) -> dict[str, Array]:
+    """Return each person's relationship, sex, age and age group."""
     count, household = len(people.seat), people.household
     heads = people.seat == 0
     householder = np.flatnonzero(heads)[household]
@@ -61,16 +52,16 @@ def draw_details(people: GeneratedPeople, random: Random) -> dict[str, Array]:
 
     member = np.where(people.adult, np.minimum(people.seat, 2), 3)
     situation = np.where(at_home, member, people.hhgq + 3)
-    # The residents of a facility share a ticket, and so a kind of facility.
-    by_block = tickets(random, int(people.block[-1]) + 1)[people.block]
-    ticket = np.where(at_home, tickets(random, count), by_block)
-    relationship = _relationships().draw(situation, ticket)
+    # The residents of a facility share a draw, and so a kind of facility.
+    by_block = uniforms(random, int(people.block[-1]) + 1)[people.block]
+    uniform = np.where(at_home, uniforms(random, count), by_block)
+    relationship = _relationships().draw(situation, uniform)
     relationship[at_home & heads & np.append(heads[1:], True)] = _ALONE
 
     with_children = np.bincount(household, ~people.adult)[household] > 0
     profile = np.where(at_home & heads & with_children, len(_ROLES), relationship)
     profile = np.where(at_home, profile, len(_ROLES) + people.hhgq)
-    age = _ages().draw(2 * profile + people.adult, tickets(random, count))
+    age = _ages().draw(2 * profile + people.adult, uniforms(random, count))
     female = random.random(count, np.float32) < _FEMALE_SHARES[people.hhgq]
 
     partners = np.flatnonzero((relationship >= _FIRST_PARTNER) & (relationship <= _LAST_PARTNER))
@@ -84,27 +75,26 @@ def draw_details(people: GeneratedPeople, random: Random) -> dict[str, Array]:
 
 
 @cache
-def _relationships() -> Lottery:
-    """For householders, second adults, later adults, children, and each type of facility."""
+def _relationships() -> Sampler:
+    """Return a sampler for householders, second adults, later adults, children and facilities."""
     weights = np.zeros((4 + len(_FACILITY_AGES), RELATIONSHIP_STARTS[-1]))
     weights[0, 0] = 1
     weights[1:4, : len(_ROLES)] = np.array(_ROLES)[:, :3].T
     for hhgq in range(1, len(_FACILITY_AGES) + 1):
         first, stop = RELATIONSHIP_STARTS[hhgq : hhgq + 2]
         weights[3 + hhgq, first:stop] = 0.6 ** np.arange(stop - first)
-    return Lottery(weights)
+    return Sampler(weights)
 
 
 @cache
-def _ages() -> Lottery:
-    """Children and then adults: by role, for householders with children, and by facility."""
+def _ages() -> Sampler:
+    """Return a sampler of children's and adults' ages: by role, for parents, and by facility."""
     ages = np.arange(OLDEST + 1)
-    in_households = [(role.mean_age, role.age_spread) for role in _ROLES]
-    in_households.append(_HOUSEHOLDER_WITH_CHILDREN)
+    in_households = [*(role[3:] for role in _ROLES), _HOUSEHOLDER_WITH_CHILDREN]
     survival = 1 / (1 + np.exp((ages - 92) / 5))
     rows = []
     for profile, (mean, spread) in enumerate(in_households + _FACILITY_AGES):
         growth = 0.01 if profile < len(in_households) else 0.4  # facilities hold teenagers
         rows.append(np.exp(growth * ages) * (ages < VOTING_AGE))
         rows.append(np.exp(-(((ages - mean) / spread) ** 2) / 2) * survival * (ages >= VOTING_AGE))
-    return Lottery(np.array(rows))
+    return Sampler(np.array(rows))

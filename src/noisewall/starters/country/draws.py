@@ -10,11 +10,11 @@ from noisewall.compute.arrays import Array, Floats, Ints, running_starts
 
 Random: TypeAlias = np.random.Generator
 
-_TICKETS = 1 << 16
+_RESOLUTION = 1 << 16
 
 
 class Purpose(IntEnum):
-    """Each has its own stream, so that drawing the details changes nothing else."""
+    """Names a random stream. They are separate, so that drawing details changes nothing else."""
 
     PLAN = 0
     AREAS = 1
@@ -23,27 +23,30 @@ class Purpose(IntEnum):
 
 
 def stream(seed: int, purpose: Purpose, batch: int = 0) -> Random:
+    """Return the generator for one purpose and batch."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, batch)))
 
 
-def tickets(random: Random, count: int) -> Array:
-    return random.integers(_TICKETS, size=count, dtype=np.uint16)
+def uniforms(random: Random, count: int) -> Array:
+    """Return the uniform 16-bit numbers that a `Sampler` takes."""
+    return random.integers(_RESOLUTION, size=count, dtype=np.uint16)
 
 
-class Lottery:
-    """Draws a column from a row of weights in one look-up, with odds rounded to 1 in 65,536."""
+class Sampler:
+    """Draws a column from a row of weights in one look-up, with probabilities rounded to 2^-16."""
 
     def __init__(self, weights: Floats) -> None:
         rows, columns = weights.shape
-        shares = apportion(np.full(rows, _TICKETS), weights.ravel(), np.full(rows, columns))
-        self._winners = np.repeat(np.tile(np.arange(columns, dtype=np.int8), rows), shares)
+        shares = apportion(np.full(rows, _RESOLUTION), weights.ravel(), np.full(rows, columns))
+        self._columns = np.repeat(np.tile(np.arange(columns, dtype=np.int8), rows), shares)
 
-    def draw(self, row: Array, ticket: Array) -> Array:
-        return self._winners[row.astype(np.intp) * _TICKETS + ticket]
+    def draw(self, row: Array, uniform: Array) -> Array:
+        """Return a column for each pair of a row and a uniform number."""
+        return self._columns[row.astype(np.intp) * _RESOLUTION + uniform]
 
 
 def skewed(random: Random, count: int, spread: float, largest: float = 0) -> Floats:
-    """Shuffled log-normal quantiles, of which the top one has at least the share `largest`.
+    """Return shuffled log-normal quantiles, of which the top one has at least the share `largest`.
 
     Unlike independent draws, they are equally skewed for every seed.
     """
@@ -53,12 +56,12 @@ def skewed(random: Random, count: int, spread: float, largest: float = 0) -> Flo
 
 
 def varied(random: Random, count: int, spread: float) -> Floats:
-    """Log-normal factors, cut off at three standard deviations."""
+    """Return log-normal factors, cut off at three standard deviations."""
     return np.exp(spread * random.standard_normal(count).clip(-3, 3))
 
 
 def running_shares(weights: Floats, sizes: Ints) -> Floats:
-    """The share of its run's weight up to and including each item. Runs have the given sizes."""
+    """Return the share of its run's weight up to and including each item, given the runs' sizes."""
     sums = np.concatenate(([0], np.cumsum(weights)))
     edges = sums[running_starts(sizes)]
     return (sums[1:] - np.repeat(edges[:-1], sizes)) / np.repeat(np.diff(edges), sizes)
@@ -78,10 +81,10 @@ def deal(total: int, weights: Floats, least: int = 1) -> Ints:
 
 
 def owners(sizes: Ints) -> Ints:
-    """For each item of consecutive runs, the number of its run."""
+    """Return, for each item of consecutive runs, the number of its run."""
     return np.repeat(np.arange(len(sizes)), sizes)
 
 
 def ranks(sizes: Ints) -> Ints:
-    """For each item of consecutive runs, its place in its run."""
+    """Return, for each item of consecutive runs, its place in its run."""
     return np.arange(sizes.sum()) - np.repeat(running_starts(sizes)[:-1], sizes)

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from noisewall.compute.arrays import Array, Floats, Ints, Mask, running_starts, sum_by
-from noisewall.starters.country.draws import Lottery, Random, apportion, owners, tickets, varied
+from noisewall.starters.country.draws import Random, Sampler, apportion, owners, uniforms, varied
 from noisewall.starters.country.plan import SEGREGATION, CountryPlan
 
 FACILITY_TYPES = range(1, 8)  # hhgq 0 is a household
@@ -47,7 +47,7 @@ class GeneratedPeople:
 def populate(
     plan: CountryPlan, block_groups: slice, random: Random
 ) -> tuple[GeneratedPeople, dict[str, Ints]]:
-    """The people of whole tracts, and the public counts of homes and facilities in each block."""
+    """Return the people of whole tracts, and each block's public counts of homes and facilities."""
     sizes = plan.block_groups.people[block_groups]
     blocks = np.diff(plan.first_block[block_groups.start : block_groups.stop + 1])
     facilities, residents = _facilities(random, sizes, blocks, plan.people >= _EVERY_TYPE_FROM)
@@ -63,7 +63,7 @@ def populate(
 
 
 def _facilities(random: Random, sizes: Ints, blocks: Ints, every_type: bool) -> tuple[Ints, Ints]:
-    """Facilities and their residents, by block and hhgq. No facility is empty."""
+    """Return the facilities and their residents, by block and hhgq. No facility is empty."""
     block_group = owners(blocks)
     sites = np.flatnonzero(sizes[block_group] >= 100)
     required = np.array(FACILITY_TYPES if every_type else [], np.int64)
@@ -77,11 +77,10 @@ def _facilities(random: Random, sizes: Ints, blocks: Ints, every_type: bool) -> 
     room = sizes[host] // np.bincount(host)[host]
     wanted = np.ceil(_MEDIAN_RESIDENTS[hhgq - 1] * varied(random, count, 0.9)).astype(np.int64)
     residents = np.minimum(wanted, room)
-    cell, cells = block * _KINDS + hhgq, len(block_group) * _KINDS
-    return (
-        sum_by(cell, np.sign(residents), cells).reshape(-1, _KINDS),
-        sum_by(cell, residents, cells).reshape(-1, _KINDS),
-    )
+    facilities, people = np.zeros((2, len(block_group), _KINDS), np.int64)
+    np.add.at(facilities, (block, hhgq), np.sign(residents))
+    np.add.at(people, (block, hhgq), residents)
+    return facilities, people
 
 
 def _home_weights(random: Random, blocks: Ints) -> Floats:
@@ -91,7 +90,7 @@ def _home_weights(random: Random, blocks: Ints) -> Floats:
 
 
 def _block_mix(random: Random, plan: CountryPlan, block_groups: slice, blocks: Ints) -> Floats:
-    """The weight of each community in each block."""
+    """Return the weight of each community in each block."""
 
     def drift(units: int, spread: float) -> Floats:
         return random.normal(0, spread, (units, len(SEGREGATION))) * SEGREGATION
@@ -123,16 +122,16 @@ def _people(random: Random, residents: Ints, mix: Floats) -> GeneratedPeople:
     for edge in edges:
         community += edge[home] < point
     unlike = random.random(count, np.float32) < _UNLIKE_HOUSEHOLD
-    ticket = np.where(unlike, tickets(random, count), tickets(random, len(head))[household])
-    origin = _origins().draw(community[household], ticket)
+    uniform = np.where(unlike, uniforms(random, count), uniforms(random, len(head))[household])
+    origin = _origins().draw(community[household], uniform)
     hispanic = origin >= len(_RACES)
     race = origin - hispanic * np.int8(len(_RACES)) + 1
     return GeneratedPeople(block, household, seat, hhgq, adult, hispanic, race)
 
 
 @cache
-def _origins() -> Lottery:
-    """By community, the 63 races of people who are not Hispanic and then of those who are."""
+def _origins() -> Sampler:
+    """Return a sampler, by community, of the 63 races of non-Hispanic and then Hispanic people."""
     by_first_race = np.zeros((6, len(_RACES)))
     for code, races in enumerate(_RACES):
         for first in races:
@@ -143,4 +142,4 @@ def _origins() -> Lottery:
     hispanic = np.array([0.006] * 6 + [0.96])[:, None]
     as_hispanic = _HISPANIC_RACES @ by_first_race
     as_others = np.vstack((by_first_race, by_first_race[0]))
-    return Lottery(np.hstack(((1 - hispanic) * as_others, hispanic * as_hispanic)))
+    return Sampler(np.hstack(((1 - hispanic) * as_others, hispanic * as_hispanic)))

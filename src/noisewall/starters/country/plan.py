@@ -5,16 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from noisewall.compute.arrays import Floats, Ints, running_starts, sum_by
-from noisewall.starters.country.draws import (
-    Purpose,
-    apportion,
-    deal,
-    owners,
-    ranks,
-    skewed,
-    stream,
-    varied,
-)
+from noisewall.starters.country import draws
+from noisewall.starters.country.draws import apportion, deal, owners, ranks, skewed, varied
 
 _US_PEOPLE = 331_000_000
 _LARGEST_STATE = 0.12  # of the country
@@ -36,6 +28,7 @@ class CountryLevel:
 
     @classmethod
     def below(cls, people_above: Ints, children: Ints, weights: Floats) -> "CountryLevel":
+        """Split each parent's people among its children, in proportion to their weights."""
         return cls(owners(children), ranks(children), apportion(people_above, weights, children))
 
     def __len__(self) -> int:
@@ -44,6 +37,8 @@ class CountryLevel:
 
 @dataclass(frozen=True)
 class CountryPlan:
+    """A country down to its block groups, which is small enough to hold in memory."""
+
     people: int
     seed: int
     states: CountryLevel
@@ -59,12 +54,13 @@ class CountryPlan:
 
 
 def in_proportion(people: int, us_count: int) -> int:
-    """How many a country has of something that the United States has `us_count` of."""
+    """Return how many a country has of something that the United States has `us_count` of."""
     return max(1, round(us_count * people / _US_PEOPLE))
 
 
 def make_plan(people: int, seed: int) -> CountryPlan:
-    random = stream(seed, Purpose.PLAN)
+    """Return the units and their sizes, which follow from the arguments alone."""
+    random = draws.stream(seed, draws.Purpose.PLAN)
 
     def children(us_count: int, weights: Floats, least: int = 1) -> Ints:
         return deal(max(in_proportion(people, us_count), least * len(weights)), weights, least)
@@ -90,6 +86,5 @@ def make_plan(people: int, seed: int) -> CountryPlan:
     by_state_and_county = random.normal(0, 0.45, (len(states), communities))[counties.parent]
     by_state_and_county += random.normal(0, 0.5, (len(counties), communities))
     mix = np.log(_COMMUNITY_WEIGHTS) + SEGREGATION * by_state_and_county
-    return CountryPlan(
-        people, seed, states, counties, tracts, block_groups, running_starts(blocks), mix
-    )
+    first_block = running_starts(blocks)
+    return CountryPlan(people, seed, states, counties, tracts, block_groups, first_block, mix)

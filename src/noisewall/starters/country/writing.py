@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Iterator
 from itertools import chain, islice
-from numbers import Integral
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,6 +16,7 @@ from noisewall.compute.arrays import Array, split_runs
 from noisewall.compute.workers import workers
 from noisewall.errors import InputError, StorageError, quoted, suggestion
 from noisewall.io.storage import refuse_to_overwrite, whole_file, write_text, writing_to
+from noisewall.spec.options import whole_within
 from noisewall.starters.census_spec import census_spec
 from noisewall.starters.country.atlas import Atlas
 from noisewall.starters.country.details import draw_details
@@ -41,17 +41,41 @@ def generate(
     schema: str = "redistricting",
     progress: bool = False,
 ) -> Path:
-    """Write the records, geography and spec of a made-up country, and return the spec's path.
+    """Write the records, geography and spec of a made-up country of any size.
 
-    The same `people` and `seed` give the same people and blocks under every `schema`. The spec is
-    written last, so a folder that has one is complete.
+    The country has the proportions of the United States. The same `people` and `seed` give the
+    same people and blocks under every `schema`. The spec is written last, so a folder that has one
+    is complete.
+
+    Args:
+        people: The number of people, from 1 to 2,000,000,000.
+        out: The folder for `persons/`, `blocks.csv` and `spec.toml`.
+        seed: Chooses the country. It has no bearing on the noise of a release.
+        schema: "redistricting" (2,016 cells), "age-sex" (46,368) or "detailed" (1,227,744).
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The path of the spec, which is ready for `release`.
+
+    Raises:
+        InputError: If an argument is out of range, or one of the files exists.
+        StorageError: If the disk has too little room, or a file cannot be written.
+
+    Example:
+        >>> import noisewall
+        >>> noisewall.generate(1000, "made-up").name
+        'spec.toml'
     """
-    _check_options(people, seed, schema)
+    people = whole_within("--people", people, 1, _MAX_PEOPLE)
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"{quoted(seed)} is no seed.\nSet --seed to a whole number, 0 or more.")
+    if schema not in SCHEMAS:
+        raise InputError(f"{quoted(schema)} is no schema.\n{suggestion(str(schema), SCHEMAS)}")
     out, chosen = Path(out), SCHEMAS[schema]
     refuse_to_overwrite(out / _PARTS, out / GEOGRAPHY, out / SPEC)
-    _check_room(out, int(people) * chosen.bytes_per_person)
+    _check_room(out, people * chosen.bytes_per_person)
 
-    plan = make_plan(int(people), int(seed))
+    plan = make_plan(people, int(seed))
     atlas, batches = Atlas(plan), _batches(plan)
     with workers(progress) as pool, whole_file(out / GEOGRAPHY) as geography:
         tracked = enumerate(pool.track("Generating", batches, len(batches)))
@@ -61,18 +85,6 @@ def generate(
     spec = census_spec(name, records, AREAS, FACILITY_TYPES, chosen.attributes_and_tables)
     write_text(out / SPEC, _PREFACE + spec)
     return out / SPEC
-
-
-def _check_options(people: object, seed: object, schema: str) -> None:
-    if not isinstance(people, Integral) or not 1 <= int(people) <= _MAX_PEOPLE:
-        raise InputError(
-            f"cannot generate {quoted(people)} people.\n"
-            f"Set --people to a whole number from 1 to {_MAX_PEOPLE:,}."
-        )
-    if not isinstance(seed, Integral) or int(seed) < 0:
-        raise InputError(f"{quoted(seed)} is no seed.\nSet --seed to a whole number, 0 or more.")
-    if schema not in SCHEMAS:
-        raise InputError(f"{quoted(schema)} is no schema.\n{suggestion(str(schema), SCHEMAS)}")
 
 
 def _check_room(out: Path, needed: float) -> None:
@@ -87,7 +99,7 @@ def _check_room(out: Path, needed: float) -> None:
 
 
 def _batches(plan: CountryPlan) -> list[slice]:
-    """Runs of block groups that make up whole tracts."""
+    """Return runs of block groups that make up whole tracts."""
     tract_edges = split_runs(plan.tracts.people, _BATCH_PEOPLE)
     edges = np.searchsorted(plan.block_groups.parent, tract_edges).tolist()
     return list(map(slice, edges, edges[1:]))
@@ -96,15 +108,10 @@ def _batches(plan: CountryPlan) -> list[slice]:
 def _make_batch(
     plan: CountryPlan, atlas: Atlas, schema: CountrySchema, number: int, block_groups: slice
 ) -> tuple[pa.Table, pl.DataFrame]:
-    """The records and the blocks."""
+    """Return the records and the blocks of a run of block groups."""
     people, counts = populate(plan, block_groups, stream(plan.seed, Purpose.PEOPLE, number))
     blocks = atlas.blocks(block_groups).with_columns(**counts)
-    values: dict[str, Array] = {
-        "hhgq": people.hhgq,
-        "voting_age": people.adult,
-        "hispanic": people.hispanic,
-        "race": people.race,
-    }
+    values: dict[str, Array] = vars(people) | {"voting_age": people.adult}
     if not set(schema.columns) <= set(values):
         values |= draw_details(people, stream(plan.seed, Purpose.DETAILS, number))
     levels = {name: blocks[name].to_arrow().cast(pa.string()) for name in LEVELS}
