@@ -4,6 +4,7 @@ import logging
 import shutil
 import stat
 import sys
+import tracemalloc
 from collections import Counter
 from types import SimpleNamespace
 from uuid import UUID
@@ -20,6 +21,8 @@ from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.measurer import Measurer
 from noisewall.privacy.vault import Vault
 from noisewall.releases.estimation.descent import Batch
+from noisewall.releases.measurements.store import Measurements
+from noisewall.releases.strategy.needs import _BYTES_A_PROCESS, Needs
 from support import check_release, files
 
 
@@ -169,7 +172,7 @@ def test_a_run_that_resumes_with_other_options_keeps_no_file_of_the_first(
 ):
     out = study.new_out()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("noisewall.releases.publishing.writer.render_report", lambda *_: 1 / 0)
+        patch.setattr("noisewall.releases.publishing.writer.render", lambda *_, **__: 1 / 0)
         study.release(out, workers=1, csv=True)
     release = study.release(out, workers=1, method="topdown", intervals=False)
     check_release(release, study.spec, study.records, study.blocks)
@@ -234,3 +237,18 @@ def test_folders_and_records_may_be_uris(study, large):
     assert release.microdata().height == study.records.height
     again = noisewall.estimate(f"file://{out}", f"file://{out}-again", workers=1)
     assert again.table("ward", "age").equals(release.table("ward", "age"))
+
+
+def test_the_memory_that_is_asked_for_covers_the_peak_with_many_attributes(tmp_path):
+    """The estimate's share for the process itself is left out, as `tracemalloc` does not see it."""
+    names = [f"q{number}" for number in range(16)]
+    records = pl.DataFrame(np.random.default_rng(5).integers(0, 2, (500, 16)), names)
+    spec = {"name": "wide", "attributes": {name: [0, 1] for name in names}, "privacy": {"rho": 1}}
+    spec["tables"] = {name: [name] for name in names}
+    folder = noisewall.measure(spec, tmp_path / "measured", data=records, seed=1)
+    noisewall.estimate(folder, tmp_path / "compiled")
+    tracemalloc.start()
+    noisewall.estimate(folder, workers=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < Needs.of(Measurements.find(folder)).memory - _BYTES_A_PROCESS < 2 * peak

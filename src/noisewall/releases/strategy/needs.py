@@ -19,6 +19,8 @@ _BYTES_A_PROCESS = 450_000_000
 _BYTES_A_VALUE = 20
 _BYTES_AN_ENTRY = 150  # of a family's table
 _BYTES_A_CELL = 600  # of the root's table, which has them all
+# Each attribute adds two features of the prior and a layer of rounding, and each table a map.
+_BYTES_AN_ATTRIBUTE, _BYTES_A_TABLE = 48, 16
 _UNHINTED_LEAF = 40.0  # records
 
 
@@ -39,7 +41,8 @@ class Needs:
         records = _UNHINTED_LEAF * leaves
         if facts.spec.estimate.size_hint:
             records = max(2 * facts.size_hints(0)[0], leaves)
-        values, entries, largest = 0, cells, cells * _BYTES_A_CELL
+        features = _BYTES_AN_ATTRIBUTE * len(facts.schema.attributes)
+        values, entries, largest = 0, cells, cells * (_BYTES_A_CELL + features)
         for depth, layout in enumerate(measurements.layouts):
             stored = family_costs(geography, depth, 0, layout.unit_sizes())
             children = family_costs(geography, depth, 1)
@@ -47,7 +50,9 @@ class Needs:
             if depth in measurements.sparse_edges:
                 stored += children * min(cells, CHOSEN_CELLS)
             values, entries = values + int(stored.sum()), entries + int(table.sum())
-            largest = max(largest, int((stored * _BYTES_A_VALUE + table * _BYTES_AN_ENTRY).max()))
+            by_family = stored * _BYTES_A_VALUE + table * (_BYTES_AN_ENTRY + features)
+            largest = max(largest, int(by_family.max()))
+        largest += cells * len(facts.spec.tables) * _BYTES_A_TABLE
         largest += min(values, LARGEST_TILE) * _BYTES_A_VALUE
         public = int(geography.leaves.estimated_size()) + sum(
             layout.place.nbytes + layout.rows.nbytes for layout in measurements.layouts
