@@ -1,4 +1,7 @@
-"""release, measure, estimate and tabulate."""
+"""The commands release, measure, estimate and tabulate.
+
+The first three have the parameters of the Python functions, and pass them on by name.
+"""
 
 from pathlib import Path
 from typing import Annotated
@@ -50,26 +53,7 @@ def release(
     spill: Spill = None,
 ) -> None:
     """Turn records into private tables and microdata."""
-    announce(
-        noisewall.release(
-            spec,
-            out,
-            method=method,
-            rho=rho,
-            epsilon=epsilon,
-            intervals=intervals,
-            csv=csv,
-            ledger=ledger,
-            analyst=analyst,
-            seed=seed,
-            engine=engine,
-            master=master,
-            workers=workers,
-            memory=memory,
-            spill=spill,
-            progress=True,
-        )
-    )
+    announce(noisewall.release(**locals(), progress=True))
 
 
 @app.command()
@@ -88,21 +72,7 @@ def measure(
     spill: Spill = None,
 ) -> None:
     """Charge the ledger and store noisy measurements."""
-    folder = noisewall.measure(
-        spec,
-        out,
-        rho=rho,
-        epsilon=epsilon,
-        ledger=ledger,
-        analyst=analyst,
-        seed=seed,
-        engine=engine,
-        master=master,
-        workers=workers,
-        memory=memory,
-        spill=spill,
-        progress=True,
-    )
+    folder = noisewall.measure(**locals(), progress=True)
     warning = "" if seed is None else " They are NOT PRIVATE."
     print(f"The measurements are in {folder}.{warning} Next: noisewall estimate {folder}")
 
@@ -120,20 +90,7 @@ def estimate(
     memory: Memory = None,
 ) -> None:
     """Make a release from measurements, without the records."""
-    announce(
-        noisewall.estimate(
-            folder,
-            out,
-            method=method,
-            intervals=intervals,
-            csv=csv,
-            engine=engine,
-            master=master,
-            workers=workers,
-            memory=memory,
-            progress=True,
-        )
-    )
+    announce(noisewall.estimate(**locals(), progress=True))
 
 
 @app.command()
