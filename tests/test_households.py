@@ -235,3 +235,19 @@ def test_stored_measurements_of_format_3_open(tmp_path, command):
         "(replace, households): spent rho = 1"
         in command("ledger", "--ledger", tmp_path / "ledger")[1]
     )
+
+
+@pytest.mark.parametrize("protect", ["person", "household"])
+@pytest.mark.parametrize("intervals", [True, False])
+def test_households_need_neither_a_geography_nor_attributes(tmp_path, protect, intervals):
+    sizes = [1] * 30 + [3] * 20
+    people = pl.DataFrame({"flat": np.repeat(np.arange(50), sizes), "pet": [0, 1] * 45})
+    section = {"key": "flat", "max_size": 4, "protect": protect, "averages": {"mean": []}}
+    section |= {"tables": {"all": [], "sizes": ["size"]}, "joined": {"pets": ["pet", "size"]}}
+    spec = {"name": "flats", "attributes": {"pet": [0, 1]}, "tables": {"total": []}}
+    spec |= {"privacy": {"rho": 1e6}, "households": section}
+    release = noisewall.release(spec, tmp_path / "out", data=people, seed=1, intervals=intervals)
+    assert release.table("all", "sizes")["size", "count"].rows() == [(1, 30), (3, 20)]
+    assert release.table("all", "mean")["average"].to_list() == [1.8]
+    assert sorted(release.households()["size"]) == sizes
+    assert release.microdata()["household"].n_unique() == 50

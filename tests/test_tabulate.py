@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 import noisewall
+from noisewall.releases.measurements.manifest import with_checksum
 from support import LEVELS, tally
 
 
@@ -84,3 +85,19 @@ def test_the_command_prints_and_writes(study, districts, command):
 def test_a_bad_file_of_areas(study, districts, change, message):
     with pytest.raises(noisewall.InputError, match=message):
         noisewall.tabulate(study.release().path, change(districts))
+
+
+@pytest.mark.parametrize("name", ["table", "^x$", "^.+$", "index", "0"])
+@pytest.mark.parametrize("unbiased", [False, True])
+def test_an_attribute_may_have_any_name(study, name, unbiased):
+    study.spec |= {"attributes": {"home": ["house", "hostel"]}, "bounds": [], "impossible": []}
+    study.spec["tables"] = {"total": [], "t": ["home"]}
+    manifest = study.measure(seed=1, rho=1e9) / "measurements" / "manifest.json"
+    manifest.write_text(with_checksum(manifest.read_text().replace('"home"', f'"{name}"')))
+    release, out = noisewall.estimate(manifest.parents[1], csv=True), study.folder / "regions.csv"
+    areas = pl.DataFrame({"region": ["North", "South"], "land": "whole"})
+    found = noisewall.tabulate(release.path, areas, out, unbiased=unbiased)
+    assert found.columns[:3] == ["table_" if name == "table" else "table", "land", name]
+    assert found[name].to_list() == [None, "house", "hostel"]
+    assert found["count"].to_list() == pytest.approx([618, 600, 18], abs=0.01)
+    assert out.read_text().startswith(",".join(found.columns))

@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +23,6 @@ from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.publishing.lone_table import marked, write_table
 from noisewall.releases.publishing.microdata import stored_microdata
 from noisewall.releases.publishing.sums import Areas, Sums, published_areas
-from noisewall.releases.publishing.tables import table_frame
 from noisewall.releases.strategy.needs import prepare_workers
 
 _MAX_COUNTS = 50_000_000
@@ -57,7 +55,10 @@ def tabulate(
         if name not in known:
             raise InputError(f'the release has no table "{name}".\n{suggestion(name, known)}')
     names, area_of_leaf = read_areas(areas, facts.geography, column)
-    if names.name in ("table", "count", "low", "high", *facts.spec.dimensions):
+    table_column = "table"
+    while table_column in facts.spec.dimensions:
+        table_column += "_"
+    if names.name in (table_column, "count", "low", "high", *facts.spec.dimensions):
         raise InputError(f'the result has a column "{names.name}" already.\nRename your column.')
     own = _areas(measurements, names, area_of_leaf)
     marginals = {name: facts.schema.marginal(known[name]) for name in tables}
@@ -77,20 +78,19 @@ def tabulate(
         leaves = stored_microdata(Path(release, "microdata.parquet"), facts, job)
         sums = Sums.of(job, facts, [*marginals.values()], [own], leaves, model)
 
-        def frame_of(table: int, name: str) -> pl.DataFrame:
-            labels = facts.schema.labels(marginals[name])
-            frame = table_frame([names], labels, *sums.area_rows(table, 0, zeros=True))
+        def frame_of(name: str) -> pl.DataFrame:
+            frame = sums.area_frame(marginals[name], 0, names, zeros=True)
             if linear is not None:
                 estimate, variance = linear.areas(marginals[name], area_of_leaf)
                 if own.noise is not None and len(marginals[name]) == 1:
                     variance = variance * own.noise / (variance + own.noise)
                 count, margin = estimate.ravel(), NORMAL_90 * np.sqrt(variance.ravel())
                 frame = frame.with_columns(count=count, low=count - margin, high=count + margin)
-            return frame.with_columns(table=pl.lit(name))
+            return frame.with_columns(pl.lit(name).alias(table_column))
 
-        frame = pl.concat(starmap(frame_of, enumerate(tables)), how="diagonal")
+        frame = pl.concat(map(frame_of, tables), how="diagonal")
     attributes = [name for name in facts.spec.dimensions if name in frame.columns]
-    frame = frame[["table", names.name, *attributes, "count", "low", "high"]]
+    frame = frame[[table_column, names.name, *attributes, "count", "low", "high"]]
     frame = marked(frame, measurements.private)
     if out is not None:
         write_table(Path(out), frame, measurements.private)
@@ -99,10 +99,8 @@ def tabulate(
 
 def _areas(measurements: Measurements, names: pl.Series, area_of_leaf: Ints) -> Areas:
     """The areas of a published level or column get the published intervals."""
-    geography, own = (
-        measurements.facts.geography,
-        Areas(names.name, len(names), None, narrow(area_of_leaf)),
-    )
+    geography = measurements.facts.geography
+    own = Areas(names.name, None, narrow(area_of_leaf))
     for published in reversed(published_areas(measurements)):
         if np.array_equal(geography.area(published.name)[1], area_of_leaf):
             return replace(own, noise=published.noise)

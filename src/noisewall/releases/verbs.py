@@ -1,33 +1,25 @@
 """The public verbs: measure, estimate, and release, which does both."""
 
 import json
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from noisewall.compute.workers import Resources, Workers
+from noisewall.compute.workers import Resources
 from noisewall.compute.workers import workers as start_workers
 from noisewall.errors import before_the_charge
 from noisewall.io.locations import Location, locate
 from noisewall.io.specs import SpecSource, load_spec
-from noisewall.releases.estimation.methods import (
-    DEFAULT_METHOD,
-    check_method,
-    error_model,
-    estimate_levels,
-    method_for,
-)
+from noisewall.releases.estimation.methods import check_method, estimate_release
 from noisewall.releases.measurements.folder import STATEMENT, check_empty, claimed
 from noisewall.releases.measurements.progress import forget_progress, resumable_job
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.measuring.run import Run
-from noisewall.releases.publishing.writer import Publication
+from noisewall.releases.publishing.writer import publish
 from noisewall.releases.strategy.needs import prepare_workers
 from noisewall.releases.strategy.plan import BLOCK_BY_BLOCK
-from noisewall.spec.households import Households
 from noisewall.spec.loading import LoadedSpec
 
 
@@ -90,8 +82,10 @@ def release(
         folder = locate(out)
         resources, spilled = Resources(engine, master, workers, memory), spill and locate(spill)
     with claimed(folder), start_workers(progress, resources) as pool:
-        run = Run(loaded, folder, data, pool, method, spilled or None)
-        return _estimate(run.measure(), folder, method, intervals, csv, pool)
+        measurements = Run(loaded, folder, data, pool, method, spilled or None).measure()
+        job = resumable_job(folder, pool)
+        publish(estimate_release(measurements, method, intervals, job), folder, csv, job)
+    return Release(folder)
 
 
 def measure(
@@ -165,7 +159,9 @@ def estimate(
                 forget_progress(target)
             measurements.copy_to(target)
         pool.check_reach(target, "--out")
-        return _estimate(measurements, target, method, intervals, csv, pool)
+        job = resumable_job(target, pool)
+        publish(estimate_release(measurements, method, intervals, job), target, csv, job)
+    return Release(target)
 
 
 def _load(
@@ -176,32 +172,3 @@ def _load(
     check_method(loaded.spec.estimate.method, f"{loaded.name}, [estimate] method")
     # This method alone changes what is worth measuring.
     return loaded.with_method(method) if method == BLOCK_BY_BLOCK else loaded
-
-
-def _estimate(
-    measurements: Measurements,
-    out: Location,
-    method: str | None,
-    intervals: bool,
-    csv: bool,
-    pool: Workers,
-) -> Release:
-    method, job = method_for(measurements, method), resumable_job(out, pool)
-    result, model = [*estimate_levels(measurements, method, job)], None
-    if intervals:
-        if not measurements.plan.measures_cells(measurements.facts.spec.attributes):
-            logging.getLogger("noisewall").warning(
-                "The detailed histogram was not measured, so the intervals are only a rough guide."
-            )
-        is_own = method == DEFAULT_METHOD and measurements.facts.earlier is None
-        model = result if is_own else error_model(measurements, job)
-    files = None
-    if households := Households.of(measurements.facts):
-        from noisewall.releases.estimation.households.estimate import estimate_households
-        from noisewall.releases.publishing.households import HouseholdFiles
-
-        people = result[-1].counts.read()
-        found = estimate_households(measurements, households, people, job.within(method))
-        files = HouseholdFiles(found, out, measurements.private)
-    Publication(measurements, out, method, result, model, csv).write(job, files)
-    return Release(out)

@@ -222,6 +222,12 @@ class Households:
         cells = np.arange(np.prod([len(attribute) for attribute in attributes]))
         return Facts.of(spec, Schema(attributes, cells), self.people.geography)
 
+    @property
+    def parts(self) -> dict[str, Facts]:
+        """The facts of each histogram that the release has."""
+        joined = {JOINED: self.joined} if self.joined else {}
+        return {PEOPLE: self.people, HOUSEHOLDS: self.sized} | joined
+
     @cached_property
     def own_cell(self) -> Ints:
         """By sized cell."""
@@ -324,10 +330,7 @@ def _own_seats(rules: tuple[Rule, ...]) -> list[int]:
 
 def parts_of(people: Facts) -> dict[str, Facts]:
     """Return the facts of each histogram that a release has."""
-    if (households := Households.of(people)) is None:
-        return {PEOPLE: people}
-    joined = {JOINED: households.joined} if households.joined else {}
-    return {PEOPLE: people, HOUSEHOLDS: households.sized} | joined
+    return households.parts if (households := Households.of(people)) else {PEOPLE: people}
 
 
 def invariants_of(people: Facts) -> tuple[Invariant, ...]:

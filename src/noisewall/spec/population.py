@@ -39,8 +39,12 @@ class Population:
     homes: Homes
 
     def joined(self, households: Households) -> Histogram:
+        """Return the counts of the people in households, by leaf and by joined cell."""
+        return Histogram.tally(*self.members(households)[:3])
+
+    def members(self, households: Households) -> tuple[Ints, Ints, Ints, Ints]:
+        """Return the leaf, joined cell, count and household size of each entry of members."""
         people, (of_person, of_home) = self.people, households.joined_parts
-        inside = people.home >= 0
-        cells = self.homes.sized_cells(households)[people.home[inside]]
-        cells = of_person[people.cell[inside]] + of_home[cells]
-        return Histogram.tally(people.leaf[inside], cells, people.count[inside])
+        home = people.home[inside := people.home >= 0]
+        cells = of_person[people.cell[inside]] + of_home[self.homes.sized_cells(households)[home]]
+        return people.leaf[inside], cells, people.count[inside], self.homes.size[home]

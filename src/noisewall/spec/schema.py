@@ -128,7 +128,7 @@ class Schema:
     def labels(self, marginal: Marginal) -> list[pl.Series]:
         """The categories of each row of a marginal."""
         return [
-            self.dimensions[index].column().gather(self.codes(index, marginal.first_cell))
+            self.dimensions[index].column()[self.codes(index, marginal.first_cell)]
             for index in marginal.attributes
         ]
 

@@ -9,12 +9,13 @@ import polars as pl
 from noisewall.assessment.evaluation.coverage import TRUE, beside_truth, interval_scores
 from noisewall.compute.arrays import Histogram, Ints
 from noisewall.errors import InputError
-from noisewall.releases.publishing.household_tables import AVERAGE, household_tables
+from noisewall.releases.publishing.households import HouseholdTables
 from noisewall.releases.publishing.microdata import leaves_of
-from noisewall.releases.publishing.tables import Place
+from noisewall.releases.publishing.tables import Place, tables_of
 from noisewall.spec.household_rules import SIZE
 from noisewall.spec.households import Households
 from noisewall.spec.population import Population
+from noisewall.spec.questions import PEOPLE
 
 
 def household_scores(
@@ -22,10 +23,11 @@ def household_scores(
 ) -> dict[str, Any]:
     """Return the errors of the household tables and sizes, by level and area."""
     scores: dict[str, Any] = {place.name: {"tables": {}} for place in places}
-    for table in household_tables(households):
-        for place, tallied in zip(places, table.tally(households, truth, places), strict=True):
-            path = release / table.folder / place.name / f"{table.name}.parquet"
-            true = table.frame(place, tallied)
+    sources = {part: HouseholdTables(households, truth, part) for part in households.parts}
+    for table in tables_of(households.people.spec):
+        for place in places if table.part != PEOPLE else ():
+            path = release / f"{table.path(place.name)}.parquet"
+            true = sources[table.part].frame(table, place)
             scores[place.name]["tables"][table.name] = _errors(path, true, place)
     path = release / "households.parquet"
     try:
@@ -63,10 +65,10 @@ def earth_movers_distance(one: tuple[Ints, Ints], other: tuple[Ints, Ints]) -> i
 def _errors(path: Path, true: pl.DataFrame, place: Place) -> dict[str, Any]:
     """Return one table's error, and the coverage and width of its intervals if it has any."""
     both, figure = beside_truth(path, true), true.columns[-1]
-    if figure == AVERAGE:  # A unit without households has no average.
+    if figure == "average":  # A unit without households has no average.
         both = both.drop_nulls([figure, TRUE])
     errors = (both[figure].fill_null(0) - both[TRUE].fill_null(0)).abs()
-    name, count = ("mae", len(errors)) if figure == AVERAGE else ("l1_per_unit", place.units)
+    name, count = ("mae", len(errors)) if figure == "average" else ("l1_per_unit", place.units)
     found: dict[str, Any] = {name: float(errors.sum()) / max(count, 1)}
     if "low" in both.columns and (shown := both.drop_nulls(figure)).height:
         found |= interval_scores(shown)

@@ -1,14 +1,22 @@
 """The estimators, by name. Each gives the levels one by one, from the root down."""
 
+import logging
 from collections.abc import Callable, Iterator
 
 from noisewall.compute.job import Job
 from noisewall.errors import InputError, suggestion
-from noisewall.releases.estimation.result import Estimate, LevelEstimate
+from noisewall.releases.estimation.result import (
+    Estimate,
+    LevelEstimate,
+    PartEstimate,
+    ReleaseEstimate,
+)
 from noisewall.releases.estimation.shrinkage import estimate_shrinkage
 from noisewall.releases.estimation.topdown import estimate_bottomup, estimate_topdown
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.strategy.plan import BLOCK_BY_BLOCK
+from noisewall.spec.households import Households
+from noisewall.spec.questions import PEOPLE
 
 DEFAULT_METHOD = "shrinkage"
 
@@ -30,6 +38,28 @@ def method_for(measurements: Measurements, wish: str | None) -> str:
 
 def estimate_levels(measurements: Measurements, method: str, job: Job) -> Iterator[LevelEstimate]:
     return _METHODS[method](measurements, job.within(method))
+
+
+def estimate_release(
+    measurements: Measurements, wish: str | None, intervals: bool, job: Job
+) -> ReleaseEstimate:
+    """Estimate every part of a release, by the method that is wished for or else the spec's."""
+    facts, method = measurements.facts, method_for(measurements, wish)
+    levels, model = [*estimate_levels(measurements, method, job)], None
+    if intervals:
+        if not measurements.plan.measures_cells(facts.spec.attributes):
+            logging.getLogger("noisewall").warning(
+                "The detailed histogram was not measured, so the intervals are only a rough guide."
+            )
+        is_own = method == DEFAULT_METHOD and facts.earlier is None
+        model = levels if is_own else error_model(measurements, job)
+    parts = {PEOPLE: PartEstimate(measurements, levels[-1].counts, model)}
+    estimate = ReleaseEstimate(method, intervals, [level.fallbacks for level in levels], parts)
+    if (households := Households.of(facts)) is None:
+        return estimate
+    from noisewall.releases.estimation.households.estimate import with_households  # loads SciPy
+
+    return with_households(estimate, households, job.within(method))
 
 
 def error_model(measurements: Measurements, job: Job) -> Estimate:

@@ -1,13 +1,17 @@
 """What an estimator returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from noisewall.compute.arrays import Array, Floats, Ints, rank
 from noisewall.compute.pieces import Pieces, StoredCounts
 from noisewall.compute.tiles import Tile
+from noisewall.releases.measurements.store import Measurements
+from noisewall.spec.households import Households
+from noisewall.spec.population import Population
 from noisewall.spec.schema import Marginal
 
 
@@ -68,3 +72,24 @@ class LevelEstimate:
 
 
 Estimate = list[LevelEstimate]  # by depth
+
+
+@dataclass(frozen=True)
+class PartEstimate:
+    """The estimate of one of a release's histograms."""
+
+    measurements: Measurements
+    counts: StoredCounts  # by leaf
+    model: Estimate | None  # that gives its intervals; None if it has none, or is invariant
+
+
+@dataclass(frozen=True)
+class ReleaseEstimate:
+    """All that a release publishes."""
+
+    method: str
+    intervals: bool
+    fallbacks: list[int]  # by depth: the people's families that had no feasible solution
+    parts: dict[str, PartEstimate]  # the people's first
+    housing: tuple[Households, Population] | None = None
+    changes: dict[str, Any] = field(default_factory=dict)  # that housing made, for the statement

@@ -1,81 +1,124 @@
-"""Writing what a release with households has besides the tables of people."""
+"""What sets the tables of households apart: exact sizes, and figures that add up sizes.
+
+The parts are estimated by classes of size, each by itself, and then made to agree. So these tables
+are counted from the finished population. An interval lies around the published figure, and takes
+its distance from the part's own estimate as further error.
+"""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Ints
-from noisewall.compute.job import Job
-from noisewall.io.locations import Location
-from noisewall.io.storage import write_text
-from noisewall.releases.estimation.households.estimate import HouseholdEstimate
-from noisewall.releases.measurements.marking import write_row_groups
-from noisewall.releases.publishing.household_intervals import Intervals
-from noisewall.releases.publishing.household_tables import AVERAGE, household_tables
-from noisewall.releases.publishing.report import Margin
-from noisewall.releases.publishing.tables import ROWS_AT_ONCE, as_csv, places_of
-from noisewall.spec.facts import Facts
-from noisewall.spec.household_rules import KEY, SIZE
+from noisewall.compute.arrays import Array, Floats, Histogram, Ints, add_by
+from noisewall.releases.estimation.uncertainty import NORMAL_90, SparseValues, interval
+from noisewall.releases.publishing.sums import Sums
+from noisewall.releases.publishing.tables import Place, Table, table_frame
+from noisewall.spec.household_rules import SIZE
+from noisewall.spec.households import Households
+from noisewall.spec.population import Population
+from noisewall.spec.questions import HOUSEHOLDS, JOINED
+
+
+def measured_by(table: Table) -> list[str]:
+    """Return the dimensions of the table of its part whose errors are this table's."""
+    return table.dimensions + [SIZE] * _adds_up_sizes(table)
+
+
+def _adds_up_sizes(table: Table) -> bool:
+    return table.part == HOUSEHOLDS and table.kind != "households"
 
 
 @dataclass(frozen=True)
-class HouseholdFiles:
-    estimate: HouseholdEstimate
-    release: Location
-    private: bool
+class HouseholdTables:
+    """One part's tables of a population. With the part's `sums`, they have intervals."""
 
-    @property
-    def outcome(self) -> dict[str, Any]:
-        """For the privacy statement."""
-        estimate = self.estimate
-        return {"people_changed": estimate.people_changed, "rules_broken": estimate.rules_broken}
+    households: Households
+    population: Population
+    part: str
+    sums: Sums | None = None
 
-    def write_microdata(self) -> None:
-        """The households, and the people too if they are linked."""
-        households, population = self.estimate.households, self.estimate.population
-        homes, people = population.homes, population.people
-        keys = pl.Series(KEY, np.arange(len(homes.leaf)) + 1)
-        frame = pl.DataFrame([keys, *_labelled(households.own, homes.leaf, homes.cell)])
-        if not households.linked:
-            self._write("households.parquet", frame)
-            return
-        self._write("households.parquet", frame.with_columns(pl.Series(SIZE, homes.size)))
-        frame = _labelled(households.people, people.leaf, people.cell)
-        frame = frame.with_columns(pl.Series(KEY, people.home + 1).replace(0, None))
-        self._write("microdata.parquet", frame.sort(frame.columns))
+    def frame(self, table: Table, place: Place) -> pl.DataFrame:
+        """Return the rows of a table in all units of a level, or all areas of a column."""
+        schema, (leaves, keys, counts) = self.households.parts[self.part].schema, self._by_size
+        marginal, units = schema.marginal(table.dimensions), place.unit_of_leaf[leaves]
+        cells, sizes = np.divmod(keys, self._size_limit)
+        kept = (units >= 0) & ((sizes > 0) | (table.kind == "households"))
+        keys = marginal.row_of_cell[cells] * self._size_limit + sizes * (SIZE in table.dimensions)
+        unit, key, count = Histogram.tally(units[kept], keys[kept], counts[kept])
+        figure = count
+        if _adds_up_sizes(table):
+            figure = Histogram.tally(units[kept], keys[kept], (counts * sizes)[kept]).count
+        row, size = np.divmod(key, self._size_limit)
+        rows = Histogram(unit, row, count)
+        columns = {table.figure: figure / count if table.figure == "average" else figure}
+        if self.sums:
+            ends = self._interval(self.sums, table, place, rows, figure, size)
+            columns |= dict(zip(("low", "high"), ends, strict=True))
+        frame = table_frame(place.columns, schema.labels(marginal), rows, columns)
+        return frame.with_columns(pl.Series(SIZE, size)) if SIZE in table.dimensions else frame
 
-    def write_tables(self, job: Job, intervals: bool, csv: bool) -> dict[tuple[str, str], Margin]:
-        estimate, margins = self.estimate, {}
-        places = places_of(estimate.households.people)
-        for part, model in estimate.models.items():
-            tables = [t for t in household_tables(estimate.households) if t.part == part]
-            known = tables and intervals and Intervals.of(estimate, model, tables, job.within(part))
-            for table in tables:
-                by_place = table.tally(estimate.households, estimate.population, places)
-                for place, tallied in zip(places, by_place, strict=True):
-                    frame = table.frame(place, tallied)
-                    if isinstance(known, Intervals):
-                        frame = frame.with_columns(**known.ends(table, place, tallied))
-                    if known and frame.height:
-                        figures = frame[AVERAGE if table.counts == AVERAGE else "count"].sum()
-                        widths = (frame["high"] - frame["low"]).sum()
-                        margins[place.name, table.name] = Margin.of(
-                            frame.height, float(figures), float(widths)
-                        )
-                    name = f"{table.folder}/{place.name}/{table.name}"
-                    self._write(f"{name}.parquet", frame)
-                    if csv:
-                        write_text(self.release / f"{name}.csv", as_csv(frame, self.private))
-        return margins
+    @cached_property
+    def _size_limit(self) -> int:
+        return int(self.population.homes.size.max(initial=0)) + 1
 
-    def _write(self, name: str, frame: pl.DataFrame) -> None:
-        groups = frame.iter_slices(ROWS_AT_ONCE) if frame.height else [frame]
-        write_row_groups(self.release / name, groups, self.private)
+    @cached_property
+    def _by_size(self) -> Histogram:
+        """The part's counts by leaf, and by cell times `_size_limit` plus the exact size."""
+        homes = self.population.homes
+        if self.part == JOINED:
+            leaves, cells, counts, sizes = self.population.members(self.households)
+        else:
+            leaves, cells, sizes = homes.leaf, homes.sized_cells(self.households), homes.size
+            counts = np.ones_like(leaves)
+        return Histogram.tally(leaves, cells * self._size_limit + sizes, counts)
 
+    def _interval(
+        self, sums: Sums, table: Table, place: Place, rows: Histogram, figure: Ints, size: Ints
+    ) -> tuple[Array, Array]:
+        """Return the ends for the `rows`, whose `figure` is a count of households or people."""
+        facts, is_average = sums.facts, table.figure == "average"
+        marginal, measured = map(facts.schema.marginal, (table.dimensions, measured_by(table)))
+        depth = facts.geography.lowest if place.depth is None else place.depth
+        keys, average = rows.unit * len(marginal) + rows.cell, figure / rows.count
+        if sums.model is None or facts.is_invariant(measured, depth):
+            return (average, average) if is_average else (figure, figure)
+        centre, variance = (own.at(keys) for own in sums.estimates(marginal, place))
+        if _adds_up_sizes(table):
+            counts, variances = sums.estimates(measured, place)
 
-def _labelled(facts: Facts, leaves: Ints, cells: Ints) -> pl.DataFrame:
-    labels = facts.schema.labels(facts.schema.marginal(facts.schema.names))
-    paths = facts.geography.coded_paths(facts.geography.lowest)
-    return pl.DataFrame([*(p.gather(leaves) for p in paths), *(a.gather(cells) for a in labels)])
+            def summed(values: SparseValues, by_class: Floats) -> Floats:
+                """Return for each row the sum of the measured rows, weighted by class of size."""
+                units, measured_rows = np.divmod(values.keys, len(measured))
+                cells = measured.first_cell[measured_rows]
+                weighted = values.values * by_class[self.households.class_of_cell[cells]]
+                own_keys = units * len(marginal) + marginal.row_of_cell[cells]
+                return SparseValues.summed(own_keys, weighted).at(keys)
+
+            means, spreads = self._class_sizes
+            homes, people = (summed(counts, (means > 0) * means**n) for n in range(2))
+            moments = [summed(variances, (means > 0) * means**n) for n in range(3)]
+            mean = np.where(homes > 0, people / homes.clip(1), average)
+            # The variance of the people, given the number of households.
+            of_sizes = (moments[2] - 2 * mean * moments[1] + mean**2 * moments[0]).clip(0)
+            of_sizes += summed(counts, spreads)
+            if is_average:
+                margin = NORMAL_90 * np.sqrt(of_sizes / homes.clip(1) ** 2 + (average - mean) ** 2)
+                return (average - margin).clip(1), average + margin
+            centre, variance = homes * mean, variance * mean**2 + of_sizes
+        low, high = interval(figure, variance + (figure - centre) ** 2)
+        if SIZE in table.dimensions:  # of a size that shares its class, only the most is known
+            households = self.households
+            low *= (households.classes == households.class_ends)[households.class_of(size)]
+        return low, high
+
+    @cached_property
+    def _class_sizes(self) -> tuple[Floats, Floats]:
+        """The mean and the variance of the published sizes in each class."""
+        least, sizes = self.households.classes, self.population.homes.size
+        classes = self.households.class_of(sizes)
+        over = sizes - least[classes]
+        count, first, second = (add_by(classes, over ** float(n), len(least)) for n in range(3))
+        mean = first / count.clip(1)
+        return least + mean, second / count.clip(1) - mean**2

@@ -11,29 +11,43 @@ from noisewall.compute.job import Job
 from noisewall.compute.pieces import StoredCounts, keep_counts
 from noisewall.compute.sums import tiles_for_sums
 from noisewall.errors import InputError
-from noisewall.releases.publishing.tables import ROWS_AT_ONCE, coded
+from noisewall.releases.publishing.tables import ROWS_AT_ONCE, coded, table_frame
 from noisewall.spec.facts import Facts
 from noisewall.spec.geography import Geography
+from noisewall.spec.household_rules import KEY, SIZE
+from noisewall.spec.households import Households
+from noisewall.spec.population import Population
 
 
 def microdata_frames(facts: Facts, leaves: StoredCounts) -> Iterator[pl.DataFrame]:
-    """The rows in slices, sorted by all columns."""
-    geography, labels = (
-        facts.geography,
-        facts.schema.labels(facts.schema.marginal(facts.schema.names)),
-    )
+    """Yield a row for each record, in slices, sorted by all columns."""
+    labels = _cell_labels(facts)
     order = pl.DataFrame(labels).to_struct().arg_sort().to_numpy() if labels else np.zeros(1, int)
-    labels, place_in_order = [coded(label).gather(order) for label in labels], np.argsort(order)
+    labels, place_in_order = [coded(label)[order] for label in labels], np.argsort(order)
     for tile in leaves.pieces.tiles:
         counts = leaves.read(tile.units).regroup(new_cell=place_in_order)
-        columns = [
-            path.gather(counts.unit) for path in geography.coded_paths(tile.depth, tile.units)
-        ]
-        entries = pl.DataFrame(columns + [label.gather(counts.cell) for label in labels])
-        starts = running_starts(counts.count)
+        paths = facts.geography.coded_paths(tile.depth, tile.units)
+        entries, starts = table_frame(paths, labels, counts, {}), running_starts(counts.count)
         for first in range(0, max(starts[-1], 1), ROWS_AT_ONCE):
             repeats = np.diff(starts.clip(first, first + ROWS_AT_ONCE))
             yield entries[np.repeat(np.arange(len(repeats), dtype=np.uint32), repeats)]
+
+
+def housed_microdata(households: Households, population: Population) -> dict[str, pl.DataFrame]:
+    """Return by file name the households, and the people too if they are linked to them."""
+    homes, people, geography = population.homes, population.people, households.people.geography
+    paths, keys = geography.coded_paths(geography.lowest), np.arange(len(homes.leaf)) + 1
+    rows, sizes = Histogram(homes.leaf, homes.cell, keys), {SIZE: homes.size}
+    frame = table_frame(
+        paths, _cell_labels(households.own), rows, sizes if households.linked else {}
+    )
+    frames = {"households": pl.DataFrame([pl.Series(KEY, keys), *frame])}
+    if households.linked:
+        rows = Histogram(people.leaf, people.cell, people.count)
+        frame = table_frame(paths, _cell_labels(households.people), rows, {})
+        key = pl.Series(KEY, people.home + 1).replace(0, None)
+        frames["microdata"] = frame.with_columns(key).sort(pl.all())
+    return frames
 
 
 def stored_microdata(path: Path, facts: Facts, job: Job) -> StoredCounts:
@@ -44,12 +58,11 @@ def stored_microdata(path: Path, facts: Facts, job: Job) -> StoredCounts:
 
 def read_microdata(path: Path, facts: Facts) -> Histogram:
     """The counts of a release's microdata."""
-    schema = facts.schema
     try:
         rows = pl.scan_parquet(path, glob=False).group_by(pl.all()).len("count").collect()
     except (OSError, pl.exceptions.PolarsError) as error:
         raise InputError(f"cannot read {path}: {error}.\nName a finished release.") from None
-    cells = _numbers(rows, schema.labels(schema.marginal(schema.names)), path)
+    cells = _numbers(rows, _cell_labels(facts), path)
     return Histogram.tally(leaves_of(rows, facts.geography, path), cells, rows["count"].to_numpy())
 
 
@@ -57,12 +70,20 @@ def leaves_of(rows: pl.DataFrame, geography: Geography, path: Path) -> Ints:
     return _numbers(rows, geography.paths(geography.lowest), path)
 
 
+def _cell_labels(facts: Facts) -> list[pl.Series]:
+    return facts.schema.labels(facts.schema.marginal(facts.schema.names))
+
+
 def _numbers(rows: pl.DataFrame, columns: list[pl.Series], path: Path) -> Ints:
     """Each row's place among the combinations that `columns` list."""
     if not columns:
         return np.zeros(rows.height, np.int64)
-    known, names = pl.DataFrame(columns).with_row_index("low"), [c.name for c in columns]
-    found = rows.join(known, names, "left", nulls_equal=True, maintain_order="left")["low"]
+    # Polars would take a name such as "^x$" for a pattern, so the columns go by number.
+    known = pl.DataFrame({f"{number}": column for number, column in enumerate(columns)})
+    given = pl.DataFrame({f"{number}": rows[column.name] for number, column in enumerate(columns)})
+    found = given.join(
+        known.with_row_index(), known.columns, "left", nulls_equal=True, maintain_order="left"
+    )["index"]
     if found.has_nulls():
         raise InputError(f"{path} does not match its measurements.\nRestore it from a copy.")
     return found.to_numpy().astype(np.int64)

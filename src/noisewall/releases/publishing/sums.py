@@ -7,9 +7,10 @@ holds its count.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
+import polars as pl
 
 from noisewall.compute.arrays import Array, Floats, Histogram, Ints, narrow
 from noisewall.compute.job import Job
@@ -23,7 +24,7 @@ from noisewall.compute.pieces import (
 from noisewall.compute.storage import Bundle
 from noisewall.compute.sums import tiles_for_sums
 from noisewall.compute.tiles import Tile
-from noisewall.releases.estimation.result import Estimate
+from noisewall.releases.estimation.result import Estimate, LevelEstimate, Spread
 from noisewall.releases.estimation.uncertainty import (
     SHARED_ERRORS,
     Shares,
@@ -34,13 +35,9 @@ from noisewall.releases.estimation.uncertainty import (
     interval,
 )
 from noisewall.releases.measurements.store import Measurements
+from noisewall.releases.publishing.tables import Place, coded, table_frame
 from noisewall.spec.facts import Facts
 from noisewall.spec.schema import Marginal
-
-
-class TableRows(NamedTuple):
-    counts: Histogram  # by unit and by row of a table
-    columns: dict[str, Ints]  # count, and with intervals low and high
 
 
 @dataclass(frozen=True)
@@ -48,19 +45,16 @@ class Areas:
     """A way of grouping the leaves, other than the levels."""
 
     name: str
-    count: int
     noise: float | None = None  # the variance with which its totals were measured
     of_leaf: Array | None = None  # each leaf's area or -1, unless the geography has the column
     depth: int | None = None  # of the level that has the same units
 
 
 def published_areas(measurements: Measurements) -> list[Areas]:
-    plan, facts = measurements.plan, measurements.facts
+    """Return the spec's columns of areas."""
+    plan = measurements.plan
     noise = {name: plan.variance(query) for name, query in plan.areas.items()}
-    return [
-        Areas(name, len(facts.geography.area_names(name)), noise.get(name))
-        for name in facts.spec.areas
-    ]
+    return [Areas(name, noise.get(name)) for name in measurements.facts.spec.areas]
 
 
 @dataclass(frozen=True)
@@ -86,23 +80,18 @@ class Sums:
     ) -> "Sums":
         """With `keep_variances`, `level_variances` reaches the leaves."""
         total = [facts.schema.marginal(())] * all(table.attributes for table in tables)
-        sums, geography = (
-            cls(facts, (*tables, *total), tuple(areas), published, model),
-            facts.geography,
-        )
+        sums = cls(facts, (*tables, *total), tuple(areas), published, model)
+        geography, names = facts.geography, facts.geography.levels
         tiles = [level.pieces.tiles for level in model or ()] or [
             tiles_for_sums(geography, depth, len(facts.schema)) for depth in geography.depths
         ]
-        deepest = max(
-            [geography.lowest - (not keep_variances), *(area.depth or 0 for area in areas)]
-        )
-        for depth in range(deepest + 1 if model else 0):
-            title = f"Margins of {geography.levels[depth]}"
-            pieces = job.stage("variances", title, sums._variances_of_tile, tiles[depth])
+        needed = [geography.lowest - (not keep_variances), *(area.depth or 0 for area in areas)]
+        for depth, level in enumerate((model or [])[: max(needed) + 1]):
+            work = partial(sums._variances_of_tile, level)
+            pieces = job.stage("variances", f"Margins of {names[depth]}", work, tiles[depth])
             sums = replace(sums, variances=(*sums.variances, pieces))
         for depth in reversed(geography.depths):
-            title = f"Tabulating {geography.levels[depth]}"
-            pieces = job.stage("tables", title, sums.sum_tile, tiles[depth])
+            pieces = job.stage("tables", f"Tabulating {names[depth]}", sums.sum_tile, tiles[depth])
             sums = replace(sums, levels=(*sums.levels, pieces))
         return sums
 
@@ -114,38 +103,62 @@ class Sums:
     def units_outside_bounds(self) -> list[int]:
         return np.sum([bundle["broken"] + 0 for bundle in self.levels[0]], axis=0).tolist()
 
-    def level_rows(self, table: int, depth: int) -> Iterator[tuple[range, TableRows]]:
-        """The counts above zero, tile by tile, with units from the tile's first."""
-        pieces = self.levels[-1 - depth]
+    def frames(self, table: Marginal, place: str) -> Iterator[pl.DataFrame]:
+        """Yield a table's counts above zero at a level or in a column of areas, in slices."""
+        geography, areas, number = self.facts.geography, self.facts.spec.areas, self._number(table)
+        if place in areas:
+            yield self.area_frame(table, areas.index(place), geography.area_names(place))
+            return
+        pieces = self.levels[-1 - geography.levels.index(place)]
+        labels = [*map(coded, self.facts.schema.labels(table))]
         for tile in pieces.tiles:
-            counts = read_entries(bundle := pieces[tile], f"{table}")
-            ends = ("low", "high") if self.model else ()
-            columns = {end: bundle[f"{table}.{end}"].astype(np.int64) for end in ends}
-            yield tile.units, TableRows(counts, {"count": counts.count} | columns)
+            counts = read_entries(bundle := pieces[tile], f"{number}")
+            names = ("count", "low", "high") if self.model else ("count",)
+            columns = {name: bundle[f"{number}.{name}"].astype(np.int64) for name in names}
+            paths = geography.coded_paths(tile.depth, tile.units)
+            yield table_frame(paths, labels, counts, columns)
 
-    def area_rows(self, table: int, column: int, zeros: bool = False) -> TableRows:
-        marginal, areas = self.tables[table], self.areas[column]
+    def area_frame(
+        self, table: Marginal, column: int, names: pl.Series, zeros: bool = False
+    ) -> pl.DataFrame:
+        """Return a table's counts in one of the `areas`, which have these `names`."""
+        areas = self.areas[column]
 
         def summed(key: str) -> Histogram:
             entries = (read_entries(bundle, f"area {column} {key}") for bundle in self.levels[0])
-            return Histogram.merge((e.unit, marginal.row_of_cell[e.cell], e.count) for e in entries)
+            return Histogram.merge((e.unit, table.row_of_cell[e.cell], e.count) for e in entries)
 
         counts = summed("counts")
         if zeros:
-            units, rows = np.divmod(np.arange(areas.count * len(marginal)), len(marginal))
-            counts = Histogram(units, rows, counts.dense(areas.count, len(marginal)).ravel())
-        if self.model is None:
-            return TableRows(counts, {"count": counts.count})
-        variance = self.area_variances(table, column).at(counts.unit * len(marginal) + counts.cell)
-        if areas.noise is not None:
-            total = [other.attributes for other in self.tables].index(())
-            of_total = self.area_variances(total, column).at(counts.unit)
-            variance = given_measured_totals(variance, counts, of_total, areas.noise)
-        depth = self.facts.geography.lowest if areas.depth is None else areas.depth
-        centres = summed("centres") if self._has_other_centres else counts
-        return TableRows(
-            counts, {"count": counts.count} | self._ends(marginal, depth, counts, centres, variance)
-        )
+            units, rows = np.divmod(np.arange(len(names) * len(table)), len(table))
+            counts = Histogram(units, rows, counts.dense(len(names), len(table)).ravel())
+        columns = {"count": counts.count}
+        if self.model is not None:
+            keys = counts.unit * len(table) + counts.cell
+            variance = self.area_variances(self._number(table), column).at(keys)
+            if areas.noise is not None:
+                total = self._number(self.facts.schema.marginal(()))
+                of_total = self.area_variances(total, column).at(counts.unit)
+                variance = given_measured_totals(variance, counts, of_total, areas.noise)
+            depth = self.facts.geography.lowest if areas.depth is None else areas.depth
+            centres = summed("centres") if self._has_other_centres else counts
+            columns |= self._ends(table, depth, counts, centres, variance)
+        return table_frame([names], self.facts.schema.labels(table), counts, columns)
+
+    def estimates(self, table: Marginal, place: Place) -> tuple[SparseValues, SparseValues]:
+        """Return a table's counts and their variances. A level needs `keep_variances`."""
+        unit, row, count = self.published.read().regroup(place.unit_of_leaf, table.row_of_cell)
+        counts = SparseValues(unit * len(table) + row, count.astype(float))
+        if place.depth is not None:
+            return counts, self.level_variances(self._number(table), place.depth)
+        column = self.facts.spec.areas.index(place.name)
+        own, noise = self.area_variances(self._number(table), column), self.areas[column].noise
+        if noise is not None and len(table) == 1:
+            own = SparseValues(own.keys, own.values * noise / (own.values + noise))
+        return counts, own
+
+    def _number(self, table: Marginal) -> int:
+        return [own.attributes for own in self.tables].index(table.attributes)
 
     def level_variances(self, table: int, depth: int) -> SparseValues:
         """Above the leaves, or down to the depth of any of the areas."""
@@ -174,36 +187,28 @@ class Sums:
         centre = counts.count if centres is counts else centres.at(counts.unit, counts.cell)
         low, high = interval(centre, variance)
         # A zero may hide a record that no level above has seen either.
-        return {
-            "low": np.minimum(low, counts.count),
-            "high": np.maximum(high, np.maximum(counts.count, 1)),
-        }
+        return {"low": np.minimum(low, counts.count), "high": high.clip(counts.count.clip(1))}
 
-    def _alone(self, tile: Tile) -> Iterator[Variances]:
-        """Of each table."""
-        if self.model is not None:
-            spread = self.model[tile.depth].spread(tile)
-            parents = tile.parent_of_unit(self.facts.geography) if tile.depth else None
-            for table in self.tables:
-                yield Variances(len(table), alone(spread, table), parents)
+    def _alone(self, spread: Spread, tile: Tile, table: Marginal) -> Variances:
+        parents = tile.parent_of_unit(self.facts.geography) if tile.depth else None
+        return Variances(len(table), alone(spread, table), parents)
 
     def _given_parents(self, table: int, tile: Tile, own: Variances) -> SparseValues:
         if tile.depth == 0:
             return own.alone
         return own.given(self._stored_variances(table, tile.depth - 1, tile.parents))
 
-    def _variances_of_tile(self, tile: Tile) -> Bundle:
-        bundle: dict[str, Array] = {}
-        for table, own in enumerate(self._alone(tile)):
+    def _variances_of_tile(self, model: LevelEstimate, tile: Tile) -> Bundle:
+        spread, bundle = model.spread(tile), dict[str, Array]()
+        for table, marginal in enumerate(self.tables):
+            own = self._alone(spread, tile, marginal)
             given = self._given_parents(table, tile, own)
             bundle[f"{table}.keys"], bundle[f"{table}.values"] = given.keys, given.values
         return bundle
 
     def _stored_variances(self, table: int, depth: int, units: range) -> SparseValues:
-        pieces = self.variances[depth]
-        return SparseValues(
-            *self._keyed(pieces, units, table, [f"{table}.keys", f"{table}.values"])
-        )
+        names = [f"{table}.keys", f"{table}.values"]
+        return SparseValues(*self._keyed(self.variances[depth], units, table, names))
 
     def _keyed(self, pieces: Pieces, units: range, table: int, names: list[str]) -> list[Array]:
         """The entries of the units, from arrays of which the first holds sorted keys."""
@@ -222,9 +227,7 @@ class Sums:
         by_key = {"counts": counts}
         if self.model is not None and self._has_other_centres:
             by_key["centres"] = centres = self._read(self.model[-1].counts, "centres", tile)
-        area_of_leaf = (
-            [] if self.levels else [self._area_of_leaf(a, tile.units) for a in self.areas]
-        )
+        area_of_leaf = [self._area_of_leaf(a, tile.units) for a in self.areas if not self.levels]
         for key, histogram in by_key.items():
             bundle |= stored_counts(histogram.regroup(parents), len(tile.parents), key)
             for column, areas in enumerate(area_of_leaf):
@@ -233,11 +236,13 @@ class Sums:
             broken = [bound.broken(counts, tile.units).sum() for bound in self.facts.bounds]
             bundle["broken"] = np.array(broken, np.int64)
 
-        by_table = [counts.regroup(new_cell=table.row_of_cell) for table in self.tables]
-        for table, rows in enumerate(by_table):
+        spread = self.model[tile.depth].spread(tile) if self.model else None
+        for table, marginal in enumerate(self.tables):
+            rows = counts.regroup(new_cell=marginal.row_of_cell)
             bundle |= stored_entries(rows, f"{table}")
-        for table, own in enumerate(self._alone(tile)):
-            marginal, rows = self.tables[table], by_table[table]
+            if spread is None:
+                continue
+            own = self._alone(spread, tile, marginal)
             variance = self._given_parents(table, tile, own).at(rows.unit * own.rows + rows.cell)
             around = rows if centres is counts else centres.regroup(new_cell=marginal.row_of_cell)
             for end, values in self._ends(marginal, tile.depth, rows, around, variance).items():

@@ -2,16 +2,48 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import polars as pl
 
 from noisewall.compute.arrays import Array, Histogram, Ints
 from noisewall.spec.facts import Facts
+from noisewall.spec.model import Spec
+from noisewall.spec.questions import HOUSEHOLDS, JOINED, PEOPLE
 
 ROWS_AT_ONCE = 1 << 18
 
 _FORMULA = r"^([\t\r]|\s*[=+\-@])"
 _SIGNED_NUMBER = r"^[+-][\d.,]*([eE][+-]?\d+)?$"
+
+
+class Table(NamedTuple):
+    """A table that a release publishes at every level and area."""
+
+    name: str
+    dimensions: list[str]
+    kind: Literal["records", "households", "residents", "average size"]  # of its figures
+    part: str  # of the release, that measures it
+
+    @property
+    def figure(self) -> str:
+        return "average" if self.kind == "average size" else "count"
+
+    def path(self, place: str) -> str:
+        """Return the name of its file in the release folder, without the extension."""
+        return f"{'tables' if self.figure == 'count' else 'averages'}/{place}/{self.name}"
+
+
+def tables_of(spec: Spec) -> list[Table]:
+    """Return the tables of all parts of a release."""
+    tables = [Table(name, by, "records", PEOPLE) for name, by in spec.tables.items()]
+    if section := spec.households:
+        tables += [Table(name, by, "households", HOUSEHOLDS) for name, by in section.tables.items()]
+        for name, by in section.joined.items():
+            part = HOUSEHOLDS if set(by).isdisjoint(spec.dimensions) else JOINED
+            tables.append(Table(name, by, "residents", part))
+        tables += [Table(*own, "average size", HOUSEHOLDS) for own in section.averages.items()]
+    return tables
 
 
 @dataclass(frozen=True)
@@ -43,16 +75,17 @@ def places_of(facts: Facts) -> list[Place]:
 def table_frame(
     units: list[pl.Series], labels: list[pl.Series], counts: Histogram, columns: Mapping[str, Array]
 ) -> pl.DataFrame:
-    named = [column.gather(counts.unit) for column in units]
-    named += [label.gather(counts.cell) for label in labels]
+    """Return a row for each entry of `counts`: its unit's names, its labels and the `columns`."""
+    # Indexing, unlike `gather`, never takes a name such as "^x$" for a pattern.
+    named = [column[counts.unit] for column in units] + [label[counts.cell] for label in labels]
     return pl.DataFrame(named + [pl.Series(name, values) for name, values in columns.items()])
 
 
 def coded(column: pl.Series) -> pl.Series:
-    """Text as codes, which are quicker to repeat and to write."""
+    """Return text as codes, which are quicker to repeat and to write."""
     if column.dtype != pl.String:
         return column
-    return column.cast(pl.Enum(column.drop_nulls().unique(maintain_order=True)))
+    return column.cast(pl.Enum(column.alias("").drop_nulls().unique(maintain_order=True)))
 
 
 def in_row_groups(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -67,6 +100,11 @@ def in_row_groups(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         yield pl.concat(waiting, rechunk=True)
 
 
+def in_slices(frame: pl.DataFrame) -> Iterable[pl.DataFrame]:
+    """Return a large frame as smaller ones, of which there is at least one."""
+    return frame.iter_slices(ROWS_AT_ONCE) if frame.height else [frame]
+
+
 def as_csv(table: pl.DataFrame, private: bool, header: bool = True) -> str:
     """CSV in which no text can run as a spreadsheet formula."""
     if not private:
@@ -78,12 +116,14 @@ def without_formulas(table: pl.DataFrame) -> pl.DataFrame:
     """With an apostrophe before each name and text that a spreadsheet would run."""
 
     def defused(text: pl.Series) -> pl.Series:
+        text = text.alias("").cast(pl.String)  # Polars takes a name such as "^x$" for a pattern
         runs = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)
         return ("'" + text).zip_with(runs, text) if runs.any() else text
 
-    table = table.cast({pl.Enum: pl.String, pl.Categorical: pl.String})
     names = defused(pl.Series(table.columns, dtype=pl.String))
     return pl.DataFrame(
-        (defused(column) if column.dtype == pl.String else column).alias(name)
+        (defused(column) if column.dtype in (pl.String, pl.Enum, pl.Categorical) else column).alias(
+            name
+        )
         for column, name in zip(table, names, strict=True)
     )

@@ -21,17 +21,10 @@ from noisewall.compute.arrays import (
     running_starts,
 )
 from noisewall.compute.compiled import kernel
-from noisewall.releases.measurements.store import Measurements
+from noisewall.releases.estimation.result import PartEstimate
 
 _SWEEPS, _LAST_RAKINGS = 20, 10
 _FORBIDDEN = 1e-9  # the weight of a pair that is made only if nothing else is left
-
-
-@dataclass(frozen=True)
-class Guide:
-    measurements: Measurements
-    estimate: Histogram  # by leaf
-    cell_of: Callable[[Ints, Ints], Ints]  # a pair's cell in the estimate
 
 
 def pair(
@@ -39,7 +32,8 @@ def pair(
     columns: Histogram,
     allowed: Callable[[Ints, Ints], Mask],
     turn: Ints,
-    guide: Guide | None,
+    guide: PartEstimate | None,
+    cell_in_guide: Callable[[Ints, Ints], Ints],
 ) -> tuple[Ints, Ints, Ints]:
     """For each pair of entries that is made: its entry in `rows`, in `columns`, and how often.
 
@@ -59,7 +53,7 @@ def pair(
             weights[:] *= (counts / np.maximum(add_by(entry, weights, len(counts)), 1e-200))[entry]
 
     rake()
-    pulls = _pulls(guide, rows.unit[row], guide.cell_of(*kinds)) if guide else []
+    pulls = _pulls(guide, rows.unit[row], cell_in_guide(*kinds)) if guide else []
     for sweep in range(_SWEEPS + _LAST_RAKINGS):
         for pull in pulls if sweep < _SWEEPS else ():
             weights *= pull.step(weights)
@@ -87,17 +81,15 @@ class _Pull:
         return np.exp(step)[self.count_of_pair]
 
 
-def _pulls(guide: Guide, leaves: Ints, cells: Ints) -> list[_Pull]:
+def _pulls(guide: PartEstimate, leaves: Ints, cells: Ints) -> list[_Pull]:
     facts, plan, pulls = guide.measurements.facts, guide.measurements.plan, []
-    geography, width = facts.geography, len(facts.schema)
+    geography, width, counts = facts.geography, len(facts.schema), guide.counts.read()
     for depth in reversed(geography.depths):
-        noises = [plan.noise(q) for q in plan.queries[depth] if q.attributes]
-        if noises:
+        if precision := sum(1 / plan.variance(q) for q in plan.queries[depth] if q.attributes):
             units = geography.ancestors(depth, geography.lowest)
             index, keys = rank(units[leaves] * width + cells)
-            wanted = guide.estimate.regroup(units).at(*np.divmod(keys, width)).astype(float)
-            variance = max(1 / sum(1 / noise.nominal_variance for noise in noises), 1e-9)
-            pulls.append(_Pull(index, wanted, variance, np.zeros(len(keys))))
+            wanted = counts.regroup(units).at(*np.divmod(keys, width)).astype(float)
+            pulls.append(_Pull(index, wanted, max(1 / precision, 1e-9), np.zeros(len(keys))))
     return pulls
 
 

@@ -1,7 +1,5 @@
 """Households whose sizes add up to each leaf's residents, and who sits in which."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from noisewall.compute.arrays import (
@@ -18,8 +16,8 @@ from noisewall.compute.arrays import (
     sum_by,
 )
 from noisewall.compute.compiled import kernel
-from noisewall.releases.estimation.households.pairing import Guide, pair
-from noisewall.releases.measurements.store import Measurements
+from noisewall.releases.estimation.households.pairing import pair
+from noisewall.releases.estimation.result import PartEstimate
 from noisewall.spec.households import ANY_SIZE, Households
 from noisewall.spec.population import Homes, People
 
@@ -90,14 +88,10 @@ def _fit(
 
 
 def seated(
-    households: Households,
-    counts: Histogram,
-    homes: Homes,
-    joined: tuple[Measurements, Histogram] | None,
+    households: Households, counts: Histogram, homes: Homes, joined: PartEstimate | None
 ) -> People:
     """One entry for each person. A household's first seats are kept for what the rules ask."""
     leaves, cells = np.repeat(counts.unit, counts.count), np.repeat(counts.cell, counts.count)
-    people = People(leaves, cells, np.ones_like(cells), np.full(len(cells), -1))
     residents, rules = np.flatnonzero(households.residents[cells]), households.rules
     of_person, of_home = households.joined_parts
     kind_of_cell, cell_of_kind = classify([of_person, *(r.cells for r in rules)], len(of_person))
@@ -114,17 +108,21 @@ def seated(
     rows, columns = (Histogram.tally(leaf, kind, np.ones_like(kind)) for leaf, kind in sides)
 
     may_take = _roles(households)[:, cell_of_kind]
-    guide = joined and Guide(*joined, lambda row, col: of_person[cell_of_kind[row]] + col // roles)
     *entries, made = pair(
-        rows, columns, lambda row, col: may_take[col % roles, row], columns.cell % roles, guide
+        rows,
+        columns,
+        lambda row, column: may_take[column % roles, row],
+        columns.cell % roles,
+        joined,
+        lambda row, column: of_person[cell_of_kind[row]] + column // roles,
     )
     person, chair = (
         _dealt(leaf, kind, np.repeat(entry, made))
         for (leaf, kind), entry in zip(sides, entries, strict=True)
     )
-    of_people = people.home.copy()
+    of_people = np.full(len(cells), -1)
     of_people[residents[person]] = home[chair]
-    return replace(people, home=of_people)
+    return People(leaves, cells, np.ones_like(cells), of_people)
 
 
 def _roles(households: Households) -> Mask:

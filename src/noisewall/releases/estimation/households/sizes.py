@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from noisewall.compute.arrays import Floats, Ints, add_by, running_starts, scatter_key
+from noisewall.compute.arrays import Array, Floats, Ints, add_by, running_starts, scatter_key
 from noisewall.releases.estimation.totals import UNKNOWN
 from noisewall.releases.measurements.store import Measurements
 from noisewall.spec.questions import SIZES
@@ -42,9 +42,11 @@ def estimate_sizes(measured: Measurements, homes: Ints, residents: Ints) -> Ints
     return parents.size.round().astype(np.int64) if parents else homes
 
 
-def likely_homes(measured: Measurements, residents: Ints) -> Floats:
+def likely_homes(measured: Measurements, residents: Ints) -> Array:
     """Each leaf's occupied households, roughly: its first count, drawn towards what its residents
     suggest as far as they are seen to tell. Where some households are huge, they tell little."""
+    if not measured.size_queries:
+        return residents
     pooled = _pooled(measured)
     root, (counts, noise) = pooled[0][0], pooled[-1]
     guess = residents * max(root[0, 0], 1) / max(residents.sum(), 1)
