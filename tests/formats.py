@@ -33,7 +33,11 @@ def excel(path, sheets):
 
 def labelled(kind, path, frame, **options):
     write = getattr(pytest.importorskip("pyreadstat"), f"write_{kind}")
-    write(frame.to_pandas(date_as_object=True), str(path), **options)
+    write(
+        frame.to_pandas(date_as_object=True) if isinstance(frame, pl.DataFrame) else frame,
+        str(path),
+        **options,
+    )
     return {"path": path.name}
 
 

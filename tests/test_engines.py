@@ -83,7 +83,7 @@ def test_records_in_any_order_and_any_files_are_counted_alike(study, monkeypatch
     for name in (
         "privacy.records.histograms._ROWS_AT_ONCE",
         "privacy.records.histograms.PEOPLE_IN_A_BUCKET",
-        "io.sources._ROWS_IN_A_SECTION",
+        "io.reading._ROWS_IN_A_SECTION",
     ):
         monkeypatch.setattr(f"noisewall.{name}", 50)
     monkeypatch.setattr("noisewall.compute.arrays.MERGED_AT_ONCE", 3)

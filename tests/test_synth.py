@@ -17,7 +17,7 @@ import noisewall
 from noisewall.io.specs import load_spec
 from noisewall.privacy.mechanisms.marginals import PrivateMarginals
 from noisewall.privacy.noise import NoiseSource
-from noisewall.spec.model import ColumnSection
+from noisewall.spec.domains import ColumnSection
 from noisewall.synthesis.aim import candidates_for
 from noisewall.synthesis.columns import BinnedColumn
 from noisewall.synthesis.layout import SynthesisSchema

@@ -13,8 +13,8 @@ from noisewall.compute.arrays import Ints
 from noisewall.errors import InputError
 from noisewall.io.categories import find_categories
 from noisewall.io.leaves import find_leaves
-from noisewall.io.names import as_text
 from noisewall.io.table import Table, joined
+from noisewall.io.values import as_text
 from noisewall.privacy.records.histograms import find_sections
 
 

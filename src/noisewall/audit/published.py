@@ -9,12 +9,12 @@ import polars as pl
 from noisewall.audit.reading import read_any
 from noisewall.compute.arrays import Histogram, Ints, Mask
 from noisewall.errors import InputError
-from noisewall.io.categories import MISSING_MARKS, find_categories
+from noisewall.io.categories import find_categories
 from noisewall.io.leaves import find_leaves
 from noisewall.io.names import describe_path
 from noisewall.io.records import MAX_RECORDS
 from noisewall.io.table import ROW
-from noisewall.io.values import read_numbers
+from noisewall.io.values import MISSING_MARKS, read_numbers
 from noisewall.releases.publishing.tables import Place
 from noisewall.spec.facts import Facts
 from noisewall.spec.geography import Geography

@@ -13,7 +13,7 @@ from noisewall.audit.reading import read_any
 from noisewall.audit.report import Findings, Report, percent
 from noisewall.compute.arrays import Floats, Ints
 from noisewall.errors import InputError, counted
-from noisewall.io.names import as_text
+from noisewall.io.values import as_text
 
 _MAX_POPULATION = 10**11
 _SIZES_SHOWN = 10

@@ -5,8 +5,8 @@ import polars as pl
 
 from noisewall.compute.arrays import Ints
 from noisewall.errors import InputError, listing
-from noisewall.spec.column import as_text
 from noisewall.spec.schema import Schema
+from noisewall.spec.spelling import as_text
 
 VALUES = {"hhgq": range(8), "voting_age": range(2), "hispanic": range(2), "race": range(1, 64)}
 SHAPE = tuple(map(len, VALUES.values()))  # a cell is a place in an array of this shape

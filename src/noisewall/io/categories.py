@@ -1,75 +1,98 @@
-"""Finding each value's category in an attribute's public domain."""
+"""Finding each value's category in a column's public domain. No value affects another."""
 
 from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Ints
+from noisewall.compute.arrays import Floats, Ints
+from noisewall.io.dates import read_dates
 from noisewall.io.names import distinct_names
 from noisewall.io.table import Table
-from noisewall.io.values import read_numbers
-from noisewall.spec.column import Column, as_text
+from noisewall.io.values import MISSING_MARKS, as_text, read_numbers
+from noisewall.spec.column import Column
 from noisewall.spec.spelling import plain, value_key
 
-MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
-
 _ROWS_WORTH_A_LIST = 1000  # of the distinct values, which are then looked up once
+_FEW_CATEGORIES = 10_000
 _TRUTHS = {"true": "1", "false": "0", "1": "true", "0": "false"}
 
 
-def find_categories(table: Table, attribute: Column) -> Ints:
-    """Each row's code, or -1 for a value outside the domain."""
-    if attribute.edges or table.frame.height < _ROWS_WORTH_A_LIST:
-        return _look_up(table, attribute)
-    names, places = distinct_names(table, attribute.name)
+def find_categories(table: Table, column: Column) -> Ints:
+    """Return each row's code, or -1 for a value outside the domain."""
+    has_many_values = column.edges or column.ordered > _FEW_CATEGORIES
+    if has_many_values or table.frame.height < _ROWS_WORTH_A_LIST:
+        return _by_label_or_code(table, column)
+    names, places = distinct_names(table, column.name)
     rows = np.zeros(len(names), np.int64)
     rows[places] = np.arange(len(places))
-    return _look_up(table.rows(rows), attribute)[places]
+    return _by_label_or_code(table.rows(rows), column)[places]
 
 
-def _look_up(table: Table, attribute: Column) -> Ints:
-    values = table[attribute.name]
-    codes = np.full(len(values), -1)
-    numeric = {
+def numbers_of(table: Table, column: Column) -> Floats:
+    """Return a column's numbers, which for dates are seconds since 1970, and otherwise NaN."""
+    if column.is_time:
+        return read_dates(table, column.name, column.format).dt.epoch("s").cast(float).to_numpy()
+    return read_numbers(table, column.name).to_numpy()
+
+
+def _by_label_or_code(table: Table, column: Column) -> Ints:
+    """Of a value that has a label in its file, the label is tried first, and then the code."""
+    codes = _look_up(replace(table, label_codes={}), column)
+    if table.label_codes.get(column.name):
+        frame = table.frame.with_columns(table.codes(column.name).alias(column.name))
+        codes = np.where(
+            codes < 0, _look_up(replace(table, frame=frame, label_codes={}), column), codes
+        )
+    return np.where(codes < 0, column.missing or 0, codes) if column.takes_others else codes
+
+
+def _look_up(table: Table, column: Column) -> Ints:
+    values, codes = table[column.name], np.full(table.frame.height, -1)
+    listed = {
         float(value): code
-        for code, value in enumerate(attribute.categories)
+        for code, value in enumerate(column.listed, column.ordered)
         if type(value) is int or type(value) is float
     }
-    if attribute.edges or numeric:
-        numbers = read_numbers(table, attribute.name)
-        codes = numbers.replace_strict(numeric, default=-1, return_dtype=pl.Int64).to_numpy().copy()
-    if attribute.edges:
-        bins = np.searchsorted(attribute.edges, numbers.to_numpy(), "right") - 1
-        codes = np.where((codes < 0) & (bins < len(attribute.edges) - 1), bins, codes)
+    if column.ordered:
+        codes = column.codes_of_numbers(numbers_of(table, column))
+    if listed:
+        numbers = read_numbers(table, column.name)
+        own = numbers.replace_strict(listed, default=-1, return_dtype=pl.Int64).to_numpy()
+        codes = np.where(own < 0, codes, own)
 
     unplaced = np.flatnonzero(codes < 0)
-    text = values.gather(unplaced).cast(pl.String).fill_null("")
-    by_text = _codes_of_text(text.unique().to_list(), attribute, values.dtype.is_numeric())
+    text = as_text(values.gather(unplaced)).fill_null("")
+    by_text = _codes_of_text(text.unique(), column, values.dtype.is_numeric())
     codes[unplaced] = text.replace_strict(by_text, return_dtype=pl.Int64).to_numpy()
     return codes
 
 
-def _codes_of_text(texts: list[str], attribute: Column, were_numbers: bool) -> dict[str, int]:
-    """An exact spelling wins; a loose one counts only if a single category fits it."""
-    exact = {
-        plain(as_text(value)): code
-        for code, value in enumerate(attribute.categories)
-        if value is not None
-    }
-    uses = Counter(map(value_key, exact))
-    loose = {value_key(name): code for name, code in exact.items() if uses[value_key(name)] == 1}
-    if were_numbers:  # 1 may have been "01" or "1"
-        exact = {}
+def _codes_of_text(texts: Iterable[str], column: Column, were_numbers: bool) -> dict[str, int]:
+    """An exact spelling wins. A loose one, or a label, counts only if one category fits it."""
+    exact = {} if were_numbers else column.code_of_text  # 1 may have been "01" or "1"
+    loose = _by_key((label, code) for code, label in enumerate(column.labels))
+    if column.steps and not column.is_time:  # True and false are 1 and 0.
+        loose |= dict(zip(("false", "true"), column.codes_of_numbers(np.arange(2.0)), strict=True))
+    loose |= _by_key(column.code_of_text.items())
 
     def code_of(text: str) -> int:
         key = value_key(text)
         if plain(text) in exact:
             return exact[plain(text)]
-        if key in uses:
-            return loose.get(key, -1)
-        if key in MISSING_MARKS and attribute.missing is not None:
-            return attribute.missing
-        return loose.get(_TRUTHS.get(key, ""), -1)
+        if key in loose:
+            return int(loose[key])
+        if key in MISSING_MARKS and column.missing is not None:
+            return column.missing
+        return int(loose.get(_TRUTHS.get(key, ""), -1))
 
     return {text: code_of(text) for text in texts}
+
+
+def _by_key(spellings: Iterable[tuple[str, int]]) -> dict[str, int]:
+    """Return the code of each loose spelling, or -1 if several share it."""
+    pairs = [(value_key(text), code) for text, code in spellings]
+    uses = Counter(key for key, _ in pairs)
+    return {key: code if uses[key] == 1 else -1 for key, code in pairs}

@@ -36,6 +36,12 @@ class LeafFinder:
         if not columns:
             return np.zeros(table.frame.height, np.int64)
         paths = [distinct_names(table, column) for column in columns]
+        for depth, column in enumerate(columns):
+            if coded := table.label_codes.get(column):  # A label that is no place gives its code.
+                names, places = paths[depth]
+                known = set(_loose_keys(self._levels[depth].names))
+                coded = {name: code for name, code in coded.items() if value_key(name) not in known}
+                paths[depth] = names.replace(coded) if coded else names, places
         lost_zeros = any(table[column].dtype.is_numeric() for column in columns)
         if not lost_zeros:
             leaves = self._walk(paths, loosely=False)

@@ -10,7 +10,7 @@ import polars as pl
 from noisewall.compute.arrays import Array, Mask
 from noisewall.errors import InputError, quoted
 from noisewall.io.table import ROW, Table
-from noisewall.io.values import unclear_mark
+from noisewall.io.values import as_text, unclear_mark
 from noisewall.spec.spelling import EXPONENT, plain, value_key
 
 _log = logging.getLogger("noisewall")
@@ -70,12 +70,6 @@ def distinct_names(table: Table, column: str) -> tuple[pl.Series, Array]:
     coder = NameCoder()
     codes = coder.codes(values if kind == pl.String else as_text(values))
     return as_text(coder.names), codes
-
-
-def as_text(values: pl.Series) -> pl.Series:
-    if values.dtype.is_float():
-        return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    return values.cast(pl.String).str.strip_chars().replace("", None)
 
 
 def place_names(table: Table, column: str) -> pl.Series:

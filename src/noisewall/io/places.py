@@ -10,17 +10,10 @@ import polars as pl
 from noisewall.compute.arrays import Array, Floats
 from noisewall.errors import InputError
 from noisewall.io.leaves import LeafFinder
-from noisewall.io.names import (
-    CodedTable,
-    NameCoder,
-    as_text,
-    check_letter_case,
-    describe_path,
-    place_names,
-)
+from noisewall.io.names import CodedTable, NameCoder, check_letter_case, describe_path, place_names
 from noisewall.io.reading import read_batches
 from noisewall.io.table import ROW, Table
-from noisewall.io.values import read_counts, read_numbers
+from noisewall.io.values import as_text, read_counts, read_numbers
 from noisewall.spec.facts import Facts
 from noisewall.spec.geography import Geography, codes
 from noisewall.spec.loading import LoadedSpec, blaming

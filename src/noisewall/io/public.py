@@ -6,12 +6,10 @@ from typing import Any
 import polars as pl
 
 from noisewall.errors import InputError
-from noisewall.io.categories import MISSING_MARKS
-from noisewall.io.names import as_text
 from noisewall.io.reading import as_public, read_batches, read_table
 from noisewall.io.table import ROW, Table
-from noisewall.io.values import read_numbers
-from noisewall.spec.asking import PublicTable
+from noisewall.io.values import as_text, is_missing, read_numbers
+from noisewall.spec.base import PublicTable
 
 
 def read_public(name: str, source: PublicTable, folder: Path, given: Any) -> pl.DataFrame:
@@ -38,5 +36,4 @@ def _public_values(table: Table, column: str) -> pl.Series:
     if not table.is_text or text.str.contains(r"^0\d").any():
         return text
     numbers = read_numbers(table, column)
-    words = text.filter(numbers.is_null()).drop_nulls().str.to_lowercase()
-    return numbers if numbers.count() and words.is_in(MISSING_MARKS).all() else text
+    return numbers if numbers.count() and is_missing(text.filter(numbers.is_null())).all() else text

@@ -15,6 +15,7 @@ from noisewall.io.reading import Section, as_public, files_of, is_path, sections
 from noisewall.io.table import ROW, Table
 from noisewall.io.values import read_counts
 from noisewall.spec.base import Source
+from noisewall.spec.column import Column
 from noisewall.spec.fields import PrivateRelation
 from noisewall.spec.model import DataSection
 
@@ -23,7 +24,11 @@ MAX_RECORDS = 2_000_000_000  # so that no sum overflows
 
 
 def sections_at(
-    folder: Path, source: Source, named: Iterable[str | None], data: Any, takes_any_text: bool
+    folder: Path,
+    source: Source,
+    named: Iterable[Column | str | None],
+    data: Any,
+    takes_any_text: bool,
 ) -> list[Section]:
     """Return the sections of the source's records, or of `data`: a table or a path.
 
@@ -34,7 +39,12 @@ def sections_at(
         source = source.model_copy(update={"encoding": source.encoding or UNICODE})
     if isinstance(source, DataSection) and source.unknown == "drop":  # Misfits raise no error.
         source = as_public(source)
-    columns = {own: [own] for own in named if isinstance(own, str)}
+    columns = {}
+    for own in named:
+        if isinstance(own, str):
+            columns[own] = [own]
+        elif own is not None:  # Published microdata, given as `data`, has the attribute's name.
+            columns[own.name] = [own.stored_as or own.name] + [own.name] * (data is not None)
     return sections(data, columns, source, folder)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from noisewall.errors import InputError
+from noisewall.io.code_lists import with_code_lists
 from noisewall.privacy.accounts import Request, Terms
 from noisewall.privacy.budget import exact
 from noisewall.spec.household_rules import check_files, data_for_questions
@@ -31,7 +32,7 @@ def load_spec(
     else:
         content, name, folder = _read_toml(Path(source)), str(source), Path(source).parent
     with blaming(name):
-        declared = parse_spec(content)
+        declared = parse_spec(content, lambda spec: with_code_lists(spec, folder))
         if declared.households:
             check_files(declared.households)
         if needs_tables and not declared.tables:

@@ -28,6 +28,11 @@ class Table:
         """Return a column without its name, since Polars takes a name like "^a$" for a pattern."""
         return self.frame[column].alias("")
 
+    def codes(self, column: str) -> pl.Series:
+        """Return a column with the file's codes in place of its value labels."""
+        codes = self.label_codes.get(column)
+        return self[column].replace(codes) if codes else self[column]
+
     def place(self, row: int) -> str:
         return f"{self.row_word} {row:,}"
 

@@ -1,22 +1,45 @@
-"""Numbers as they are written in different countries."""
+"""What a value means in any format: its text, its number, or that it is missing."""
 
 import numpy as np
 import polars as pl
 
+from noisewall.compute.arrays import Mask
 from noisewall.errors import InputError, quoted
 from noisewall.io.table import ROW, Table
 
+MISSING_MARKS = frozenset({"", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n"})
+
+
+def as_text(values: pl.Series) -> pl.Series:
+    """Return values as a CSV file would have them, with null for an empty one."""
+    text = values.fill_nan(None) if values.dtype.is_float() else values
+    text = text.alias("").cast(pl.String)
+    if values.dtype.is_float():
+        text = text.str.strip_suffix(".0")
+    elif values.dtype in (pl.Decimal, pl.Datetime):
+        text = text.str.replace(r"(\.\d*[1-9])0+\b|\.0+\b", "$1").str.strip_suffix(" 00:00:00")
+    else:
+        text = text.str.strip_chars().replace("", None)
+    return text.alias(values.name)
+
+
+def is_missing(values: pl.Series) -> Mask:
+    """Return which values are empty, or written as statistical programs write a missing one."""
+    return (
+        as_text(values.alias("")).fill_null("").str.to_lowercase().is_in(MISSING_MARKS).to_numpy()
+    )
+
 
 def read_numbers(table: Table, column: str) -> pl.Series:
-    """A column as floats, with null for whatever is no number.
+    """Return a column as floats, with null for whatever is no number.
 
     Each value is read on its own. If one record could decide how the others are read, it could
     change more counts than the noise is made to hide.
     """
-    values = table[column]
-    if values.dtype == pl.Float32:  # 0.1 must stay 0.1, or it would miss its category or bin
-        values = values.cast(pl.String)
-    elif values.dtype.is_numeric() or values.dtype == pl.Boolean:
+    values = table.codes(column)
+    if values.dtype in (pl.Float32, pl.Decimal):  # 0.1 must stay 0.1, or it would miss its bin
+        return values.cast(pl.String).cast(pl.Float64).fill_nan(None)
+    if values.dtype.is_numeric() or values.dtype == pl.Boolean:
         return values.cast(pl.Float64).fill_nan(None)
     # Bare digits mean the same in every country, and are read far faster than the rest.
     text = values.cast(pl.String)
@@ -47,7 +70,7 @@ def unclear_mark(table: Table, column: str, rows: pl.Series) -> InputError:
 
 
 def read_counts(table: Table, column: str, whole: bool) -> pl.Series:
-    """A column in which every value is a number from zero up."""
+    """Return a column in which every value is a number from zero up."""
     numbers = read_numbers(table, column)
     values = numbers.to_numpy()
     good = (values >= 0) & (values <= 2**40)

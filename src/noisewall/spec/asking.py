@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from noisewall.spec.base import AnyValue, Name, Section, Source
+from noisewall.spec.base import AnyValue, Name, PublicTable, Section, Source
 
 _Cap = Annotated[int, Field(strict=True, ge=1, le=1_000_000)]
 _Delta = Annotated[float, Field(strict=True, ge=1e-30, lt=1)]
@@ -44,13 +44,6 @@ class QueryColumn(Section):
 class PrivateTable(Source):
     id: Name | None = None
     columns: dict[Name, QueryColumn] = {}
-
-
-class PublicTable(Source):
-    @model_validator(mode="before")
-    @classmethod
-    def _text_means_path(cls, given: Any) -> Any:
-        return {"path": given} if isinstance(given, str) else given
 
 
 class QuerySection(Section):

@@ -1,6 +1,7 @@
 """What the sections of a spec are made of."""
 
 import math
+from datetime import date
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -15,11 +16,13 @@ from pydantic import (
 )
 
 from noisewall.errors import without_passwords
+from noisewall.spec.spelling import as_text
 
 Value = bool | int | float | str
 
 
 def _value(value: Any) -> Value:
+    value = as_text(value) if isinstance(value, date) else value
     if not isinstance(value, Value) or (isinstance(value, float) and not math.isfinite(value)):
         raise ValueError("a value must be text, a finite number, true or false")
     if isinstance(value, int) and abs(value) > 2**53:
@@ -99,3 +102,10 @@ class Source(Section):
         if self.table is not None and self.query is not None:
             raise ValueError("give table or query, not both")
         return self
+
+
+class PublicTable(Source):
+    @model_validator(mode="before")
+    @classmethod
+    def _text_means_path(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str) else given

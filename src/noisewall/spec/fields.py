@@ -16,25 +16,22 @@ from noisewall.spec.model import Spec
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """A "place" has one of `values` for each leaf, and a "category" one for each code;
-    "other" is the same, but takes any value. A "number" is itself if it is `accepted`, and
-    otherwise a category."""
+    """A column as SQL sees it.
+
+    A "place" has one of `values` for each leaf, and a "category" one for each code. A "number" is
+    the record's own, or its step, which may also be a date.
+    """
 
     stored: str  # its name in DuckDB
-    sources: tuple[str, ...]  # the columns of the file
-    kind: Literal["text", "place", "category", "other", "number"]
+    column: Column
+    kind: Literal["text", "place", "category", "number", "whole"]
     values: pl.Series = field(default_factory=pl.Series)
-    attribute: Column = field(default_factory=lambda: Column("", ()))
-    accepted: tuple[float, float] = (-math.inf, math.inf)
     clipped: tuple[float, float] = (-math.inf, math.inf)
-    whole: bool = False
 
-    def describe(self) -> str:
-        low, high = self.accepted
-        numbers = "the whole numbers" if self.whole else "the numbers"
-        if self.attribute.edges:
-            return self.attribute.describe()
-        return f"{numbers} {low:.0f}..{high:.0f}" if math.isfinite(low) else numbers
+
+def times_as_text(values: pl.Series) -> pl.Series:
+    """Return dates and date-times in the spelling that SQL compares, which sorts as they do."""
+    return values.dt.strftime("%F" if values.dtype == pl.Date else "%F %T")
 
 
 class PrivateRelation(NamedTuple):

@@ -13,17 +13,11 @@ from noisewall.errors import InputError
 from noisewall.privacy.guarantee import Invariant
 from noisewall.spec.base import Where
 from noisewall.spec.column import Column
+from noisewall.spec.domains import ColumnSection, GroupingSection
 from noisewall.spec.facts import Facts
 from noisewall.spec.household_rules import BAND, SIZE
 from noisewall.spec.loading import blaming
-from noisewall.spec.model import (
-    BudgetSection,
-    ColumnSection,
-    DataSection,
-    GroupingSection,
-    HouseholdsSection,
-    Spec,
-)
+from noisewall.spec.model import BudgetSection, DataSection, HouseholdsSection, Spec
 from noisewall.spec.questions import HOUSEHOLDS, JOINED, PEOPLE
 from noisewall.spec.rules import DETAILED, check_attributes, check_rules
 from noisewall.spec.schema import Schema, check_cell_count

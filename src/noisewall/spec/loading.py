@@ -1,11 +1,11 @@
 """Checking a spec, and saying plainly what is wrong with it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import ValidationError
 
@@ -45,13 +45,15 @@ def blaming(place: str) -> Iterator[None]:
         raise InputError(f"{place}, {error}") from None
 
 
-def parse_spec(content: Mapping[str, Any]) -> Spec:
+def parse_spec(content: Mapping[str, Any], complete: Callable[[Spec], Spec] | None = None) -> Spec:
+    """Return a spec that keeps every rule, once `complete` has added what other files say."""
     try:
         spec = Spec.model_validate(content)
     except ValidationError as error:
         # A misspelt key also makes a key go missing; the misspelling is the news.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise InputError(_explain(first)) from None
+    spec = complete(spec) if complete else spec
     check_rules(spec)
     return spec
 
@@ -94,10 +96,14 @@ def _keys_at(path: tuple[str | int, ...]) -> list[str]:
     kind: Any = Spec
     for step in path:
         is_section = get_origin(kind) is None
-        kind = kind.model_fields[step].annotation if is_section else get_args(kind)[-1]
-        while get_origin(kind) in (UnionType, Annotated):
+        kind = _fields(kind)[step].annotation if is_section else get_args(kind)[-1]
+        while get_origin(kind) in (Union, UnionType, Annotated):
             kind = get_args(kind)[0]
-    return [field.alias or name for name, field in kind.model_fields.items()]
+    return list(_fields(kind))
+
+
+def _fields(section: Any) -> dict[Any, Any]:
+    return {field.alias or name: field for name, field in section.model_fields.items()}
 
 
 def _reason(problem: Mapping[str, Any]) -> str:

@@ -1,7 +1,6 @@
 """The shape of a spec. Rules that need only one section are checked here."""
 
 import json
-from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -17,7 +16,6 @@ from noisewall.privacy.guarantee import PrivacyUnit
 from noisewall.spec.asking import QuerySection
 from noisewall.spec.base import (
     Amount,
-    AnyValue,
     Name,
     Names,
     PublicCount,
@@ -26,10 +24,9 @@ from noisewall.spec.base import (
     Size,
     Source,
     Where,
-    Whole,
-    as_list,
     level_or_false,
 )
+from noisewall.spec.domains import ColumnSection, GroupingSection
 from noisewall.spec.spelling import column_key
 from noisewall.spec.synthesis import SynthSection
 
@@ -51,61 +48,6 @@ class GeographySection(Source):
     levels: Annotated[Names, Field(min_length=1)]
     areas: Names = []
     confirmed: bool = True
-
-
-class ColumnSection(Section):
-    values: Annotated[list[AnyValue], Field(min_length=1)] | None = None
-    first: Whole | None = Field(None, alias="from")
-    last: Whole | None = Field(None, alias="to")
-    bins: Annotated[list[float], Field(min_length=2)] | None = None
-    missing: AnyValue | None = None
-    confirmed: bool = True
-
-    @model_validator(mode="before")
-    @classmethod
-    def _list_means_values(cls, given: Any) -> Any:
-        return {"values": given} if isinstance(given, list | tuple) else given
-
-    @model_validator(mode="after")
-    def _one_form(self) -> Self:
-        forms = sum(form is not None for form in (self.values, self.first, self.bins))
-        if forms != 1 or (self.first is None) != (self.last is None):
-            raise ValueError("give a list of values, or both from and to, or bins")
-        if self.first is not None and self.last is not None and self.first > self.last:
-            raise ValueError(f"from = {self.first} lies above to = {self.last}; swap them")
-        if self.bins and not all(low < high for low, high in pairwise(self.bins)):
-            raise ValueError("each edge in bins must lie above the one before it")
-        return self
-
-
-class Group(Section):
-    values: Annotated[list[AnyValue], Field(min_length=1)] | None = None
-    first: AnyValue | None = Field(None, alias="from")
-    last: AnyValue | None = Field(None, alias="to")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _list_means_values(cls, given: Any) -> Any:
-        return given if isinstance(given, dict) else {"values": as_list(given)}
-
-    @model_validator(mode="after")
-    def _one_form(self) -> Self:
-        if {self.first is None, self.last is None} != {self.values is not None}:
-            raise ValueError("give a list of values, or both from and to")
-        return self
-
-
-class GroupingSection(Section):
-    of: Name
-    groups: Annotated[dict[str, Group], Field(min_length=1)]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _labels_are_text(cls, given: Any) -> Any:
-        """As keys are in TOML."""
-        if isinstance(given, dict) and isinstance(given.get("groups"), dict):
-            return given | {"groups": {str(key): group for key, group in given["groups"].items()}}
-        return given
 
 
 class EarlierSection(Section):

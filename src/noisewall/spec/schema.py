@@ -10,7 +10,8 @@ import polars as pl
 from noisewall.compute.arrays import Ints, Mask, classify
 from noisewall.errors import InputError, listing
 from noisewall.spec.base import Where
-from noisewall.spec.column import Column, Grouping
+from noisewall.spec.column import Column
+from noisewall.spec.grouping import Grouping
 from noisewall.spec.model import Spec
 
 MAX_CELLS = 4_000_000
@@ -57,8 +58,8 @@ class Schema:
 
     @classmethod
     def declared(cls, spec: Spec) -> "Schema":
-        _check_size(spec)
         attributes = tuple(Column.declared(*entry) for entry in spec.attributes.items())
+        check_cell_count({own.name: len(own) for own in attributes}, "[attributes]")
         sources = [list(spec.attributes).index(section.of) for section in spec.groupings.values()]
         groupings = tuple(
             Grouping.declared(name, section, attributes[source], source)
@@ -133,22 +134,11 @@ class Schema:
         ]
 
 
-def _check_size(spec: Spec) -> None:
-    sizes = {}
-    for name, domain in spec.attributes.items():
-        if domain.first is not None and domain.last is not None:
-            sizes[name] = domain.last - domain.first + 1
-        else:
-            sizes[name] = len(domain.bins) - 1 if domain.bins else len(domain.values or ())
-        sizes[name] += domain.missing is not None and domain.missing is not False
-    check_cell_count(sizes, "[attributes]")
-
-
 def check_cell_count(sizes: dict[str, int], place: str) -> None:
     if (cells := math.prod(sizes.values())) > MAX_CELLS:
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)
         raise InputError(
             f"{place}: the histogram is too large to measure. It has {cells:,} cells, and "
-            f"the limit is {MAX_CELLS:,}.\nRemove an attribute, or group its values into bins. "
+            f"the limit is {MAX_CELLS:,}.\nRemove an attribute, or give it bins or a larger step. "
             f"The largest are: {listing((f'{name} ({sizes[name]:,})' for name in largest), 3)}."
         )

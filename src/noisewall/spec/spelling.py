@@ -2,11 +2,21 @@
 
 import re
 import unicodedata
+from datetime import datetime
 from decimal import Decimal
 
 _WHOLE = re.compile(r"\+?([0-9]+)(?:[.,]0{1,2})?")
 EXPONENT = r"[1-9](?:\.[0-9]+)?[eE]\+[0-9]{1,2}"
 _GROUPED = re.compile(r"([1-9][0-9]{0,2}(?:[.,' ][0-9]{3})+)")
+
+
+def as_text(value: object) -> str:
+    """Return the one spelling of a value. A moment at midnight is spelt as its date."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def plain(text: str) -> str:

@@ -7,18 +7,21 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from noisewall.errors import InputError, suggestion
 from noisewall.io.places import read_geography
 from noisewall.io.public import read_public
 from noisewall.spec.asking import QueryColumn
-from noisewall.spec.column import Column, Grouping
+from noisewall.spec.column import Column
+from noisewall.spec.domains import ColumnSection
+from noisewall.spec.fields import times_as_text
 from noisewall.spec.geography import Geography
+from noisewall.spec.grouping import Grouping
 from noisewall.spec.loading import LoadedSpec, blaming
-from noisewall.spec.model import ColumnSection, Spec
+from noisewall.spec.model import Spec
 from noisewall.spec.rules import check_confirmed
-from noisewall.spec.schema import MAX_CELLS
 from noisewall.spec.spelling import column_key
 from noisewall.sql.ranges import Range
 from noisewall.sql.terms import SqlColumn
@@ -91,31 +94,19 @@ class Catalog:
         return hashlib.sha256("\0".join(texts).encode()).hexdigest()
 
 
-def listed_attribute(name: str, declared: QueryColumn) -> Column:
-    """Its code for empty values is that of all others too."""
-    attribute = Column.declared(name, ColumnSection.model_validate(declared.values))
-    if declared.other is None:
-        return attribute
-    if declared.other in attribute.categories:
-        return replace(attribute, missing=attribute.categories.index(declared.other))
-    return Column(name, (*attribute.categories, declared.other), missing=len(attribute))
-
-
 def grouping(spec: Spec, name: str) -> tuple[Column, Grouping]:
-    """A grouping, after the attribute that it groups."""
+    """Return the attribute that a grouping groups, and the grouping."""
     section = spec.groupings[name]
-    domain = spec.attributes[section.of]
-    if (domain.last or 0) - (domain.first or 0) > MAX_CELLS:
-        raise InputError(
-            f'[groupings] {name}: "{section.of}" has more than {MAX_CELLS:,} values.\n'
-            "Give it bins, or group it with CASE in the query."
-        )
-    fine = Column.declared(section.of, domain)
+    fine = Column.declared(section.of, spec.attributes[section.of])
     return fine, Grouping.declared(name, section, fine, 0)
 
 
-def stored_values(values: pl.Series) -> pl.Series:
-    """Public values in the type in which they are kept."""
+def stored_values(column: Column) -> pl.Series:
+    """Return a column's categories in the type in which they are kept."""
+    return _kept(column.column().alias(""))
+
+
+def _kept(values: pl.Series) -> pl.Series:
     if values.dtype.is_numeric():
         return values.cast(pl.Float64)
     if values.dtype == pl.String:
@@ -148,10 +139,16 @@ def _data_columns(spec: Spec, geography: Geography) -> Iterator[SqlColumn]:
 
 
 def _attribute_column(name: str, stored: str, domain: ColumnSection) -> SqlColumn:
-    nullable = domain.missing is not None and domain.missing is not False
-    if domain.first is not None and domain.last is not None:
-        return _of_whole_numbers(name, stored, Range(domain.first, domain.last), nullable)
     attribute = Column.declared(name, domain)
+    nullable = attribute.missing is not None
+    if steps := attribute.steps:
+        if len(steps) <= MAX_GROUPS:
+            values = steps.series(np.array(steps.ticks)).extend_constant(None, int(nullable))
+            return _of_values(name, stored, times_as_text(values) if steps.is_time else values)
+        if steps.is_time:
+            return SqlColumn(name, stored, "text", nullable=nullable)
+        ends = Range(*map(float, steps.numbers(np.array([steps.ticks[0], steps.ticks[-1]]))))
+        return SqlColumn(name, stored, "number", ends, steps.kind == "whole", nullable)
     if not attribute.edges:
         return _of_values(name, stored, attribute.column())
     bins = _of_whole_numbers(name, f"{stored}_bin", Range(0, len(attribute) - 1), False)
@@ -165,7 +162,7 @@ def _declared_columns(table: str, columns: Mapping[str, QueryColumn]) -> Iterato
     for number, (name, declared) in enumerate(columns.items()):
         stored, ends = f"{table}_c{number}", Range(declared.low, declared.high)
         if declared.values:
-            yield _of_values(name, stored, listed_attribute(name, declared).column())
+            yield _of_values(name, stored, Column.for_queries(name, declared).column())
         elif declared.type == "whole":
             yield _of_whole_numbers(name, stored, ends, True)
         else:
@@ -180,7 +177,7 @@ def _of_whole_numbers(name: str, stored: str, ends: Range, nullable: bool) -> Sq
 
 
 def _of_values(name: str, stored: str, values: pl.Series) -> SqlColumn:
-    return _of_domain(name, stored, stored_values(values).to_frame(stored))
+    return _of_domain(name, stored, _kept(values.alias(stored)).to_frame())
 
 
 def _of_domain(name: str, stored: str, domain: pl.DataFrame) -> SqlColumn:

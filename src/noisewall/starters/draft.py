@@ -11,14 +11,13 @@ import polars as pl
 import tomlkit
 
 from noisewall.errors import InputError, without_passwords
-from noisewall.io.categories import MISSING_MARKS
 from noisewall.io.formats.databases import POSTGRESQL
 from noisewall.io.formats.request import find_column
 from noisewall.io.names import place_names
 from noisewall.io.reading import PLAIN, is_path, read_rows, split_keys
 from noisewall.io.storage import refuse_to_overwrite, write_text
 from noisewall.io.table import ROW, Table
-from noisewall.io.values import read_numbers
+from noisewall.io.values import is_missing, read_numbers
 from noisewall.spec.spelling import column_key, plain
 
 _MAX_CATEGORIES = 70
@@ -114,7 +113,7 @@ def _attributes(table: Table, columns: list[str]) -> tuple[list[str], list[str]]
 
 def _domain(table: Table, column: str) -> dict[str, Any] | None:
     texts = table[column].cast(pl.String)
-    absent = texts.fill_null("").str.strip_chars().str.to_lowercase().is_in(list(MISSING_MARKS))
+    absent = pl.Series(is_missing(texts))
     missing = {"missing": True} if absent.any() else {}
     if absent.all():
         return None

@@ -1,14 +1,13 @@
 """The public facts of a table to synthesise. Its histogram is never laid out."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from noisewall.compute.arrays import Ints, Mask, classify
 from noisewall.errors import InputError
-from noisewall.spec.base import Value, Where
-from noisewall.spec.column import Grouping
+from noisewall.spec.base import Where
+from noisewall.spec.grouping import Grouping
 from noisewall.spec.model import Spec
 from noisewall.synthesis.columns import BinnedColumn
 from noisewall.synthesis.marginals import Clique, Rule
@@ -30,10 +29,7 @@ class SynthesisSchema:
                 f"[attributes]: there are {len(spec.attributes)}, and synthetic data has from 1 "
                 f"to {MAX_COLUMNS}.\nList the columns that analysts need."
             )
-        columns = tuple(
-            BinnedColumn.declared(name, domain, _named_values(spec, name))
-            for name, domain in spec.attributes.items()
-        )
+        columns = tuple(BinnedColumn.declared(name, spec) for name in spec.attributes)
         ways = {
             column.name: Grouping(column.attribute, place, np.arange(len(column)))
             for place, column in enumerate(columns)
@@ -68,14 +64,6 @@ class SynthesisSchema:
             *(group.group_of_category for group in self.groupings if group.source == place),
         ]
         return classify(labellings, len(column))[0]
-
-
-def _named_values(spec: Spec, name: str) -> Iterator[Value | None]:
-    for where in spec.impossible:
-        yield from where.get(name, ())
-    for section in spec.groupings.values():
-        for group in section.groups.values() if section.of == name else ():
-            yield from group.values or (group.first, group.last)
 
 
 def _rule(where: Where, ways: dict[str, Grouping], place: str) -> Rule:

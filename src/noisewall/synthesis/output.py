@@ -33,7 +33,7 @@ def publish(
     """Write the marginals, the microdata and last the statement, which marks a finished folder."""
     heading = {"format": FORMAT_VERSION, "kind": KIND, "name": spec.name, "private": private}
     heading |= {} if private else {"warning": NOT_PRIVATE}
-    write_text(folder / MARGINALS, json.dumps(heading | _marginals(model)) + "\n")
+    write_text(folder / MARGINALS, json.dumps(heading | _marginals(model), default=str) + "\n")
     write_parquet(folder / MICRODATA, rows := microdata(model, spec.synth), private)
     statement = heading | _guarantee(spec, guarantee) | {"method": spec.synth.method}
     statement |= {"rows": rows.height} | _spending(model)

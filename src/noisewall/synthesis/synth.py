@@ -94,7 +94,7 @@ def synth(
             kernel = held.enter_context(PrivateMarginals(loaded, name))
             check_empty(folder, unfinished=(MARGINALS, MICRODATA) if kernel.resumes else ())
             check_writable(folder / MICRODATA)
-            kernel.read([(own.attribute, own.wide) for own in layout.columns], layout.rules, data)
+            kernel.read([own.attribute for own in layout.columns], layout.rules, data)
             kernel.charge(f"synth {folder.resolve()}")
         model, max_cells = AdaptiveModel(kernel, _budget(loaded), layout), declared.synth.max_cells
         if declared.synth.method == "mst":

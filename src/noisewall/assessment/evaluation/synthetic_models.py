@@ -13,7 +13,7 @@ from noisewall.assessment.evaluation.logistic import fit_logistic, gram, log_odd
 from noisewall.assessment.evaluation.synthetic_rows import CodedRows
 from noisewall.compute.arrays import Array, Floats, Mask, add_by
 from noisewall.errors import listing
-from noisewall.spec.column import as_text
+from noisewall.spec.spelling import as_text
 from noisewall.synthesis.columns import BinnedColumn
 from noisewall.synthesis.layout import SynthesisSchema
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from noisewall.compute.arrays import Array, add_by, rank
 from noisewall.errors import InputError
+from noisewall.io.categories import numbers_of
 from noisewall.io.records import RECORDS, counted_batches, sections_at
-from noisewall.io.values import read_numbers
 from noisewall.privacy.records.coding import Coder
 from noisewall.spec.model import DataSection
 from noisewall.synthesis.layout import SynthesisSchema
@@ -27,12 +27,12 @@ class CodedRows:
         self, layout: SynthesisSchema, rules: DataSection, folder: Path, data: Any
     ) -> None:
         """Read the rows that lie in the domain, as synthesis codes them, but all of a person's."""
-        columns = [*layout.names, rules.count]
+        columns = [*(column.attribute for column in layout.columns), rules.count]
         found = sections_at(folder, rules, columns, data, rules.unknown == "drop")
         tables, batches = [], []
         for table in counted_batches(found, rules.count):
             coder = Coder(table, rules)
-            cells = [coder.categories(column.attribute, column.wide) for column in layout.columns]
+            cells = [coder.categories(column.attribute) for column in layout.columns]
             coder.forbid(layout.rules, cells, layout.names)
             tables.append(replace(table, frame=table.frame.filter(coder.fits)))
             batches.append([own[coder.fits].astype(np.int16) for own in cells])
@@ -46,7 +46,7 @@ class CodedRows:
         self.numbers = {}  # of the ordered columns, with NaN where there is none
         for place, column in enumerate(layout.columns):
             if column.ordered:
-                own = np.concatenate([read_numbers(t, column.name).to_numpy() for t in tables])
+                own = np.concatenate([numbers_of(t, column.attribute) for t in tables])
                 present = np.isfinite(own) & (self.codes[place] != column.attribute.missing)
                 self.numbers[place] = np.where(present, own, np.nan)
 

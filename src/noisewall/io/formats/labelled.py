@@ -1,6 +1,7 @@
 """SPSS, Stata and SAS files, with their value labels and missing codes."""
 
 import io
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -11,6 +12,7 @@ from noisewall.errors import from_extra
 from noisewall.io.formats.request import Request
 from noisewall.io.table import Table
 
+_NUMBER = re.compile(r"[-+]?[\d.,]+")
 _KINDS = {"sav": "SPSS", "dta": "Stata", "sas7bdat": "SAS", "xport": "SAS transport"}
 
 
@@ -45,7 +47,9 @@ def _read(file: IO[bytes], request: Request, kind: str) -> Iterator[Table]:
             labels = _as_text(own, request)
             columns[column] = columns[column].replace(labels)
             uses = Counter(labels.values())
-            codes[column] = {label: code for code, label in labels.items() if uses[label] == 1}
+            # A label that is shared, or is a number itself, does not lead back to its code.
+            words = {label for label in uses if uses[label] == 1 and not _NUMBER.fullmatch(label)}
+            codes[column] = {label: code for code, label in labels.items() if label in words}
     rows = range(1, len(next(iter(values.values()))) + 1)
     yield from replace(request.table(columns, rows, is_text=True), label_codes=codes).slices()
 

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ import polars as pl
 from noisewall.errors import InputError, NoisewallError, suggestion
 from noisewall.io.table import ROW, ROWS_IN_A_BATCH, Table
 from noisewall.spec.base import Source
-from noisewall.spec.spelling import column_key
+from noisewall.spec.spelling import as_text, column_key
 
 
 @dataclass(frozen=True)
@@ -122,8 +121,6 @@ def _text(value: Any, decimal: str) -> str | None:
         return None if math.isnan(value) else repr(value).removesuffix(".0").replace(".", decimal)
     if isinstance(value, bytes):
         return _text(value.decode(errors="backslashreplace"), decimal)
-    if isinstance(value, bool | list | dict):
+    if isinstance(value, list | dict):
         return json.dumps(value, default=str, ensure_ascii=False)
-    if isinstance(value, datetime):
-        return str(value).removesuffix(" 00:00:00")
-    return None if value is None else str(value)
+    return None if value is None else as_text(value)

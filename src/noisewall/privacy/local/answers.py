@@ -11,13 +11,12 @@ import polars as pl
 
 from noisewall.compute.arrays import Array, Floats, Ints
 from noisewall.errors import InputError, counted, listing, quoted
-from noisewall.io.categories import MISSING_MARKS, find_categories
+from noisewall.io.categories import find_categories
 from noisewall.io.formats.delimited import UNICODE
-from noisewall.io.names import as_text
 from noisewall.io.reading import read_batches
 from noisewall.io.storage import refuse_to_overwrite, whole_file
 from noisewall.io.table import Table
-from noisewall.io.values import read_numbers
+from noisewall.io.values import MISSING_MARKS, as_text, read_numbers
 from noisewall.privacy.local.randomizers import Answers, reports_of
 from noisewall.privacy.local.reports import as_lines, in_order
 from noisewall.privacy.local.survey import SEEDED, Survey

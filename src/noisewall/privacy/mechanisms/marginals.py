@@ -35,18 +35,15 @@ class PrivateMarginals(MeteredMechanism):
         self._exact = lru_cache(_MARGINALS_KEPT)(self._count)
         self._labels = map("synth/{}".format, itertools.count(1))
 
-    def read(
-        self, columns: Sequence[tuple[Column, bool]], rules: Sequence[dict[int, Mask]], data: Any
-    ) -> None:
-        """Each column says whether its bins hold only whole numbers. No record may match a rule."""
-        spec, names = self._loaded.spec, [attribute.name for attribute, _ in columns]
+    def read(self, columns: Sequence[Column], rules: Sequence[dict[int, Mask]], data: Any) -> None:
+        """Code the records. None of them may match a rule."""
+        spec, names = self._loaded.spec, [column.name for column in columns]
         own, parts, total = spec.data, [], 0.0
-        found = sections_at(
-            self._loaded.folder, own, [*names, own.count, own.id], data, own.keeps_some
-        )
+        named = [*columns, own.count, own.id]
+        found = sections_at(self._loaded.folder, own, named, data, own.keeps_some)
         for table in counted_batches(found, own.count):
             coder, total = Coder(table, own), total + float(table[RECORDS].sum())
-            codes: list[Array] = [coder.categories(*column).astype(np.int32) for column in columns]
+            codes: list[Array] = [coder.categories(column).astype(np.int32) for column in columns]
             codes += hashes(coder.keys(own.id)) if own.id else ()
             coder.forbid(rules, codes, names)
             parts.append(_merged([*codes, table[RECORDS].to_numpy() * coder.fits]))
@@ -63,7 +60,7 @@ class PrivateMarginals(MeteredMechanism):
             report_cut(found, own, one[kept < counts], (counts - kept).sum())
             *codes, counts = _merged([*codes, kept])
         self._codes, self._counts = [*map(narrow, codes)], counts.astype(float)
-        self._sizes = [len(attribute) for attribute, _ in columns]
+        self._sizes = [*map(len, columns)]
 
     def charge(self, purpose: str) -> None:
         self._session.charge(purpose, (own.tobytes() for own in (*self._codes, self._counts)))

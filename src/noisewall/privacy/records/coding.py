@@ -18,7 +18,6 @@ from noisewall.io.table import Table
 from noisewall.io.values import read_numbers
 from noisewall.privacy.records.keys import unit_keys
 from noisewall.spec.column import Column
-from noisewall.spec.fields import Field
 from noisewall.spec.model import DataSection
 from noisewall.spec.schema import Schema
 
@@ -42,32 +41,23 @@ class Coder:
         self._reject(leaves < 0, finder.geography.columns, problem, fix)
         return leaves
 
-    def categories(self, attribute: Column, whole: bool = False, other: bool = False) -> Ints:
-        """Its bins may hold only `whole` numbers. With `other`, a stranger counts as missing."""
-        codes, domain = find_categories(self.table, attribute), attribute.describe()
-        if whole:
-            fractional = (read_numbers(self.table, attribute.name) % 1 != 0).fill_null(False)
-            codes[fractional.to_numpy() & (codes < len(attribute.edges) - 1)] = -1
-            domain = f"the whole numbers {attribute.edges[0]:.0f}..{attribute.edges[-1] - 1:.0f}"
-        if other and attribute.missing is not None:
-            codes[codes < 0] = attribute.missing
-        self._outside(codes < 0, attribute.name, domain)
+    def categories(self, attribute: Column) -> Ints:
+        codes = find_categories(self.table, attribute)
+        self._outside(codes < 0, attribute.name, attribute.describe())
         return codes
 
-    def numbers(self, field: Field) -> pl.Series:
-        """A value that is no accepted number must be one of the attribute's categories."""
-        others, numbers = field.attribute, read_numbers(self.table, field.attribute.name)
-        plain = numbers.is_between(*field.accepted) & (
-            not field.whole or numbers == numbers.floor()
-        )
-        for category, value in zip(others.categories, field.values, strict=False):
-            if isinstance(category, int | float) and category != value:
-                plain &= numbers != category
-        if len(rest := (~plain.fill_null(False)).arg_true()):
-            codes = find_categories(self.table.rows(rest), others)
-            numbers, unfit = numbers.clone().scatter(rest, field.values[codes]), self.fits & False
-            unfit[rest.to_numpy()] = codes < 0
-            self._outside(unfit, others.name, field.describe())
+    def values(self, attribute: Column, whole: bool = False) -> pl.Series:
+        """Return a step's value or a bin's own number, and null for any other category."""
+        codes = self.categories(attribute)
+        others = np.flatnonzero((codes < 0) | (codes >= attribute.ordered))
+        if attribute.steps:
+            return attribute.steps.series(codes + attribute.steps.ticks.start).scatter(others, None)
+        # A bin's label, as in published microdata, stands for its lower edge.
+        numbers = read_numbers(self.table, attribute.name)
+        numbers = numbers.fill_null(pl.Series(attribute.numbers[codes])).scatter(others, None)
+        if whole:
+            is_fraction = (numbers != numbers.floor()).fill_null(False).to_numpy()
+            self._outside(is_fraction, attribute.name, "the whole numbers")
         return numbers
 
     def cells(self, schema: Schema) -> Ints:

@@ -47,7 +47,7 @@ class _Spills:
 def find_sections(facts: Facts, folder: Path, data: Any = None) -> list[Section]:
     """Return those of the spec's own records, or of `data`: a table, or a path."""
     rules = facts.spec.data
-    columns = [*facts.spec.level_columns, *facts.schema.names, rules.count, rules.id]
+    columns = [*facts.spec.level_columns, *facts.schema.attributes, rules.count, rules.id]
     return sections_at(folder, rules, columns, data, rules.keeps_some)
 
 
@@ -90,7 +90,8 @@ class _Reader:
             spills.file = batch.name
             spills.records += float(batch[RECORDS].sum())
             if not spec.data.id:
-                alike = batch.frame.group_by(spec.level_columns + self.facts.schema.names)
+                names = spec.level_columns + self.facts.schema.names  # Some may look like patterns.
+                alike = batch.frame.group_by(pl.nth([*map(batch.frame.get_column_index, names)]))
                 batch = replace(batch, frame=alike.agg(pl.sum(RECORDS), pl.min(ROW)))
             waiting.append(batch)
             if sum(table.frame.height for table in waiting) > _ROWS_AT_ONCE:

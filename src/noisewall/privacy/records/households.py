@@ -93,8 +93,8 @@ def read_population(households: Households, folder: Path, data: Any = None) -> P
     """Return all people and households, once they are known to agree with each other."""
     section, people, own = households.section, households.people, households.own
     rules, has_file, key = people.spec.data, section.path is not None, section.key
-    named = [*key, *([] if has_file else own.schema.names), rules.count, rules.id]
-    columns = [*people.spec.level_columns, *people.schema.names, *named]
+    named = [*key, *([] if has_file else own.schema.attributes), rules.count, rules.id]
+    columns = [*people.spec.level_columns, *people.schema.attributes, *named]
     found = sections_at(folder, rules, columns, data, bool(key))
     members = _read(found, people, rules, key, None if has_file else households)
     check_total(members.frame.height, members.files[-1].name)
@@ -103,7 +103,7 @@ def read_population(households: Households, folder: Path, data: Any = None) -> P
         report_cut(found, rules, members["one"][kept < members["count"]], 0)
     resident = households.residents[members["cell"]]
     if has_file:
-        columns = [*own.spec.level_columns, *own.schema.names, *key, section.count]
+        columns = [*own.spec.level_columns, *own.schema.attributes, *key, section.count]
         found = sections_at(folder, section, columns, None, bool(key))
         rows = _read(found, own, DataSection(count=section.count, keys=rules.keys), key, None)
     else:

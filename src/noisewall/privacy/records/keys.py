@@ -4,8 +4,7 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Ints
-from noisewall.io.categories import MISSING_MARKS
-from noisewall.io.names import as_text
+from noisewall.io.values import MISSING_MARKS, as_text
 
 _WHOLE_NUMBER = r"^(?:[+-]?0*(0)|(?:\+|(-))?0*([0-9]+))(?:\.0+)?$"
 

@@ -8,10 +8,10 @@ import polars as pl
 from noisewall.compute.arrays import Ints
 from noisewall.errors import KernelError
 from noisewall.io.leaves import LeafFinder
-from noisewall.io.names import as_text
 from noisewall.io.records import RECORDS, counted_batches, sections_at
+from noisewall.io.values import as_text
 from noisewall.privacy.records.coding import Coder
-from noisewall.spec.fields import Field, PrivateRelation, Relations
+from noisewall.spec.fields import Field, PrivateRelation, Relations, times_as_text
 
 COLUMN = re.compile(r"t\d+_[a-z]\d+(_bin)?")  # no column of the kernel's own has such a name
 
@@ -42,15 +42,15 @@ def read_tables(declared: Relations, quiet: bool) -> dict[str, pl.DataFrame]:
 def read_table(declared: Relations, relation: PrivateRelation, quiet: bool) -> pl.DataFrame:
     _, source, key, count, fields, given = relation
     rules, finder, parts = declared.spec.data, LeafFinder(declared.geography), []
-    names = [*(name for field in fields for name in field.sources), count, key]
-    any_text = rules.keeps_some or bool(key) or any(f.kind in ("text", "other") for f in fields)
-    found = sections_at(declared.folder, source, names, given, any_text)
+    has_places = any(field.kind == "place" for field in fields)
+    names = [field.column for field in fields if field.kind != "place"]
+    places = declared.geography.columns if has_places else ()
+    any_text = rules.keeps_some or bool(key) or any(own.takes_others for own in names)
+    found = sections_at(declared.folder, source, [*places, *names, count, key], given, any_text)
     for table in counted_batches(found, count, whole=True):
         coder = Coder(table, rules, quiet)
         columns = [coder.keys(key).alias("key")] if key else []
-        leaves = (
-            coder.leaves(finder) if any(f.kind == "place" for f in fields) else np.zeros(0, int)
-        )
+        leaves = coder.leaves(finder) if has_places else np.zeros(0, int)
         columns += (_values(coder, field, leaves).alias(field.stored) for field in fields)
         if count or not columns:
             columns.append(table[RECORDS].alias("weight"))
@@ -64,9 +64,12 @@ def _values(coder: Coder, field: Field, leaves: Ints) -> pl.Series:
     if not COLUMN.fullmatch(field.stored):
         raise KernelError(f"{field.stored} is no name for a column")
     if field.kind == "text":
-        return as_text(coder.table[field.sources[0]]).str.normalize("NFC")
+        return as_text(coder.table[field.column.name]).str.normalize("NFC")
     if field.kind == "place":
         return field.values.gather(leaves)
-    if field.kind == "number":
-        return coder.numbers(field).clip(*field.clipped)
-    return field.values.gather(coder.categories(field.attribute, other=field.kind == "other"))
+    if field.kind == "category":
+        return field.values.gather(coder.categories(field.column))
+    values = coder.values(field.column, field.kind == "whole")
+    if field.column.is_time:
+        return times_as_text(values)
+    return values.cast(pl.Float64).clip(*field.clipped)

@@ -8,9 +8,9 @@ import numpy as np
 
 from noisewall.compute.arrays import Ints
 from noisewall.errors import InputError
-from noisewall.io.names import as_text
 from noisewall.io.pages import render
 from noisewall.io.storage import refuse_to_overwrite, write_text
+from noisewall.io.values import as_text
 from noisewall.protect.microdata import diversity
 from noisewall.protect.microdata.classes import Classes, quasi_codes
 from noisewall.protect.microdata.diversity import Sensitive

@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Histogram, Ints, classify, rank
+from noisewall.io.values import is_missing
 from noisewall.protect.microdata.labels import ANY
-from noisewall.protect.microdata.records import Coded, check_choice, is_missing
+from noisewall.protect.microdata.records import Coded, check_choice
 
 MEANINGS = ("category", "wildcard")
 

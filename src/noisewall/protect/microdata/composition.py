@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components, maximum_flow
 
 from noisewall.compute.arrays import Array, Histogram, Ints, Mask, classify, running_starts
 from noisewall.errors import InputError
-from noisewall.io.names import as_text
+from noisewall.io.values import as_text
 from noisewall.protect.microdata.diversity import Sensitive, folded
 from noisewall.protect.microdata.hierarchies import Hierarchies, Hierarchy, find_hierarchies
 from noisewall.protect.microdata.labels import covered

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Floats, Histogram, Ints, add_by, rank, running_starts
-from noisewall.protect.microdata.records import Coded, Microdata, is_missing, spelt
+from noisewall.io.values import is_missing
+from noisewall.protect.microdata.records import Coded, Microdata, spelt
 
 
 @dataclass(frozen=True)

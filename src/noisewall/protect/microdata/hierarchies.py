@@ -15,9 +15,9 @@ import polars as pl
 
 from noisewall.compute.arrays import Floats, Ints
 from noisewall.errors import InputError, listing
-from noisewall.io.names import as_text
+from noisewall.io.values import as_text, is_missing
 from noisewall.protect.microdata.labels import ANY
-from noisewall.protect.microdata.records import Coded, Microdata, is_missing, spelt
+from noisewall.protect.microdata.records import Coded, Microdata, spelt
 from noisewall.spec.spelling import column_key, value_key
 
 _log = logging.getLogger("noisewall")

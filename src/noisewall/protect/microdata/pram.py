@@ -9,17 +9,11 @@ import polars as pl
 
 from noisewall.compute.arrays import Ints, running_starts
 from noisewall.errors import InputError
-from noisewall.io.names import as_text
+from noisewall.io.values import as_text, is_missing
 from noisewall.protect.microdata.hierarchies import find_rows
 from noisewall.protect.microdata.output import Protected, Protection
 from noisewall.protect.microdata.randomness import RandomChoices
-from noisewall.protect.microdata.records import (
-    Microdata,
-    Names,
-    check_apart,
-    check_share,
-    is_missing,
-)
+from noisewall.protect.microdata.records import Microdata, Names, check_apart, check_share
 
 
 def pram(

@@ -7,10 +7,10 @@ from typing import Any
 import polars as pl
 
 from noisewall.errors import InputError
-from noisewall.io.names import as_text
+from noisewall.io.values import as_text, is_missing
 from noisewall.privacy.local.key_file import key_from
 from noisewall.protect.microdata.output import Protected, Protection
-from noisewall.protect.microdata.records import Coded, Names, is_missing
+from noisewall.protect.microdata.records import Coded, Names
 
 _BYTES = 16
 

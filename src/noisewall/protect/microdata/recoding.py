@@ -10,7 +10,7 @@ import polars as pl
 
 from noisewall.compute.arrays import Floats
 from noisewall.errors import InputError, quoted
-from noisewall.io.names import as_text
+from noisewall.io.values import as_text
 from noisewall.protect.microdata.hierarchies import find_rows, lookup_columns
 from noisewall.protect.microdata.output import Protected, Protection
 from noisewall.protect.microdata.records import Microdata, Names, check_apart, spelt

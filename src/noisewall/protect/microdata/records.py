@@ -10,11 +10,9 @@ import polars as pl
 
 from noisewall.compute.arrays import Floats, Ints, Mask, classify
 from noisewall.errors import InputError, quoted, suggestion
-from noisewall.io.categories import MISSING_MARKS
-from noisewall.io.names import as_text
 from noisewall.io.reading import PLAIN, read_rows
 from noisewall.io.table import ROW, Table
-from noisewall.io.values import read_numbers
+from noisewall.io.values import as_text, is_missing, read_numbers
 from noisewall.spec.spelling import column_key
 
 _log = logging.getLogger("noisewall")
@@ -162,12 +160,6 @@ class Microdata:
     def fault(self, column: str, rows: Mask, problem: str, advice: str) -> InputError:
         """An error that cites the first of some records."""
         return self.table.fault(column, rows, f"{problem}.\n{advice}")
-
-
-def is_missing(values: pl.Series) -> Mask:
-    """Empty, or written as statistical programs write a missing value."""
-    text = values.cast(pl.String).fill_null("").str.strip_chars().str.to_lowercase()
-    return text.is_in(list(MISSING_MARKS)).to_numpy()
 
 
 def has_slips(numbers: Floats, wrong: Mask) -> bool:

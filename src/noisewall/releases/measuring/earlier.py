@@ -15,11 +15,11 @@ from noisewall.releases.measurements.folder import STATEMENT, check_finished
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.measurements.values import damaged
 from noisewall.spec.bounds import Bound
-from noisewall.spec.column import as_text
 from noisewall.spec.facts import Earlier, Facts
 from noisewall.spec.loading import LoadedSpec, blaming
 from noisewall.spec.model import DataSection
 from noisewall.spec.schema import Marginal, Schema
+from noisewall.spec.spelling import as_text
 
 _PLACE = "[consistent_with]"
 _QUOTED = (

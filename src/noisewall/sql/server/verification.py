@@ -42,7 +42,12 @@ class SyntheticData:
                 "would see exact results from it.\nName a file that was made without one."
             )
         whole = private_relation(runner.catalog, runner.catalog.data, path)
-        fields = tuple(f for f in whole.fields if header >= {*map(column_key, f.sources)})
+        has_places = header >= {*map(column_key, spec.level_columns)}
+        fields = tuple(
+            field
+            for field in whole.fields
+            if (has_places if field.kind == "place" else column_key(field.column.name) in header)
+        )
         if not fields:
             declared = [*spec.level_columns, *spec.attributes, *spec.query.columns]
             raise InputError(
