@@ -120,20 +120,21 @@ def history(
     """List every charge, limit and allowance, one to a row."""
     import polars as pl
 
+    from noisewall.io.writing import as_printed, write_table
     from noisewall.privacy.ledger import Ledger
-    from noisewall.releases.publishing.tables import as_csv
 
     accounts = Ledger.at(ledger or context.obj).accounts()
     events = sorted((row for found in accounts for row in _events(*found)), key=lambda row: row[0])
     numbers = dict.fromkeys(("amount", "delta"), pl.Float64)
     frame = pl.DataFrame(events, dict.fromkeys(_HISTORY, pl.String) | numbers, orient="row")
-    as_json = as_json or (out is not None and out.suffix.lower() == ".json")
-    text = frame.write_json() + "\n" if as_json else as_csv(frame, private=True)
     if out is None:
-        print(text, end="")
+        print(as_printed(frame, as_json))
     else:
         refuse_to_overwrite(out)
-        write_text(out, text)
+        if as_json:
+            write_text(out, as_printed(frame, as_json) + "\n")
+        else:
+            write_table(out, frame)
 
 
 def _events(account: "Account", charges: list["Charge"]) -> Iterator[tuple[Any, ...]]:

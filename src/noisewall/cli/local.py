@@ -84,11 +84,11 @@ def aggregate(
 ) -> None:
     """Estimate counts, a mean or places from reports."""
     from noisewall import local
-    from noisewall.releases.publishing.lone_table import as_text
+    from noisewall.io.writing import as_printed
 
     found = local.aggregate(reports, out, values=listed(values), unbiased=unbiased)
     if as_json or out is None:
-        print(as_text(found.table, as_json))
+        print(as_printed(found.table, as_json))
     else:
         print(f"Wrote {out} from {counted(found.reports, 'report')}. {found.survey.guarantee}")
 

@@ -34,7 +34,7 @@ def query(
     seed: Seed = None,
 ) -> None:
     """Answer SQL privately, with intervals."""
-    from noisewall.releases.publishing.tables import as_csv
+    from noisewall.io.writing import as_printed, marked
     from noisewall.sql.answers import as_record
 
     answer = noisewall.query(
@@ -55,7 +55,7 @@ def query(
         print("\n".join(_preview(answer)))
     else:
         if out is None:
-            _print(as_csv(answer.table, answer.privacy["private"]), answer)
+            _print(as_printed(marked(answer.table, answer.privacy["private"])) + "\n", answer)
         else:
             print(f"Wrote {counted(answer.table.height, 'row')} to {out}.")
         for note in (*answer.notes, f"The answer cost {_cost(answer.privacy)}."):

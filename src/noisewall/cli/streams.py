@@ -82,6 +82,6 @@ def show(name: Name, out: Out = None, as_json: AsJson = False, ledger: LedgerFil
 
 
 def _print(table: "pl.DataFrame", out: Path | None, as_json: bool) -> None:
-    from noisewall.releases.publishing.lone_table import as_text
+    from noisewall.io.writing import as_printed
 
-    print(as_text(table, as_json) if as_json or out is None else f"Wrote {out}.")
+    print(as_printed(table, as_json) if as_json or out is None else f"Wrote {out}.")

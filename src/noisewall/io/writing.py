@@ -90,7 +90,7 @@ def marked(table: pl.DataFrame, private: bool) -> pl.DataFrame:
 
 def as_printed(table: pl.DataFrame, as_json: bool = False) -> str:
     """Return a table as JSON, or as CSV in which no text can run as a spreadsheet formula."""
-    return table.write_json() if as_json else _without_formulas(table).write_csv().rstrip("\n")
+    return table.write_json() if as_json else _without_formulas(table).write_csv()[:-1]
 
 
 def _format_of(path: Location) -> Format:

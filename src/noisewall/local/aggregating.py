@@ -18,6 +18,7 @@ import polars as pl
 from noisewall.compute.arrays import Array, Histogram
 from noisewall.errors import InputError, counted
 from noisewall.io.storage import refuse_to_overwrite, writing_to
+from noisewall.io.writing import marked, write_table
 from noisewall.local import estimators
 from noisewall.local.estimators import Tally
 from noisewall.privacy.budget import exact
@@ -26,7 +27,6 @@ from noisewall.privacy.local.protocols import Mean, Reports
 from noisewall.privacy.local.reports import in_order
 from noisewall.privacy.local.survey import EPSILONS, SEEDED, Survey
 from noisewall.releases.estimation.uncertainty import NORMAL_90
-from noisewall.releases.publishing.lone_table import marked, write_table
 from noisewall.spec.options import number_within, whole_within
 
 _log = logging.getLogger("noisewall")

@@ -12,8 +12,7 @@ from filelock import FileLock
 
 from noisewall.errors import InputError, StorageError
 from noisewall.io.storage import write_text, writing_to
-from noisewall.releases.measurements.marking import write_parquet
-from noisewall.releases.publishing.tables import as_csv
+from noisewall.io.writing import write_table
 
 FORMAT_VERSION = 1
 
@@ -58,13 +57,10 @@ def after_storing(answer: Answer) -> Iterator[None]:
 
 
 def write_answer(answer: Answer, path: Path) -> None:
-    private = answer.privacy["private"]
-    if path.suffix.lower() == ".parquet":
-        write_parquet(path, answer.table, private)
-    elif path.suffix.lower() == ".json":
+    if path.suffix.lower() == ".json":
         write_text(path, json.dumps(as_record(answer), indent=2) + "\n")
     else:
-        write_text(path, as_csv(answer.table, private))
+        write_table(path, answer.table, answer.privacy["private"])
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from noisewall.io.storage import refuse_to_overwrite, write_text
-from noisewall.releases.measurements.marking import write_parquet
+from noisewall.io.writing import write_table
 
 RECORDS, GEOGRAPHY, SPEC = "persons.parquet", "blocks.csv", "spec.toml"
 
@@ -17,7 +17,7 @@ def check_free(folder: Path) -> None:
 
 def write_inputs(folder: Path, records: pl.DataFrame, blocks: pl.DataFrame, spec: str) -> Path:
     """Write the three files, and return the path of the spec."""
-    write_parquet(folder / RECORDS, records)
-    write_text(folder / GEOGRAPHY, blocks.write_csv())
+    write_table(folder / RECORDS, records)
+    write_table(folder / GEOGRAPHY, blocks)
     write_text(folder / SPEC, spec)
     return folder / SPEC

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from noisewall.io.writing import marked
 from noisewall.releases.estimation.uncertainty import NORMAL_90
-from noisewall.releases.publishing.lone_table import marked
 from noisewall.spec.streams import StreamMeasurement, StreamSettings
 from noisewall.streams.tracking import Tracker
 from noisewall.streams.tree import AggregationTree

@@ -8,10 +8,10 @@ import polars as pl
 
 from noisewall.errors import InputError, quoted
 from noisewall.io.storage import check_writable, refuse_to_overwrite
+from noisewall.io.writing import write_table
 from noisewall.privacy.budget import Budget, Unit, exact
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.mechanisms import streams
-from noisewall.releases.publishing.lone_table import write_table
 from noisewall.spec.base import Source
 from noisewall.spec.options import declared_values, number_within, whole_within
 from noisewall.spec.streams import Periods, StreamSettings, moment

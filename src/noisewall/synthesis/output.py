@@ -10,10 +10,10 @@ import polars as pl
 from noisewall.accounting.statement import listed, stated
 from noisewall.io.locations import Location
 from noisewall.io.storage import write_text
+from noisewall.io.writing import write_table
 from noisewall.privacy.distributions import DiscreteGaussian, TwoSidedGeometric
 from noisewall.privacy.guarantee import NOT_PRIVATE, Guarantee
 from noisewall.releases.measurements.folder import STATEMENT
-from noisewall.releases.measurements.marking import write_parquet
 from noisewall.spec.model import Spec
 from noisewall.spec.synthesis import MAX_ROWS, SynthSection
 from noisewall.synthesis.adaptive import AdaptiveModel
@@ -34,7 +34,7 @@ def publish(
     heading = {"format": FORMAT_VERSION, "kind": KIND, "name": spec.name, "private": private}
     heading |= {} if private else {"warning": NOT_PRIVATE}
     write_text(folder / MARGINALS, json.dumps(heading | _marginals(model), default=str) + "\n")
-    write_parquet(folder / MICRODATA, rows := microdata(model, spec.synth), private)
+    write_table(folder / MICRODATA, rows := microdata(model, spec.synth), private)
     statement = heading | _guarantee(spec, guarantee) | {"method": spec.synth.method}
     statement |= {"rows": rows.height} | _spending(model)
     write_text(folder / STATEMENT, json.dumps(statement, indent=2) + "\n")
