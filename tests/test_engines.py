@@ -251,4 +251,4 @@ def test_the_memory_that_is_asked_for_covers_the_peak_with_many_attributes(tmp_p
     noisewall.estimate(folder, workers=1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < Needs.of(Measurements.find(folder)).memory - _BYTES_A_PROCESS < 2 * peak
+    assert peak < Needs(Measurements.find(folder)).memory - _BYTES_A_PROCESS < 2 * peak

@@ -114,7 +114,7 @@ def test_two_passes_give_the_best_linear_unbiased_estimate(study, even, ward):
     best, covariance = dense_least_squares(measurements)
     schema, leaves = measurements.facts.schema, np.arange(len(best))
     linear, detailed = (
-        Unbiased.of(measurements, Job(Workers(Resources()), ArrayStore())),
+        Unbiased(measurements, Job(Workers(Resources()), ArrayStore())),
         schema.marginal(schema.names),
     )
     ours, variance = linear.areas(detailed, leaves)

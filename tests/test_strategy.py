@@ -59,7 +59,7 @@ def test_the_strategy_is_the_brute_force_optimum(case, unit):
         }
     )
     schema, wanted = Schema.declared(spec), workload_of(spec)
-    strategy = Strategy.of(schema, wanted, unit, total_is_known=False)
+    strategy = Strategy(schema, wanted, unit, total_is_known=False)
     grams = np.array(
         [(q := answers(schema, query_attributes(spec, name))).T @ q for name in strategy.names]
     )

@@ -10,6 +10,8 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Ints, narrow
+from noisewall.compute.pieces import keep_counts
+from noisewall.compute.sums import tiles_for_sums
 from noisewall.compute.workers import workers
 from noisewall.errors import InputError, listing, suggestion
 from noisewall.io.areas import read_areas
@@ -21,7 +23,7 @@ from noisewall.releases.measurements.folder import check_finished
 from noisewall.releases.measurements.progress import resumable_job
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.publishing.lone_table import marked, write_table
-from noisewall.releases.publishing.microdata import stored_microdata
+from noisewall.releases.publishing.microdata import read_microdata
 from noisewall.releases.publishing.sums import Areas, Sums, published_areas
 from noisewall.releases.strategy.needs import prepare_workers
 
@@ -73,9 +75,11 @@ def tabulate(
         prepare_workers(pool, measurements)
         measurements.verify(pool)
         job = resumable_job(Path(scratch), pool)
-        linear = Unbiased.of(measurements, job) if unbiased else None
+        linear = Unbiased(measurements, job) if unbiased else None
         model = None if unbiased else error_model(measurements, job)
-        leaves = stored_microdata(Path(release, "microdata.parquet"), facts, job)
+        counts = read_microdata(Path(release, "microdata.parquet"), facts)
+        tiles = tiles_for_sums(facts.geography, facts.geography.lowest, len(facts.schema))
+        leaves = keep_counts(job.array_store, f"{job.group}/microdata", tiles, counts)
         sums = Sums.of(job, facts, [*marginals.values()], [own], leaves, model)
 
         def frame_of(name: str) -> pl.DataFrame:

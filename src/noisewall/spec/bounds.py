@@ -37,9 +37,8 @@ class Bound:
 
     def high(self, leaves: range) -> Floats:
         most = np.floor(self._by_leaf(self.section.at_most, UNBOUNDED, leaves))
-        return np.minimum(most, UNBOUNDED) * (
-            self._by_leaf(self.section.zero_unless, 1, leaves) > 0
-        )
+        is_open = self._by_leaf(self.section.zero_unless, 1, leaves) > 0
+        return np.minimum(most, UNBOUNDED) * is_open
 
     def _by_leaf(self, source: str | int | None, default: float, leaves: range) -> Floats:
         if isinstance(source, str):

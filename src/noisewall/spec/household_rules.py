@@ -92,15 +92,10 @@ def _check_names(spec: Spec, section: HouseholdsSection) -> None:
             raise InputError(
                 f'[households]: the release has a column "{name}" of its own.\nRename yours.'
             )
+    exact = [name for invariant in section.invariants for name in invariant.table]
     limited = [
-        *(name for invariant in section.invariants for name in invariant.table),
-        *(
-            name
-            for invariant in section.invariants
-            for table in invariant.table
-            for name in section.tables.get(table, ())
-            if table not in own
-        ),
+        *exact,
+        *(name for table in exact if table not in own for name in section.tables.get(table, ())),
         *(name for bound in section.bounds for name in bound.where),
         *(name for where in section.impossible for name in where),
         *(grouping.of for grouping in section.groupings.values()),

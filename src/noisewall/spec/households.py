@@ -35,6 +35,7 @@ class Rule:
     cells: Mask
     number: int
     exact: bool
+    seats: int = 0  # the members that it asks for beyond those of the rules within it
 
     def lies_in(self, other: "Rule") -> bool:
         return self is not other and not (self.cells & ~other.cells).any()
@@ -75,7 +76,7 @@ class Households:
         residents = _matching(people, section.residents, "residents")
         rules = _rules(people, section, residents)
         occupied = _matching(own, section.occupied, "occupied")
-        smallest = np.full(len(own.schema), max(sum(_own_seats(rules)), 1))
+        smallest = np.full(len(own.schema), max(sum(rule.seats for rule in rules), 1))
         # Only where whole households are protected, or nobody is linked, does no one exceed it.
         capped = section.protect == "household" or not section.key
         largest = np.full(len(own.schema), (capped and section.max_size) or ANY_SIZE)
@@ -92,21 +93,14 @@ class Households:
 
     def check(self) -> None:
         section, sized = self.section, self.sized.spec
-        both = sized.model_copy(
-            update={"attributes": self.people.spec.attributes | sized.attributes}
-        )
+        attributes = self.people.spec.attributes | sized.attributes
+        both = sized.model_copy(update={"attributes": attributes})
         for name, names in section.joined.items():
             others = (name for name in names if name not in self.people.spec.groupings)
             check_attributes(both, f"[joined] {name}", others)
         for name, names in section.averages.items():
             check_attributes(self.own.spec, f"[averages] {name}", names)
-        check_cell_count(
-            {
-                name: len(self._dimension(name))
-                for name in (*self.joined_of_people, *self.joined_of_households)
-            },
-            "[joined]",
-        )
+        check_cell_count({own.name: len(own) for own in self._joined_dimensions}, "[joined]")
 
     @property
     def linked(self) -> bool:
@@ -126,11 +120,6 @@ class Households:
     def occupied(self) -> Mask:
         """By own cell."""
         return self.largest > 0
-
-    @property
-    def seats(self) -> list[int]:
-        """For each rule: the members that it asks for, beyond those of the rules within it."""
-        return _own_seats(self.rules)
 
     @cached_property
     def classes(self) -> Ints:
@@ -152,9 +141,11 @@ class Households:
     def sized(self) -> Facts:
         section, classes = self.section, self.classes
         spec = _with_sizes(self.own.spec, section, classes.tolist())
+        # These follow from the households' sizes, with no join.
+        summed = {n: t for n, t in section.joined.items() if n not in self.joined_tables}
         tables = section.tables | {
             f"by size {number}": [*dict.fromkeys([*names, SIZE])]
-            for number, names in enumerate(self.summed_over_sizes.values())
+            for number, names in enumerate((summed | section.averages).values())
         }
         queries = section.budget.queries
         if self.linked and len(self.own.schema) > 1:
@@ -178,38 +169,32 @@ class Households:
         return Facts.of(spec, schema, self.people.geography)
 
     @property
-    def summed_over_sizes(self) -> dict[str, list[str]]:
-        """The tables that follow from the households' sizes, with no join."""
-        joined = {n: t for n, t in self.section.joined.items() if n not in self.joined_tables}
-        return joined | self.section.averages
-
-    @property
     def joined_tables(self) -> dict[str, list[str]]:
         of_people = set(self.people.spec.dimensions)
         return {name: t for name, t in self.section.joined.items() if of_people & set(t)}
 
     @property
-    def joined_of_people(self) -> list[str]:
+    def _joined_dimensions(self) -> tuple[Column, ...]:
+        """Those that any joined table counts by, with the people's first."""
         used = {name for table in self.joined_tables.values() for name in table}
-        return [name for name in self.people.spec.dimensions if name in used]
-
-    @property
-    def joined_of_households(self) -> list[str]:
-        used = {name for table in self.joined_tables.values() for name in table}
-        return [name for name in self.sized.spec.dimensions if name in used]
+        return tuple(
+            facts.schema.dimensions[facts.schema.index(name)]
+            for facts in (self.people, self.sized)
+            for name in facts.spec.dimensions
+            if name in used
+        )
 
     @cached_property
     def joined(self) -> Facts | None:
         """Its cells are all combinations, with the people's dimensions first."""
         if not self.joined_tables:
             return None
-        names = (*self.joined_of_people, *self.joined_of_households)
-        attributes = tuple(map(self._dimension, names))
+        attributes = self._joined_dimensions
         # The people's own part gives the totals, with far less noise.
         queries = {level: {DETAILED: 1.0} for level in self.people.geography.levels}
         spec = _derived(
             self.people.spec,
-            attributes={name: ColumnSection.model_validate([0]) for name in names},
+            attributes={own.name: ColumnSection.model_validate([0]) for own in attributes},
             tables=self.joined_tables,
             budget=self.split.model_copy(update={"queries": queries, "sparse_from": False}),
         )
@@ -248,10 +233,6 @@ class Households:
             schema = (self.people, self.sized)[side].schema
             parts[side][:] += schema.codes(schema.index(name)) * joined.stride(index)
         return parts
-
-    def _dimension(self, name: str) -> Column:
-        schema = (self.people if name in self.people.spec.dimensions else self.sized).schema
-        return schema.dimensions[schema.index(name)]
 
 
 def _derived(spec: Spec, **sections: Any) -> Spec:
@@ -303,23 +284,12 @@ def _rules(people: Facts, section: HouseholdsSection, residents: Mask) -> tuple[
             )
     rules.sort(key=lambda rule: rule.cells.sum())
     for index, rule in enumerate(rules):
-        within = sum(
-            seats
-            for inner, seats in zip(rules, _own_seats(tuple(rules[:index])), strict=False)
-            if inner.lies_in(rule)
-        )
+        within = sum(inner.seats for inner in rules[:index] if inner.lies_in(rule))
         if not rule.cells.any() or (rule.exact and within > rule.number):
             raise InputError("[[rules]]: no household can keep them all.\nLoosen or remove one.")
-        rules[index] = replace(rule, number=max(rule.number, within))
+        number = max(rule.number, within)
+        rules[index] = replace(rule, number=number, seats=number - within)
     return tuple(rules)
-
-
-def _own_seats(rules: tuple[Rule, ...]) -> list[int]:
-    seats: list[int] = []
-    for rule in rules:
-        within = (own for inner, own in zip(rules, seats, strict=False) if inner.lies_in(rule))
-        seats.append(rule.number - sum(within))
-    return seats
 
 
 def parts_of(people: Facts) -> dict[str, Facts]:
@@ -329,12 +299,9 @@ def parts_of(people: Facts) -> dict[str, Facts]:
 
 def invariants_of(people: Facts) -> tuple[Invariant, ...]:
     """Return all that a release publishes exactly, with what it repeats of an earlier one."""
+    levels = people.geography.levels
     own = (
-        Invariant(
-            found.attributes,
-            people.geography.levels[found.depth],
-            "records" if part == PEOPLE else part,
-        )
+        Invariant(found.attributes, levels[found.depth], "records" if part == PEOPLE else part)
         for part, facts in parts_of(people).items()
         for found in facts.invariants
     )

@@ -41,11 +41,9 @@ def check_rules(spec: Spec) -> None:
     _check_budget(spec)
     _check_workload(spec)
     for number, target in enumerate(spec.targets, 1):
-        check_attributes(
-            spec, f"[[targets]] number {number}", invariant_attributes(spec, target.table)
-        )
-        if target.level not in spec.areas:
-            _check_level(spec, f"[[targets]] number {number}", target.level, spec.areas)
+        place = f"[[targets]] number {number}"
+        check_attributes(spec, place, invariant_attributes(spec, target.table))
+        _check_level(spec, place, target.level, spec.areas)
     if spec.number_columns and not spec.geography:
         raise InputError(
             f'[geography]: the section is missing, so there is no column "{spec.number_columns[0]}"'
@@ -134,11 +132,11 @@ def _check_file_names(place: str, names: Iterable[str]) -> None:
         seen.add(name.casefold())
 
 
-def _check_level(spec: Spec, place: str, level: str, others: Iterable[str] = ()) -> None:
-    levels = [ROOT, *spec.level_columns]
-    if level not in levels:
+def _check_level(spec: Spec, place: str, level: str, areas: Iterable[str] = ()) -> None:
+    """Refuse a name that is neither a level nor one of the `areas` that may stand for one."""
+    if level not in (known := [ROOT, *spec.level_columns, *areas]):
         kind = "an area, not a level" if level in spec.areas else "not a level"
-        raise InputError(f'{place}: "{level}" is {kind}.\n{suggestion(level, [*levels, *others])}')
+        raise InputError(f'{place}: "{level}" is {kind}.\n{suggestion(level, known)}')
 
 
 def _check_invariants(spec: Spec) -> None:
@@ -188,8 +186,7 @@ def _check_budget(spec: Spec) -> None:
     budget = spec.budget
     for section in ("levels", "queries", "priorities", "caps"):
         for name in getattr(budget, section) or ():
-            if name not in spec.areas:
-                _check_level(spec, f"[budget.{section}]", name, spec.areas)
+            _check_level(spec, f"[budget.{section}]", name, spec.areas)
     if isinstance(budget.sparse_from, str):
         _check_level(spec, "[budget] sparse_from", budget.sparse_from)
     if budget.levels is not None:

@@ -1,8 +1,8 @@
 """The upward pass that all estimators share: each level's limits and evidence, from those below."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from noisewall.compute.tiles import UNIT_COST, Tile, cut_into_tiles, family_cost
 from noisewall.releases.estimation.evidence import TileEvidence
 from noisewall.releases.estimation.limits import TOTAL, LevelLimits, Ranges
 from noisewall.releases.estimation.pooling import PooledQuery, Pooling
-from noisewall.releases.estimation.totals import UNKNOWN
+from noisewall.releases.estimation.totals import UNKNOWN, AreaTotals, Tree
 from noisewall.releases.measurements.store import CHOSEN_CELLS, Measurements
+from noisewall.spec.bounds import UNBOUNDED
 
 
 @dataclass(frozen=True)
@@ -39,34 +40,38 @@ class Floor:
 
 
 def ascend(
-    source: PooledQuery,
-    above: Callable[[PooledQuery], PooledQuery | Pooling],
+    measurements: Measurements,
     job: Job,
+    use: Literal["all", "own", "lowest"] = "all",
     keep_earlier: bool = True,
 ) -> list[Floor]:
-    """The floors by depth. `source` is the lowest level's, and `above` gives each next one."""
-    geography = source.measurements.facts.geography
-    limits, floors = LevelLimits.lowest(source.measurements, keep_earlier), []
-    for depth in reversed(geography.depths[1:]):
-        following = above(source)
-        pooling = following if isinstance(following, Pooling) else None
+    """Return every level's limits and evidence, by depth.
+
+    Args:
+        measurements: Those of one histogram.
+        job: That runs the pass.
+        use: Which measurements inform a level. "all" pools its own with all below it. "own" takes
+            the sums from below only if the level was not measured. "lowest" takes only the sums
+            of the lowest measured level, with negative values set to zero.
+        keep_earlier: Whether the counts of an earlier release are limits.
+    """
+    geography, plan = measurements.facts.geography, measurements.plan
+    stored = [
+        PooledQuery(measurements, depth, plan.dense_queries(depth), layout, None, use == "lowest")
+        for depth, layout in enumerate(measurements.layouts)
+    ]
+    source, limits, floors = stored.pop(), LevelLimits.lowest(measurements, keep_earlier), []
+    for own in reversed(stored):
+        pools = source.queries and not (use == "own" and plan.queries[own.depth])
+        pooling = Pooling(source, None if use == "lowest" else own) if pools else None
         tiles, work = _tiles(source, limits, pooling), partial(_lift, source, limits, pooling)
-        lifted = job.stage("ascent", f"Pooling {geography.levels[depth]}", work, tiles)
+        lifted = job.stage("ascent", f"Pooling {geography.levels[source.depth]}", work, tiles)
         floors.append(Floor(source, limits, tiles, lifted if pooling else None))
-        source = following.source(lifted.by_parent) if isinstance(following, Pooling) else following
-        limits = limits.above(lifted.by_parent)
+        source, limits = own, limits.above(lifted.by_parent)
+        if pooling:
+            queries, layout = pooling.queries, pooling.layout
+            source = PooledQuery(measurements, own.depth, queries, layout, lifted.by_parent)
     return [Floor(source, limits, _tiles(source, limits, None)), *floors[::-1]]
-
-
-def pooled_floors(measurements: Measurements, job: Job, keep_earlier: bool = True) -> list[Floor]:
-    """Every level with all the evidence below it."""
-
-    def above(below: PooledQuery) -> PooledQuery | Pooling:
-        own = PooledQuery.stored(measurements, below.depth - 1)
-        return Pooling.of(below, own) if below.queries else own
-
-    lowest = PooledQuery.stored(measurements, measurements.facts.geography.lowest)
-    return ascend(lowest, above, job, keep_earlier)
 
 
 def _tiles(source: PooledQuery, limits: LevelLimits, pooling: Pooling | None) -> tuple[Tile, ...]:
@@ -75,17 +80,17 @@ def _tiles(source: PooledQuery, limits: LevelLimits, pooling: Pooling | None) ->
     if not any(set(facts.spec.attributes) <= set(query.attributes) for query in source.queries):
         each += min(len(facts.schema), CHOSEN_CELLS)  # no values stand for the size of its table
     costs = family_costs(facts.geography, depth, each, source.layout.unit_sizes())
-    return cut_into_tiles(
-        facts.geography, depth, costs + (pooling.layout.unit_sizes() if pooling else 0)
-    )
+    costs += pooling.layout.unit_sizes() if pooling else 0
+    return cut_into_tiles(facts.geography, depth, costs)
 
 
 def _lift(source: PooledQuery, limits: LevelLimits, pooling: Pooling | None, tile: Tile) -> Bundle:
-    ranges = limits.ranges(tile.units)
-    bundle = ranges.of_parents(tile.children(source.measurements.facts.geography))
+    ranges, geography = limits.ranges(tile.units), source.measurements.facts.geography
+    low, high = (np.add.reduceat(side, tile.children(geography)[:-1]) for side in ranges)
+    bundle = {"low": low, "high": np.minimum(high, UNBOUNDED)}
     if pooling is not None:
         evidence = source.read(tile.units)
-        bundle |= pooling.of_parents(tile, evidence)
+        bundle |= pooling.of_parents(tile, evidence, tile.parent_of_unit(geography))
         bundle["total"], bundle["total_variance"] = _linear_totals(evidence, ranges)
     return bundle
 
@@ -94,3 +99,30 @@ def _linear_totals(evidence: TileEvidence, ranges: Ranges) -> tuple[Floats, Floa
     (mean, precision), low = evidence.totals(), ranges.low[:, TOTAL]
     exact = low == ranges.high[:, TOTAL]
     return np.where(exact, low, mean), np.where(exact, 0, 1 / np.maximum(precision, 1 / UNKNOWN))
+
+
+def linear_tree(floors: list[Floor]) -> tuple[Tree, list[Floats]]:
+    """The tree of these levels, and each one's totals."""
+    geography = floors[0].measurements.facts.geography
+    parents = [geography.ancestors(depth - 1, depth) for depth in range(1, len(floors))]
+    by_tile = ([floor.linear_totals(tile.units) for tile in floor.tiles] for floor in floors)
+    totals = [np.concatenate(pieces, axis=1) for pieces in by_tile]
+    return Tree(parents, [variance for _, variance in totals]), [mean for mean, _ in totals]
+
+
+def area_tilts(job: Job, floors: list[Floor], areas: AreaTotals) -> list[Floats]:
+    """By depth, above the lowest: the pull on each unit's total."""
+    *above, lowest = floors
+    if len(areas.values) == 0 or not above:
+        return [np.zeros(floor.tiles[-1].units.stop) for floor in above]
+    merged = job.stage("areas", "Pooling areas", partial(_merged, lowest, areas), lowest.tiles)
+    areas, parents, mean, variance = areas.over_merged(merged)
+    upper, means = linear_tree(above)
+    tree = Tree([*upper.parents, parents], [*upper.variance, variance])
+    return tree.tilts(areas.by_leaf(areas.pulls(tree, tree.consistent([*means, mean]))))[:-1]
+
+
+def _merged(floor: Floor, areas: AreaTotals, tile: Tile) -> Bundle:
+    geography = floor.measurements.facts.geography
+    parents = tile.parent_of_unit(geography) + tile.parents.start
+    return areas.over(geography, tile.units).merged(parents, *floor.linear_totals(tile.units))

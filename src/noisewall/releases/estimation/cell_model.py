@@ -1,14 +1,13 @@
 """What one level's priors say about the cells of a family."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, Ints
+from noisewall.compute.arrays import Array, Floats
 from noisewall.releases.estimation import least_squares
 from noisewall.releases.estimation.family import Family, shares
-from noisewall.releases.estimation.least_squares import CLOSED, Problem
+from noisewall.releases.estimation.least_squares import CLOSED
 from noisewall.releases.estimation.limits import TOTAL
 from noisewall.releases.estimation.posterior import Posterior, posterior
 from noisewall.releases.estimation.prior import Counts, Prior
@@ -21,47 +20,35 @@ _SHARP = 0.7  # measurements that leave less of the prior's variance than this a
 _FAINT = 0.85
 
 
-class TotalEvidence(NamedTuple):
-    units: Ints
-    total: Floats
-    precision: Floats
-    from_cells: Floats  # the part of the precision that the cells gave
-
-
 @dataclass(frozen=True)
 class CellModel:
     """A plain prior from the parent's mix, and a rich one that builds on the plain posterior."""
 
     related: Array
     heavy_tails: bool
-    plain: Prior
-    rich: Prior
-    threads: int = 1  # for learning them
-
-    @classmethod
-    def vague(cls, related: Array, heavy_tails: bool) -> "CellModel":
-        return cls(related, heavy_tails, Prior.vague(0), Prior.vague(len(related) + OWN_FEATURES))
+    threads: int = 1  # for learning the priors
+    plain: Prior = field(default_factory=lambda: Prior.vague(0))
+    rich: Prior = field(default_factory=lambda: Prior.vague(0))
 
     def handed_down(self) -> "CellModel":
         return replace(self, plain=self.plain.handed_down())
 
     def plain_counts(self, family: Family) -> Counts:
-        found = self.total_evidence(family)
-        base = like_the_parent(family, _rough_totals(family, found.total, found.precision))
+        base = like_the_parent(family, _rough_totals(family, *self.total_evidence(family)))
         return _counts(family, base, np.zeros((0, *base.shape)))
 
     def with_plain_prior_from(self, sample: list[Counts]) -> "CellModel":
         return replace(self, plain=self.plain.learned_from(sample, self.heavy_tails, self.threads))
 
     def rich_counts(self, family: Family, totals: Floats) -> Counts:
-        cells = _cells(family, family.problem(family.low, family.high))
+        cells = family.cell_measurements()
         return _counts(family, *self._predictors(family, totals[family.units], *cells))
 
     def with_rich_prior_from(self, sample: list[Counts]) -> "CellModel":
-        start = Prior(np.zeros(len(self.rich.weights)), self.plain.dispersion)
+        start = Prior(np.zeros(len(self.related) + OWN_FEATURES), self.plain.dispersion)
         return replace(self, rich=start.learned_from(sample, self.heavy_tails, self.threads))
 
-    def total_evidence(self, family: Family) -> TotalEvidence:
+    def total_evidence(self, family: Family) -> tuple[Floats, Floats]:
         """What all of each unit's measurements say of its total.
 
         The sum of a unit's noisy cells is far noisier than need be, as most cells are surely
@@ -69,8 +56,8 @@ class CellModel:
         """
         total, whole = family.totals, family.total_precision
         if family.is_trivial:
-            return TotalEvidence(family.units, total, whole, np.zeros(len(total)))
-        measured, precision = _cells(family, family.problem(family.low, family.high))
+            return total, whole
+        measured, precision = family.cell_measurements()
         for _ in range(1 if whole.min() > precision.max() / 20 else 3):
             mean = like_the_parent(family, _rough_totals(family, total, whole))
             excess = self.plain.excess(mean)
@@ -89,12 +76,12 @@ class CellModel:
             pull = gained * found + trust * (found - mean.sum(axis=1)) / before
             whole = family.total_precision + gained
             total = (family.totals * family.total_precision + pull) / np.maximum(whole, 1 / UNKNOWN)
-        return TotalEvidence(family.units, total, whole, whole - family.total_precision)
+        return total, whole
 
     def fit(self, family: Family, low: Floats, high: Floats) -> tuple[Floats, Posterior]:
         """The fitted table under fixed totals, and each cell's posterior taken alone."""
         problem = family.problem(low, high)
-        measured, precision = _cells(family, problem)
+        measured, precision = family.cell_measurements(problem)
         totals = np.maximum(low[:, TOTAL], 0.5)
         mean = self.rich.mean(*self._predictors(family, totals, measured, precision))
         mean *= (totals / np.maximum(mean.sum(axis=1), 1e-12))[:, None]
@@ -108,10 +95,8 @@ class CellModel:
         # The least absolute error moves all cells to one quantile: in proportion to their
         # deviations, not their variances.
         deviation = np.sqrt(np.maximum(found.variance, _LEAST_VARIANCE))
-        shrunk = problem._replace(
-            mean=np.where(family.is_open, guess, CLOSED), precision=1 / deviation / deviation.max()
-        )
-        return least_squares.solve(shrunk, guess), found
+        mean, precision = np.where(family.is_open, guess, CLOSED), 1 / deviation / deviation.max()
+        return least_squares.solve(problem._replace(mean=mean, precision=precision), guess), found
 
     def _predictors(
         self, family: Family, totals: Floats, measured: Floats, precision: Floats
@@ -130,13 +115,8 @@ def _rough_totals(family: Family, measured: Floats, precision: Floats) -> Floats
     return totals.clip(np.maximum(family.low[:, TOTAL], 0.5), family.high[:, TOTAL])
 
 
-def _cells(family: Family, problem: Problem) -> tuple[Floats, Floats]:
-    """Each cell's own measurement and its precision."""
-    return problem.mean * family.is_open, problem.precision * family.is_open
-
-
 def _counts(family: Family, base: Floats, predictors: Floats) -> Counts:
-    measured, precision = _cells(family, family.problem(family.low, family.high))
+    measured, precision = family.cell_measurements()
     totals = np.maximum(base.sum(axis=1, keepdims=True), 1e-12)
     # A count cannot stray far from a row or a column sum that it makes up most of.
     damping = (1.05 - base / totals) * (1.05 - totals / totals.sum() * (len(totals) > 1))

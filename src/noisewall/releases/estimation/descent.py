@@ -1,7 +1,6 @@
 """The downward pass that all estimators share: from one level's counts to the next level's."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -14,8 +13,9 @@ from noisewall.compute.tiles import Tile
 from noisewall.errors import InputError
 from noisewall.releases.estimation.ascent import Floor
 from noisewall.releases.estimation.evidence import TileEvidence
-from noisewall.releases.estimation.family import Family, Level
+from noisewall.releases.estimation.family import Family
 from noisewall.releases.estimation.limits import TOTAL
+from noisewall.releases.estimation.nesting import Level
 from noisewall.releases.estimation.repair import repair
 from noisewall.releases.measurements.chosen import ChosenFamily
 
@@ -24,37 +24,32 @@ STUCK = "stuck"  # the key of a tile whose parents cannot be repaired among them
 _Piece = tuple[Ints, Ints, Ints]  # units, cells and counts
 
 
-@dataclass(frozen=True)
 class Step:
-    """The families whose children lie at one level."""
+    """The families whose children lie at one level, given the counts of their `parents`.
 
-    level: Level
-    floor: Floor
-    parents: StoredCounts | None
-    queries_for_totals: Mask | None
+    If a mask of queries is given `for_totals`, only those inform the children's totals.
+    """
 
-    @classmethod
-    def of(
-        cls, floor: Floor, parents: StoredCounts | None, for_totals: Mask | None = None
-    ) -> "Step":
-        level = Level.of(floor.limits.limits, floor.measurements.facts.schema)
-        return cls(level, floor, parents, for_totals)
-
-    def title(self, verb: str) -> str:
-        return f"{verb} {self.floor.measurements.facts.geography.levels[self.floor.source.depth]}"
+    def __init__(
+        self, floor: Floor, parents: StoredCounts | None, for_totals: Mask | None = None
+    ) -> None:
+        self.floor, self.parents, self.queries_for_totals = floor, parents, for_totals
+        self.facts, self.depth = floor.measurements.facts, floor.source.depth
+        self.level = Level(floor.limits.limits, self.facts.schema)
 
     def stage(
         self, job: Job, verb: str, work: Callable[["Batch"], Bundle], tiles: Iterable[Tile] = ()
     ) -> Pieces:
-        name, tiles = verb.split()[0].lower(), tuple(tiles) or self.floor.tiles
-        return job.stage(name, self.title(verb), partial(self._on_tile, work), tiles)
+        """Do `work` on the given tiles, or on all. The `verb` names the stage and its progress."""
+        name, title = verb.split()[0].lower(), f"{verb} {self.facts.geography.levels[self.depth]}"
+        return job.stage(name, title, partial(self._on_tile, work), [*tiles] or self.floor.tiles)
 
     def _on_tile(self, work: Callable[["Batch"], Bundle], tile: Tile) -> Bundle:
         return work(Batch(self, tile))
 
     def solve(self, job: Job, work: Callable[["Batch"], Bundle]) -> Pieces:
         """The stage that gives the level's counts. A tile that is stuck takes in its neighbours."""
-        geography, tiles = self.floor.measurements.facts.geography, list(self.floor.tiles)
+        geography, tiles = self.facts.geography, list(self.floor.tiles)
         while True:
             pieces = self.stage(job, "Estimating", work, tiles)
             stuck = next((index for index, bundle in enumerate(pieces) if STUCK in bundle), None)
@@ -74,19 +69,16 @@ class Batch:
     """The families of one tile. Units and parents count from the tile's first."""
 
     def __init__(self, step: Step, tile: Tile) -> None:
-        self.step, self.tile, self.facts = step, tile, step.floor.measurements.facts
+        self.step, self.tile, self.facts = step, tile, step.facts
         self.ranges = step.floor.limits.ranges(tile.units)
         self.parents = step.parents.read(tile.parents) if step.parents else Histogram.merge(())
         self.parent_totals = add_by(self.parents.unit, self.parents.count, len(tile.parents))
         self.parent_of_unit = tile.parent_of_unit(self.facts.geography)
         self.hints = self.facts.size_hints(tile.depth, tile.units)
-        self._evidence: TileEvidence | None = None
 
-    @property
+    @cached_property
     def evidence(self) -> TileEvidence:
-        if self._evidence is None:
-            self._evidence = self.step.floor.source.read(self.tile.units)
-        return self._evidence
+        return self.step.floor.source.read(self.tile.units)
 
     def solve(self, solver: Callable[[Family], Ints | None]) -> dict[str, Array]:
         """The children's counts, and how many families needed the fallback."""
@@ -116,17 +108,14 @@ class Batch:
         totals, precision = self.evidence.totals(self.step.queries_for_totals)
         # Ties in rounding go by order, and must not favour one district.
         order = np.flatnonzero(high[:, TOTAL] > 0)
-        order = order[
-            np.lexsort((scatter_key(order + tile.units.start), self.parent_of_unit[order]))
-        ]
+        ties = scatter_key(order + tile.units.start)
+        order = order[np.lexsort((ties, self.parent_of_unit[order]))]
         edges = np.arange(len(tile.parents) + 1)
         rows = np.searchsorted(self.parent_of_unit[order], edges).tolist()
         columns = np.searchsorted(self.parents.unit, edges).tolist()
         for parent in range(len(tile.parents)) if parents is None else parents:
-            units, own = (
-                order[rows[parent] : rows[parent + 1]],
-                slice(*columns[parent : parent + 2]),
-            )
+            units = order[rows[parent] : rows[parent + 1]]
+            own = slice(*columns[parent : parent + 2])
             cells, column_sums = self.parents.cell[own], self.parents.count[own]
             if tile.depth == 0:
                 cells = np.flatnonzero(high[0, level.limits.layers[-1]] > 0)

@@ -7,7 +7,6 @@ import numpy as np
 from noisewall.compute.arrays import Array, Floats, Ints, Mask
 from noisewall.compute.compiled import kernel
 from noisewall.releases.estimation.groups import Groups
-from noisewall.releases.estimation.least_squares import CLOSED
 
 
 class TileEvidence(NamedTuple):
@@ -37,19 +36,19 @@ class TileEvidence(NamedTuple):
 def pose(
     evidence: TileEvidence,
     units: Ints,
-    is_open: Mask,
+    columns: int,
     measured: Groups,
     limited: Groups,
     low: Floats,
     high: Floats,
     column_sums: Ints,
-) -> tuple[Floats, Floats, Ints, Ints, Floats, Floats, Floats]:
+) -> tuple[Floats, Floats, Ints, Ints, Floats]:
     """The mean, the precision and the terms of a family's `Problem`.
 
     A measured group of one column joins that column's mean. A measured total is left out where
     the totals are fixed, and so is a limit that cannot bind.
     """
-    rows, columns = is_open.shape
+    rows = len(units)
     mean, precision = np.zeros((rows, columns)), np.zeros((rows, columns))
     most = len(measured.ids) + len(limited.ids)
     starts = np.zeros(most + 1, np.int64)
@@ -91,18 +90,7 @@ def pose(
         if binds:
             terms = _append(starts, members, terms, inside)
 
-    for row in range(rows):
-        for column in range(columns):
-            if not is_open[row, column]:
-                mean[row, column] = CLOSED
-            elif precision[row, column]:
-                mean[row, column] /= precision[row, column]
-    kept = np.zeros((3, rows, terms))
-    for part in range(3):
-        for row in range(rows):
-            for term in range(terms):
-                kept[part, row, term] = table[part, term, row]
-    return mean, precision, starts[: terms + 1], members, kept[0], kept[1], kept[2]
+    return mean, precision, starts[: terms + 1], members, table[:, :terms]
 
 
 @kernel

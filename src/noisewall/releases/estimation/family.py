@@ -6,35 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, Ints, Mask, sum_by
+from noisewall.compute.arrays import Floats, Ints, Mask, sum_by
 from noisewall.releases.estimation import least_squares
 from noisewall.releases.estimation.evidence import TileEvidence, pose
 from noisewall.releases.estimation.groups import Groups, restrict, satisfies
 from noisewall.releases.estimation.integer import nearest_atoms
-from noisewall.releases.estimation.least_squares import PenaltyTerms, Problem
-from noisewall.releases.estimation.limits import TOTAL, Limits
-from noisewall.releases.estimation.nesting import nested_limits, nested_marginals
+from noisewall.releases.estimation.least_squares import CLOSED, PenaltyTerms, Problem
+from noisewall.releases.estimation.limits import TOTAL
+from noisewall.releases.estimation.nesting import Level
 from noisewall.releases.estimation.rounding import round_table
-from noisewall.spec.schema import Schema
 
 _UNLIKELY = 0.01  # records
-
-
-@dataclass(frozen=True)
-class Level:
-    """What all families with children at one level share."""
-
-    limits: Limits
-    nested: Array  # the limits that a flow can keep
-    rounded: Array  # those, and then the marginals that rounding looks after
-    atom_of_cell: Ints
-    cell_of_atom: Ints
-
-    @classmethod
-    def of(cls, limits: Limits, schema: Schema) -> "Level":
-        nested = nested_limits(limits)
-        rounded = np.vstack((nested, nested_marginals(limits, schema)))
-        return cls(limits, nested, rounded, limits.atom_of_cell, limits.cell_of_atom)
 
 
 @dataclass(frozen=True)
@@ -67,7 +49,7 @@ class Family:
         if len(self.column_sums) == 0:
             return self.column_sums
         atoms = self.level.atom_of_cell[self.cells]
-        return sum_by(atoms, self.column_sums, len(self.level.cell_of_atom))
+        return sum_by(atoms, self.column_sums, len(self.level.limits.cell_of_atom))
 
     @property
     def is_trivial(self) -> bool:
@@ -77,23 +59,22 @@ class Family:
 
     def problem(self, low: Floats, high: Floats) -> Problem:
         """The least-squares problem that the measurements pose under the given limits."""
-        measured = restrict(self.evidence.rows, self.cells)
-        posed = pose(
-            self.evidence,
-            self.units,
-            self.is_open,
-            measured,
-            self.limited,
-            low,
-            high,
-            self.column_sums,
+        measured, sums = restrict(self.evidence.rows, self.cells), self.column_sums
+        weighted, precision, starts, members, table = pose(
+            self.evidence, self.units, len(self.cells), measured, self.limited, low, high, sums
         )
-        mean, precision = posed[:2]
+        terms = PenaltyTerms(starts, members, *table.transpose(0, 2, 1).copy())
+        mean = np.where(self.is_open, weighted / np.where(precision, precision, 1), CLOSED)
         if self.chosen is not None:
             values, weights = self.chosen
             precision += weights
             mean += (values - mean) * self.is_open * weights / np.maximum(precision, 1e-300)
-        return Problem(mean, precision, PenaltyTerms(*posed[2:]), self.column_sums.astype(float))
+        return Problem(mean, precision, terms, sums.astype(float))
+
+    def cell_measurements(self, problem: Problem | None = None) -> tuple[Floats, Floats]:
+        """Return each cell's own measurement and its precision, which are zero if it is closed."""
+        problem = problem or self.problem(self.low, self.high)
+        return problem.mean * self.is_open, problem.precision * self.is_open
 
     def allows(self, table: Ints) -> bool:
         return satisfies(table, self.limited, self.low, self.high)
@@ -176,10 +157,10 @@ def _round_totals(family: Family, totals: Floats, crossing: bool) -> Ints | None
     level = family.level
     if crossing:
         return nearest_atoms(level.limits, family.low, family.high, family.atom_sums, totals)
-    table = np.zeros((len(totals), len(level.cell_of_atom)))
+    table = np.zeros((len(totals), len(level.limits.cell_of_atom)))
     table[:, 0] = totals
     usable = np.ascontiguousarray(family.high[:, level.limits.first_atom :] > 0)
-    nested = restrict(level.nested, level.cell_of_atom)
+    nested = restrict(level.nested, level.limits.cell_of_atom)
     return round_table(table, usable, family.atom_sums, nested, family.low, family.high, True)
 
 

@@ -46,7 +46,7 @@ def cheapest_flow(network: FlowNetwork) -> Ints | None:
         return None
     *arrays, forward, surplus = _start(network)
     residual = _Residual(*arrays)
-    if not _balance(residual, surplus):
+    if not _balance(residual, surplus, np.maximum(surplus, 0).sum()):
         return None
     return network.high - residual.room[forward]
 
@@ -86,15 +86,10 @@ def _start(network: FlowNetwork) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints, In
 
 
 @kernel
-def _balance(residual: _Residual, surplus: Ints) -> bool:
+def _balance(residual: _Residual, surplus: Ints, left: int) -> bool:
     nodes = len(surplus)
-    potential, entries = (
-        np.zeros(nodes, np.int64),
-        np.empty((len(residual.to) + nodes, 2), np.int32),
-    )
-    left = 0
-    for node in range(nodes):
-        left += max(surplus[node], 0)
+    potential = np.zeros(nodes, np.int64)
+    entries = np.empty((len(residual.to) + nodes, 2), np.int32)
     while left:
         if not _raise_potentials(residual, surplus, potential, entries):
             return False
@@ -158,11 +153,8 @@ def _hops(residual: _Residual, surplus: Ints, potential: Ints) -> Ints:
         node, front = queue[front], front + 1
         for step in range(starts[node], starts[node + 1]):
             other = to[step]
-            if (
-                room[step] > 0
-                and not hops[other]
-                and cost[step] + potential[node] == potential[other]
-            ):
+            is_free = cost[step] + potential[node] == potential[other]
+            if room[step] > 0 and is_free and not hops[other]:
                 hops[other], queue[end], end = hops[node] + 1, other, end + 1
     return hops
 

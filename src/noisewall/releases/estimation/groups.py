@@ -51,17 +51,8 @@ def _restrict(layers: Array, cells: Ints) -> tuple[Ints, Ints, Ints]:
     return ids[:found], starts[: found + 1], members
 
 
-@kernel
 def satisfies(table: Ints, groups: Groups, low: Floats, high: Floats) -> bool:
-    """Whether every row's group sums lie within its limits. A group with no column sums to 0."""
-    ids, starts, members = groups
-    sums = np.zeros(low.shape[1], np.int64)
-    for row in range(len(table)):
-        for index in range(len(ids)):
-            sums[ids[index]] = 0
-            for column in members[starts[index] : starts[index + 1]]:
-                sums[ids[index]] += table[row, column]
-        for group in range(len(sums)):
-            if not low[row, group] <= sums[group] <= high[row, group]:
-                return False
-    return True
+    """Return whether every row's group sums are within limits. A group with no column sums to 0."""
+    sums = np.zeros(low.shape)
+    sums[:, groups.ids] = np.add.reduceat(table[:, groups.members], groups.starts[:-1], axis=1)
+    return bool(((low <= sums) & (sums <= high)).all())

@@ -43,9 +43,7 @@ class Problem(NamedTuple):
     column_sums: Floats  # empty where the columns are free
 
 
-def solve(
-    problem: Problem, guess: Floats, tolerance: float = TOLERANCE, max_sweeps: int = MAX_SWEEPS
-) -> Floats:
+def solve(problem: Problem, guess: Floats) -> Floats:
     """The fitted table. `guess` decides only what the measurements leave open.
 
     Sweeps crawl if a cell is measured far more loosely than its groups. Such a cell is pulled
@@ -57,18 +55,18 @@ def solve(
     multipliers = np.zeros(terms.low.shape)
     if precision.min() > _LOOSEST / sharpest:
         state = mean.copy()
-        _ascend(state, 1 / precision, multipliers, terms, column_sums, tolerance, max_sweeps)
+        _ascend(state, 1 / precision, multipliers, terms, column_sums)
         return np.maximum(state, 0)
 
     floor = _LOOSEST * max(1 / sharpest, precision.max()) or 1.0
     variance = 1 / np.maximum(precision, floor)
     pull = np.where(mean > CLOSED, 1 - precision * variance, 0)
     state = mean + pull * (guess - mean)
-    for _ in range(max_sweeps // 10):
-        _ascend(state, variance, multipliers, terms, column_sums, tolerance, max_sweeps)
+    for _ in range(MAX_SWEEPS // 10):
+        _ascend(state, variance, multipliers, terms, column_sums)
         fitted = np.maximum(state, 0)
         move, guess = pull * (fitted - guess), fitted
-        if np.abs(move).max() < tolerance:
+        if np.abs(move).max() < TOLERANCE:
             break
         state += move
     return guess
@@ -76,21 +74,15 @@ def solve(
 
 @kernel
 def _ascend(
-    state: Floats,
-    variance: Floats,
-    multipliers: Floats,
-    terms: PenaltyTerms,
-    column_sums: Floats,
-    tolerance: float,
-    max_sweeps: int,
-) -> int:
+    state: Floats, variance: Floats, multipliers: Floats, terms: PenaltyTerms, column_sums: Floats
+) -> None:
     """Sweep until the table stands still. The table is max(0, state)."""
     rows, columns = state.shape
     column_members = np.arange(rows) * columns
     cells, spreads, duals = state.ravel(), variance.ravel(), multipliers.ravel()
     start, last, last_duals = cells.copy(), cells.copy(), duals.copy()
     run = 0
-    for sweep in range(max_sweeps):
+    for sweep in range(MAX_SWEEPS):
         _sweep_groups(cells, spreads, columns, multipliers, terms)
         for column in range(len(column_sums)):
             shift = _shift(cells, spreads, column_members, column, column_sums[column], 0.0)
@@ -98,13 +90,11 @@ def _ascend(
 
         moved, progress = 0.0, 0.0
         for k in range(len(cells)):
-            moved = max(moved, abs(max(cells[k], 0.0) - max(start[k], 0.0)))
-            progress += (
-                (max(cells[k], 0.0) - max(start[k], 0.0)) * (cells[k] - last[k]) / spreads[k]
-            )
-        if moved < tolerance and _breach(cells, spreads, columns, terms) < tolerance:
-            return sweep + 1
-        if sweep == max_sweeps - 1:
+            step = max(cells[k], 0.0) - max(start[k], 0.0)
+            moved = max(moved, abs(step))
+            progress += step * (cells[k] - last[k]) / spreads[k]
+        is_solved = moved < TOLERANCE and _breach(cells, spreads, columns, terms) < TOLERANCE
+        if is_solved or sweep == MAX_SWEEPS - 1:
             break
         run = run + 1 if progress > 0 else 0  # momentum that works against the sweep is dropped
         momentum = max(run - 1, 0) / (run + 2)
@@ -112,7 +102,6 @@ def _ascend(
         _extrapolate(duals, last_duals, momentum)
         for k in range(len(cells)):
             start[k] = cells[k]
-    return max_sweeps
 
 
 @kernel

@@ -16,6 +16,7 @@ from noisewall.compute.pieces import Pieces
 from noisewall.releases.estimation.groups import Groups, restrict
 from noisewall.releases.measurements.store import Measurements
 from noisewall.spec.bounds import UNBOUNDED
+from noisewall.spec.facts import Facts
 
 TOTAL = 0  # the group of all cells
 
@@ -43,6 +44,12 @@ class Limits:
         flags[TOTAL] |= invariant
         return Limits(np.vstack((self.layers, numbered)), flags)
 
+    def with_invariants(self, facts: Facts, depth: int) -> "Limits":
+        limits = self
+        for table in (own.marginal for own in facts.invariants if own.depth == depth):
+            limits = limits.with_layer(table.row_of_cell, len(table), invariant=True)
+        return limits
+
     def with_atoms(self) -> "Limits":
         atoms, firsts = classify(self.layers, self.layers.shape[1])
         whole = self.with_layer(atoms, len(firsts))
@@ -52,10 +59,6 @@ class Limits:
 class Ranges(NamedTuple):
     low: Floats  # [unit, group]
     high: Floats
-
-    def of_parents(self, children: Ints) -> dict[str, Floats]:
-        low, high = (np.add.reduceat(values, children[:-1]) for values in self)
-        return {"low": low, "high": np.minimum(high, UNBOUNDED)}
 
 
 @dataclass(frozen=True)
@@ -76,11 +79,11 @@ class LevelLimits:
             table = facts.schema.marginal(facts.earlier.attributes)
             limits = limits.with_layer(table.row_of_cell, len(table), invariant=True)
         depth = facts.geography.lowest
-        limits = _with_invariants(limits, measurements, depth).with_atoms()
+        limits = limits.with_invariants(facts, depth).with_atoms()
         return cls(measurements, depth, limits, None, keeps_earlier and facts.earlier is not None)
 
     def above(self, sums: Pieces) -> "LevelLimits":
-        limits = _with_invariants(self.limits, self.measurements, self.depth - 1)
+        limits = self.limits.with_invariants(self.measurements.facts, self.depth - 1)
         limits = limits if limits is self.limits else limits.with_atoms()
         return LevelLimits(self.measurements, self.depth - 1, limits, sums, False)
 
@@ -113,14 +116,6 @@ class LevelLimits:
         sums = restrict(by_atom[:-1], np.arange(by_atom.shape[1]))
         _tighten(sums, self.limits.first_atom, low, high)
         return Ranges(low, high)
-
-
-def _with_invariants(limits: Limits, measurements: Measurements, depth: int) -> Limits:
-    for invariant in measurements.facts.invariants:
-        if invariant.depth == depth:
-            table = invariant.marginal
-            limits = limits.with_layer(table.row_of_cell, len(table), invariant=True)
-    return limits
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from noisewall.compute.job import Job
 from noisewall.errors import InputError, suggestion
@@ -12,7 +13,7 @@ from noisewall.releases.estimation.result import (
     ReleaseEstimate,
 )
 from noisewall.releases.estimation.shrinkage import estimate_shrinkage
-from noisewall.releases.estimation.topdown import estimate_bottomup, estimate_topdown
+from noisewall.releases.estimation.topdown import estimate_plainly
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.strategy.plan import BLOCK_BY_BLOCK
 from noisewall.spec.households import Households
@@ -22,8 +23,8 @@ DEFAULT_METHOD = "shrinkage"
 
 _METHODS: dict[str, Callable[[Measurements, Job], Iterator[LevelEstimate]]] = {
     DEFAULT_METHOD: estimate_shrinkage,
-    "topdown": estimate_topdown,
-    BLOCK_BY_BLOCK: estimate_bottomup,
+    "topdown": partial(estimate_plainly, use="own"),
+    BLOCK_BY_BLOCK: partial(estimate_plainly, use="lowest"),
 }
 
 

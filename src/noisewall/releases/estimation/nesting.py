@@ -7,7 +7,16 @@ from noisewall.releases.estimation.limits import Limits
 from noisewall.spec.schema import Schema
 
 
-def nested_limits(limits: Limits) -> Array:
+class Level:
+    """What all families with children at one level share."""
+
+    def __init__(self, limits: Limits, schema: Schema) -> None:
+        self.limits, self.atom_of_cell = limits, limits.atom_of_cell
+        self.nested = _nested_limits(limits)  # the limits that a flow can keep
+        self.rounded = np.vstack((self.nested, _nested_marginals(limits, schema)))
+
+
+def _nested_limits(limits: Limits) -> Array:
     """As many of the layers as nest, invariants first, arranged from large groups to small.
 
     Only nested groups fit into a flow network. In the result, each group lies within a group of
@@ -24,7 +33,7 @@ def nested_limits(limits: Limits) -> Array:
     return np.take_along_axis(layers, order, axis=0)
 
 
-def nested_marginals(limits: Limits, schema: Schema) -> Array:
+def _nested_marginals(limits: Limits, schema: Schema) -> Array:
     """Layers that split the atoms by one attribute after another, fewest categories first."""
     attributes = sorted(range(len(schema.attributes)), key=lambda i: len(schema.attributes[i]))
     layers = np.empty((max(len(attributes) - 1, 0), len(schema)), np.int32)

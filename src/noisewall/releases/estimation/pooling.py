@@ -12,6 +12,7 @@ import numpy as np
 from noisewall.compute.arrays import Array, Floats, Ints
 from noisewall.compute.compiled import kernel
 from noisewall.compute.pieces import Pieces
+from noisewall.compute.storage import Bundle
 from noisewall.compute.tiles import Tile
 from noisewall.releases.estimation.evidence import TileEvidence
 from noisewall.releases.measurements.store import Measurements
@@ -29,11 +30,6 @@ class PooledQuery:
     layout: LevelLayout
     pooled: Pieces | None = None
     clipped: bool = False  # whether negative values are read as zero
-
-    @classmethod
-    def stored(cls, measurements: Measurements, depth: int, clipped: bool = False) -> "PooledQuery":
-        queries = measurements.plan.dense_queries(depth)
-        return cls(measurements, depth, queries, measurements.layouts[depth], clipped=clipped)
 
     def read(self, units: range) -> TileEvidence:
         layout, plan = self.layout, self.measurements.plan
@@ -55,39 +51,25 @@ class PooledQuery:
         )
 
 
-@dataclass(frozen=True)
 class Pooling:
-    """The level above `below`: the sums of its children, joined with its own measurements."""
+    """The level above `below`: the sums of its children, joined with its `own` measurements."""
 
-    below: PooledQuery
-    own: PooledQuery | None
-    queries: tuple[Query, ...]
-    layout: LevelLayout
+    def __init__(self, below: PooledQuery, own: PooledQuery | None) -> None:
+        self._below, self._own = below, own if own and own.queries else None
+        sources = filter(None, (self._own, below))
+        self.queries = tuple({_key(q): q for source in sources for q in source.queries}.values())
+        if own and [q.attributes for q in self.queries] == [q.attributes for q in own.queries]:
+            self.layout = own.layout
+        else:
+            self.layout = LevelLayout.of(below.measurements.facts, below.depth - 1, self.queries)
 
-    @classmethod
-    def of(cls, below: PooledQuery, own: PooledQuery | None = None) -> "Pooling":
-        own = own if own and own.queries else None
-        sources = [own, below] if own else [below]
-        queries = tuple({_key(q): q for source in sources for q in source.queries}.values())
-        if own and [q.attributes for q in queries] == [q.attributes for q in own.queries]:
-            return cls(below, own, queries, own.layout)
-        return cls(
-            below, own, queries, LevelLayout.of(below.measurements.facts, below.depth - 1, queries)
-        )
-
-    def source(self, pooled: Pieces) -> PooledQuery:
-        below = self.below
-        return PooledQuery(below.measurements, below.depth - 1, self.queries, self.layout, pooled)
-
-    def of_parents(self, tile: Tile, children: TileEvidence) -> dict[str, Floats]:
+    def of_parents(self, tile: Tile, children: TileEvidence, parent_of_unit: Ints) -> Bundle:
         offsets, parents = self.layout.offsets(tile.parents), np.arange(len(tile.parents))
         patterns = self.layout.patterns(tile.parents)
         weighted, precision = np.zeros(offsets[-1, -1]), np.zeros((len(self.queries), len(parents)))
-        parts = [
-            (self.below, children, tile.parent_of_unit(self.below.measurements.facts.geography))
-        ]
-        if self.own:
-            parts.append((self.own, self.own.read(tile.parents), parents))
+        parts = [(self._below, children, parent_of_unit)]
+        if self._own:
+            parts.append((self._own, self._own.read(tile.parents), parents))
         for source, evidence, above in parts:
             target = np.array([[*map(_key, self.queries)].index(_key(q)) for q in source.queries])
             is_open, firsts = np.diff(evidence.offsets).any(axis=0), np.searchsorted(above, parents)
@@ -126,9 +108,8 @@ def _add(
             stop += 1
         for unit in range(len(pattern)):
             begin, end = evidence.offsets[query, unit], evidence.offsets[query, unit + 1]
-            if begin < end and (
-                own_pattern != evidence.pattern[unit] or pattern_above != pattern[unit]
-            ):
+            is_new = own_pattern != evidence.pattern[unit] or pattern_above != pattern[unit]
+            if begin < end and is_new:
                 own_pattern, pattern_above = evidence.pattern[unit], pattern[unit]
                 for row in range(first, stop):
                     own = evidence.place[own_pattern, row]

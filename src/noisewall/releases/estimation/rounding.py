@@ -29,8 +29,7 @@ def round_table(
     but the distance of the row totals. None if no such table exists.
     """
     network = FlowNetwork(*_network(table, usable, column_sums, nested, low, high, totals_only))
-    flow = cheapest_flow(network)
-    if flow is None:
+    if (flow := cheapest_flow(network)) is None:
         return None
     rounded = np.zeros(table.shape, np.int64)
     rounded[usable] = flow[: np.count_nonzero(usable)]
@@ -74,7 +73,7 @@ def _network(
     rows, columns = table.shape
     innermost, node_of_group, parent = _tree(nested, columns)
     nodes, cell_arcs = len(parent), 0
-    for flag in usable.ravel():
+    for flag in usable.ravel():  # a loop compiles far faster than a sum
         cell_arcs += 1 if flag else 0
     arcs = np.zeros((5, cell_arcs + rows * nodes), np.int64)
     tail, head, least, most, target = arcs[0], arcs[1], arcs[2], arcs[3], arcs[4]

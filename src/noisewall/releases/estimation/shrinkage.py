@@ -11,28 +11,30 @@ from functools import partial
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, Ints, narrow
+from noisewall.compute.arrays import Array, Floats, Ints, narrow, scatter
 from noisewall.compute.job import Job
+from noisewall.compute.pieces import StoredCounts
 from noisewall.compute.storage import Bundle
-from noisewall.releases.estimation.ascent import Floor, pooled_floors
+from noisewall.compute.tiles import Tile
+from noisewall.releases.estimation.ascent import Floor, area_tilts, ascend
 from noisewall.releases.estimation.cell_model import CellModel
 from noisewall.releases.estimation.descent import STUCK, Batch, Step
 from noisewall.releases.estimation.family import Family, solve_family
 from noisewall.releases.estimation.limits import TOTAL
-from noisewall.releases.estimation.linear import area_tilts
-from noisewall.releases.estimation.prior import Counts, Prior
+from noisewall.releases.estimation.prior import SAMPLE, Counts, Prior
 from noisewall.releases.estimation.resemblance import (
     alike_in_rarity,
     independent_mix,
     related_cells,
 )
 from noisewall.releases.estimation.result import LevelEstimate
-from noisewall.releases.estimation.sampling import Sample
 from noisewall.releases.estimation.sizes import SIZE_FEATURES, Sizing
 from noisewall.releases.estimation.topdown import solve_plainly
 from noisewall.releases.estimation.totals import UNKNOWN, AreaTotals
 from noisewall.releases.measurements.store import Measurements
 from noisewall.spec.schema import Marginal
+
+_MAX_SAMPLED_FAMILIES = 300
 
 _Variances = tuple[Ints, Ints, Floats]  # a family's units, its cells, and their table
 
@@ -41,47 +43,70 @@ def estimate_shrinkage(
     measurements: Measurements, job: Job, keep_earlier: bool = True
 ) -> Iterator[LevelEstimate]:
     facts = measurements.facts
-    floors, areas = pooled_floors(measurements, job, keep_earlier), AreaTotals.stored(measurements)
+    floors, areas = ascend(measurements, job, "all", keep_earlier), AreaTotals.stored(measurements)
     tilts = area_tilts(job, floors, areas)
     heavy_tails = measurements.plan.budget.unit == "epsilon"
-    model = CellModel.vague(related_cells(facts.schema), heavy_tails)
+    model = CellModel(related_cells(facts.schema), heavy_tails)
     size_prior = Prior.vague(SIZE_FEATURES)
 
-    root = Step.of(floors[0], None).solve(job, partial(_solve_root, model))
+    root = Step(floors[0], None).solve(job, partial(_solve_root, model))
     yield (level := LevelEstimate(root, tuple(_known(floors[0])[0])))
     rarity = alike_in_rarity(level.counts.read().dense(1, len(facts.schema))[0])
-    model = CellModel.vague(np.vstack((model.related, rarity)), heavy_tails)
-    model = replace(model, threads=min(job.workers.resources.cores, 4))
+    related, threads = np.vstack((model.related, rarity)), min(job.workers.resources.cores, 4)
+    model = CellModel(related, heavy_tails, threads)
     job.workers.share(model.related)
     for depth, floor in enumerate(floors[1:], 1):
         detailed = set(facts.spec.attributes)
         coarse = np.array([not detailed <= set(q.attributes) for q in floor.source.queries], bool)
-        step = Step.of(floor, level.counts, coarse)
-        sample, model = Sample.of(step, level.counts), model.handed_down()
-        model = model.with_plain_prior_from(sample.counts(job, partial(_plain_counts, model)))
+        step = Step(floor, level.counts, coarse)
+        parents, model = _sampled_parents(step, level.counts), model.handed_down()
+        model = model.with_plain_prior_from(_sample(job, step, parents, model, None))
         pulls = areas if floor is floors[-1] else tilts[depth]
         sizing = Sizing.learned(job, step, model, size_prior, pulls)
         size_prior = sizing.prior
-        model = model.with_rich_prior_from(sample.counts(job, partial(_rich_counts, model, sizing)))
+        model = model.with_rich_prior_from(_sample(job, step, parents, model, sizing))
         pieces = step.solve(job, partial(_solve, model, sizing))
         yield (level := LevelEstimate(pieces, tuple(_known(floor)[0])))
 
 
-def _plain_counts(model: CellModel, _: Batch, families: Iterator[Family]) -> Iterator[Counts]:
-    return map(model.plain_counts, families)
+def _sampled_parents(step: Step, parents: StoredCounts) -> list[int]:
+    """Return parents from all over a level, whose families have enough counts to learn from."""
+    geography, depth = step.facts.geography, step.depth
+    is_open = np.array([cells.any() for cells in step.facts.open_cells(depth)])
+    chosen, counts = [], 0
+    for parent in scatter(np.arange(geography.size(depth - 1)))[:_MAX_SAMPLED_FAMILIES].tolist():
+        units = geography.descendants(depth - 1, depth, range(parent, parent + 1))
+        if (rows := is_open[step.facts.closures[depth][0][units.start : units.stop]].sum()) > 1:
+            chosen.append(parent)
+            if (counts := counts + rows * parents.occupied_cells(parent)) > 4 * SAMPLE:
+                break
+    return sorted(chosen)
 
 
-def _rich_counts(
-    model: CellModel, sizing: Sizing, batch: Batch, families: Iterator[Family]
-) -> Iterator[Counts]:
-    return map(partial(model.rich_counts, totals=sizing.of(batch).wanted), families)
+def _sample(
+    job: Job, step: Step, parents: list[int], model: CellModel, sizing: Sizing | None
+) -> list[Counts]:
+    """Return the counts of these parents' families, for the rich prior if there is a `sizing`."""
+    by_tile = ([own for own in parents if own in tile.parents] for tile in step.floor.tiles)
+    title = f"Sampling {step.facts.geography.levels[step.depth]}"
+    found = job.workers.map(title, partial(_counts, step, model, sizing), [*filter(None, by_tile)])
+    return [counts for own in found for counts in own]
+
+
+def _counts(step: Step, model: CellModel, sizing: Sizing | None, chosen: list[int]) -> list[Counts]:
+    run = range(chosen[0], chosen[-1] + 1)
+    batch = Batch(step, Tile.under(step.facts.geography, step.depth, run))
+    families = (own for own in batch.families(map(run.index, chosen)) if not own.is_trivial)
+    if sizing is None:
+        return [*map(model.plain_counts, families)]
+    return [*map(partial(model.rich_counts, totals=sizing.of(batch)[0]), families)]
 
 
 def _solve(model: CellModel, sizing: Sizing, batch: Batch) -> Bundle:
-    sizes = sizing.of(batch)
-    solver = _Solver(model, sizes.wanted)
+    totals, total_variance = sizing.of(batch)
+    solver = _Solver(model, totals)
     counts = batch.solve(solver)
-    return counts | _spread(batch, [*solver.variances.values()], sizes.variance)
+    return counts | _spread(batch, [*solver.variances.values()], total_variance)
 
 
 @dataclass(frozen=True)
@@ -120,7 +145,7 @@ def _solve_root(model: CellModel, root: Batch) -> Bundle:
         counts[bundle["counts.cell"]] = bundle["counts.count"]
         return counts[family.cells]
 
-    counts = root.solve(partial(solve_plainly, totals_first=True))
+    counts = solve_plainly(True, root)
     if family.is_trivial or STUCK in counts:
         return counts | _spread(root, [], np.zeros(1))
     plain = counts_of(counts)[None]
@@ -163,13 +188,11 @@ def _spread(batch: Batch, tables: list[_Variances], total_variance: Floats) -> d
     noise[: len(queries)] = batch.evidence.variance[queries]
     units = np.concatenate([nothing, *(np.repeat(u, len(c)) for u, c, _ in tables)])
     cells = np.concatenate([nothing, *(np.tile(c, len(u)) for u, c, _ in tables)])
-    variance = np.concatenate(
-        [nothing, *(table.ravel() for _, _, table in tables)], dtype=np.float32
-    )
+    variances: list[Array] = [nothing, *(table.ravel() for _, _, table in tables)]
     return {
         "spread.unit": narrow(units),
         "spread.cell": narrow(cells),
-        "spread.variance": variance,
+        "spread.variance": np.concatenate(variances, dtype=np.float32),
         "spread.total": total_variance,
         "spread.noise": noise,
     }

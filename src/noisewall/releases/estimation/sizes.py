@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from noisewall.compute.arrays import Floats, Ints, Mask, add_by, scatter_key
+from noisewall.compute.arrays import Floats, Mask, add_by, scatter_key
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import Pieces
 from noisewall.compute.storage import Bundle
@@ -17,12 +17,6 @@ from noisewall.releases.estimation.prior import SAMPLE, Counts, Prior
 from noisewall.releases.estimation.totals import AreaTotals, Tree, round_by_area
 
 SIZE_FEATURES = 3
-
-
-@dataclass(frozen=True)
-class Sizes:
-    wanted: Floats  # by unit; they add up to each parent
-    variance: Floats  # of each unit taken alone
 
 
 @dataclass(frozen=True)
@@ -54,29 +48,22 @@ class Sizing:
         tree = Tree([parents], [np.zeros(len(parent_totals)), variance])
         return replace(sizing, pulls=areas.pulls(tree, tree.consistent([parent_totals, mean])))
 
-    def of(self, batch: Batch) -> Sizes:
+    def of(self, batch: Batch) -> tuple[Floats, Floats]:
+        """Return totals that add up to each parent, and the variance of each taken alone."""
         units, (mean, variance) = batch.tile.units, self._alone(batch)
         # What the cells say of a total rests on their prior, and errs more than its variance shows.
         reported = variance * (1 + variance * self.evidence.rows("from_cells", units) / 2)
-        low, high = (side[:, TOTAL] for side in batch.ranges)
-
-        def pulled(tilts: Floats) -> Floats:
-            moved = mean + variance * tilts
-            return _within_limits(
-                moved, variance, batch.parent_of_unit, batch.parent_totals, low, high
-            )
-
         if self.areas is None:
-            return Sizes(pulled(self.pulls[units.start : units.stop]), reported)
+            pulls = self.pulls[units.start : units.stop]
+            return _within_limits(batch, mean + variance * pulls, variance), reported
         areas = self.areas.over(batch.facts.geography, units)
-        wanted = pulled(areas.by_leaf(self.pulls))
-        return Sizes(round_by_area(wanted, batch.parent_of_unit, areas, units.start), reported)
+        wanted = _within_limits(batch, mean + variance * areas.by_leaf(self.pulls), variance)
+        return round_by_area(wanted, batch.parent_of_unit, areas, units.start), reported
 
     def _alone(self, batch: Batch) -> tuple[Floats, Floats]:
         """Each total's posterior mean and variance."""
-        measured, precision = (
-            self.evidence.rows(key, batch.tile.units) for key in ("total", "weight")
-        )
+        measured = self.evidence.rows("total", batch.tile.units)
+        precision = self.evidence.rows("weight", batch.tile.units)
         parents, (is_free, base, predictors) = batch.parent_of_unit, _first_guess(batch)
         mean = self.prior.mean(base, predictors)
         mean *= (batch.parent_totals / np.maximum(add_by(parents, mean), 1e-12))[parents]
@@ -95,8 +82,9 @@ def _weigh(model: CellModel, batch: Batch) -> Bundle:
     """What the measurements say of each total, and the tile's part of a sample to learn from."""
     units = batch.tile.units
     measured, precision, from_cells = np.zeros((3, len(units)))
-    for rows, *values in map(model.total_evidence, batch.families()):
-        measured[rows], precision[rows], from_cells[rows] = values
+    for family in batch.families():
+        measured[family.units], precision[family.units] = model.total_evidence(family)
+        from_cells[family.units] = precision[family.units] - family.total_precision
     is_free, base, predictors = _first_guess(batch)
     damping = 1.05 - base / np.maximum(batch.parent_totals[batch.parent_of_unit], 1)
     counts = Counts(
@@ -110,29 +98,21 @@ def _weigh(model: CellModel, batch: Batch) -> Bundle:
 def _first_guess(batch: Batch) -> tuple[Mask, Floats, Floats]:
     """Whether each total is free, and what predicts it."""
     low, high = (side[:, TOTAL] for side in batch.ranges)
-    parents, totals = batch.parent_of_unit, batch.parent_totals
-    is_free = (low < high) & (totals[parents] > 0)
-    return is_free, *_predictors(batch.hints * (high > 0), high > 0, parents, totals)
-
-
-def _predictors(
-    hints: Floats, is_open: Mask, parents: Ints, parent_totals: Floats
-) -> tuple[Floats, Floats]:
-    """Each unit's share of its parent by hint, and features that can correct or cancel it."""
+    parents, parent_totals, is_open = batch.parent_of_unit, batch.parent_totals, high > 0
+    hints, is_free = batch.hints * is_open, (low < high) & (parent_totals[parents] > 0)
     siblings = np.maximum(add_by(parents, is_open), 1)[parents]
     usual = add_by(parents, hints)[parents] / siblings
     unhinted = is_open & (hints == 0)  # people, but no homes: anything is possible
     relative = np.where(unhinted | ~is_open, 1, hints / np.maximum(usual, 1e-300))
     weights = relative * is_open
     base = weights * (parent_totals / np.maximum(add_by(parents, weights), 1e-12))[parents]
-    return base, np.array([np.ones(len(base)), np.log(relative), unhinted])
+    return is_free, base, np.array([np.ones(len(base)), np.log(relative), unhinted])
 
 
-def _within_limits(
-    mean: Floats, variance: Floats, parents: Ints, sums: Floats, low: Floats, high: Floats
-) -> Floats:
+def _within_limits(batch: Batch, mean: Floats, variance: Floats) -> Floats:
     """clip(mean + variance * t), with one t for each family, such that it sums to the parent."""
-    reach = np.zeros(len(sums))
+    parents, sums = batch.parent_of_unit, batch.parent_totals
+    (low, high), reach = (side[:, TOTAL] for side in batch.ranges), np.zeros(len(sums))
     needed = (np.abs(mean) + sums[parents] + 1) / np.where(variance > 0, variance, np.inf)
     np.maximum.at(reach, parents, needed)
     below, above = -reach, reach

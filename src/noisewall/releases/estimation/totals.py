@@ -6,15 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from noisewall.compute.arrays import (
-    Array,
-    Floats,
-    Ints,
-    add_by,
-    classify,
-    running_starts,
-    scatter_key,
-)
+from noisewall.compute.arrays import Array, Floats, Ints, add_by, classify, scatter_key
 from noisewall.compute.storage import Bundle
 from noisewall.releases.measurements.store import Measurements
 from noisewall.spec.geography import Geography
@@ -75,7 +67,7 @@ class AreaTotals:
         """Over no leaves yet."""
         plan = measurements.plan
         values = [measurements.read_area(area) for area in plan.areas]
-        starts = running_starts(np.array([len(column) for column in values], int))
+        starts = np.cumsum([0, *map(len, values)])
         variances = [plan.variance(query) for query in plan.areas.values()]
         return cls(
             dict(zip(plan.areas, starts.tolist(), strict=False)),
@@ -143,7 +135,7 @@ def _largest_remainders(values: Floats, groups: Ints, sums: Floats, ties: Array)
     floors = np.floor(values)
     order = np.lexsort((ties, floors - values, groups))
     rank = np.empty(len(values), np.int64)
-    rank[order] = np.arange(len(values)) - running_starts(np.bincount(groups))[groups[order]]
+    rank[order] = np.arange(len(values)) - np.searchsorted(groups[order], groups[order])
     return floors + (rank < (sums - add_by(groups, floors, len(sums)))[groups])
 
 

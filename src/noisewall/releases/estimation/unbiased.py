@@ -5,41 +5,29 @@ Each row is estimated from the queries that refine the table. The unit's total, 
 and the areas tell of, is estimated on its own, and the rows then share out their gap to it.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from noisewall.compute.arrays import Floats, Ints
+from noisewall.compute.arrays import Floats, Ints, add_by
 from noisewall.compute.job import Job
 from noisewall.errors import InputError
-from noisewall.releases.estimation.ascent import Floor, pooled_floors
-from noisewall.releases.estimation.linear import linear_tree
+from noisewall.releases.estimation.ascent import ascend, linear_tree
 from noisewall.releases.estimation.totals import UNKNOWN, AreaTotals, Tree
 from noisewall.releases.estimation.uncertainty import SparseValues, Variances
 from noisewall.releases.measurements.store import Measurements
 from noisewall.spec.schema import Marginal
 
 
-@dataclass(frozen=True)
 class Unbiased:
-    measurements: Measurements
-    floors: list[Floor]
-    tree: Tree
-    totals: list[Floats]  # by depth: each unit's from itself and below, with the areas' pull
+    """The linear unbiased estimator for one histogram's measurements."""
 
-    @classmethod
-    def of(cls, measurements: Measurements, job: Job) -> "Unbiased":
-        geography = measurements.facts.geography
-        floors = pooled_floors(measurements, job.within("unbiased"), keep_earlier=False)
-        areas = AreaTotals.stored(measurements).over(
-            geography, range(geography.size(geography.lowest))
-        )
-        tree, totals = linear_tree(floors)
-        tilts = tree.tilts(areas.by_leaf(areas.pulls(tree, tree.consistent(totals))))
-        moved = [
-            total + v * tilt for total, v, tilt in zip(totals, tree.variance, tilts, strict=True)
-        ]
-        return cls(measurements, floors, tree, moved)
+    def __init__(self, measurements: Measurements, job: Job) -> None:
+        self.measurements, geography = measurements, measurements.facts.geography
+        self.floors = ascend(measurements, job.within("unbiased"), keep_earlier=False)
+        self.tree, totals = linear_tree(self.floors)
+        areas = AreaTotals.stored(measurements).over(geography, range(len(totals[-1])))
+        tilts = self.tree.tilts(areas.by_leaf(areas.pulls(self.tree, self.tree.consistent(totals))))
+        # By depth: each unit's total from itself and below, with the pull of the areas.
+        self.totals = [t + v * p for t, v, p in zip(totals, self.tree.variance, tilts, strict=True)]
 
     def areas(self, table: Marginal, area_of_leaf: Ints) -> tuple[Floats, Floats]:
         """[area, row]: the estimates and their variances."""
@@ -100,9 +88,7 @@ class Unbiased:
                 values = evidence.values[evidence.offsets[query, 0] : evidence.offsets[query, -1]]
                 terms = np.bincount(keys, minlength=size).reshape(-1, len(table))
                 weight = (terms > 0) / (np.maximum(terms, 1) * evidence.variance[query][:, None])
-                weighted[first:stop] += weight * np.bincount(keys, values, size).reshape(
-                    terms.shape
-                )
+                weighted[first:stop] += weight * add_by(keys, values, size).reshape(terms.shape)
                 precision[first:stop] += weight
         variance = np.divide(1, precision, np.zeros(shape), where=precision > 0)
         return weighted * variance, variance

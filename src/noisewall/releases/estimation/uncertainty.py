@@ -53,9 +53,8 @@ class SparseValues:
 
     def at(self, keys: Ints) -> Floats:
         places = np.searchsorted(self.keys, keys)
-        return np.where(
-            np.append(self.keys, -1)[places] == keys, np.append(self.values, 0)[places], 0
-        )
+        is_present = np.append(self.keys, -1)[places] == keys
+        return np.where(is_present, np.append(self.values, 0)[places], 0)
 
 
 class Shares(NamedTuple):
@@ -82,14 +81,11 @@ class Variances:
 
     def _parent_keys(self, keys: Ints) -> Ints:
         units, rows = np.divmod(keys, self.rows)
-        return (
-            rows if self.parent_of_unit is None else self.parent_of_unit[units] * self.rows + rows
-        )
+        parents = 0 if self.parent_of_unit is None else self.parent_of_unit[units]
+        return parents * self.rows + rows
 
     def given(self, parents: SparseValues) -> SparseValues:
         """The variances once the units sum to parents with these variances."""
-        if self.parent_of_unit is None:
-            return self.alone
         places, families = self._families
         share = self.alone.values / np.maximum(families.values, 1e-300)[places]
         inherited = share**2 * parents.at(families.keys)[places]
@@ -163,10 +159,8 @@ def _with_bias(variance: Floats, residual: Floats, noise: Floats, cells: Floats)
     factor = weights @ (residual**2 - noise)[telling] / (weights @ variance[telling])
     clear = np.maximum(residual**2 - 4 * noise, 0) * telling
     # Even where none shows, the prior's own sums were learned from those noisy ones.
-    unseen = (
-        np.minimum((0.15 * variance) ** 2 + noise / 8, 2 * noise) * cells / (cells + 30) * telling
-    )
-    prior = np.maximum.reduce([max(float(factor), 0) * variance, clear, unseen])
+    unseen = np.minimum((0.15 * variance) ** 2 + noise / 8, 2 * noise) * cells / (cells + 30)
+    prior = np.maximum.reduce([max(float(factor), 0) * variance, clear, unseen * telling])
     part = prior / (prior + noise)
     return SHARED_ERRORS * variance + (part * residual) ** 2 + part * noise
 

@@ -21,13 +21,12 @@ _LEFT_BY_SYSTEMS = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
 @contextmanager
 def claimed(release: Location) -> Iterator[None]:
     """Be the only writer of an unfinished release. If nothing gets written, leave no trace."""
+    with writing_to(release):
+        check_not_finished(release)
     if isinstance(release, Remote):  # such file systems have no locks
-        with writing_to(release):
-            check_not_finished(release)
         yield
         return
     with writing_to(release):
-        check_not_finished(release)
         created = [folder for folder in (release, *release.parents) if not folder.exists()]
         release.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(release / _LOCK, blocking=False)
@@ -58,9 +57,8 @@ def check_empty(release: Location, unfinished: Iterable[str] = ()) -> None:
     for trial in release.glob(f"{TRIAL_PREFIX}*") if isinstance(release, Path) else ():
         shutil.rmtree(trial, ignore_errors=True)
     others = [path.name for path in release.glob("*") if path.name not in harmless]
-    others += [
-        f"{FOLDER}/{p.name}" for p in (release / FOLDER).glob("*") if p.name not in WRITTEN_FIRST
-    ]
+    inside = (release / FOLDER).glob("*")
+    others += [f"{FOLDER}/{path.name}" for path in inside if path.name not in WRITTEN_FIRST]
     if others:
         raise InputError(
             f'{release} is not empty: it holds "{min(others)}".\n'

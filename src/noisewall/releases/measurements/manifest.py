@@ -80,10 +80,7 @@ class Manifest:
         for depth, edges in self.sparse_edges.items():
             content["levels"][depth]["sparse_parts"] = edges
         if earlier := self.facts.earlier:
-            content["earlier"] = {
-                "attributes": [*earlier.attributes],
-                "statement": earlier.statement,
-            }
+            content["earlier"] = vars(earlier) | {"attributes": [*earlier.attributes]}
         if others := {name: self._describe(name) for name in self.plans if name != PEOPLE}:
             content["others"] = others
         return content

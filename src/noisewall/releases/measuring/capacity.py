@@ -11,7 +11,7 @@ import numpy as np
 from noisewall.compute.workers import GIGABYTE, Workers
 from noisewall.errors import InputError, StorageError
 from noisewall.releases.measurements.store import Measurements
-from noisewall.releases.strategy.needs import Needs, occupied_leaf_cells
+from noisewall.releases.strategy.needs import Needs, occupied_cells
 from noisewall.spec.loading import blaming
 from noisewall.spec.questions import PEOPLE
 
@@ -61,14 +61,16 @@ def _check_histogram(measurements: Measurements) -> None:
 def check_disk(measurements: Measurements, rows: int, workers: Workers) -> None:
     """Compare the free space with a generous estimate of the whole release, and say what a large
     one will take. `rows` is the rough size of the input."""
-    spec, plan, needs = measurements.facts.spec, measurements.plan, Needs.of(measurements)
+    spec, plan, needs = measurements.facts.spec, measurements.plan, Needs(measurements)
     _, *others = measurements.histograms.values()
-    occupied_cells = occupied_leaf_cells(measurements.facts, rows)
-    needed = 100_000 + 40 * measurements.facts.geography.leaves.height
+    leaves, cells = len(measurements.layouts[-1].pattern), len(measurements.facts.schema)
+    needed = 100_000 + 40 * leaves
     widest = max(plan.variance(q) for level in plan.queries for q in level)
     needed += needs.values * (2 if math.sqrt(widest) < 2000 else 4)
-    needed += 4 * sum(Needs.of(other).values for other in others)
-    needed += 4 * occupied_cells * (len(spec.tables) + 4)
+    needed += 4 * sum(Needs(other).values for other in others)
+    needed += (
+        4 * int(leaves * occupied_cells(np.array(rows / leaves), cells)) * (len(spec.tables) + 4)
+    )
     needed += _BYTES_A_FILE * len(spec.tables) * (len(plan.queries) + len(spec.areas))
     if not workers.shares_memory:
         needed += needs.working_bytes

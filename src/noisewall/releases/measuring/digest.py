@@ -11,31 +11,31 @@ from noisewall.spec.geography import Geography
 from noisewall.spec.questions import DigestPart
 
 
-def before_the_records(measurements: Measurements, today: Facts) -> Iterator[DigestPart]:
-    """Yield the stored plan and facts, and the facts as the spec and its files are today."""
-    stored = measurements.as_json()
+def digest_parts(
+    measurements: Measurements, today: Facts, earlier: StoredCounts | None
+) -> tuple[list[DigestPart], list[DigestPart]]:
+    """Return what the digest has before the people's records, and what it has after them.
+
+    It has the stored plan and facts, and also the facts as the spec and its files give them today.
+    """
+    stored, both = measurements.as_json(), (measurements.facts, today)
     plan = [
         (level["parts"], [(query["attributes"], query["share"]) for query in level["queries"]])
         for level in stored["levels"]
     ]
     areas = [(area["name"], area["share"]) for area in stored["areas"]]
-    yield json.dumps([stored["format"], stored["budget"], plan, areas]).encode()
-    for facts in (measurements.facts, today):
-        yield json.dumps(facts.spec.published()).encode()
-        yield partial(_as_csv, facts.geography)
-
-
-def after_the_records(
-    measurements: Measurements, today: Facts, earlier: StoredCounts | None
-) -> Iterator[DigestPart]:
-    stored = measurements.as_json()
-    yield from earlier.columns() if earlier else ()
+    head = json.dumps([stored["format"], stored["budget"], plan, areas])
+    before: list[DigestPart] = [head.encode()]
+    for facts in both:
+        before += json.dumps(facts.spec.published()).encode(), partial(_as_csv, facts.geography)
+    after: list[DigestPart] = [*earlier.columns()] if earlier else []
     if stored["format"] > 1:
         names = [[query["name"] for query in level["queries"]] for level in stored["levels"]]
-        kept = [facts.earlier and facts.earlier.attributes for facts in (measurements.facts, today)]
-        yield json.dumps([names, measurements.sparse_edges, kept]).encode()
+        kept = [facts.earlier and facts.earlier.attributes for facts in both]
+        after.append(json.dumps([names, measurements.sparse_edges, kept]).encode())
     if "others" in stored:
-        yield json.dumps(stored["others"]).encode()
+        after.append(json.dumps(stored["others"]).encode())
+    return before, after
 
 
 def _as_csv(geography: Geography) -> Iterator[bytes]:

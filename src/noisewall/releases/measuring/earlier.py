@@ -99,14 +99,10 @@ class EarlierRelease:
         bounds: list[Bound] = []
         for bound in self.facts.bounds:
             at_least = bound.section.model_copy(update={"at_most": None, "zero_unless": None})
-            touched, within = (
-                add_by(table.row_of_cell, bound.cells) > 0,
-                add_by(table.row_of_cell, ~bound.cells) == 0,
-            )
-            bounds += (
-                replace(bound, cells=touched, section=at_least),
-                replace(bound.without_minimum(), cells=within),
-            )
+            touched = add_by(table.row_of_cell, bound.cells) > 0
+            within = add_by(table.row_of_cell, ~bound.cells) == 0
+            bounds.append(replace(bound, cells=touched, section=at_least))
+            bounds.append(replace(bound.without_minimum(), cells=within))
         spec = self.facts.spec.model_copy(update={"data": DataSection()})
         return Facts(spec, Schema(attributes, positions), self.facts.geography, tuple(bounds), ())
 

@@ -15,6 +15,7 @@ import uuid
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -31,7 +32,7 @@ from noisewall.releases.measurements.folder import check_empty, check_ledger_out
 from noisewall.releases.measurements.progress import forget_progress, resumable_job
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.measuring.capacity import check_disk, check_size
-from noisewall.releases.measuring.digest import after_the_records, before_the_records
+from noisewall.releases.measuring.digest import digest_parts
 from noisewall.releases.measuring.earlier import EarlierRelease
 from noisewall.releases.measuring.sparse import between_levels
 from noisewall.releases.strategy.needs import prepare_workers
@@ -61,8 +62,13 @@ class Run:
                 facts, earlier = self._public_facts(begun if is_paid else None)
                 measurements = begun if begun and is_paid else self._planned(facts)
                 counts = cleanup.enter_context(self._counts(measurements, facts, is_paid))
-                kept = self._read(counts, measurements, earlier, is_paid)
-                self._charge(counts, measurements, facts, kept, None if is_paid else begun)
+                folder, prepare = self.loaded.folder, partial(self._prepare, measurements, is_paid)
+                counts.read(Reading(folder, self.data, prepare, self.spill, self.release))
+                kept = earlier.count(counts) if earlier else None
+                if begun and not begun.private:  # a seeded run starts afresh
+                    forget_progress(self.release)
+                    begun.remove()
+                self._charge(counts, measurements, facts, kept)
             if is_paid:
                 measurements.verify(self.workers)
             if measurements.lacks_values():
@@ -130,9 +136,8 @@ class Run:
 
     def _counts(self, measurements: Measurements, facts: Facts, is_paid: bool) -> PrivateCounts:
         stored, today = measurements.facts.spec, facts.spec
-        if stored.published() != today.published() or stored.protected_unit != today.protected_unit:
-            raise self._changed()
-        if (stored.data.max_rows or 1) != (today.data.max_rows or 1):
+        units = [(spec.protected_unit, spec.data.max_rows or 1) for spec in (stored, today)]
+        if stored.published() != today.published() or units[0] != units[1]:
             raise self._changed()
         try:
             return PrivateCounts(facts, self.loaded.request, measurements.all_questions)
@@ -141,45 +146,24 @@ class Run:
                 raise self._changed() from None
             raise
 
-    def _read(
-        self,
-        counts: PrivateCounts,
-        measurements: Measurements,
-        earlier: EarlierRelease | None,
-        is_paid: bool,
-    ) -> StoredCounts | None:
-        """Have the records read, and return the counts of any earlier release."""
-
-        def prepare(rows: int) -> Workers:
-            prepare_workers(self.workers, measurements, large=rows > 2 * _MAX_ROWS_OF_A_SMALL_JOB)
-            if not is_paid:
-                check_disk(measurements, rows, self.workers)
-            return self.workers
-
-        counts.read(Reading(self.loaded.folder, self.data, prepare, self.spill, self.release))
-        return earlier.count(counts) if earlier else None
+    def _prepare(self, measurements: Measurements, is_paid: bool, rows: int) -> Workers:
+        """Start the workers for an input of roughly so many rows, if the release fits."""
+        prepare_workers(self.workers, measurements, large=rows > 2 * _MAX_ROWS_OF_A_SMALL_JOB)
+        if not is_paid:
+            check_disk(measurements, rows, self.workers)
+        return self.workers
 
     def _charge(
-        self,
-        counts: PrivateCounts,
-        measurements: Measurements,
-        facts: Facts,
-        kept: StoredCounts | None,
-        begun: Measurements | None,
+        self, counts: PrivateCounts, planned: Measurements, facts: Facts, kept: StoredCounts | None
     ) -> None:
-        before = before_the_records(measurements, facts)
-        after = after_the_records(measurements, facts, kept)
-        if begun and not begun.private:  # a seeded run starts afresh
-            forget_progress(self.release)
-            begun.remove()
         try:
             if not counts.resumes:
-                measurements.begin()
-            counts.charge(str(self.release.resolve()), before, after)
+                planned.begin()
+            counts.charge(str(self.release.resolve()), *digest_parts(planned, facts, kept))
         except NoisewallError:
             with suppress(NoisewallError):
-                if measurements.run and self._ledger.find_charge(measurements.run) is None:
-                    self._abandon(measurements)
+                if planned.run and self._ledger.find_charge(planned.run) is None:
+                    self._abandon(planned)
             raise
 
     def _draw(

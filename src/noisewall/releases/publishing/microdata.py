@@ -7,9 +7,7 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Histogram, Ints, running_starts
-from noisewall.compute.job import Job
-from noisewall.compute.pieces import StoredCounts, keep_counts
-from noisewall.compute.sums import tiles_for_sums
+from noisewall.compute.pieces import StoredCounts
 from noisewall.errors import InputError
 from noisewall.releases.publishing.tables import ROWS_AT_ONCE, coded, table_frame
 from noisewall.spec.facts import Facts
@@ -48,12 +46,6 @@ def housed_microdata(households: Households, population: Population) -> dict[str
         key = pl.Series(KEY, people.home + 1).replace(0, None)
         frames["microdata"] = frame.with_columns(key).sort(pl.all())
     return frames
-
-
-def stored_microdata(path: Path, facts: Facts, job: Job) -> StoredCounts:
-    geography, counts = facts.geography, read_microdata(path, facts)
-    tiles = tiles_for_sums(geography, geography.lowest, len(facts.schema))
-    return keep_counts(job.array_store, f"{job.group}/microdata", tiles, counts)
 
 
 def read_microdata(path: Path, facts: Facts) -> Histogram:

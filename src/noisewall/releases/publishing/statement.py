@@ -24,10 +24,7 @@ def privacy_statement(measurements: Measurements) -> dict[str, Any]:
         **stated(guarantee, spec.privacy.delta),
         "noise": plan.budget.noise.name,
         "invariants": listed(own for own in guarantee.invariants if own not in of_households),
-        "public_columns": {
-            "bounds": spec.bound_columns,
-            "size_hint": spec.estimate.size_hint,
-        },
+        "public_columns": {"bounds": spec.bound_columns, "size_hint": spec.estimate.size_hint},
         "levels": _spending(measurements),
     }
     if spec.data.max_rows and guarantee.unit.kind == "person":
@@ -54,9 +51,7 @@ def privacy_statement(measurements: Measurements) -> dict[str, Any]:
 def _spending(measurements: Measurements) -> dict[str, Any]:
     """By level and area. The queries of households are named after their part."""
     facts = measurements.facts
-    found: dict[str, dict[str, Budget]] = {
-        p: {} for p in (*facts.geography.levels, *facts.spec.areas)
-    }
+    found = {place: dict[str, Budget]() for place in (*facts.geography.levels, *facts.spec.areas)}
     for part, plan in measurements.plans.items():
         for place, queries in plan.by_place(facts.geography.levels).items():
             for query in queries:

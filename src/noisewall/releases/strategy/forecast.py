@@ -5,11 +5,9 @@ Zipf's law, units are as large as their size hints, and a count varies about wha
 suggests by its own 3/4 power. Each level is taken to be as even as its average unit.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from noisewall.compute.arrays import Floats, Ints, Mask, add_by, rank
+from noisewall.compute.arrays import Floats, Ints, add_by, rank
 from noisewall.privacy.budget import Budget
 from noisewall.spec.facts import Facts
 
@@ -19,18 +17,19 @@ _UNMEASURED = 1e12
 _EXACT = 0.05  # an error that counts as none
 
 
-@dataclass(frozen=True)
 class Forecast:
-    budget: Budget
-    units: Floats  # of each level, and then of each area column
-    cell_priors: Floats  # [level, cell]: variances
-    total_priors: Floats  # by level
-    exact_totals: Mask  # by level
-    tables: list[Floats]  # [cell, row] of each table
-    cuts: Floats  # [area column, level]: how many units' variances add up in one of its areas
+    """The errors that any split of a budget would give a typical population.
 
-    @classmethod
-    def of(cls, facts: Facts, budget: Budget) -> "Forecast":
+    Attributes:
+        units: How many each level has, and then each area column.
+        cell_priors: The prior variances, by level and cell.
+        total_priors: The prior variance of a unit's total, by level.
+        exact_totals: Whether each level's totals are invariant.
+        tables: For each table, the matrix that sums cells into its rows.
+        cuts: By area column and level, how many units' variances add up in one of its areas.
+    """
+
+    def __init__(self, facts: Facts, budget: Budget) -> None:
         geography, schema, spec = facts.geography, facts.schema, facts.spec
         leaves = geography.size(geography.lowest)
         hinted = spec.estimate.size_hint is not None and facts.size_hints(0)[0] >= leaves
@@ -38,26 +37,17 @@ class Forecast:
         units = np.array([geography.size(depth) for depth in geography.depths], float)
         ranks = np.arange(min(len(schema), _MAX_CELLS))
         means = np.outer(records / units, (ranks + 1.0) ** -2 / ((ranks + 1.0) ** -2).sum())
-        cell_priors, sizes = means + 3 * means**1.5, records / units
-        cell_priors[0] = means[0] + means[0] ** 2  # the root has no parent to resemble
-        total_priors = sizes + sizes**1.5 if hinted else sizes**2
-        total_priors[0] = _UNMEASURED
+        self.cell_priors, sizes = means + 3 * means**1.5, records / units
+        self.cell_priors[0] = means[0] + means[0] ** 2  # the root has no parent to resemble
+        self.total_priors = sizes + sizes**1.5 if hinted else sizes**2
+        self.total_priors[0] = _UNMEASURED
         rows = {min(len(schema.marginal(table)), len(ranks)) for table in spec.tables.values()}
-        tables = [np.eye(size)[ranks % size] for size in sorted(rows - {1})] or [
-            np.ones((len(ranks), 1))
-        ]
-        total = schema.marginal(())
-        exact = np.array([facts.is_invariant(total, depth) for depth in geography.depths])
+        self.tables = [np.eye(size)[ranks % size] for size in sorted(rows - {1}) or [1]]
+        exact = [facts.is_invariant(schema.marginal(()), depth) for depth in geography.depths]
+        self.budget, self.exact_totals = budget, np.array(exact)
         areas = [area_cuts(facts, area) for area in spec.areas]
-        return cls(
-            budget,
-            np.append(units, [count for count, _ in areas]),
-            cell_priors,
-            total_priors,
-            exact,
-            tables,
-            np.array([cuts for _, cuts in areas]).reshape(-1, len(units)),
-        )
+        self.units = np.append(units, [count for count, _ in areas])
+        self.cuts = np.array([cuts for _, cuts in areas]).reshape(-1, len(units))
 
     def errors(self, totals: Floats, cells: Floats, areas: Floats) -> tuple[Floats, Floats]:
         """Mean errors of the totals [split, place] and of the other tables [table, split, place].
@@ -91,9 +81,8 @@ class Forecast:
 
 def _pooled(variance: Floats, fans: Floats) -> Floats:
     for level in reversed(range(len(fans))):
-        variance[:, level] = 1 / (
-            1 / variance[:, level] + 1 / (fans[level] * variance[:, level + 1])
-        )
+        from_below = fans[level] * variance[:, level + 1]
+        variance[:, level] = 1 / (1 / variance[:, level] + 1 / from_below)
     return variance
 
 
@@ -115,29 +104,23 @@ def area_cuts(facts: Facts, area: str) -> tuple[int, Floats]:
     count = max(len(geography.area_names(area)), 1)
     cuts = np.zeros(len(geography.levels))
 
-    def to_parents(depth: int, run: range, keys: Ints, inside: Floats) -> tuple[Ints, Floats]:
-        """Keys are unit * count + area."""
-        cuts[depth] += inside @ inside
-        units, areas = np.divmod(keys, count)
-        return geography.ancestors(depth - 1, depth, run)[units] * count + areas, inside
-
     def summed(keys: Ints, inside: Floats) -> tuple[Ints, Floats]:
         merged, distinct = rank(keys)
         return distinct, add_by(merged, inside)
 
-    def of_leaves(run: range) -> tuple[Ints, Floats]:
-        areas = geography.area(area, run)[1]
-        keys = (np.arange(len(run)) * count + areas)[areas >= 0]
-        return summed(*to_parents(geography.lowest, run, keys, np.ones(len(keys))))
-
     if geography.lowest == 0:
         return count, cuts + 1
-    keys, inside = map(
-        np.concatenate, zip(*map(of_leaves, geography.runs_of_leaves()), strict=True)
-    )
+    pieces = []  # a key is unit * count + area, and `inside` is the unit's share in the area
+    for run in geography.runs_of_leaves():
+        areas = geography.area(area, run)[1]
+        keys = geography.ancestors(geography.lowest - 1, geography.lowest, run) * count + areas
+        pieces.append(summed(keys[areas >= 0], np.ones((areas >= 0).sum())))
+    keys, inside = map(np.concatenate, zip(*pieces, strict=True))
+    cuts[-1] = inside.sum()
     for depth in reversed(geography.depths[1:]):
         if depth < geography.lowest:
-            keys, inside = to_parents(depth, range(geography.size(depth)), keys, inside)
+            cuts[depth] += inside @ inside
+            keys = geography.ancestors(depth - 1, depth)[keys // count] * count + keys % count
         keys, inside = summed(keys, inside)
         children = np.diff(geography.starts(depth - 1, depth))[keys // count]
         inside = inside / children

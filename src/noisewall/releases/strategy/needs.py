@@ -1,7 +1,5 @@
 """The time, memory and disk that a release will take, roughly, from public facts alone."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from noisewall.compute.arrays import Floats
@@ -9,7 +7,6 @@ from noisewall.compute.tiles import LARGEST_TILE, family_costs
 from noisewall.compute.workers import GIGABYTE, Workers
 from noisewall.errors import InputError
 from noisewall.releases.measurements.store import CHOSEN_CELLS, Measurements
-from noisewall.spec.facts import Facts
 
 # Beyond either of these, a job is worth the start of processes, and too large for memory.
 _MAX_LEAVES_OF_A_SMALL_JOB = 50_000
@@ -24,17 +21,18 @@ _BYTES_AN_ATTRIBUTE, _BYTES_A_TABLE = 48, 16
 _UNHINTED_LEAF = 40.0  # records
 
 
-@dataclass(frozen=True)
 class Needs:
-    large: bool
-    memory: int  # of each worker
-    values: int  # noisy ones
-    pooled: int  # those above the lowest level
-    entries: int  # of all families' tables
-    records: int  # a guess from the size hints
+    """What one histogram needs.
 
-    @classmethod
-    def of(cls, measurements: Measurements) -> "Needs":
+    Attributes:
+        large: Whether it is run by processes, and keeps its progress on the disk.
+        memory: The bytes of each worker.
+        values: The number of noisy values.
+        working_bytes: What it has on the disk only until the release is finished.
+        core_seconds: For the default method with intervals, on the machine of docs/benchmarks.md.
+    """
+
+    def __init__(self, measurements: Measurements) -> None:
         facts = measurements.facts
         geography, cells = facts.geography, len(facts.schema)
         leaves = geography.size(geography.lowest)
@@ -46,7 +44,7 @@ class Needs:
         for depth, layout in enumerate(measurements.layouts):
             stored = family_costs(geography, depth, 0, layout.unit_sizes())
             children = family_costs(geography, depth, 1)
-            table = children * _occupied_cells(children * records / geography.size(depth), cells)
+            table = children * occupied_cells(children * records / geography.size(depth), cells)
             if depth in measurements.sparse_edges:
                 stored += children * min(cells, CHOSEN_CELLS)
             values, entries = values + int(stored.sum()), entries + int(table.sum())
@@ -58,26 +56,16 @@ class Needs:
             layout.place.nbytes + layout.rows.nbytes for layout in measurements.layouts
         )
         pooled = sum(int(layout.unit_sizes().sum()) for layout in measurements.layouts[:-1])
-        large = leaves > _MAX_LEAVES_OF_A_SMALL_JOB or values > _MAX_VALUES_OF_A_SMALL_JOB
-        large |= facts.earlier is not None and leaves * cells > _MAX_VALUES_OF_A_SMALL_JOB
-        return cls(
-            large, _BYTES_A_PROCESS + 2 * public + largest, values, pooled, entries, int(records)
-        )
-
-    @property
-    def working_bytes(self) -> int:
-        """On the disk, until the release is finished."""
-        return 8 * self.pooled + 30 * self.entries
-
-    @property
-    def core_seconds(self) -> float:
-        """For the default method with intervals, on the machine of docs/benchmarks.md."""
-        return 5 + 3e-8 * self.values + 6e-6 * self.entries + 5e-7 * self.records
+        self.large = leaves > _MAX_LEAVES_OF_A_SMALL_JOB or values > _MAX_VALUES_OF_A_SMALL_JOB
+        self.large |= facts.earlier is not None and leaves * cells > _MAX_VALUES_OF_A_SMALL_JOB
+        self.memory, self.values = _BYTES_A_PROCESS + 2 * public + largest, values
+        self.working_bytes = 8 * pooled + 30 * entries
+        self.core_seconds = 5 + 3e-8 * values + 6e-6 * entries + 5e-7 * records
 
 
-def prepare_workers(workers: Workers, measurements: Measurements, large: bool = False) -> Needs:
+def prepare_workers(workers: Workers, measurements: Measurements, large: bool = False) -> None:
     """Start as many workers as the memory allows, or refuse a job that does not fit."""
-    needs, resources = Needs.of(measurements), workers.resources
+    needs, resources = Needs(measurements), workers.resources
     if needs.memory > resources.memory_bytes:
         allowed = "this machine allows" if resources.memory is None else "--memory allows"
         raise InputError(
@@ -88,14 +76,8 @@ def prepare_workers(workers: Workers, measurements: Measurements, large: bool = 
     facts = measurements.facts
     workers.prepare(large or needs.large, needs.memory)
     workers.share(facts.geography, facts.schema, facts, *measurements.layouts, measurements)
-    return needs
 
 
-def occupied_leaf_cells(facts: Facts, records: int) -> int:
-    leaves = facts.geography.size(facts.geography.lowest)
-    return int(leaves * _occupied_cells(np.array(records / leaves), len(facts.schema)))
-
-
-def _occupied_cells(records: Floats, cells: int) -> Floats:
+def occupied_cells(records: Floats, cells: int) -> Floats:
     """Records fill new cells ever more slowly."""
     return np.minimum(np.minimum(records, cells), 0.025 * np.sqrt(cells * records) + 5)

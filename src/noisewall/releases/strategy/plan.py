@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cache
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -92,9 +93,8 @@ def make_plan(facts: Facts, budget: Budget) -> Plan:
     places = range(len(geography.levels) + len(spec.areas))
     given = _by_place(facts, spec.budget.queries, "queries")
     known = [dimension.name for dimension in facts.schema.dimensions]
-    for name in (
-        n for queries in given.values() for q in queries for n in query_attributes(spec, q)
-    ):
+    asked = (query_attributes(spec, query) for queries in given.values() for query in queries)
+    for name in chain(*asked):
         if name not in known:
             raise InputError(f'[budget.queries]: there is no "{name}".\n{suggestion(name, known)}')
     levels = spec.budget.levels
@@ -147,10 +147,8 @@ def make_plan(facts: Facts, budget: Budget) -> Plan:
 
 
 def workload_of(spec: Spec) -> list[Wanted]:
-    sections = {name: spec.workload.get(name) or WorkloadSection() for name in spec.tables}
-    return [
-        Wanted(tuple(spec.tables[name]), s.weight, tuple(s.ranges)) for name, s in sections.items()
-    ]
+    sections = ((by, spec.workload.get(n, WorkloadSection())) for n, by in spec.tables.items())
+    return [Wanted(tuple(by), own.weight, tuple(own.ranges)) for by, own in sections]
 
 
 def _optimised_queries(facts: Facts, budget: Budget) -> dict[int, dict[str, float]]:
@@ -159,7 +157,7 @@ def _optimised_queries(facts: Facts, budget: Budget) -> dict[int, dict[str, floa
 
     @cache
     def best(total_is_known: bool) -> dict[str, float]:
-        shares = Strategy.of(schema, wanted, budget.unit, total_is_known).best(wanted)
+        shares = Strategy(schema, wanted, budget.unit, total_is_known).best(wanted)
         return {name: float(f"{share:.4g}") for name, share in shares.items()}
 
     tables = [schema.marginal(table.attributes) for table in wanted]

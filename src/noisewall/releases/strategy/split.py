@@ -43,7 +43,7 @@ def best_split(facts: Facts, budget: Budget, choices: Choices) -> tuple[Floats, 
             f"[budget.caps]: together they allow only {choices.caps.sum():g} of the budget.\n"
             "Raise a cap, or lower the budget."
         )
-    forecast, is_level = Forecast.of(facts, budget), np.arange(len(choices.caps)) < levels
+    forecast, is_level = Forecast(facts, budget), np.arange(len(choices.caps)) < levels
     floors = np.minimum(choices.caps, np.where(is_level, min(_LEAST_LEVEL, 0.5 / levels), 1e-5))
     weights = choices.priorities * np.where(is_level, 1, _AREA_WEIGHT)
     shares = _within(weights, floors, choices.caps)

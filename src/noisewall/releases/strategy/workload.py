@@ -8,13 +8,13 @@ The others stay matrices. Impossible cells and bounds are not modelled.
 """
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations, product
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats
+from noisewall.compute.arrays import Array, Floats, add_by
 from noisewall.errors import InputError
 from noisewall.spec.rules import DETAILED, TOTAL
 from noisewall.spec.schema import Schema
@@ -49,22 +49,20 @@ class _Factor:
     repeats: Floats  # of each block
 
 
-@dataclass(frozen=True)
 class Strategy:
-    """A query's Gram matrix in a block is its scale there times one of a few matrices."""
+    """The candidate queries for a workload, and the error of any shares of them.
 
-    names: list[str]
-    scales: Floats  # [query, block]
-    matrix_of_query: list[int]
-    matrices: Floats
-    workload: Floats  # [block, size, size]
-    known: Floats  # the same: what is known without measuring
-    power: int  # a query's precision is its share to this power
+    A query's Gram matrix in a block is its scale there times one of a few matrices.
 
-    @classmethod
-    def of(
-        cls, schema: Schema, wanted: list[Wanted], unit: str, total_is_known: bool
-    ) -> "Strategy":
+    Attributes:
+        names: Those of the queries.
+        scales: By query and block.
+        workload: Its Gram matrix in each block.
+        known: The same for what is known without measuring.
+        power: A query's precision is its share to this power.
+    """
+
+    def __init__(self, schema: Schema, wanted: list[Wanted], unit: str, total_is_known: bool):
         factors = _factors(schema, wanted)
         candidates = list(product(*(factor.dimensions for factor in factors.values())))
         is_dense = [factor.grams[None, False].shape[1] > 1 for factor in factors.values()]
@@ -72,30 +70,25 @@ class Strategy:
         def gram(views: list[_View], dense: bool | None = None) -> Floats:
             chosen = zip(factors.values(), views, is_dense, strict=True)
             parts = (f.grams[view] for f, view, kind in chosen if dense in (None, kind))
-            return _kronecker(parts, np.ones((1, 1, 1)))
+            return _kronecker(np.ones((1, 1, 1)), *parts)
 
         views = [[(name, False) for name in candidate] for candidate in candidates]
         keys = [tuple(n for n, dense in zip(c, is_dense, strict=True) if dense) for c in candidates]
         examples = dict(zip(keys, views, strict=True))
-        repeats = _kronecker((f.repeats for f in factors.values()), np.ones(1))[:, None, None]
+        repeats = _kronecker(np.ones(1), *(f.repeats for f in factors.values()))[:, None, None]
         workload: Floats = np.zeros(1)
         for table in wanted:
             own = {schema.source_of(name): name for name in table.attributes}
             asked = [(own.get(source), own.get(source) in table.ranges) for source in factors]
             sizes = ((len(schema.dimensions[schema.index(n)]), r) for n, r in asked if n)
-            answers = math.prod(
-                size * (size + 1) // 2 if ranged else size for size, ranged in sizes
-            )
+            answers = math.prod(math.comb(size + 1, 2) if runs else size for size, runs in sizes)
             workload = workload + table.weight / answers * gram(asked) * repeats
-        return cls(
-            [_name(schema, candidate) for candidate in candidates],
-            np.array([gram(view, dense=False).ravel() for view in views]),
-            [list(examples).index(key) for key in keys],
-            np.array([gram(view, dense=True)[0] for view in examples.values()]),
-            workload,
-            gram(views[0]) * _EXACT * total_is_known + _RIDGE * np.eye(workload.shape[1]),
-            1 if unit == "rho" else 2,
-        )
+        self.names = [_name(schema, candidate) for candidate in candidates]
+        self.scales = np.array([gram(view, dense=False).ravel() for view in views])
+        self.matrix_of_query = [list(examples).index(key) for key in keys]
+        self.matrices = np.array([gram(view, dense=True)[0] for view in examples.values()])
+        self.workload, self.power = workload, 1 if unit == "rho" else 2
+        self.known = gram(views[0]) * _EXACT * total_is_known + _RIDGE * np.eye(workload.shape[1])
 
     def error(self, shares: Floats) -> float:
         """The weighted mean squared error, if the whole budget gave a count the variance 1."""
@@ -103,10 +96,8 @@ class Strategy:
 
     def shares_of(self, tables: list[tuple[str, ...]], weights: Floats) -> Floats:
         """For measuring these tables themselves."""
-        keys, shares = (
-            [frozenset(name.split("*")) for name in self.names],
-            np.zeros(len(self.names)),
-        )
+        keys = [frozenset(name.split("*")) for name in self.names]
+        shares = np.zeros(len(keys))
         for table, weight in zip(tables, weights, strict=True):
             key = frozenset(table or (TOTAL,))
             shares[keys.index(key) if key in keys else -1] += weight
@@ -115,10 +106,8 @@ class Strategy:
     def best(self, wanted: list[Wanted]) -> dict[str, float]:
         """Under zCDP the problem is convex. Under pure privacy it has a local optimum for many
         sets of queries, so it starts from several, and then tries adding and dropping one."""
-        count = len(self.names)
-        tables = self.shares_of(
-            [t.attributes for t in wanted], np.array([t.weight for t in wanted])
-        )
+        count, weights = len(self.names), np.array([table.weight for table in wanted])
+        tables = self.shares_of([table.attributes for table in wanted], weights)
         found = [tables, np.eye(count)[-1], self._descend(np.full(count, 1 / count))]
         if self.power == 2:
             found += [self._descend(tables), self._descend(np.sqrt(found[-1]) + tables)]
@@ -172,10 +161,8 @@ class Strategy:
         return float(np.abs(np.trace(weighted, axis1=1, axis2=2)).sum()), gains
 
 
-def _kronecker(parts: Iterable[Floats], product: Array) -> Floats:
-    for part in parts:
-        product = np.kron(product, part)
-    return product
+def _kronecker(*factors: Array) -> Floats:
+    return reduce(np.kron, factors)
 
 
 def _name(schema: Schema, candidate: tuple[str | None, ...]) -> str:
@@ -194,10 +181,8 @@ def _factors(schema: Schema, wanted: list[Wanted]) -> dict[str, _Factor]:
             continue
         coarser = [name for name in kin[1:] if name in used or attribute in ranged]
         views = [(name, False) for name in (None, *coarser, attribute)]
-        factors[attribute] = factor = _factor(
-            schema, attribute, views, [n for n in kin if n in ranged], room
-        )
-        room //= factor.grams[None, False].shape[1]
+        factors[attribute] = _factor(schema, attribute, views, sorted(ranged & set(kin)), room)
+        room //= factors[attribute].grams[None, False].shape[1]
     if math.prod(len(factor.dimensions) for factor in factors.values()) > _MAX_CANDIDATES:
         raise InputError(
             f"[workload]: there are more than {_MAX_CANDIDATES:,} queries to choose from.\n"
@@ -228,14 +213,9 @@ def _factor(
     # Directions that every query treats alike form one block.
     alike = np.array([np.diag(turned[view]) for view in views]).round(6 if commute else 0)
     _, block, repeats = np.unique(alike.T + 0.0, axis=0, return_inverse=True, return_counts=True)
-    means = {
-        view: np.bincount(block.ravel(), np.diag(gram)) / repeats for view, gram in turned.items()
-    }
-    return _Factor(
-        dimensions,
-        {view: (mean * (mean > 1e-9))[:, None, None] for view, mean in means.items()},
-        repeats.astype(float),
-    )
+    means = {view: add_by(block.ravel(), np.diag(gram)) / repeats for view, gram in turned.items()}
+    grams = {view: (mean * (mean > 1e-9))[:, None, None] for view, mean in means.items()}
+    return _Factor(dimensions, grams, repeats.astype(float))
 
 
 def _gram(schema: Schema, size: int, name: str | None, by_ranges: bool) -> Floats:
@@ -243,6 +223,5 @@ def _gram(schema: Schema, size: int, name: str | None, by_ranges: bool) -> Float
     group = np.zeros(size, np.int64) if name is None else schema.group_of_category(name)
     if not by_ranges:
         return np.equal.outer(group, group) * 1.0
-    return (np.minimum.outer(group, group) + 1.0) * (
-        group.max() + 1 - np.maximum.outer(group, group)
-    )
+    first, last = np.minimum.outer(group, group), np.maximum.outer(group, group)
+    return (first + 1.0) * (group.max() + 1 - last)

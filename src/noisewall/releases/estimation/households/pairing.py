@@ -5,21 +5,11 @@ that follows the level's noise. Rounding carries its errors on to the next leave
 cancel in the levels above.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from noisewall.compute.arrays import (
-    Array,
-    Floats,
-    Histogram,
-    Ints,
-    Mask,
-    add_by,
-    rank,
-    running_starts,
-)
+from noisewall.compute.arrays import Floats, Histogram, Ints, Mask, add_by, rank, running_starts
 from noisewall.compute.compiled import kernel
 from noisewall.releases.estimation.result import PartEstimate
 
@@ -53,50 +43,39 @@ def pair(
             weights[:] *= (counts / np.maximum(add_by(entry, weights, len(counts)), 1e-200))[entry]
 
     rake()
-    pulls = _pulls(guide, rows.unit[row], cell_in_guide(*kinds)) if guide else []
+    targets = [*_targets(guide, rows.unit[row], cell_in_guide(*kinds))] if guide else []
     for sweep in range(_SWEEPS + _LAST_RAKINGS):
-        for pull in pulls if sweep < _SWEEPS else ():
-            weights *= pull.step(weights)
+        for index, wanted, variance, multipliers in targets if sweep < _SWEEPS else ():
+            sums = add_by(index, weights, len(wanted))
+            # A damped Newton step towards the estimate at one level.
+            step = (wanted - sums - variance * multipliers) / (np.maximum(sums, wanted) + variance)
+            multipliers[:] += step
+            weights *= np.exp(step)[index]
         rake()
     kind = rank(kinds[0] * (kinds[1].max(initial=0) + 1) + kinds[1])[0]
     made = _round(weights, is_allowed, kind, row, starts, rows.count.copy(), columns.count[order])
     return row[made > 0], column[made > 0], made[made > 0]
 
 
-@dataclass(frozen=True)
-class _Pull:
-    """Towards the estimate at one level."""
-
-    count_of_pair: Ints
-    wanted: Floats
-    variance: float
-    strength: Floats
-
-    def step(self, weights: Floats) -> Floats:
-        """A damped Newton step, as a factor for each pair."""
-        sums = add_by(self.count_of_pair, weights, len(self.wanted))
-        step = self.wanted - sums - self.variance * self.strength
-        step /= np.maximum(sums, self.wanted) + self.variance
-        self.strength[:] += step
-        return np.exp(step)[self.count_of_pair]
-
-
-def _pulls(guide: PartEstimate, leaves: Ints, cells: Ints) -> list[_Pull]:
-    facts, plan, pulls = guide.measurements.facts, guide.measurements.plan, []
+def _targets(
+    guide: PartEstimate, leaves: Ints, cells: Ints
+) -> Iterator[tuple[Ints, Floats, float, Floats]]:
+    """Yield for each measured level: the count that each pair adds to, the guide's values of those
+    counts, the variance of their noise, and their multipliers, which start at zero."""
+    facts, plan = guide.measurements.facts, guide.measurements.plan
     geography, width, counts = facts.geography, len(facts.schema), guide.counts.read()
     for depth in reversed(geography.depths):
         if precision := sum(1 / plan.variance(q) for q in plan.queries[depth] if q.attributes):
             units = geography.ancestors(depth, geography.lowest)
             index, keys = rank(units[leaves] * width + cells)
             wanted = counts.regroup(units).at(*np.divmod(keys, width)).astype(float)
-            pulls.append(_Pull(index, wanted, max(1 / precision, 1e-9), np.zeros(len(keys))))
-    return pulls
+            yield index, wanted, max(1 / precision, 1e-9), np.zeros(len(keys))
 
 
 @kernel
 def _round(
     weights: Floats, allowed: Mask, kind: Ints, row: Ints, starts: Ints, left: Ints, needs: Ints
-) -> Array:
+) -> Ints:
     """Column by column: the whole parts, and then the pairs that are owed most."""
     made, owed = np.zeros(len(weights), np.int64), np.zeros(len(weights))
     promised = np.zeros(len(left), np.int64)  # whole parts that later columns will want

@@ -12,16 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse
 
-from noisewall.compute.arrays import (
-    Array,
-    Floats,
-    Histogram,
-    Ints,
-    Mask,
-    classify,
-    rank,
-    split_runs,
-)
+from noisewall.compute.arrays import Array, Floats, Histogram, Ints, classify, rank, split_runs
 from noisewall.errors import InputError
 from noisewall.releases.estimation.households.changes import changed
 from noisewall.spec.bounds import UNBOUNDED
@@ -34,34 +25,23 @@ _ENTRIES_IN_A_PROGRAM = 3000
 _ROOM_TO_GROW = 1000  # residents, where all else has failed
 
 
-@dataclass(frozen=True)
 class _Side:
-    facts: Facts
-    atom_of_cell: Ints
-    cell_of_atom: Ints
-    counts: Ints  # [leaf, atom]
-    price: float  # of changing a count by one
+    """The people or the households, counted by leaf and atom. Changing a count costs `price`."""
 
-    @classmethod
-    def of(
-        cls, facts: Facts, estimate: Histogram, labellings: list[Array], price: float
-    ) -> "_Side":
+    def __init__(self, facts: Facts, estimate: Histogram, labellings: list[Array], price: float):
         labellings = [*labellings, *(bound.cells for bound in facts.bounds)]
         labellings += [invariant.marginal.row_of_cell for invariant in facts.invariants]
-        atoms, firsts = classify(labellings, len(facts.schema))
-        leaves = facts.geography.size(facts.geography.lowest)
-        counts = estimate.regroup(new_cell=atoms).dense(leaves, len(firsts))
-        return cls(facts, atoms, firsts, counts, price)
-
-    def applied_to(self, estimate: Histogram) -> Histogram:
-        return changed(self.facts, estimate, self.atom_of_cell, self.counts)
+        self.facts, self.estimate, self.price = facts, estimate, price
+        self.atom_of_cell, self.cell_of_atom = classify(labellings, len(facts.schema))
+        shape = facts.geography.size(facts.geography.lowest), len(self.cell_of_atom)
+        self.counts = estimate.regroup(new_cell=self.atom_of_cell).dense(*shape)
 
 
 @dataclass(frozen=True)
 class _Link:
     """In each leaf, the people in `members` are at least, or at most, the households' `seats`."""
 
-    members: Mask  # by atom of people
+    members: Array  # by atom of people
     seats: Ints  # by atom of households
     at_least: bool
     price: float
@@ -79,8 +59,8 @@ def reconcile(
     smallest, largest = (n[households.own_cell] for n in (households.smallest, households.largest))
     classes = [households.residents, *(rule.cells for rule in households.rules)]
     sides = (
-        _Side.of(households.people, people, classes, min(max(noise_ratio, 0.1), 10)),
-        _Side.of(households.sized, homes, [smallest, rank(largest)[0]], 1),
+        _Side(households.people, people, classes, min(max(noise_ratio, 0.1), 10)),
+        _Side(households.sized, homes, [smallest, rank(largest)[0]], 1),
     )
     residents, *ruled = (cells[sides[0].cell_of_atom] for cells in classes)
     smallest, largest = smallest[sides[1].cell_of_atom], largest[sides[1].cell_of_atom]
@@ -97,7 +77,7 @@ def reconcile(
         ),
     ]
 
-    def broken(links: list[_Link]) -> Mask:
+    def broken(links: list[_Link]) -> Array:
         return np.any([link.room(sides[0].counts, sides[1].counts) < 0 for link in links], axis=0)
 
     atoms = sum(len(side.cell_of_atom) for side in sides)
@@ -112,7 +92,8 @@ def reconcile(
             "the invariants and bounds leave no way to house every resident.\n"
             "Restore the measurements from a copy."
         )
-    return sides[0].applied_to(people), sides[1].applied_to(homes)
+    people, homes = (changed(s.facts, s.estimate, s.atom_of_cell, s.counts) for s in sides)
+    return people, homes
 
 
 class _Program:
@@ -138,11 +119,8 @@ class _Program:
         unlimited = np.full(len(present) + 2 * len(paid), np.inf)
         costs = np.concatenate((down, _FURTHER * down, up, _FURTHER * up, paid, paid))
         most = np.concatenate((present > 0, (present - 1).clip(0), present >= 0, unlimited))
-        limits = optimize.LinearConstraint(
-            sparse.hstack((-matrix, -matrix, matrix, matrix, slack, -slack)),
-            np.concatenate(lows),
-            np.concatenate(highs),
-        )
+        both_ways = sparse.hstack((-matrix, -matrix, matrix, matrix, slack, -slack))
+        limits = optimize.LinearConstraint(both_ways, np.concatenate(lows), np.concatenate(highs))
         for whole in (0, 1):  # the relaxation is quick, and often whole already
             found: Any = optimize.milp(
                 costs,
@@ -171,9 +149,7 @@ class _Program:
 
     def _add_limits(self, side: _Side, first: int) -> None:
         def placed(by_atom: Array) -> Array:
-            whole = np.zeros(self.counts.shape[1], np.int64)
-            whole[first : first + len(by_atom)] = by_atom
-            return whole
+            return np.pad(by_atom.astype(int), (first, self.counts.shape[1] - first - len(by_atom)))
 
         def keep_sums(depth: int, row_of_atom: Ints, price: float) -> None:
             units = self.geography.ancestors(depth, self.geography.lowest)[self.leaves]
@@ -189,21 +165,16 @@ class _Program:
             keep_sums(max(invariant.depth, self.scope), rows, np.inf)
         for bound in side.facts.bounds:
             weights, each = placed(bound.cells[atoms]), np.arange(len(self.leaves))[:, None]
-            low, high = (
-                limit(every)[self.leaves] - self.counts @ weights
-                for limit in (bound.low, bound.high)
-            )
+            low = bound.low(every)[self.leaves] - self.counts @ weights
+            high = bound.high(every)[self.leaves] - self.counts @ weights
             high = np.where(high > UNBOUNDED / 2, np.inf, high.clip(0))
             self._add(each, weights, low.clip(None, 0), high, np.inf)
 
     def _add(self, sum_of_entry: Array, weights: Array, low: Any, high: Any, price: float) -> None:
-        sums, weights = (
-            np.broadcast_to(a, self.counts.shape).ravel() for a in (sum_of_entry, weights)
-        )
+        sums = np.broadcast_to(sum_of_entry, self.counts.shape).ravel()
+        weights = np.broadcast_to(weights, self.counts.shape).ravel().astype(float)
         used, count = np.flatnonzero(weights), sums.max() + 1
-        matrix = sparse.coo_array(
-            (weights[used].astype(float), (sums[used], used)), (count, len(sums))
-        )
+        matrix = sparse.coo_array((weights[used], (sums[used], used)), (count, len(sums)))
         self.rows.append((matrix, np.broadcast_to(low, count), np.broadcast_to(high, count), price))
 
     def _prices(self) -> tuple[Floats, Floats]:

@@ -3,15 +3,12 @@
 import numpy as np
 
 from noisewall.compute.arrays import (
-    Array,
     Floats,
     Histogram,
     Ints,
-    Mask,
     add_by,
     classify,
     rank,
-    running_starts,
     scatter_key,
     sum_by,
 )
@@ -32,10 +29,8 @@ def fitted_sizes(households: Households, homes: Homes, residents: Ints, by_class
     order = np.lexsort((scatter_key(np.arange(len(homes.leaf))), homes.leaf))
     leaves, cells = homes.leaf[order], homes.cell[order]
     limits = households.smallest[cells], households.largest[cells]
-    sizes, starts = (
-        homes.size[order].clip(*limits),
-        np.searchsorted(leaves, np.arange(len(residents) + 1)),
-    )
+    sizes = homes.size[order].clip(*limits)
+    starts = np.searchsorted(leaves, np.arange(len(residents) + 1))
     index, distinct = rank(sizes)
     give = np.where((sizes > _SMALL) & by_class, sizes, 1)
     ease = add_by(np.array([*map(_edge, distinct.tolist())], int)[index], give, _SMALL + 32) + 0.5
@@ -63,7 +58,7 @@ def _fit(
     starts: Ints,
     gaps: Ints,
     ease: Floats,
-    flows: Array,
+    flows: Floats,
 ) -> None:
     """`flows` has the net moves from each size to the next, by cell and at last for all."""
     for leaf in range(len(gaps)):
@@ -97,17 +92,17 @@ def seated(
     kind_of_cell, cell_of_kind = classify([of_person, *(r.cells for r in rules)], len(of_person))
 
     home = np.repeat(np.arange(len(homes.size)), homes.size)
-    seat = np.arange(len(home)) - running_starts(homes.size)[home]
+    seat = np.arange(len(home)) - np.searchsorted(home, home)
     roles = len(rules) + 1
-    role = np.searchsorted(np.cumsum(households.seats), seat, "right")
-    kinds = (
-        kind_of_cell[cells[residents]],
-        of_home[homes.sized_cells(households)][home] * roles + role,
-    )
-    sides = (leaves[residents], kinds[0]), (homes.leaf[home], kinds[1])
+    role = np.searchsorted(np.cumsum([rule.seats for rule in rules]), seat, "right")
+    kind_of_seat = of_home[homes.sized_cells(households)][home] * roles + role
+    sides = (leaves[residents], kind_of_cell[cells[residents]]), (homes.leaf[home], kind_of_seat)
     rows, columns = (Histogram.tally(leaf, kind, np.ones_like(kind)) for leaf, kind in sides)
 
-    may_take = _roles(households)[:, cell_of_kind]
+    # By role and kind: who may take a rule's seats, and at last any other seat.
+    may_take = np.array([*(rule.cells for rule in rules), households.residents])[:, cell_of_kind]
+    for index, rule in enumerate(rules):
+        may_take[index + 1 :] &= ~(rule.cells[cell_of_kind] & rule.exact)
     *entries, made = pair(
         rows,
         columns,
@@ -123,16 +118,6 @@ def seated(
     of_people = np.full(len(cells), -1)
     of_people[residents[person]] = home[chair]
     return People(leaves, cells, np.ones_like(cells), of_people)
-
-
-def _roles(households: Households) -> Mask:
-    """[role, cell]: who may take a rule's seats, and at last any other seat."""
-    rules = households.rules
-    may_take = np.array([*(rule.cells for rule in rules), households.residents])
-    for role, cells in enumerate(may_take):
-        for inner in rules[:role]:
-            cells &= ~(inner.cells & inner.exact)
-    return may_take
 
 
 def _dealt(leaves: Ints, kinds: Ints, entries: Ints) -> Ints:

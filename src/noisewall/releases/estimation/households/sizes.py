@@ -106,9 +106,8 @@ def _level(
         """The chance that each household has at least this size."""
         width = np.sqrt(1 + 12 * variance[:, size - 1]) if parents else np.full(units, 1e-9)
         count = (counts[:, size - 1] + large[:, 0])[unit]
-        return np.where(
-            place < large[unit, 0], 1, (0.5 + (count - place - 0.5) / width[unit]).clip(0, 1)
-        )
+        probability = (0.5 + (count - place - 0.5) / width[unit]).clip(0, 1)
+        return np.where(place < large[unit, 0], 1, probability)
 
     for _ in range(3):  # towards sizes that add up to the residents
         counts = _falling(counts.ravel(), np.arange(counts.size) // last)[0].reshape(units, last)
