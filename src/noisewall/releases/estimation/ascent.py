@@ -13,17 +13,17 @@ from noisewall.compute.storage import Bundle
 from noisewall.compute.tiles import UNIT_COST, Tile, cut_into_tiles, family_costs
 from noisewall.releases.estimation.evidence import TileEvidence
 from noisewall.releases.estimation.limits import TOTAL, LevelLimits, Ranges
-from noisewall.releases.estimation.pooling import PooledQuery, Pooling
+from noisewall.releases.estimation.pooling import LevelEvidence, Pooling
 from noisewall.releases.estimation.totals import UNKNOWN, AreaTotals, Tree
 from noisewall.releases.measurements.store import CHOSEN_CELLS, Measurements
 from noisewall.spec.bounds import UNBOUNDED
 
 
 @dataclass(frozen=True)
-class Floor:
+class PooledLevel:
     """All that is known of one level before any count is estimated."""
 
-    source: PooledQuery
+    source: LevelEvidence
     limits: LevelLimits
     tiles: tuple[Tile, ...]
     totals: Pieces | None = None  # where the pass has worked them out
@@ -44,7 +44,7 @@ def ascend(
     job: Job,
     use: Literal["all", "own", "lowest"] = "all",
     keep_earlier: bool = True,
-) -> list[Floor]:
+) -> list[PooledLevel]:
     """Return every level's limits and evidence, by depth.
 
     Args:
@@ -57,24 +57,24 @@ def ascend(
     """
     geography, plan = measurements.facts.geography, measurements.plan
     stored = [
-        PooledQuery(measurements, depth, plan.dense_queries(depth), layout, None, use == "lowest")
+        LevelEvidence(measurements, depth, plan.dense_queries(depth), layout, None, use == "lowest")
         for depth, layout in enumerate(measurements.layouts)
     ]
-    source, limits, floors = stored.pop(), LevelLimits.lowest(measurements, keep_earlier), []
+    source, limits, levels = stored.pop(), LevelLimits.lowest(measurements, keep_earlier), []
     for own in reversed(stored):
         pools = source.queries and not (use == "own" and plan.queries[own.depth])
         pooling = Pooling(source, None if use == "lowest" else own) if pools else None
         tiles, work = _tiles(source, limits, pooling), partial(_lift, source, limits, pooling)
         lifted = job.stage("ascent", f"Pooling {geography.levels[source.depth]}", work, tiles)
-        floors.append(Floor(source, limits, tiles, lifted if pooling else None))
+        levels.append(PooledLevel(source, limits, tiles, lifted if pooling else None))
         source, limits = own, limits.above(lifted.by_parent)
         if pooling:
             queries, layout = pooling.queries, pooling.layout
-            source = PooledQuery(measurements, own.depth, queries, layout, lifted.by_parent)
-    return [Floor(source, limits, _tiles(source, limits, None)), *floors[::-1]]
+            source = LevelEvidence(measurements, own.depth, queries, layout, lifted.by_parent)
+    return [PooledLevel(source, limits, _tiles(source, limits, None)), *levels[::-1]]
 
 
-def _tiles(source: PooledQuery, limits: LevelLimits, pooling: Pooling | None) -> tuple[Tile, ...]:
+def _tiles(source: LevelEvidence, limits: LevelLimits, pooling: Pooling | None) -> tuple[Tile, ...]:
     facts, depth = source.measurements.facts, source.depth
     each = UNIT_COST + 2 * len(limits.limits.invariant)
     if not any(set(facts.spec.attributes) <= set(query.attributes) for query in source.queries):
@@ -84,7 +84,9 @@ def _tiles(source: PooledQuery, limits: LevelLimits, pooling: Pooling | None) ->
     return cut_into_tiles(facts.geography, depth, costs)
 
 
-def _lift(source: PooledQuery, limits: LevelLimits, pooling: Pooling | None, tile: Tile) -> Bundle:
+def _lift(
+    source: LevelEvidence, limits: LevelLimits, pooling: Pooling | None, tile: Tile
+) -> Bundle:
     ranges, geography = limits.ranges(tile.units), source.measurements.facts.geography
     low, high = (np.add.reduceat(side, tile.children(geography)[:-1]) for side in ranges)
     bundle = {"low": low, "high": np.minimum(high, UNBOUNDED)}
@@ -101,20 +103,20 @@ def _linear_totals(evidence: TileEvidence, ranges: Ranges) -> tuple[Floats, Floa
     return np.where(exact, low, mean), np.where(exact, 0, 1 / np.maximum(precision, 1 / UNKNOWN))
 
 
-def linear_tree(floors: list[Floor]) -> tuple[Tree, list[Floats]]:
+def linear_tree(levels: list[PooledLevel]) -> tuple[Tree, list[Floats]]:
     """The tree of these levels, and each one's totals."""
-    geography = floors[0].measurements.facts.geography
-    parents = [geography.ancestors(depth - 1, depth) for depth in range(1, len(floors))]
-    by_tile = ([floor.linear_totals(tile.units) for tile in floor.tiles] for floor in floors)
+    geography = levels[0].measurements.facts.geography
+    parents = [geography.ancestors(depth - 1, depth) for depth in range(1, len(levels))]
+    by_tile = ([pooled.linear_totals(tile.units) for tile in pooled.tiles] for pooled in levels)
     totals = [np.concatenate(pieces, axis=1) for pieces in by_tile]
     return Tree(parents, [variance for _, variance in totals]), [mean for mean, _ in totals]
 
 
-def area_tilts(job: Job, floors: list[Floor], areas: AreaTotals) -> list[Floats]:
+def area_tilts(job: Job, levels: list[PooledLevel], areas: AreaTotals) -> list[Floats]:
     """By depth, above the lowest: the pull on each unit's total."""
-    *above, lowest = floors
+    *above, lowest = levels
     if len(areas.values) == 0 or not above:
-        return [np.zeros(floor.tiles[-1].units.stop) for floor in above]
+        return [np.zeros(pooled.tiles[-1].units.stop) for pooled in above]
     merged = job.stage("areas", "Pooling areas", partial(_merged, lowest, areas), lowest.tiles)
     areas, parents, mean, variance = areas.over_merged(merged)
     upper, means = linear_tree(above)
@@ -122,7 +124,7 @@ def area_tilts(job: Job, floors: list[Floor], areas: AreaTotals) -> list[Floats]
     return tree.tilts(areas.by_leaf(areas.pulls(tree, tree.consistent([*means, mean]))))[:-1]
 
 
-def _merged(floor: Floor, areas: AreaTotals, tile: Tile) -> Bundle:
-    geography = floor.measurements.facts.geography
+def _merged(pooled: PooledLevel, areas: AreaTotals, tile: Tile) -> Bundle:
+    geography = pooled.measurements.facts.geography
     parents = tile.parent_of_unit(geography) + tile.parents.start
-    return areas.over(geography, tile.units).merged(parents, *floor.linear_totals(tile.units))
+    return areas.over(geography, tile.units).merged(parents, *pooled.linear_totals(tile.units))

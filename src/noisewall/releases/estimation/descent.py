@@ -11,11 +11,11 @@ from noisewall.compute.pieces import Pieces, StoredCounts, stored_counts
 from noisewall.compute.storage import Bundle
 from noisewall.compute.tiles import Tile
 from noisewall.errors import InputError
-from noisewall.releases.estimation.ascent import Floor
+from noisewall.releases.estimation.ascent import PooledLevel
 from noisewall.releases.estimation.evidence import TileEvidence
 from noisewall.releases.estimation.family import Family
 from noisewall.releases.estimation.limits import TOTAL
-from noisewall.releases.estimation.nesting import Level
+from noisewall.releases.estimation.nesting import NestedGroups
 from noisewall.releases.estimation.repair import repair
 from noisewall.releases.measurements.chosen import ChosenFamily
 
@@ -31,25 +31,25 @@ class Step:
     """
 
     def __init__(
-        self, floor: Floor, parents: StoredCounts | None, for_totals: Mask | None = None
+        self, pooled: PooledLevel, parents: StoredCounts | None, for_totals: Mask | None = None
     ) -> None:
-        self.floor, self.parents, self.queries_for_totals = floor, parents, for_totals
-        self.facts, self.depth = floor.measurements.facts, floor.source.depth
-        self.level = Level(floor.limits.limits, self.facts.schema)
+        self.pooled, self.parents, self.queries_for_totals = pooled, parents, for_totals
+        self.facts, self.depth = pooled.measurements.facts, pooled.source.depth
+        self.level = NestedGroups(pooled.limits.limits, self.facts.schema)
 
     def stage(
         self, job: Job, verb: str, work: Callable[["Batch"], Bundle], tiles: Iterable[Tile] = ()
     ) -> Pieces:
         """Do `work` on the given tiles, or on all. The `verb` names the stage and its progress."""
         name, title = verb.split()[0].lower(), f"{verb} {self.facts.geography.levels[self.depth]}"
-        return job.stage(name, title, partial(self._on_tile, work), [*tiles] or self.floor.tiles)
+        return job.stage(name, title, partial(self._on_tile, work), [*tiles] or self.pooled.tiles)
 
     def _on_tile(self, work: Callable[["Batch"], Bundle], tile: Tile) -> Bundle:
         return work(Batch(self, tile))
 
     def solve(self, job: Job, work: Callable[["Batch"], Bundle]) -> Pieces:
         """The stage that gives the level's counts. A tile that is stuck takes in its neighbours."""
-        geography, tiles = self.facts.geography, list(self.floor.tiles)
+        geography, tiles = self.facts.geography, list(self.pooled.tiles)
         while True:
             pieces = self.stage(job, "Estimating", work, tiles)
             stuck = next((index for index, bundle in enumerate(pieces) if STUCK in bundle), None)
@@ -70,7 +70,7 @@ class Batch:
 
     def __init__(self, step: Step, tile: Tile) -> None:
         self.step, self.tile, self.facts = step, tile, step.facts
-        self.ranges = step.floor.limits.ranges(tile.units)
+        self.ranges = step.pooled.limits.ranges(tile.units)
         self.parents = step.parents.read(tile.parents) if step.parents else Histogram.merge(())
         self.parent_totals = add_by(self.parents.unit, self.parents.count, len(tile.parents))
         self.parent_of_unit = tile.parent_of_unit(self.facts.geography)
@@ -78,7 +78,7 @@ class Batch:
 
     @cached_property
     def evidence(self) -> TileEvidence:
-        return self.step.floor.source.read(self.tile.units)
+        return self.step.pooled.source.read(self.tile.units)
 
     def solve(self, solver: Callable[[Family], Ints | None]) -> dict[str, Array]:
         """The children's counts, and how many families needed the fallback."""
@@ -136,14 +136,14 @@ class Batch:
 
     @cached_property
     def _chosen(self) -> list[ChosenFamily]:
-        level = self.step.floor.measurements.sparse_levels[self.tile.depth]
+        level = self.step.pooled.measurements.sparse_levels[self.tile.depth]
         return [*level.families(self.tile.parents)]
 
     def _on_chosen_cells(
         self, parent: int, units: Ints, cells: Ints
     ) -> tuple[Floats, Floats] | None:
         """A parent that another method estimated, or that was repaired, may have other cells."""
-        plan = self.step.floor.measurements.plan
+        plan = self.step.pooled.measurements.plan
         if (query := plan.sparse_query(self.tile.depth)) is None:
             return None
         chosen, values = self._chosen[parent], np.zeros((len(units), len(cells)))

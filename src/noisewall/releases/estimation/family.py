@@ -13,7 +13,7 @@ from noisewall.releases.estimation.groups import Groups, restrict, satisfies
 from noisewall.releases.estimation.integer import nearest_atoms
 from noisewall.releases.estimation.least_squares import CLOSED, PenaltyTerms, Problem
 from noisewall.releases.estimation.limits import TOTAL
-from noisewall.releases.estimation.nesting import Level
+from noisewall.releases.estimation.nesting import NestedGroups
 from noisewall.releases.estimation.rounding import round_table
 
 _UNLIKELY = 0.01  # records
@@ -23,7 +23,7 @@ _UNLIKELY = 0.01  # records
 class Family:
     """A table to be found: a row for each child, and a column for each cell of the parent."""
 
-    level: Level
+    level: NestedGroups
     cells: Ints
     column_sums: Ints  # the parent's counts; empty for the root, which has no parent
     low: Floats  # [row, group]

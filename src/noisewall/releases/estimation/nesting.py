@@ -7,7 +7,7 @@ from noisewall.releases.estimation.limits import Limits
 from noisewall.spec.schema import Schema
 
 
-class Level:
+class NestedGroups:
     """What all families with children at one level share."""
 
     def __init__(self, limits: Limits, schema: Schema) -> None:

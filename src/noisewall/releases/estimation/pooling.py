@@ -21,7 +21,7 @@ from noisewall.releases.strategy.plan import Query
 
 
 @dataclass(frozen=True)
-class PooledQuery:
+class LevelEvidence:
     """The dense evidence on one level: its stored measurements, or pooled values."""
 
     measurements: Measurements
@@ -54,7 +54,7 @@ class PooledQuery:
 class Pooling:
     """The level above `below`: the sums of its children, joined with its `own` measurements."""
 
-    def __init__(self, below: PooledQuery, own: PooledQuery | None) -> None:
+    def __init__(self, below: LevelEvidence, own: LevelEvidence | None) -> None:
         self._below, self._own = below, own if own and own.queries else None
         sources = filter(None, (self._own, below))
         self.queries = tuple({_key(q): q for source in sources for q in source.queries}.values())

@@ -34,8 +34,8 @@ def posterior(
     centre, variance, median, _ = _posteriors(*flat, heavy_tails, False).reshape(4, *mean.shape)
     # The median has the least absolute error. But the medians of skewed priors fall short of the
     # sums that they must meet, and then the mean is the better guide.
-    telling = (mean * (1 + excess) + 100) * precision
-    return Posterior(centre, variance, centre + (median - centre) * telling / (1 + telling))
+    informative = (mean * (1 + excess) + 100) * precision
+    return Posterior(centre, variance, centre + (median - centre) * informative / (1 + informative))
 
 
 def log_evidence(

@@ -35,8 +35,8 @@ class Counts:
         by_field = zip(*(vars(piece).values() for piece in pieces), strict=True)
         whole = cls(*(np.concatenate(arrays, axis=-1) for arrays in by_field))
         # A count that is drowned in noise says nothing, and would only add numerical error.
-        telling = (whole.base > 0) & ((whole.base + 3) ** 2 * whole.precision > 0.2)
-        return whole.at(scatter(np.flatnonzero(telling))[:SAMPLE])
+        informative = (whole.base > 0) & ((whole.base + 3) ** 2 * whole.precision > 0.2)
+        return whole.at(scatter(np.flatnonzero(informative))[:SAMPLE])
 
     @classmethod
     def stored(cls, bundle: Bundle) -> "Counts":

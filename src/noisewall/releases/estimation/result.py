@@ -16,7 +16,7 @@ from noisewall.spec.schema import Marginal
 
 
 @dataclass(frozen=True)
-class Spread:
+class LocalErrors:
     """How uncertain a tile's units are, each taken alone: before they must sum to a parent.
 
     There is an entry for each unit and each cell that its parent has.
@@ -59,9 +59,9 @@ class LevelEstimate:
         """The families that had no feasible solution."""
         return sum(int(bundle["fallbacks"]) for bundle in self.pieces)
 
-    def spread(self, tile: Tile) -> Spread:
+    def errors(self, tile: Tile) -> LocalErrors:
         bundle = self.pieces[tile]
-        return Spread(
+        return LocalErrors(
             bundle["spread.unit"].astype(np.int64),
             bundle["spread.cell"].astype(np.int64),
             bundle["spread.variance"].astype(float),

@@ -16,7 +16,7 @@ from noisewall.compute.job import Job
 from noisewall.compute.pieces import StoredCounts
 from noisewall.compute.storage import Bundle
 from noisewall.compute.tiles import Tile
-from noisewall.releases.estimation.ascent import Floor, area_tilts, ascend
+from noisewall.releases.estimation.ascent import PooledLevel, area_tilts, ascend
 from noisewall.releases.estimation.cell_model import CellModel
 from noisewall.releases.estimation.descent import STUCK, Batch, Step
 from noisewall.releases.estimation.family import Family, solve_family
@@ -28,7 +28,7 @@ from noisewall.releases.estimation.resemblance import (
     related_cells,
 )
 from noisewall.releases.estimation.result import LevelEstimate
-from noisewall.releases.estimation.sizes import SIZE_FEATURES, Sizing
+from noisewall.releases.estimation.sizes import SIZE_FEATURES, TotalsModel
 from noisewall.releases.estimation.topdown import solve_plainly
 from noisewall.releases.estimation.totals import UNKNOWN, AreaTotals
 from noisewall.releases.measurements.store import Measurements
@@ -43,30 +43,30 @@ def estimate_shrinkage(
     measurements: Measurements, job: Job, keep_earlier: bool = True
 ) -> Iterator[LevelEstimate]:
     facts = measurements.facts
-    floors, areas = ascend(measurements, job, "all", keep_earlier), AreaTotals.stored(measurements)
-    tilts = area_tilts(job, floors, areas)
+    levels, areas = ascend(measurements, job, "all", keep_earlier), AreaTotals.stored(measurements)
+    tilts = area_tilts(job, levels, areas)
     heavy_tails = measurements.plan.budget.unit == "epsilon"
     model = CellModel(related_cells(facts.schema), heavy_tails)
     size_prior = Prior.vague(SIZE_FEATURES)
 
-    root = Step(floors[0], None).solve(job, partial(_solve_root, model))
-    yield (level := LevelEstimate(root, tuple(_known(floors[0])[0])))
+    root = Step(levels[0], None).solve(job, partial(_solve_root, model))
+    yield (level := LevelEstimate(root, tuple(_known(levels[0])[0])))
     rarity = alike_in_rarity(level.counts.read().dense(1, len(facts.schema))[0])
     related, threads = np.vstack((model.related, rarity)), min(job.workers.resources.cores, 4)
     model = CellModel(related, heavy_tails, threads)
     job.workers.share(model.related)
-    for depth, floor in enumerate(floors[1:], 1):
+    for depth, pooled in enumerate(levels[1:], 1):
         detailed = set(facts.spec.attributes)
-        coarse = np.array([not detailed <= set(q.attributes) for q in floor.source.queries], bool)
-        step = Step(floor, level.counts, coarse)
+        coarse = np.array([not detailed <= set(q.attributes) for q in pooled.source.queries], bool)
+        step = Step(pooled, level.counts, coarse)
         parents, model = _sampled_parents(step, level.counts), model.handed_down()
         model = model.with_plain_prior_from(_sample(job, step, parents, model, None))
-        pulls = areas if floor is floors[-1] else tilts[depth]
-        sizing = Sizing.learned(job, step, model, size_prior, pulls)
-        size_prior = sizing.prior
-        model = model.with_rich_prior_from(_sample(job, step, parents, model, sizing))
-        pieces = step.solve(job, partial(_solve, model, sizing))
-        yield (level := LevelEstimate(pieces, tuple(_known(floor)[0])))
+        pulls = areas if pooled is levels[-1] else tilts[depth]
+        sizes = TotalsModel.learned(job, step, model, size_prior, pulls)
+        size_prior = sizes.prior
+        model = model.with_rich_prior_from(_sample(job, step, parents, model, sizes))
+        pieces = step.solve(job, partial(_solve, model, sizes))
+        yield (level := LevelEstimate(pieces, tuple(_known(pooled)[0])))
 
 
 def _sampled_parents(step: Step, parents: StoredCounts) -> list[int]:
@@ -84,29 +84,31 @@ def _sampled_parents(step: Step, parents: StoredCounts) -> list[int]:
 
 
 def _sample(
-    job: Job, step: Step, parents: list[int], model: CellModel, sizing: Sizing | None
+    job: Job, step: Step, parents: list[int], model: CellModel, sizes: TotalsModel | None
 ) -> list[Counts]:
-    """Return the counts of these parents' families, for the rich prior if there is a `sizing`."""
-    by_tile = ([own for own in parents if own in tile.parents] for tile in step.floor.tiles)
+    """Return the counts of these parents' families, for the rich prior if there is a `sizes`."""
+    by_tile = ([own for own in parents if own in tile.parents] for tile in step.pooled.tiles)
     title = f"Sampling {step.facts.geography.levels[step.depth]}"
-    found = job.workers.map(title, partial(_counts, step, model, sizing), [*filter(None, by_tile)])
+    found = job.workers.map(title, partial(_counts, step, model, sizes), [*filter(None, by_tile)])
     return [counts for own in found for counts in own]
 
 
-def _counts(step: Step, model: CellModel, sizing: Sizing | None, chosen: list[int]) -> list[Counts]:
+def _counts(
+    step: Step, model: CellModel, sizes: TotalsModel | None, chosen: list[int]
+) -> list[Counts]:
     run = range(chosen[0], chosen[-1] + 1)
     batch = Batch(step, Tile.under(step.facts.geography, step.depth, run))
     families = (own for own in batch.families(map(run.index, chosen)) if not own.is_trivial)
-    if sizing is None:
+    if sizes is None:
         return [*map(model.plain_counts, families)]
-    return [*map(partial(model.rich_counts, totals=sizing.of(batch)[0]), families)]
+    return [*map(partial(model.rich_counts, totals=sizes.of(batch)[0]), families)]
 
 
-def _solve(model: CellModel, sizing: Sizing, batch: Batch) -> Bundle:
-    totals, total_variance = sizing.of(batch)
+def _solve(model: CellModel, sizes: TotalsModel, batch: Batch) -> Bundle:
+    totals, total_variance = sizes.of(batch)
     solver = _Solver(model, totals)
     counts = batch.solve(solver)
-    return counts | _spread(batch, [*solver.variances.values()], total_variance)
+    return counts | _errors(batch, [*solver.variances.values()], total_variance)
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,7 @@ def _solve_root(model: CellModel, root: Batch) -> Bundle:
 
     counts = solve_plainly(True, root)
     if family.is_trivial or STUCK in counts:
-        return counts | _spread(root, [], np.zeros(1))
+        return counts | _errors(root, [], np.zeros(1))
     plain = counts_of(counts)[None]
     problem = family.problem(family.low, family.high)
     noise = np.where(problem.precision > 0, 1 / (problem.precision + 1 / UNKNOWN), (plain + 1) ** 2)
@@ -156,7 +158,7 @@ def _solve_root(model: CellModel, root: Batch) -> Bundle:
     exact = family.low[:, TOTAL] == family.high[:, TOTAL]
     total_variance = np.where(exact, 0, 1 / np.maximum(family.total_precision, 1 / UNKNOWN))
     if len(family.cells) <= 3 * sum(map(len, schema.attributes)):
-        return counts | _spread(root, [(family.units, family.cells, noise)], total_variance)
+        return counts | _errors(root, [(family.units, family.cells, noise)], total_variance)
 
     mix = independent_mix(schema, family.cells, measured, noise[0]) * (plain.sum() + 1)
     family, totals, model = replace(family, mix=mix), plain.sum(axis=1), model.handed_down()
@@ -164,13 +166,13 @@ def _solve_root(model: CellModel, root: Batch) -> Bundle:
     solver = _Solver(model.with_rich_prior_from([model.rich_counts(family, totals)]), totals)
     counts = root.solve(lambda _: solver(family))
     residuals = {"spread.residuals": np.array([measured - counts_of(counts), noise[0]])}
-    return counts | _spread(root, [solver.variances[0]], total_variance) | residuals
+    return counts | _errors(root, [solver.variances[0]], total_variance) | residuals
 
 
-def _known(floor: Floor) -> tuple[list[Marginal], list[int]]:
+def _known(pooled: PooledLevel) -> tuple[list[Marginal], list[int]]:
     """The measured and then the invariant tables besides the cells and the total; and the
     queries of the measured ones."""
-    facts, source = floor.measurements.facts, floor.source
+    facts, source = pooled.measurements.facts, pooled.source
     queries = [
         index
         for index, query in enumerate(source.queries)
@@ -181,9 +183,9 @@ def _known(floor: Floor) -> tuple[list[Marginal], list[int]]:
     return measured + exact, queries
 
 
-def _spread(batch: Batch, tables: list[_Variances], total_variance: Floats) -> dict[str, Array]:
+def _errors(batch: Batch, tables: list[_Variances], total_variance: Floats) -> dict[str, Array]:
     """The arrays that `LevelEstimate.spread` reads."""
-    marginals, queries = _known(batch.step.floor)
+    marginals, queries = _known(batch.step.pooled)
     noise, nothing = np.zeros((len(marginals), len(total_variance))), np.zeros(0, np.int8)
     noise[: len(queries)] = batch.evidence.variance[queries]
     units = np.concatenate([nothing, *(np.repeat(u, len(c)) for u, c, _ in tables)])

@@ -20,7 +20,7 @@ SIZE_FEATURES = 3
 
 
 @dataclass(frozen=True)
-class Sizing:
+class TotalsModel:
     """Above the lowest level the areas act through a pull on each unit. At the lowest level, with
     all parents fixed, they are fitted directly, and the pulls are by area."""
 
@@ -33,20 +33,20 @@ class Sizing:
     @classmethod
     def learned(
         cls, job: Job, step: Step, model: CellModel, inherited: Prior, areas: AreaTotals | Floats
-    ) -> "Sizing":
+    ) -> "TotalsModel":
         evidence = step.stage(job, "Sizing", partial(_weigh, model))
         samples = [*map(Counts.stored, evidence)]
         prior = inherited.handed_down().learned_from(samples, model.heavy_tails, model.threads)
         if not isinstance(areas, AreaTotals):
             return cls(evidence, prior, model.heavy_tails, areas)
-        sizing = cls(evidence, prior, model.heavy_tails, np.zeros(0), areas)
+        sizes = cls(evidence, prior, model.heavy_tails, np.zeros(0), areas)
         if len(areas.values) == 0:
-            return sizing
-        merged = step.stage(job, "Fitting areas to", partial(sizing._merged, areas))
+            return sizes
+        merged = step.stage(job, "Fitting areas to", partial(sizes._merged, areas))
         areas, parents, mean, variance = areas.over_merged(merged)
         parent_totals = merged.by_parent.rows("parent_total")
         tree = Tree([parents], [np.zeros(len(parent_totals)), variance])
-        return replace(sizing, pulls=areas.pulls(tree, tree.consistent([parent_totals, mean])))
+        return replace(sizes, pulls=areas.pulls(tree, tree.consistent([parent_totals, mean])))
 
     def of(self, batch: Batch) -> tuple[Floats, Floats]:
         """Return totals that add up to each parent, and the variance of each taken alone."""

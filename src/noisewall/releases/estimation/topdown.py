@@ -28,11 +28,11 @@ def estimate_plainly(
             "the method bottomup needs every cell of the lowest level, and these measurements "
             "are sparse.\nChoose another method."
         )
-    floors, counts = ascend(measurements, job, use), None
-    for depth, floor in enumerate(floors):
-        only_chosen_cells = not floor.source.queries and depth in measurements.sparse_edges
-        totals_first = depth < max(len(floors) - 1, 1) and not only_chosen_cells
-        level = LevelEstimate(Step(floor, counts).solve(job, partial(solve_plainly, totals_first)))
+    levels, counts = ascend(measurements, job, use), None
+    for depth, pooled in enumerate(levels):
+        only_chosen_cells = not pooled.source.queries and depth in measurements.sparse_edges
+        totals_first = depth < max(len(levels) - 1, 1) and not only_chosen_cells
+        level = LevelEstimate(Step(pooled, counts).solve(job, partial(solve_plainly, totals_first)))
         counts = level.counts
         yield level
 

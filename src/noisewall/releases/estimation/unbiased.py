@@ -22,8 +22,8 @@ class Unbiased:
 
     def __init__(self, measurements: Measurements, job: Job) -> None:
         self.measurements, geography = measurements, measurements.facts.geography
-        self.floors = ascend(measurements, job.within("unbiased"), keep_earlier=False)
-        self.tree, totals = linear_tree(self.floors)
+        self.levels = ascend(measurements, job.within("unbiased"), keep_earlier=False)
+        self.tree, totals = linear_tree(self.levels)
         areas = AreaTotals.stored(measurements).over(geography, range(len(totals[-1])))
         tilts = self.tree.tilts(areas.by_leaf(areas.pulls(self.tree, self.tree.consistent(totals))))
         # By depth: each unit's total from itself and below, with the pull of the areas.
@@ -59,7 +59,7 @@ class Unbiased:
 
     def _rows(self, table: Marginal, depth: int) -> tuple[Floats, Floats]:
         """[unit, row]: from the unit and those below it, and the variance."""
-        facts, source = self.measurements.facts, self.floors[depth].source
+        facts, source = self.measurements.facts, self.levels[depth].source
         if len(table) == 1:
             if self.tree.variance[depth].max() >= UNKNOWN and not source.queries:
                 raise self._unmeasured(depth)
@@ -78,7 +78,7 @@ class Unbiased:
         useful = [index for index, marginal in enumerate(marginals) if marginal.refines(table)]
         if not useful:
             raise self._unmeasured(depth)
-        for tile in self.floors[depth].tiles:
+        for tile in self.levels[depth].tiles:
             first, stop = tile.units.start, tile.units.stop
             evidence, size = source.read(tile.units), len(tile.units) * len(table)
             for query in useful:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from noisewall.compute.arrays import MERGED_AT_ONCE, Array, Floats, Histogram, Ints, add_by, rank
-from noisewall.releases.estimation.result import Spread
+from noisewall.releases.estimation.result import LocalErrors
 from noisewall.spec.schema import Marginal
 
 NORMAL_90 = 1.645
@@ -129,22 +129,22 @@ class Variances:
         return SparseValues.summed(places, added), Shares(keys, areas, weights)
 
 
-def alone(spread: Spread, table: Marginal) -> SparseValues:
+def alone(errors: LocalErrors, table: Marginal) -> SparseValues:
     """Each unit's rows, given what is known of its total and of the tables that refine this one."""
-    units, variance = spread.unit, spread.variance
-    for known, explained, own in spread.explained:
+    units, variance = errors.unit, errors.variance
+    for known, explained, own in errors.explained:
         # A table that does not refine this one tells only of the cells that dominate its rows.
         variance = variance * (1 - (explained if known.refines(table) else explained * own / 2))
-    rows = SparseValues.summed(units * len(table) + table.row_of_cell[spread.cell], variance)
+    rows = SparseValues.summed(units * len(table) + table.row_of_cell[errors.cell], variance)
     units = rows.keys // len(table)
     share = rows.values / np.maximum(add_by(units, rows.values)[units], 1e-300)
-    total = spread.total_variance + np.minimum(spread.total_variance, 1 / 12)
+    total = errors.total_variance + np.minimum(errors.total_variance, 1 / 12)
     if len(table) == 1:
         return SparseValues(rows.keys, total[units])
     variance = rows.values * (1 - share) + share**2 * total[units]
-    if spread.residuals is not None:
-        by_entry = (*spread.residuals, np.ones(len(spread.cell)))
-        by_row = (add_by(table.row_of_cell[spread.cell], x)[rows.keys] for x in by_entry)
+    if errors.residuals is not None:
+        by_entry = (*errors.residuals, np.ones(len(errors.cell)))
+        by_row = (add_by(table.row_of_cell[errors.cell], x)[rows.keys] for x in by_entry)
         variance = _with_bias(variance, *by_row)
     return SparseValues(rows.keys, variance)
 
@@ -152,15 +152,15 @@ def alone(spread: Spread, table: Marginal) -> SparseValues:
 def _with_bias(variance: Floats, residual: Floats, noise: Floats, cells: Floats) -> Floats:
     """The small biases of many cells add up in a row. The plain sums of the measurements have
     none, so residuals beyond their noise show how much larger the errors are."""
-    telling = variance > 0
-    if not telling.any():
+    informative = variance > 0
+    if not informative.any():
         return variance
-    weights = variance[telling] / noise[telling] ** 2
-    factor = weights @ (residual**2 - noise)[telling] / (weights @ variance[telling])
-    clear = np.maximum(residual**2 - 4 * noise, 0) * telling
+    weights = variance[informative] / noise[informative] ** 2
+    factor = weights @ (residual**2 - noise)[informative] / (weights @ variance[informative])
+    clear = np.maximum(residual**2 - 4 * noise, 0) * informative
     # Even where none shows, the prior's own sums were learned from those noisy ones.
     unseen = np.minimum((0.15 * variance) ** 2 + noise / 8, 2 * noise) * cells / (cells + 30)
-    prior = np.maximum.reduce([max(float(factor), 0) * variance, clear, unseen * telling])
+    prior = np.maximum.reduce([max(float(factor), 0) * variance, clear, unseen * informative])
     part = prior / (prior + noise)
     return SHARED_ERRORS * variance + (part * residual) ** 2 + part * noise
 

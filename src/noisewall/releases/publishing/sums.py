@@ -24,7 +24,7 @@ from noisewall.compute.pieces import (
 from noisewall.compute.storage import Bundle
 from noisewall.compute.sums import tiles_for_sums
 from noisewall.compute.tiles import Tile
-from noisewall.releases.estimation.result import Estimate, LevelEstimate, Spread
+from noisewall.releases.estimation.result import Estimate, LevelEstimate, LocalErrors
 from noisewall.releases.estimation.uncertainty import (
     SHARED_ERRORS,
     Shares,
@@ -189,9 +189,9 @@ class Sums:
         # A zero may hide a record that no level above has seen either.
         return {"low": np.minimum(low, counts.count), "high": high.clip(counts.count.clip(1))}
 
-    def _alone(self, spread: Spread, tile: Tile, table: Marginal) -> Variances:
+    def _alone(self, errors: LocalErrors, tile: Tile, table: Marginal) -> Variances:
         parents = tile.parent_of_unit(self.facts.geography) if tile.depth else None
-        return Variances(len(table), alone(spread, table), parents)
+        return Variances(len(table), alone(errors, table), parents)
 
     def _given_parents(self, table: int, tile: Tile, own: Variances) -> SparseValues:
         if tile.depth == 0:
@@ -199,9 +199,9 @@ class Sums:
         return own.given(self._stored_variances(table, tile.depth - 1, tile.parents))
 
     def _variances_of_tile(self, model: LevelEstimate, tile: Tile) -> Bundle:
-        spread, bundle = model.spread(tile), dict[str, Array]()
+        errors, bundle = model.errors(tile), dict[str, Array]()
         for table, marginal in enumerate(self.tables):
-            own = self._alone(spread, tile, marginal)
+            own = self._alone(errors, tile, marginal)
             given = self._given_parents(table, tile, own)
             bundle[f"{table}.keys"], bundle[f"{table}.values"] = given.keys, given.values
         return bundle
@@ -236,13 +236,13 @@ class Sums:
             broken = [bound.broken(counts, tile.units).sum() for bound in self.facts.bounds]
             bundle["broken"] = np.array(broken, np.int64)
 
-        spread = self.model[tile.depth].spread(tile) if self.model else None
+        errors = self.model[tile.depth].errors(tile) if self.model else None
         for table, marginal in enumerate(self.tables):
             rows = counts.regroup(new_cell=marginal.row_of_cell)
             bundle |= stored_entries(rows, f"{table}")
-            if spread is None:
+            if errors is None:
                 continue
-            own = self._alone(spread, tile, marginal)
+            own = self._alone(errors, tile, marginal)
             variance = self._given_parents(table, tile, own).at(rows.unit * own.rows + rows.cell)
             around = rows if centres is counts else centres.regroup(new_cell=marginal.row_of_cell)
             for end, values in self._ends(marginal, tile.depth, rows, around, variance).items():

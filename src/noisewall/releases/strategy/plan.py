@@ -14,7 +14,7 @@ from noisewall.errors import InputError, suggestion
 from noisewall.privacy.budget import Budget, exact
 from noisewall.privacy.distributions import Distribution
 from noisewall.releases.strategy.split import Choices, best_split
-from noisewall.releases.strategy.workload import Strategy, Wanted
+from noisewall.releases.strategy.workload import Strategy, WorkloadTable
 from noisewall.spec.facts import Facts
 from noisewall.spec.model import Spec, WorkloadSection
 from noisewall.spec.rules import DETAILED, ROOT, TOTAL, query_attributes
@@ -146,9 +146,9 @@ def make_plan(facts: Facts, budget: Budget) -> Plan:
     return Plan(budget, queries, areas, _sparse_from(facts, queries))
 
 
-def workload_of(spec: Spec) -> list[Wanted]:
+def workload_of(spec: Spec) -> list[WorkloadTable]:
     sections = ((by, spec.workload.get(n, WorkloadSection())) for n, by in spec.tables.items())
-    return [Wanted(tuple(by), own.weight, tuple(own.ranges)) for by, own in sections]
+    return [WorkloadTable(tuple(by), own.weight, tuple(own.ranges)) for by, own in sections]
 
 
 def _optimised_queries(facts: Facts, budget: Budget) -> dict[int, dict[str, float]]:

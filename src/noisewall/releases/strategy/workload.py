@@ -31,7 +31,7 @@ _View = tuple[str | None, bool]  # of an attribute: its dimension or none, and w
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WorkloadTable:
     """A table whose mean squared error counts `weight` times. Over `ranges` it has every run of
     categories in place of each single one."""
 
@@ -62,7 +62,9 @@ class Strategy:
         power: A query's precision is its share to this power.
     """
 
-    def __init__(self, schema: Schema, wanted: list[Wanted], unit: str, total_is_known: bool):
+    def __init__(
+        self, schema: Schema, wanted: list[WorkloadTable], unit: str, total_is_known: bool
+    ):
         factors = _factors(schema, wanted)
         candidates = list(product(*(factor.dimensions for factor in factors.values())))
         is_dense = [factor.grams[None, False].shape[1] > 1 for factor in factors.values()]
@@ -103,7 +105,7 @@ class Strategy:
             shares[keys.index(key) if key in keys else -1] += weight
         return shares / shares.sum()
 
-    def best(self, wanted: list[Wanted]) -> dict[str, float]:
+    def best(self, wanted: list[WorkloadTable]) -> dict[str, float]:
         """Under zCDP the problem is convex. Under pure privacy it has a local optimum for many
         sets of queries, so it starts from several, and then tries adding and dropping one."""
         count, weights = len(self.names), np.array([table.weight for table in wanted])
@@ -170,7 +172,7 @@ def _name(schema: Schema, candidate: tuple[str | None, ...]) -> str:
     return DETAILED if names == schema.names else "*".join(names) or TOTAL
 
 
-def _factors(schema: Schema, wanted: list[Wanted]) -> dict[str, _Factor]:
+def _factors(schema: Schema, wanted: list[WorkloadTable]) -> dict[str, _Factor]:
     """Of the attributes that the workload has."""
     used = {name for table in wanted for name in table.attributes}
     ranged = {name for table in wanted for name in table.ranges}

@@ -111,17 +111,17 @@ def seated(
         joined,
         lambda row, column: of_person[cell_of_kind[row]] + column // roles,
     )
-    person, chair = (
-        _dealt(leaf, kind, np.repeat(entry, made))
+    person, taken = (
+        _items(leaf, kind, np.repeat(entry, made))
         for (leaf, kind), entry in zip(sides, entries, strict=True)
     )
     of_people = np.full(len(cells), -1)
-    of_people[residents[person]] = home[chair]
+    of_people[residents[person]] = home[taken]
     return People(leaves, cells, np.ones_like(cells), of_people)
 
 
-def _dealt(leaves: Ints, kinds: Ints, entries: Ints) -> Ints:
-    """A different item for each of the `entries` of the items' histogram, in no telling order."""
+def _items(leaves: Ints, kinds: Ints, entries: Ints) -> Ints:
+    """A different item for each of the `entries` of the items' histogram, in no informative order."""
     items = np.empty(len(entries), np.int64)
     shuffled = np.lexsort((scatter_key(np.arange(len(kinds))), kinds, leaves))
     items[np.argsort(entries, kind="stable")] = shuffled

@@ -18,7 +18,7 @@ _CLEARLY_LARGE = 4.0  # deviations of the noise, and more in a level of many uni
 
 
 @dataclass(frozen=True)
-class _Ranked:
+class _RankedHouseholds:
     """A level's households, unit by unit, from the largest down."""
 
     unit: Ints
@@ -84,12 +84,12 @@ def _level(
     noise: Floats,
     homes: Ints,
     residents: Ints,
-    parents: _Ranked | None,
-) -> _Ranked:
+    parents: _RankedHouseholds | None,
+) -> _RankedHouseholds:
     units, last = len(homes), measured.cumulative_sizes
     unit = np.repeat(np.arange(units), homes)
     place = np.arange(len(unit)) - running_starts(homes)[unit]
-    excess, doubt = _largest(measured, depth, unit, place)
+    excess, of_excess = _largest(measured, depth, unit, place)
     # One very large household hardly shows in the cumulative counts, so it is set apart.
     clear = (_CLEARLY_LARGE + np.log(units) / 2) * np.sqrt(_noise(measured, depth))
     large = add_by(unit, excess > max(clear, 0.5), units)[:, None]
@@ -102,7 +102,7 @@ def _level(
         counts, variance = _shrunk(counts, variance, others, shares)
     counts[:, 0], variance[:, 0] = others[:, 0], 0
 
-    def reach(size: int) -> Floats:
+    def at_least(size: int) -> Floats:
         """The chance that each household has at least this size."""
         width = np.sqrt(1 + 12 * variance[:, size - 1]) if parents else np.full(units, 1e-9)
         count = (counts[:, size - 1] + large[:, 0])[unit]
@@ -110,23 +110,25 @@ def _level(
         return np.where(place < large[unit, 0], 1, probability)
 
     for _ in range(3):  # towards sizes that add up to the residents
-        counts = _falling(counts.ravel(), np.arange(counts.size) // last)[0].reshape(units, last)
+        counts = _non_increasing(counts.ravel(), np.arange(counts.size) // last)[0].reshape(
+            units, last
+        )
         counts = counts.clip(0, others)
-        beyond = reach(last) * (place < (counts[:, -1] + large[:, 0] + 0.5)[unit] - 0.5)
+        beyond = at_least(last) * (place < (counts[:, -1] + large[:, 0] + 0.5)[unit] - 0.5)
         gap = residents - (counts + large).sum(axis=1) - add_by(unit, beyond * excess, units)
         free = variance * np.where(gap[:, None] < 0, counts > 0, (counts > 0) & (counts < others))
-        whole = free.sum(axis=1) + add_by(unit, beyond * doubt, units)
+        whole = free.sum(axis=1) + add_by(unit, beyond * of_excess, units)
         counts = counts + free * (gap / (whole + 1e-9))[:, None]
-    counts, in_tail = counts.clip(0, others), reach(last)
-    size = 1 + sum(map(reach, range(2, last + 1))) + in_tail * excess
+    counts, in_tail = counts.clip(0, others), at_least(last)
+    size = 1 + sum(map(at_least, range(2, last + 1))) + in_tail * excess
     if parents is not None:
         order = np.lexsort((scatter_key(np.arange(len(unit))), -size, parent[unit]))
         size[order], inherited = parents.size, np.zeros(len(unit))
         inherited[order] = parents.variance
-        gain = inherited / (inherited + doubt) * ((size >= last) & (in_tail > 0.5))
-        size, doubt = size + gain * (last + excess - size), inherited * (1 - gain)
+        gain = inherited / (inherited + of_excess) * ((size >= last) & (in_tail > 0.5))
+        size, of_excess = size + gain * (last + excess - size), inherited * (1 - gain)
     order = np.lexsort((-size, unit))
-    return _Ranked(unit, size[order], doubt[order])
+    return _RankedHouseholds(unit, size[order], of_excess[order])
 
 
 def _largest(measured: Measurements, depth: int, unit: Ints, place: Ints) -> tuple[Floats, Floats]:
@@ -135,12 +137,12 @@ def _largest(measured: Measurements, depth: int, unit: Ints, place: Ints) -> tup
     if depth in measured.size_queries:
         values = measured.read_sizes(depth)[:, measured.cumulative_sizes :]
         seen = place < values.shape[1]
-        fitted, equals = _falling(values[unit[seen], place[seen]].astype(float), unit[seen])
+        fitted, equals = _non_increasing(values[unit[seen], place[seen]].astype(float), unit[seen])
         excess[seen], variance[seen] = fitted.clip(0), _noise(measured, depth) / equals
     return excess, variance
 
 
-def _falling(values: Floats, runs: Ints) -> tuple[Floats, Ints]:
+def _non_increasing(values: Floats, runs: Ints) -> tuple[Floats, Ints]:
     """The nearest values that never rise within a run, and how many each is pooled with."""
     steps = runs * (np.ptp(values) + 1)
     fit = isotonic_regression(values - steps, increasing=False)
@@ -150,10 +152,10 @@ def _falling(values: Floats, runs: Ints) -> tuple[Floats, Ints]:
 
 def _shrunk(counts: Floats, noise: Floats, homes: Floats, shares: Floats) -> tuple[Floats, Floats]:
     """Towards the parent's shares, as far as the level's units are seen to resemble parents."""
-    expected, by_chance = homes * shares, homes * shares * (1 - shares)
-    by_place = by_chance * homes
-    weights = by_place / (noise + by_chance + by_place / 100 + 1e-9) ** 2
-    surplus = (weights * ((counts - expected) ** 2 - noise - by_chance)).sum()
-    prior = by_chance + by_place * max(surplus / ((weights * by_place).sum() + 1e-300), 0.001)
+    expected, binomial = homes * shares, homes * shares * (1 - shares)
+    between = binomial * homes
+    weights = between / (noise + binomial + between / 100 + 1e-9) ** 2
+    surplus = (weights * ((counts - expected) ** 2 - noise - binomial)).sum()
+    prior = binomial + between * max(surplus / ((weights * between).sum() + 1e-300), 0.001)
     gain = prior / (prior + noise)
     return expected + gain * (counts - expected), gain * noise
