@@ -40,12 +40,42 @@ def tabulate(
     unbiased: bool = False,
     progress: bool = False,
 ) -> pl.DataFrame:
-    """Every count of the release's tables for each of your areas, zeros too, with intervals.
+    """Count a release's tables in areas of your own. It needs only the published folder.
 
-    `areas` is a file or a data frame with the release's level columns, from the top down to any
-    level, and a `column` of area names. The result has a row for each table, area and category;
-    an attribute that a table lacks is empty. With `unbiased`, the counts are linear estimates
-    that may be negative. `out` names a CSV, Parquet or JSON file to write.
+    Args:
+        release: The folder of a finished release.
+        areas: A file or a data frame with the release's level columns, from the top down to any
+            level, and a column of area names. Units that it leaves out are in no area.
+        out: A new CSV, Parquet or JSON file to write the result to.
+        tables: The names of the tables to count. The default is all of them.
+        column: The column of area names, if `areas` has several other columns.
+        unbiased: Whether to give linear unbiased estimates, which may be negative or fractional, in
+            place of sums of the microdata.
+        progress: Whether to show progress bars.
+
+    Returns:
+        A row for each table, area and category, zeros included. Its columns are `table` (or
+        `table_`, if an attribute has that name), the area, the attributes, `count`, and the ends of
+        a 90% interval, `low` and `high`. An attribute that a table lacks is null.
+
+    Raises:
+        InputError: The release is unfinished or damaged, `areas` does not fit its geography, a
+            table is unknown or too large, or `out` exists.
+
+    Example:
+        >>> import noisewall, polars as pl
+        >>> towns = pl.DataFrame({"town": ["Ayr", "Bath", "Cork"], "coast": ["yes", "no", "yes"]})
+        >>> towns.write_csv("towns.csv")
+        >>> spec = {
+        ...     "name": "visits",
+        ...     "geography": {"path": "towns.csv", "levels": ["town"]},
+        ...     "tables": {"total": []},
+        ...     "privacy": {"rho": 0.5},
+        ... }
+        >>> records = pl.DataFrame({"town": ["Ayr", "Bath", "Cork"] * 100})
+        >>> done = noisewall.release(spec, "visits", data=records, ledger="ledger.sqlite")
+        >>> noisewall.tabulate(done.path, towns)["coast"].to_list()
+        ['no', 'yes']
     """
     if out is not None:
         refuse_to_overwrite(Path(out))
@@ -102,7 +132,7 @@ def tabulate(
 
 
 def _areas(measurements: Measurements, names: pl.Series, area_of_leaf: Ints) -> Areas:
-    """The areas of a published level or column get the published intervals."""
+    """Return the user's areas. Those that equal a published level or column get its intervals."""
     geography = measurements.facts.geography
     own = Areas(names.name, None, narrow(area_of_leaf))
     for published in reversed(published_areas(measurements)):

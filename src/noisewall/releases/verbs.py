@@ -25,26 +25,60 @@ from noisewall.spec.loading import LoadedSpec
 
 @dataclass(frozen=True)
 class Release:
-    """A finished release folder."""
+    """A finished release folder, whose files are read only when they are asked for.
+
+    `release` and `estimate` return one. `Release(path)` opens a folder that was written before.
+
+    Attributes:
+        path: The folder.
+    """
 
     path: Location
 
     @property
     def privacy(self) -> dict[str, Any]:
-        """The content of `privacy.json`."""
+        """The privacy statement, `privacy.json`: the loss, what it protects, and how it was
+        spent."""
         return json.loads((locate(self.path) / STATEMENT).read_bytes())
 
     def table(self, level: str, name: str) -> pl.DataFrame:
-        """One table at a level or an area. A missing row is a zero."""
+        """Read one published table.
+
+        Args:
+            level: A level of the geography, a column of areas, or "all" for the root.
+            name: The table's name in the spec.
+
+        Returns:
+            The columns that name a unit, the table's attributes, and `count`, or `average` for a
+            table of average household sizes. With intervals, also `low` and `high`. A combination
+            that has no row has the count zero.
+
+        Raises:
+            FileNotFoundError: The release has no such table.
+        """
         average = locate(self.path) / "averages" / level / f"{name}.parquet"
         counts = locate(self.path) / "tables" / level / f"{name}.parquet"
         return _read(average if average.exists() else counts)
 
     def microdata(self) -> pl.DataFrame:
+        """Read the synthetic records, of which every table is an exact tabulation.
+
+        Returns:
+            A row for each record, with the level columns and the attributes. If people are linked to
+            households, it also has `household`.
+        """
         return _read(locate(self.path) / "microdata.parquet")
 
     def households(self) -> pl.DataFrame:
-        """One row a household, if the spec has [households]."""
+        """Read the synthetic households.
+
+        Returns:
+            A row for each household, with its number in `household`, the level columns and its
+            attributes. If people are linked to households, it also has `size`.
+
+        Raises:
+            FileNotFoundError: The spec had no section [households].
+        """
         return _read(locate(self.path) / "households.parquet")
 
 
@@ -72,10 +106,55 @@ def release(
     spill: str | Path | None = None,
     progress: bool = False,
 ) -> Release:
-    """Turn records into private tables and microdata in the folder `out`.
+    """Turn records into private tables and microdata.
 
-    This is `measure` and then `estimate`, and takes the arguments of both. Called again after
-    an interruption, it goes on with the same noise and makes no second charge.
+    This is `measure` and then `estimate`. Called again after an interruption, it goes on with the
+    same noise and makes no second charge.
+
+    Args:
+        spec: The path of a TOML spec, or a dict with the same content.
+        out: The new folder to write, or a URI that Arrow can open.
+        data: A pandas, Polars or Arrow table, or a path, to read in place of the spec's records.
+        method: The estimator: "shrinkage", "topdown" or "bottomup". The default is the spec's, or
+            else "shrinkage".
+        rho: A budget in place of the spec's.
+        epsilon: A budget in place of the spec's, as an epsilon.
+        intervals: Whether to publish a 90% interval with each count.
+        csv: Whether to write each table as CSV too.
+        ledger: The ledger file to charge, in place of the default one.
+        analyst: Whose allowance the charge also comes out of.
+        seed: Makes the run repeatable and free of charge, and therefore NOT PRIVATE.
+        engine: "local" or "spark".
+        master: The URL of the Spark master.
+        workers: The most cores to use. The default is all of them.
+        memory: The gigabytes to stay within. The default is 80% of the machine's.
+        spill: The folder in which a large run keeps exact counts while it measures. The default is
+            beside the ledger.
+        progress: Whether to show progress bars.
+
+    Returns:
+        The finished release. All of its folder may be published.
+
+    Raises:
+        InputError: The spec, the records or an option is wrong, or `out` is not empty. No budget is
+            spent on bad input.
+        BudgetError: The ledger refuses the charge.
+        StorageError: A file cannot be written. Call again once that is mended.
+
+    Example:
+        >>> import noisewall, polars as pl
+        >>> spec = {
+        ...     "name": "staff",
+        ...     "attributes": {"job": ["farm", "shop"]},
+        ...     "tables": {"jobs": ["job"]},
+        ...     "privacy": {"rho": 0.5},
+        ... }
+        >>> records = pl.DataFrame({"job": ["farm"] * 300 + ["shop"] * 200})
+        >>> done = noisewall.release(spec, "staff", data=records, ledger="ledger.sqlite")
+        >>> done.table("all", "jobs").columns
+        ['job', 'count', 'low', 'high']
+        >>> done.privacy["rho"]
+        0.5
     """
     with before_the_charge():
         loaded = _load(spec, rho, epsilon, method).paid_by(ledger, analyst, seed)
@@ -105,16 +184,49 @@ def measure(
     spill: str | Path | None = None,
     progress: bool = False,
 ) -> Location:
-    """Charge the ledger, and store noisy measurements of the records in the folder `out`.
+    """Charge the ledger, and store noisy measurements of the records.
 
-    `spec` is a TOML file, or a mapping of the same shape. `data` is a pandas, Polars or Arrow
-    table, or a path, to use in place of the spec's. `rho` or `epsilon` overrides the spec's
-    budget. With `analyst`, the charge also comes out of that allowance. A `seed` makes the run
-    repeatable and free, and therefore NOT PRIVATE.
+    This is the only step of a release that reads records or spends budget. Called again after an
+    interruption, it goes on with the same noise and makes no second charge.
 
-    `engine` is "local" or "spark", on the given `master`. The local one uses at most `workers`
-    cores and about `memory` gigabytes. A large run keeps exact counts in the folder `spill` while
-    it measures, by default beside the ledger. Folders may be URIs that Arrow can open.
+    Args:
+        spec: The path of a TOML spec, or a dict with the same content.
+        out: The new folder to write, or a URI that Arrow can open.
+        data: A pandas, Polars or Arrow table, or a path, to read in place of the spec's records.
+        rho: A budget in place of the spec's.
+        epsilon: A budget in place of the spec's, as an epsilon.
+        ledger: The ledger file to charge, in place of the default one.
+        analyst: Whose allowance the charge also comes out of.
+        seed: Makes the run repeatable and free of charge, and therefore NOT PRIVATE.
+        engine: "local" or "spark".
+        master: The URL of the Spark master.
+        workers: The most cores to use. The default is all of them.
+        memory: The gigabytes to stay within. The default is 80% of the machine's.
+        spill: The folder in which a large run keeps exact counts while it measures. The default is
+            beside the ledger.
+        progress: Whether to show progress bars.
+
+    Returns:
+        The folder, which `estimate` turns into a release.
+
+    Raises:
+        InputError: The spec, the records or an option is wrong, or `out` is not empty. No budget is
+            spent on bad input.
+        BudgetError: The ledger refuses the charge.
+        StorageError: A file cannot be written. Call again once that is mended.
+
+    Example:
+        >>> import noisewall, polars as pl
+        >>> spec = {
+        ...     "name": "staff",
+        ...     "attributes": {"job": ["farm", "shop"]},
+        ...     "tables": {"jobs": ["job"]},
+        ...     "privacy": {"rho": 0.5},
+        ... }
+        >>> records = pl.DataFrame({"job": ["farm"] * 300 + ["shop"] * 200})
+        >>> folder = noisewall.measure(spec, "measured", data=records, ledger="ledger.sqlite")
+        >>> (folder / "measurements" / "manifest.json").exists()
+        True
     """
     with before_the_charge():
         loaded = _load(spec, rho, epsilon, None).paid_by(ledger, analyst, seed)
@@ -138,9 +250,43 @@ def estimate(
     memory: float | None = None,
     progress: bool = False,
 ) -> Release:
-    """Make a release from the measurements in `folder`. It reads no record and costs nothing.
+    """Make a release from stored measurements. It reads no record and costs no budget.
 
-    The release is written to `folder` itself, or to `out` with a copy of the measurements.
+    Args:
+        folder: A folder or URI that `measure` or `release` wrote.
+        out: A new folder for the release, which gets a copy of the measurements. The default is
+            `folder` itself.
+        method: The estimator: "shrinkage", "topdown" or "bottomup". The default is the spec's, or
+            else "shrinkage".
+        intervals: Whether to publish a 90% interval with each count.
+        csv: Whether to write each table as CSV too.
+        engine: "local" or "spark".
+        master: The URL of the Spark master.
+        workers: The most cores to use. The default is all of them.
+        memory: The gigabytes to stay within. The default is 80% of the machine's.
+        progress: Whether to show progress bars.
+
+    Returns:
+        The finished release.
+
+    Raises:
+        InputError: The measurements are missing, unfinished or damaged, an option is wrong, or the
+            folder to write already holds a finished release.
+        StorageError: A file cannot be written.
+
+    Example:
+        >>> import noisewall, polars as pl
+        >>> spec = {
+        ...     "name": "staff",
+        ...     "attributes": {"job": ["farm", "shop"]},
+        ...     "tables": {"jobs": ["job"]},
+        ...     "privacy": {"rho": 0.5},
+        ... }
+        >>> records = pl.DataFrame({"job": ["farm"] * 300 + ["shop"] * 200})
+        >>> folder = noisewall.measure(spec, "noisy", data=records, ledger="ledger.sqlite")
+        >>> done = noisewall.estimate(folder, "plain", method="topdown")
+        >>> done.privacy["estimate"]["method"]
+        'topdown'
     """
     check_method(method, "--method")
     resources, source = Resources(engine, master, workers, memory), locate(folder)

@@ -17,6 +17,8 @@ UNBOUNDED = float(2**40)
 
 @dataclass(frozen=True)
 class Bound:
+    """A least and a greatest number of records in some cells, for each leaf."""
+
     place: str  # in the spec
     cells: Mask
     section: BoundSection
@@ -46,7 +48,7 @@ class Bound:
         return np.full(len(leaves), float(default if source is None else source))
 
     def counts(self, records: Histogram, leaves: range) -> Ints:
-        """`records` are those of the leaves, numbered from zero."""
+        """Return each leaf's records in the cells. `records` numbers the leaves from zero."""
         return sum_by(records.unit, records.count * self.cells[records.cell], len(leaves))
 
     def broken(self, records: Histogram, leaves: range) -> Mask:

@@ -8,6 +8,7 @@ KEY, SIZE, BAND = "household", "size", "size_band"  # the columns that a release
 
 
 def check_section(spec: Spec, section: HouseholdsSection) -> None:
+    """Refuse a section [households] that does not fit the rest of the spec."""
     if not section.key:
         _check_unlinked(section)
     if spec.data.unknown == "drop" or spec.data.max_rows or spec.consistent_with:
@@ -31,7 +32,7 @@ def check_section(spec: Spec, section: HouseholdsSection) -> None:
 
 
 def check_files(section: HouseholdsSection) -> None:
-    """What a stored spec, which names no files, cannot be asked."""
+    """Check the keys that name files, which a stored spec does not have."""
     if section.key and section.count:
         raise InputError("[households] count: with a key, a row is one household.\nRemove it.")
     if section.path is None and not section.key:
@@ -47,7 +48,7 @@ def check_files(section: HouseholdsSection) -> None:
 
 
 def data_for_questions(spec: Spec, section: HouseholdsSection) -> DataSection:
-    """[data] as it must be for what reads one table to protect the same unit as a release."""
+    """Return [data] such that what reads one table protects the same unit as a release."""
     if section.protect == "person":
         of_households = {column_key(name) for name in (*section.key, *section.attributes)}
         for name in spec.query.columns:

@@ -43,8 +43,11 @@ class Rule:
 
 @dataclass(frozen=True)
 class Households:
-    """Three histograms describe them. `own` has the declared attributes, `sized` has those and
-    a class of sizes, and `joined` counts people by their own and their household's attributes."""
+    """What is public about households.
+
+    Three histograms describe them. `own` has the declared attributes, `sized` has those and a class
+    of sizes, and `joined` counts people by their own and their household's attributes.
+    """
 
     section: HouseholdsSection
     people: Facts
@@ -56,6 +59,7 @@ class Households:
 
     @classmethod
     def of(cls, people: Facts) -> "Households | None":
+        """Return the households of a spec, or None if it has none."""
         if (section := people.spec.households) is None:
             return None
         with blaming("[households]"):
@@ -92,6 +96,7 @@ class Households:
         return cls(section, people, own, residents, rules, smallest * occupied, largest * occupied)
 
     def check(self) -> None:
+        """Refuse joined tables and averages with unknown attributes, or too many cells."""
         section, sized = self.section, self.sized.spec
         attributes = self.people.spec.attributes | sized.attributes
         both = sized.model_copy(update={"attributes": attributes})
@@ -104,6 +109,7 @@ class Households:
 
     @property
     def linked(self) -> bool:
+        """Whether a key says who lives in which household."""
         return bool(self.section.key)
 
     @property
@@ -118,7 +124,7 @@ class Households:
 
     @property
     def occupied(self) -> Mask:
-        """By own cell."""
+        """By own cell, whether such a household has members."""
         return self.largest > 0
 
     @cached_property
@@ -131,7 +137,7 @@ class Households:
 
     @cached_property
     def class_ends(self) -> Ints:
-        """The greatest size of each."""
+        """The greatest size of each class."""
         return np.append(self.classes[1:] - 1, max(self.largest.max(), self.classes[-1]))
 
     def class_of(self, sizes: Ints) -> Ints:
@@ -139,6 +145,7 @@ class Households:
 
     @cached_property
     def sized(self) -> Facts:
+        """The facts of the histogram of households that is measured."""
         section, classes = self.section, self.classes
         spec = _with_sizes(self.own.spec, section, classes.tolist())
         # These follow from the households' sizes, with no join.
@@ -170,6 +177,7 @@ class Households:
 
     @property
     def joined_tables(self) -> dict[str, list[str]]:
+        """The tables of residents that count by some attribute of people."""
         of_people = set(self.people.spec.dimensions)
         return {name: t for name, t in self.section.joined.items() if of_people & set(t)}
 
@@ -186,7 +194,7 @@ class Households:
 
     @cached_property
     def joined(self) -> Facts | None:
-        """Its cells are all combinations, with the people's dimensions first."""
+        """The facts of the joined histogram, whose cells are all combinations, if any is needed."""
         if not self.joined_tables:
             return None
         attributes = self._joined_dimensions
@@ -209,7 +217,7 @@ class Households:
 
     @cached_property
     def own_cell(self) -> Ints:
-        """By sized cell."""
+        """The own cell of each sized cell."""
         positions = self.sized.schema.positions // (len(self.classes) if self.linked else 1)
         return np.searchsorted(self.own.schema.positions, positions)
 
@@ -218,7 +226,7 @@ class Households:
         return self.sized.schema.positions % len(self.classes)
 
     def sized_cells(self, own_cells: Ints, sizes: Ints) -> Ints:
-        """A size that the cell cannot have counts as the nearest that it can."""
+        """Return the sized cells. A size that a cell cannot have counts as the nearest it can."""
         sizes = sizes.clip(self.smallest[own_cells], self.largest[own_cells])
         positions = self.own.schema.positions[own_cells] * len(self.classes) + self.class_of(sizes)
         return np.searchsorted(self.sized.schema.positions, positions)
@@ -236,7 +244,7 @@ class Households:
 
 
 def _derived(spec: Spec, **sections: Any) -> Spec:
-    """A spec for another histogram on the same geography."""
+    """Return a spec for another histogram on the same geography."""
     kept = {name: getattr(spec, name) for name in ("name", "geography", "privacy", "estimate")}
     return Spec.model_construct(**kept, **sections, data=DataSection())
 

@@ -17,6 +17,7 @@ _UNSAFE_FILE_NAME = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$|^$|.{81}')
 
 
 def check_rules(spec: Spec) -> None:
+    """Refuse a spec whose sections do not fit together."""
     _check_columns(spec)
     for name, grouping in spec.groupings.items():
         if grouping.of not in spec.attributes:
@@ -52,6 +53,7 @@ def check_rules(spec: Spec) -> None:
 
 
 def check_confirmed(spec: Spec) -> None:
+    """Refuse lists that were drafted from the records and not yet confirmed as public."""
     unconfirmed = [f"[attributes] {name}" for name, d in spec.attributes.items() if not d.confirmed]
     for name, domain in spec.households.attributes.items() if spec.households else ():
         unconfirmed += [f"[households.attributes] {name}"] * (not domain.confirmed)
@@ -81,7 +83,7 @@ def query_attributes(spec: Spec, query: str) -> list[str]:
 
 
 def invariant_attributes(spec: Spec, table: list[str]) -> list[str]:
-    """An invariant or a target lists attributes, or names one of the published tables."""
+    """Return the attributes of an invariant or a target, which may name a published table."""
     if len(table) == 1 and table[0] not in spec.dimensions and table[0] in spec.tables:
         return spec.tables[table[0]]
     return table

@@ -33,7 +33,7 @@ class PooledLevel:
         return self.source.measurements
 
     def linear_totals(self, units: range) -> tuple[Floats, Floats]:
-        """The units' totals from their evidence, without priors, and the variances."""
+        """Return the units' totals from their evidence alone, and the variances of those."""
         if self.totals is None:
             return _linear_totals(self.source.read(units), self.limits.ranges(units))
         return self.totals.rows("total", units), self.totals.rows("total_variance", units)
@@ -75,6 +75,7 @@ def ascend(
 
 
 def _tiles(source: LevelEvidence, limits: LevelLimits, pooling: Pooling | None) -> tuple[Tile, ...]:
+    """Cut a level into tiles of about equal work."""
     facts, depth = source.measurements.facts, source.depth
     each = UNIT_COST + 2 * len(limits.limits.invariant)
     if not any(set(facts.spec.attributes) <= set(query.attributes) for query in source.queries):
@@ -87,6 +88,7 @@ def _tiles(source: LevelEvidence, limits: LevelLimits, pooling: Pooling | None) 
 def _lift(
     source: LevelEvidence, limits: LevelLimits, pooling: Pooling | None, tile: Tile
 ) -> Bundle:
+    """Return the limits and the evidence that a tile passes up to its parents."""
     ranges, geography = limits.ranges(tile.units), source.measurements.facts.geography
     low, high = (np.add.reduceat(side, tile.children(geography)[:-1]) for side in ranges)
     bundle = {"low": low, "high": np.minimum(high, UNBOUNDED)}
@@ -104,7 +106,7 @@ def _linear_totals(evidence: TileEvidence, ranges: Ranges) -> tuple[Floats, Floa
 
 
 def linear_tree(levels: list[PooledLevel]) -> tuple[Tree, list[Floats]]:
-    """The tree of these levels, and each one's totals."""
+    """Return the Gaussian model of these levels' totals, and each level's estimates."""
     geography = levels[0].measurements.facts.geography
     parents = [geography.ancestors(depth - 1, depth) for depth in range(1, len(levels))]
     by_tile = ([pooled.linear_totals(tile.units) for tile in pooled.tiles] for pooled in levels)
@@ -113,7 +115,7 @@ def linear_tree(levels: list[PooledLevel]) -> tuple[Tree, list[Floats]]:
 
 
 def area_tilts(job: Job, levels: list[PooledLevel], areas: AreaTotals) -> list[Floats]:
-    """By depth, above the lowest: the pull on each unit's total."""
+    """Return the pull of the measured areas on each unit's total, by depth above the leaves."""
     *above, lowest = levels
     if len(areas.values) == 0 or not above:
         return [np.zeros(pooled.tiles[-1].units.stop) for pooled in above]

@@ -22,7 +22,11 @@ _FAINT = 0.85
 
 @dataclass(frozen=True)
 class CellModel:
-    """A plain prior from the parent's mix, and a rich one that builds on the plain posterior."""
+    """Two priors for a level's cells.
+
+    The plain one expects each child to have its parent's mix. The rich one adds features that come
+    from the plain posterior.
+    """
 
     related: Array
     heavy_tails: bool
@@ -31,9 +35,11 @@ class CellModel:
     rich: Prior = field(default_factory=lambda: Prior.vague(0))
 
     def handed_down(self) -> "CellModel":
+        """Return a start for learning the priors of the level below."""
         return replace(self, plain=self.plain.handed_down())
 
     def plain_counts(self, family: Family) -> Counts:
+        """Return a family's counts, to learn the plain prior from."""
         base = like_the_parent(family, _rough_totals(family, *self.total_evidence(family)))
         return _counts(family, base, np.zeros((0, *base.shape)))
 
@@ -41,6 +47,7 @@ class CellModel:
         return replace(self, plain=self.plain.learned_from(sample, self.heavy_tails, self.threads))
 
     def rich_counts(self, family: Family, totals: Floats) -> Counts:
+        """Return a family's counts with their features, to learn the rich prior from."""
         cells = family.cell_measurements()
         return _counts(family, *self._predictors(family, totals[family.units], *cells))
 
@@ -49,7 +56,7 @@ class CellModel:
         return replace(self, rich=start.learned_from(sample, self.heavy_tails, self.threads))
 
     def total_evidence(self, family: Family) -> tuple[Floats, Floats]:
-        """What all of each unit's measurements say of its total.
+        """Return what all of each unit's measurements say of its total, and the precision.
 
         The sum of a unit's noisy cells is far noisier than need be, as most cells are surely
         near zero. So the cells' posterior is summed, and their prior is divided out again.
@@ -79,7 +86,7 @@ class CellModel:
         return total, whole
 
     def fit(self, family: Family, low: Floats, high: Floats) -> tuple[Floats, Posterior]:
-        """The fitted table under fixed totals, and each cell's posterior taken alone."""
+        """Return the fitted table under fixed totals, and each cell's posterior taken alone."""
         problem = family.problem(low, high)
         measured, precision = family.cell_measurements(problem)
         totals = np.maximum(low[:, TOTAL], 0.5)
@@ -107,7 +114,7 @@ class CellModel:
 
 
 def _rough_totals(family: Family, measured: Floats, precision: Floats) -> Floats:
-    """The measured totals, helped by hints that are taken to be off by as much as their size."""
+    """Return the measured totals, helped by hints that may be off by as much as their size."""
     hinted = shares(family.hints) * family.mix.sum() + 1
     at_least = measured - 2 / np.sqrt(np.maximum(precision, 1 / UNKNOWN))
     weight = 1 / np.maximum(hinted, at_least) ** 2

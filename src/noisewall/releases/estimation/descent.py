@@ -48,7 +48,10 @@ class Step:
         return work(Batch(self, tile))
 
     def solve(self, job: Job, work: Callable[["Batch"], Bundle]) -> Pieces:
-        """The stage that gives the level's counts. A tile that is stuck takes in its neighbours."""
+        """Run the stage that gives the level's counts.
+
+        A tile that has no solution by itself is merged with its neighbours, and tried again.
+        """
         geography, tiles = self.facts.geography, list(self.pooled.tiles)
         while True:
             pieces = self.stage(job, "Estimating", work, tiles)
@@ -81,7 +84,7 @@ class Batch:
         return self.step.pooled.source.read(self.tile.units)
 
     def solve(self, solver: Callable[[Family], Ints | None]) -> dict[str, Array]:
-        """The children's counts, and how many families needed the fallback."""
+        """Return the children's counts, and how many families needed a repair."""
 
         def solved(family: Family) -> _Piece | None:
             if (table := solver(family)) is None:
@@ -104,6 +107,7 @@ class Batch:
         return stored_counts(counts, len(self.tile.units)) | {"fallbacks": np.array(len(failed))}
 
     def families(self, parents: Iterable[int] | None = None) -> Iterator[Family]:
+        """Yield the families of the given parents, or of all."""
         tile, (low, high), level = self.tile, self.ranges, self.step.level
         totals, precision = self.evidence.totals(self.step.queries_for_totals)
         # Ties in rounding go by order, and must not favour one district.
@@ -142,7 +146,11 @@ class Batch:
     def _on_chosen_cells(
         self, parent: int, units: Ints, cells: Ints
     ) -> tuple[Floats, Floats] | None:
-        """A parent that another method estimated, or that was repaired, may have other cells."""
+        """Return a sparse level's values on a parent's `cells`, and each cell's precision.
+
+        A parent that another method estimated, or that was repaired, may have cells that were not
+        chosen. Those have precision zero.
+        """
         plan = self.step.pooled.measurements.plan
         if (query := plan.sparse_query(self.tile.depth)) is None:
             return None

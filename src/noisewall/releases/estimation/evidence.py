@@ -10,7 +10,7 @@ from noisewall.releases.estimation.groups import Groups
 
 
 class TileEvidence(NamedTuple):
-    """Arrays by unit count from the run's first unit. See `Layout` for the others."""
+    """The noisy values of a run of units, counted from its first. See `LevelLayout`."""
 
     values: Floats
     variance: Floats  # [query, unit]
@@ -21,7 +21,7 @@ class TileEvidence(NamedTuple):
     place: Array
 
     def totals(self, used: Mask | None = None) -> tuple[Floats, Floats]:
-        """Each unit's total, as the weighted mean of what its queries say, and its precision."""
+        """Return each unit's total, as the weighted mean of its queries, and the precision."""
         widths = np.diff(self.offsets)
         sums = np.zeros(widths.shape)
         sums[widths > 0] = np.add.reduceat(self.values, self.offsets[:, :-1][widths > 0])
@@ -43,10 +43,13 @@ def pose(
     high: Floats,
     column_sums: Ints,
 ) -> tuple[Floats, Floats, Ints, Ints, Floats]:
-    """The mean, the precision and the terms of a family's `Problem`.
+    """Return the parts of a family's `Problem`.
 
-    A measured group of one column joins that column's mean. A measured total is left out where
-    the totals are fixed, and so is a limit that cannot bind.
+    They are each cell's weighted sum of measurements and its precision, and then the terms: their
+    starts, their members, and a table of their low, high and softness by term and row.
+
+    A measured group of one column joins that column's mean. A measured total is left out where the
+    totals are fixed, and so is a limit that cannot bind.
     """
     rows = len(units)
     mean, precision = np.zeros((rows, columns)), np.zeros((rows, columns))

@@ -38,6 +38,7 @@ class Family:
 
     @cached_property
     def is_open(self) -> Mask:
+        """By row and column, whether the limits allow any record."""
         return np.ascontiguousarray(self.high[:, self.level.limits.layers[-1][self.cells]] > 0)
 
     @cached_property
@@ -58,7 +59,7 @@ class Family:
         return rows == 0 or len(self.cells) == 0 or (rows == 1 and len(self.column_sums) > 0)
 
     def problem(self, low: Floats, high: Floats) -> Problem:
-        """The least-squares problem that the measurements pose under the given limits."""
+        """Return the least-squares problem that the measurements pose under the given limits."""
         measured, sums = restrict(self.evidence.rows, self.cells), self.column_sums
         weighted, precision, starts, members, table = pose(
             self.evidence, self.units, len(self.cells), measured, self.limited, low, high, sums
@@ -84,7 +85,7 @@ CellFit = Callable[[Family, Floats, Floats], Floats]  # given the limits, low an
 
 
 def solve_family(family: Family, fit: CellFit, totals: Floats | None) -> Ints | None:
-    """Whole counts that add up to the parent and keep every limit, or None if there are none.
+    """Return whole counts that add up to the parent and keep every limit, if there are any.
 
     The children's totals are settled first, as near as can be to `totals`. Without them, they
     come from one fit of the whole table.
@@ -100,7 +101,7 @@ def solve_family(family: Family, fit: CellFit, totals: Floats | None) -> Ints | 
 def _fit_and_round(
     family: Family, fit: CellFit, totals: Floats | None, crossing: bool
 ) -> Ints | None:
-    """Flows keep the limits that nest. With `crossing`, an integer program keeps them all."""
+    """Round by flows, which keep the limits that nest, or with `crossing` keep all limits."""
     level, fitted = family.level, None
     if totals is None:
         fitted = fit(family, family.low, family.high)
@@ -133,7 +134,7 @@ def _fit_and_round(
 
 
 def fit_totals(family: Family) -> Floats:
-    """The children's totals alone, as a table of one column."""
+    """Return the least-squares fit of the children's totals alone."""
     low, high = family.low[:, [TOTAL]], family.high[:, [TOTAL]]
     one = np.arange(2)
     terms = PenaltyTerms(one, one[:1], low, high, np.zeros(low.shape))
@@ -143,6 +144,7 @@ def fit_totals(family: Family) -> Floats:
 
 
 def fit_cells(family: Family, low: Floats, high: Floats) -> Floats:
+    """Return the least-squares fit of the whole table under the given limits."""
     sizes = family.totals if family.total_precision.any() else family.hints
     sizes = np.where(low[:, TOTAL] == high[:, TOTAL], low[:, TOTAL], np.maximum(sizes, 0))
     if len(family.column_sums):
@@ -153,7 +155,7 @@ def fit_cells(family: Family, low: Floats, high: Floats) -> Floats:
 
 
 def _round_totals(family: Family, totals: Floats, crossing: bool) -> Ints | None:
-    """[row, atom]: counts that keep the limits, with totals as near as can be to `totals`."""
+    """Return counts by row and atom that keep the limits, with totals nearest to `totals`."""
     level = family.level
     if crossing:
         return nearest_atoms(level.limits, family.low, family.high, family.atom_sums, totals)

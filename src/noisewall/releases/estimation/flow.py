@@ -30,7 +30,7 @@ class FlowNetwork(NamedTuple):
 
 
 class _Residual(NamedTuple):
-    """Every arc in both directions: steps, sorted by the node that they leave."""
+    """The residual network. A step is an arc in one direction, and they are sorted by origin."""
 
     starts: Ints  # by node
     to: Ints  # by step
@@ -41,7 +41,7 @@ class _Residual(NamedTuple):
 
 
 def cheapest_flow(network: FlowNetwork) -> Ints | None:
-    """The flow on each arc, or None if no flow meets the limits and supplies."""
+    """Return the flow on each arc, or None if no flow meets the limits and supplies."""
     if (network.low > network.high).any():
         return None
     *arrays, forward, surplus = _start(network)
@@ -53,7 +53,10 @@ def cheapest_flow(network: FlowNetwork) -> Ints | None:
 
 @kernel
 def _start(network: FlowNetwork) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints, Ints, Ints]:
-    """An arc whose flow is fixed has no steps, and its `forward` is the spare one at the end."""
+    """Return the residual network, each arc's forward step, and each node's surplus.
+
+    An arc whose flow is fixed has no steps, and its forward step is a spare one at the end.
+    """
     tail, head, low, high, target, supply = network
     starts = np.zeros(len(supply) + 2, np.int64)
     for arc in range(len(tail)):
@@ -87,6 +90,7 @@ def _start(network: FlowNetwork) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints, In
 
 @kernel
 def _balance(residual: _Residual, surplus: Ints, left: int) -> bool:
+    """Move the `left` units of surplus to the deficits, and return whether that was possible."""
     nodes = len(surplus)
     potential = np.zeros(nodes, np.int64)
     entries = np.empty((len(residual.to) + nodes, 2), np.int32)
@@ -142,7 +146,7 @@ def _raise_potentials(residual: _Residual, surplus: Ints, potential: Ints, entri
 
 @kernel
 def _hops(residual: _Residual, surplus: Ints, potential: Ints) -> Ints:
-    """One more than the fewest free steps from a surplus to each node, or 0 if there is no way."""
+    """Return one more than the fewest free steps from a surplus to each node, or 0 for no way."""
     starts, to, room, cost, _, _ = residual
     hops, queue = np.zeros(len(surplus), np.int64), np.zeros(len(surplus), np.int64)
     front = end = 0

@@ -17,7 +17,7 @@ class Groups(NamedTuple):
 
 
 def restrict(layers: Array, cells: Ints) -> Groups:
-    """The groups that hold any of `cells`, layer by layer."""
+    """Return the groups that hold any of `cells`, layer by layer."""
     return Groups(*_restrict(layers, cells))
 
 

@@ -44,7 +44,7 @@ class Problem(NamedTuple):
 
 
 def solve(problem: Problem, guess: Floats) -> Floats:
-    """The fitted table. `guess` decides only what the measurements leave open.
+    """Return the fitted table. `guess` decides only what the measurements leave open.
 
     Sweeps crawl if a cell is measured far more loosely than its groups. Such a cell is pulled
     towards the guess, and the guess moves to the solution until it stays there: a proximal
@@ -131,7 +131,7 @@ def _sweep_groups(
 
 @kernel
 def _breach(cells: Floats, spreads: Floats, columns: int, terms: PenaltyTerms) -> float:
-    """How far any sum lies outside its limits."""
+    """Return how far any sum lies outside its limits, at most."""
     starts, members, low, high, softness = terms
     breach = 0.0
     for row in range(len(low)):
@@ -147,7 +147,7 @@ def _breach(cells: Floats, spreads: Floats, columns: int, terms: PenaltyTerms) -
 def _sum(
     cells: Floats, spreads: Floats, inside: Ints, base: int, shift: float
 ) -> tuple[float, float]:
-    """A group's sum after a shift of its multiplier, and the slope of that sum."""
+    """Return a group's sum after a shift of its multiplier, and the slope of that sum."""
     total, slope = 0.0, 0.0
     for member in inside:
         value = cells[base + member] + spreads[base + member] * shift

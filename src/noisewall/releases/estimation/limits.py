@@ -35,7 +35,7 @@ class Limits:
         return self.layers[-1].astype(np.int64) - self.first_atom
 
     def atom_layers(self) -> Array:
-        """[layer, atom]: its group, or -1."""
+        """Return each atom's group in each layer, or -1."""
         return np.ascontiguousarray(self.layers[:, self.cell_of_atom])
 
     def with_layer(self, layer: Array, groups: int, invariant: bool = False) -> "Limits":
@@ -57,12 +57,16 @@ class Limits:
 
 
 class Ranges(NamedTuple):
+    """The least and the most that each group may sum to, in each of a run of units."""
+
     low: Floats  # [unit, group]
     high: Floats
 
 
 @dataclass(frozen=True)
 class LevelLimits:
+    """The limits of one level, and where their values come from."""
+
     measurements: Measurements
     depth: int
     limits: Limits

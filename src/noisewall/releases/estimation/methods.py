@@ -1,4 +1,4 @@
-"""The estimators, by name. Each gives the levels one by one, from the root down."""
+"""The estimators by name, and the estimate of a whole release."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -38,6 +38,7 @@ def method_for(measurements: Measurements, wish: str | None) -> str:
 
 
 def estimate_levels(measurements: Measurements, method: str, job: Job) -> Iterator[LevelEstimate]:
+    """Yield one histogram's estimate level by level, from the root down."""
     return _METHODS[method](measurements, job.within(method))
 
 
@@ -64,8 +65,10 @@ def estimate_release(
 
 
 def error_model(measurements: Measurements, job: Job) -> Estimate:
-    """The estimate that intervals come from. It ignores an earlier release, whose counts would
-    pass for exact."""
+    """Return the estimate that intervals come from.
+
+    It ignores an earlier release, whose counts would pass for exact.
+    """
     if measurements.facts.earlier is None:
         return [*estimate_levels(measurements, DEFAULT_METHOD, job)]
     return [*estimate_shrinkage(measurements, job.within("unconstrained"), keep_earlier=False)]

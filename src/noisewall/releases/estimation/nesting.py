@@ -8,7 +8,7 @@ from noisewall.spec.schema import Schema
 
 
 class NestedGroups:
-    """What all families with children at one level share."""
+    """The groups of cells that rounding looks after in every family of a level."""
 
     def __init__(self, limits: Limits, schema: Schema) -> None:
         self.limits, self.atom_of_cell = limits, limits.atom_of_cell
@@ -17,7 +17,7 @@ class NestedGroups:
 
 
 def _nested_limits(limits: Limits) -> Array:
-    """As many of the layers as nest, invariants first, arranged from large groups to small.
+    """Return as many layers as nest, invariants first, arranged from large groups to small.
 
     Only nested groups fit into a flow network. In the result, each group lies within a group of
     the layer before.
@@ -34,7 +34,7 @@ def _nested_limits(limits: Limits) -> Array:
 
 
 def _nested_marginals(limits: Limits, schema: Schema) -> Array:
-    """Layers that split the atoms by one attribute after another, fewest categories first."""
+    """Return layers that split the atoms by one attribute after another, smallest first."""
     attributes = sorted(range(len(schema.attributes)), key=lambda i: len(schema.attributes[i]))
     layers = np.empty((max(len(attributes) - 1, 0), len(schema)), np.int32)
     classes, next_group = limits.atom_of_cell, len(limits.invariant)
@@ -46,7 +46,7 @@ def _nested_marginals(limits: Limits, schema: Schema) -> Array:
 
 
 def _nests(one: Array, other: Array) -> bool:
-    """Whether any two groups of the layers are disjoint, or one lies within the other."""
+    """Return whether any two groups of the layers are disjoint, or one lies within the other."""
     pairs, firsts = classify((one, other), len(one))
     shared, a, b = np.bincount(pairs), one[firsts], other[firsts]
     within = (shared == np.bincount(one + 1)[a + 1]) | (shared == np.bincount(other + 1)[b + 1])

@@ -64,6 +64,7 @@ class Pooling:
             self.layout = LevelLayout.of(below.measurements.facts, below.depth - 1, self.queries)
 
     def of_parents(self, tile: Tile, children: TileEvidence, parent_of_unit: Ints) -> Bundle:
+        """Return the pooled values of a tile's parents, and their variances."""
         offsets, parents = self.layout.offsets(tile.parents), np.arange(len(tile.parents))
         patterns = self.layout.patterns(tile.parents)
         weighted, precision = np.zeros(offsets[-1, -1]), np.zeros((len(self.queries), len(parents)))

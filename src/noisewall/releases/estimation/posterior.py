@@ -29,7 +29,7 @@ class Posterior(NamedTuple):
 def posterior(
     mean: Floats, excess: Floats, measured: Floats, precision: Floats, heavy_tails: bool
 ) -> Posterior:
-    """Each count's posterior. The noise is Laplace or else Gaussian."""
+    """Return each count's posterior. The noise is Laplace with `heavy_tails`, or else Gaussian."""
     flat = mean.ravel(), excess.ravel(), measured.ravel(), precision.ravel()
     centre, variance, median, _ = _posteriors(*flat, heavy_tails, False).reshape(4, *mean.shape)
     # The median has the least absolute error. But the medians of skewed priors fall short of the
@@ -41,7 +41,7 @@ def posterior(
 def log_evidence(
     mean: Floats, excess: Floats, measured: Floats, precision: Floats, heavy_tails: bool
 ) -> Floats:
-    """How well each prior predicts its measurement, up to a term that ignores the prior."""
+    """Return each measurement's log marginal likelihood, up to a term that ignores the prior."""
     return _posteriors(mean, excess, measured, precision, heavy_tails, True)[3]
 
 
@@ -49,6 +49,7 @@ def log_evidence(
 def _posteriors(
     mean: Floats, excess: Floats, measured: Floats, precision: Floats, heavy: bool, scored: bool
 ) -> Floats:
+    """Return rows of means, variances, medians and, if `scored`, log marginal likelihoods."""
     result, points = np.zeros((4, len(mean))), np.zeros((3, _MAX_POINTS))
     counts, widths, weights = points[0], points[1], points[2]
     for k in range(len(mean)):
@@ -88,7 +89,7 @@ def _posteriors(
 def _start(
     mean: float, variance: float, shape: _Shape, measured: float, noise: float, heavy: bool
 ) -> tuple[float, float, float]:
-    """The first count that matters, and roughly the posterior's centre and spread."""
+    """Return the first count that matters, and roughly the posterior's centre and spread."""
     r, beta, rest = shape
     spread = math.sqrt(1 / (1 / variance + 1 / noise))
     centre = spread**2 * (mean / variance + measured / noise)
@@ -105,13 +106,13 @@ def _start(
 
 @kernel
 def _is_small(measured: float, noise: float) -> bool:
-    """Whether few counts matter, and their densities differ by less than a float can hold."""
+    """Return whether few counts matter, and their densities differ by less than a float holds."""
     return noise < 100 and measured < 30 and measured * measured < 400 * noise
 
 
 @kernel
 def _count_up(shape: _Shape, measured: float, noise: float, points: Floats) -> tuple[int, float]:
-    """`_walk` from zero in steps of one, under Gaussian noise. That takes no logarithm.
+    """Do as `_walk` does, from zero in steps of one and under Gaussian noise, without logarithms.
 
     It notes the densities themselves, and returns the logarithm of the first.
     """
@@ -166,7 +167,7 @@ def _walk(
 
 @kernel
 def _slope(count: float, shape: _Shape) -> float:
-    """The logarithm of prior(count + 1) / prior(count)."""
+    """Return the logarithm of prior(count + 1) / prior(count)."""
     r, beta, rest = shape
     return math.log((count + r) * (count + beta) / ((count + 1) * (count + rest)))
 

@@ -48,7 +48,11 @@ class Counts:
 
 @dataclass(frozen=True)
 class Prior:
-    """mean = base exp(weights . features), and excess = exp(a + c apart) (mean / typical)^b."""
+    """A regression for a count's mean and dispersion.
+
+    The mean is base exp(weights . features). The excess variance is exp(a + c apart) (mean /
+    typical)^b.
+    """
 
     weights: Floats
     dispersion: Floats  # a, b and c
@@ -59,7 +63,7 @@ class Prior:
         return cls(np.zeros(features), np.array([1.0, _GROWTH, 0]))
 
     def handed_down(self) -> "Prior":
-        """A start for the level below, whose counts are smaller than any that this prior saw."""
+        """Return a start for the level below, whose counts are smaller than this prior saw."""
         at_typical = self.dispersion[0] + (self.dispersion[1] - _GROWTH) * self.known_size
         return Prior(np.zeros(len(self.weights)), np.array([at_typical, _GROWTH, 0]))
 
@@ -68,12 +72,12 @@ class Prior:
         return base * np.exp(exponent.reshape(base.shape).clip(-20, 20))
 
     def excess(self, mean: Floats, apart: Floats | float = 0.0) -> Floats:
-        """The variance beyond that of a Poisson count, as a multiple of the mean."""
+        """Return the variance beyond that of a Poisson count, as a multiple of the mean."""
         a, b, c = self.dispersion
         return np.exp((a + b * _size(mean) + c * apart).clip(-4, 25))
 
     def learned_from(self, pieces: list[Counts], heavy_tails: bool, threads: int = 1) -> "Prior":
-        """The prior that best explains the counts, staying near this one where they say little."""
+        """Return the prior that best explains the counts, near this one where they say little."""
         if not pieces or len((counts := Counts.sample(pieces)).base) == 0:
             return self
         start = np.concatenate((self.weights, self.dispersion))
@@ -126,5 +130,8 @@ class Prior:
 
 
 def _size(mean: Floats) -> Floats:
-    """Below one record, a smaller mean makes a count rarer but its clumps no smaller."""
+    """Return the logarithm of a mean's size, on which the dispersion depends.
+
+    Below one record, a smaller mean makes a count rarer but its clusters no smaller.
+    """
     return np.log((mean + 1) / _TYPICAL)

@@ -21,7 +21,7 @@ _BOUND_PENALTY = 1000.0  # for each record, against 1 for each record moved in a
 def repair(
     facts: Facts, limits: Limits, tile: Tile, ranges: Ranges, parents: Histogram, failed: int
 ) -> tuple[range, Histogram] | None:
-    """The run of parents that were revised so that their families are feasible, and all parents.
+    """Return the run of parents that were revised to make their families feasible, and all parents.
 
     Parents count from the tile's first. The children's `ranges` are widened in place where a
     bound must give way. The search starts with the failed parent alone. Where invariants of higher
@@ -48,6 +48,7 @@ def repair(
 def _repair_run(
     facts: Facts, limits: Limits, tile: Tile, ranges: Ranges, parents: Histogram
 ) -> Histogram | None:
+    """Return the nearest counts of a tile's parents that their children can have, or None."""
     geography, depth, count = facts.geography, tile.depth, len(tile.parents)
     parent_of_child = tile.parent_of_unit(geography)
     higher = [invariant for invariant in facts.invariants if invariant.depth < depth]

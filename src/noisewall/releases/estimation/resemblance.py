@@ -17,7 +17,7 @@ _PADDING = 0.5  # records added to both sides of a ratio, so that small groups s
 
 
 def related_cells(schema: Schema) -> Array:
-    """Layers that group cells with one category in common, and with all but one."""
+    """Return layers that group cells with one category in common, and with all but one."""
     codes = [schema.codes(i) for i, attribute in enumerate(schema.attributes) if len(attribute) > 1]
     layers = list(codes) if len(codes) > 1 else []
     if len(codes) > 2:
@@ -26,12 +26,12 @@ def related_cells(schema: Schema) -> Array:
 
 
 def alike_in_rarity(root_counts: Ints) -> Array:
-    """Layers that set common cells apart from rare ones: minorities often live among others."""
+    """Return layers that set common cells apart from rare ones, which often occur together."""
     return (root_counts > root_counts.sum() * np.array([[0.1], [0.002]])).astype(np.int32)
 
 
 def independent_mix(schema: Schema, cells: Ints, measured: Floats, noise: Floats) -> Floats:
-    """The cells' shares if the attributes were independent.
+    """Return the cells' shares if the attributes were independent.
 
     A category that is lost in its noise keeps a part of that noise as its size.
     """
@@ -44,7 +44,7 @@ def independent_mix(schema: Schema, cells: Ints, measured: Floats, noise: Floats
 
 
 def like_the_parent(family: Family, totals: Floats) -> Floats:
-    """The parent's mix in every child, as far as the child's open cells allow."""
+    """Return the parent's mix in every child, as far as the child's open cells allow."""
     table = family.is_open * family.mix
     for _ in range(0 if family.is_open.all() else 4):
         table *= (totals / np.maximum(table.sum(axis=1), 1e-12))[:, None]
@@ -53,7 +53,7 @@ def like_the_parent(family: Family, totals: Floats) -> Floats:
 
 
 def features(family: Family, related: Array, base: Floats, estimate: Floats) -> Floats:
-    """[feature, row, column]: how far a cell's relatives lie above the parent's mix.
+    """Return how far each cell's relatives lie above the parent's mix, by feature, row and column.
 
     The cell's own estimate is left out, so that its measurement does not count twice. Each ratio
     is taken against that of the whole row or column, because the fit uses their sums again.

@@ -17,7 +17,7 @@ from noisewall.spec.schema import Marginal
 
 @dataclass(frozen=True)
 class LocalErrors:
-    """How uncertain a tile's units are, each taken alone: before they must sum to a parent.
+    """The variances of a tile's counts, each unit taken alone, before it must sum to a parent.
 
     There is an entry for each unit and each cell that its parent has.
     """
@@ -33,7 +33,11 @@ class LocalErrors:
 
     @cached_property
     def explained(self) -> list[tuple[Marginal, Array, Array]]:
-        """By entry: the part of its row's variance that a marginal removes, and its part in it."""
+        """For each measured marginal that matters: itself, and two shares for each entry.
+
+        The first is the share of the variance of the entry's row that the marginal removes. The
+        second is the entry's share of that variance.
+        """
         found = []
         for known, noise in self.marginals:
             keys = self.unit * len(known) + known.row_of_cell[self.cell]
@@ -47,6 +51,8 @@ class LocalErrors:
 
 @dataclass(frozen=True)
 class LevelEstimate:
+    """The stored counts of one level, and their variances if the method gives any."""
+
     pieces: Pieces
     known: tuple[Marginal, ...] | None = None  # those of its spreads, if it knows its error
 
@@ -56,7 +62,7 @@ class LevelEstimate:
 
     @property
     def fallbacks(self) -> int:
-        """The families that had no feasible solution."""
+        """The number of families that had no feasible solution."""
         return sum(int(bundle["fallbacks"]) for bundle in self.pieces)
 
     def errors(self, tile: Tile) -> LocalErrors:

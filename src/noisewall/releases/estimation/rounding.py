@@ -22,7 +22,7 @@ def round_table(
     high: Floats,
     totals_only: bool = False,
 ) -> Ints | None:
-    """The whole table whose cells and nested groups are nearest to those of `table`.
+    """Return the whole-number table whose cells and nested groups are nearest to `table`.
 
     Only `usable` cells may be above zero. Groups beyond those of `low` and `high` are not
     limited, and empty `column_sums` leave the columns free. With `totals_only`, nothing counts
@@ -38,7 +38,7 @@ def round_table(
 
 @kernel
 def _tree(nested: Groups, columns: int) -> tuple[Ints, Ints, Ints]:
-    """Each column's innermost node, each group's node, and each node's parent, or -1.
+    """Return each column's innermost node, each group's node, and each node's parent, or -1.
 
     Groups that hold the same columns share a node. Parents come before their children.
     """
@@ -69,7 +69,10 @@ def _network(
     high: Floats,
     totals_only: bool,
 ) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints]:
-    """Node 0 is the sink, and the columns follow. The arcs of the usable cells come first."""
+    """Return the arrays of a `FlowNetwork`.
+
+    Node 0 is the sink, and the columns follow. The arcs of the usable cells come first.
+    """
     rows, columns = table.shape
     innermost, node_of_group, parent = _tree(nested, columns)
     nodes, cell_arcs = len(parent), 0

@@ -42,6 +42,7 @@ _Variances = tuple[Ints, Ints, Floats]  # a family's units, its cells, and their
 def estimate_shrinkage(
     measurements: Measurements, job: Job, keep_earlier: bool = True
 ) -> Iterator[LevelEstimate]:
+    """Yield the levels with their variances, from the root down."""
     facts = measurements.facts
     levels, areas = ascend(measurements, job, "all", keep_earlier), AreaTotals.stored(measurements)
     tilts = area_tilts(job, levels, areas)
@@ -139,7 +140,7 @@ class _Solver:
 
 
 def _solve_root(model: CellModel, root: Batch) -> Bundle:
-    """The root has no parent. With enough cells, it is taken to resemble its own marginals."""
+    """Estimate the root, which has no parent. Given enough cells, its prior is its marginals."""
     schema, (family,) = root.facts.schema, root.families()
 
     def counts_of(bundle: Bundle) -> Floats:
@@ -170,8 +171,10 @@ def _solve_root(model: CellModel, root: Batch) -> Bundle:
 
 
 def _known(pooled: PooledLevel) -> tuple[list[Marginal], list[int]]:
-    """The measured and then the invariant tables besides the cells and the total; and the
-    queries of the measured ones."""
+    """Return a level's measured and then invariant tables, and the queries of the measured ones.
+
+    The detailed table and the total are left out.
+    """
     facts, source = pooled.measurements.facts, pooled.source
     queries = [
         index
@@ -184,7 +187,7 @@ def _known(pooled: PooledLevel) -> tuple[list[Marginal], list[int]]:
 
 
 def _errors(batch: Batch, tables: list[_Variances], total_variance: Floats) -> dict[str, Array]:
-    """The arrays that `LevelEstimate.spread` reads."""
+    """Return the arrays that `LevelEstimate.errors` reads."""
     marginals, queries = _known(batch.step.pooled)
     noise, nothing = np.zeros((len(marginals), len(total_variance))), np.zeros(0, np.int8)
     noise[: len(queries)] = batch.evidence.variance[queries]

@@ -21,8 +21,11 @@ SIZE_FEATURES = 3
 
 @dataclass(frozen=True)
 class TotalsModel:
-    """Above the lowest level the areas act through a pull on each unit. At the lowest level, with
-    all parents fixed, they are fitted directly, and the pulls are by area."""
+    """The prior and the evidence for one level's totals.
+
+    Above the lowest level, the measured areas act through a pull on each unit. At the lowest level
+    all parents are fixed, so the areas are fitted directly, and the `pulls` are by area.
+    """
 
     evidence: Pieces
     prior: Prior
@@ -61,7 +64,7 @@ class TotalsModel:
         return round_by_area(wanted, batch.parent_of_unit, areas, units.start), reported
 
     def _alone(self, batch: Batch) -> tuple[Floats, Floats]:
-        """Each total's posterior mean and variance."""
+        """Return each total's posterior mean and variance."""
         measured = self.evidence.rows("total", batch.tile.units)
         precision = self.evidence.rows("weight", batch.tile.units)
         parents, (is_free, base, predictors) = batch.parent_of_unit, _first_guess(batch)
@@ -79,7 +82,7 @@ class TotalsModel:
 
 
 def _weigh(model: CellModel, batch: Batch) -> Bundle:
-    """What the measurements say of each total, and the tile's part of a sample to learn from."""
+    """Return what the measurements say of each total, and the tile's part of a sample."""
     units = batch.tile.units
     measured, precision, from_cells = np.zeros((3, len(units)))
     for family in batch.families():
@@ -96,7 +99,10 @@ def _weigh(model: CellModel, batch: Batch) -> Bundle:
 
 
 def _first_guess(batch: Batch) -> tuple[Mask, Floats, Floats]:
-    """Whether each total is free, and what predicts it."""
+    """Return whether each total is free, its share of its parent by hint, and features.
+
+    The features let the prior correct the hint, or cancel it.
+    """
     low, high = (side[:, TOTAL] for side in batch.ranges)
     parents, parent_totals, is_open = batch.parent_of_unit, batch.parent_totals, high > 0
     hints, is_free = batch.hints * is_open, (low < high) & (parent_totals[parents] > 0)
@@ -110,7 +116,8 @@ def _first_guess(batch: Batch) -> tuple[Mask, Floats, Floats]:
 
 
 def _within_limits(batch: Batch, mean: Floats, variance: Floats) -> Floats:
-    """clip(mean + variance * t), with one t for each family, such that it sums to the parent."""
+    """Return clip(mean + variance * t), with a t for each family that makes it sum to its
+    parent."""
     parents, sums = batch.parent_of_unit, batch.parent_totals
     (low, high), reach = (side[:, TOTAL] for side in batch.ranges), np.zeros(len(sums))
     needed = (np.abs(mean) + sums[parents] + 1) / np.where(variance > 0, variance, np.inf)

@@ -1,4 +1,8 @@
-"""The totals of all units as one Gaussian model on the tree, and area totals across it."""
+"""The totals of all units as one Gaussian model on the tree, and area totals across it.
+
+A measured area acts on its units through a Lagrange multiplier, which is called a pull here. A pull
+of t moves a unit's total by its variance times t.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -32,7 +36,7 @@ class Tree:
         return add_by(self.parents[level], values, len(self.variance[level]))
 
     def tilts(self, leaf_tilts: Floats) -> list[Floats]:
-        """Pulls on the leaves as pulls on every level. A pull t moves a unit by variance * t."""
+        """Return the pulls on every level that follow from those on the leaves."""
         tilts = [leaf_tilts]
         for level in reversed(range(len(self.parents))):
             moved = self._add_up(level, self.variance[level + 1] * tilts[-1])
@@ -40,7 +44,7 @@ class Tree:
         return tilts[::-1]
 
     def consistent(self, estimates: list[Floats]) -> Floats:
-        """The leaves, once each family has shared out its gap to the parent by variance."""
+        """Return the leaves, once each family has shared out its gap to its parent by variance."""
         above = estimates[0]
         for level, parents in enumerate(self.parents):
             own = estimates[level + 1]
@@ -64,7 +68,7 @@ class AreaTotals:
 
     @classmethod
     def stored(cls, measurements: Measurements) -> "AreaTotals":
-        """Over no leaves yet."""
+        """Read the measured totals. `over` then adds the leaves."""
         plan = measurements.plan
         values = [measurements.read_area(area) for area in plan.areas]
         starts = np.cumsum([0, *map(len, values)])
@@ -84,7 +88,7 @@ class AreaTotals:
         return replace(self, area_of_leaf=area_of_leaf)
 
     def merged(self, parents: Ints, mean: Floats, variance: Floats) -> dict[str, Array]:
-        """Siblings in the same areas as one leaf. The model stays exact, and is far smaller."""
+        """Return siblings in the same areas as one leaf, which keeps the model exact and small."""
         pieces, firsts = classify((parents, *self.area_of_leaf), len(parents))
         return {
             "parent": parents[firsts],
@@ -94,7 +98,8 @@ class AreaTotals:
         }
 
     def over_merged(self, bundles: Iterable[Bundle]) -> tuple["AreaTotals", Ints, Floats, Floats]:
-        """Over what `merged` gave for all tiles, with their parents, means and variances."""
+        """Return the areas over all tiles' merged leaves, and their parents, means and
+        variances."""
         keys = ("areas", "parent", "mean", "variance")
         by_key = zip(*([np.array(bundle[key]) for key in keys] for bundle in bundles), strict=True)
         areas, parents, mean, variance = (np.concatenate(arrays, axis=-1) for arrays in by_key)
@@ -108,7 +113,7 @@ class AreaTotals:
         return np.append(by_area, 0)[self.area_of_leaf].sum(axis=0)
 
     def pulls(self, tree: Tree, leaves: Floats) -> Floats:
-        """By area: the pull that turns the tree's own estimate of the leaves into the joint one."""
+        """Return each area's pull, which turns the tree's own estimate into the joint one."""
 
         def covariance_times(pulls: Floats) -> Floats:
             return self.sums(tree.covariance_times(self.by_leaf(pulls))) + self.variance * pulls
@@ -119,7 +124,7 @@ class AreaTotals:
 
 
 def round_by_area(totals: Floats, parents: Ints, areas: AreaTotals, first: int) -> Floats:
-    """Whole totals, such that siblings in the same areas keep their sum to within one.
+    """Return whole totals, such that siblings in the same areas keep their sum to within one.
 
     Rounding each total to the nearest would undo the small pulls of the areas. `first` is the
     number of the first leaf.

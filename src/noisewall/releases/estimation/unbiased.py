@@ -30,7 +30,7 @@ class Unbiased:
         self.totals = [t + v * p for t, v, p in zip(totals, self.tree.variance, tilts, strict=True)]
 
     def areas(self, table: Marginal, area_of_leaf: Ints) -> tuple[Floats, Floats]:
-        """[area, row]: the estimates and their variances."""
+        """Return the estimates and their variances, by area and row."""
         geography = self.measurements.facts.geography
         estimate, alone = np.zeros((0, 0)), []
         for depth in geography.depths:
@@ -58,7 +58,7 @@ class Unbiased:
         return sums[:-1], variances.reshape(-1, len(table))
 
     def _rows(self, table: Marginal, depth: int) -> tuple[Floats, Floats]:
-        """[unit, row]: from the unit and those below it, and the variance."""
+        """Return estimates by unit and row, from the unit and those below, and their variances."""
         facts, source = self.measurements.facts, self.levels[depth].source
         if len(table) == 1:
             if self.tree.variance[depth].max() >= UNKNOWN and not source.queries:

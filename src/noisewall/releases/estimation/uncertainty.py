@@ -37,7 +37,7 @@ class SparseValues:
 
     @classmethod
     def joined(cls, pieces: Iterable["SparseValues"]) -> "SparseValues":
-        """The sum of all pieces."""
+        """Return the sum of all pieces."""
         whole = [cls(np.zeros(0, np.int64), np.zeros(0))]
 
         def summed() -> "SparseValues":
@@ -85,14 +85,14 @@ class Variances:
         return parents * self.rows + rows
 
     def given(self, parents: SparseValues) -> SparseValues:
-        """The variances once the units sum to parents with these variances."""
+        """Return the variances once the units sum to parents that have these variances."""
         places, families = self._families
         share = self.alone.values / np.maximum(families.values, 1e-300)[places]
         inherited = share**2 * parents.at(families.keys)[places]
         return SparseValues(self.alone.keys, self.alone.values * (1 - share) + inherited)
 
     def leaves_in(self, area_of_leaf: Ints) -> tuple[SparseValues, Shares]:
-        """`lift` for leaves. A family within one area adds nothing, and passes on all."""
+        """Do `lift` for leaves. A family within one area adds nothing, and passes on all."""
         parents, leaves = self.parent_of_unit, self.alone.keys // self.rows
         inside = area_of_leaf[leaves] >= 0
         if parents is not None:
@@ -111,7 +111,7 @@ class Variances:
         return added, Shares(*both)
 
     def lift(self, shares: Shares) -> tuple[SparseValues, Shares]:
-        """What these units add to the variances of the areas' rows, and their parents' shares."""
+        """Return what these units add to the areas' variances, and their parents' shares."""
         return self._lift(shares, self.alone.at(shares.keys))
 
     def _lift(self, shares: Shares, own: Floats) -> tuple[SparseValues, Shares]:
@@ -130,7 +130,10 @@ class Variances:
 
 
 def alone(errors: LocalErrors, table: Marginal) -> SparseValues:
-    """Each unit's rows, given what is known of its total and of the tables that refine this one."""
+    """Return the variances of each unit's rows, before the unit must sum to its parent.
+
+    They allow for what is known of its total, and of the tables that refine this one.
+    """
     units, variance = errors.unit, errors.variance
     for known, explained, own in errors.explained:
         # A table that does not refine this one tells only of the cells that dominate its rows.
@@ -150,8 +153,11 @@ def alone(errors: LocalErrors, table: Marginal) -> SparseValues:
 
 
 def _with_bias(variance: Floats, residual: Floats, noise: Floats, cells: Floats) -> Floats:
-    """The small biases of many cells add up in a row. The plain sums of the measurements have
-    none, so residuals beyond their noise show how much larger the errors are."""
+    """Return the root's variances, widened for the biases of many cells that add up in a row.
+
+    The plain sums of the measurements have no bias, so residuals beyond their noise show how much
+    larger the errors are.
+    """
     informative = variance > 0
     if not informative.any():
         return variance
@@ -168,13 +174,13 @@ def _with_bias(variance: Floats, residual: Floats, noise: Floats, cells: Floats)
 def given_measured_totals(
     variance: Floats, counts: Histogram, total_variance: Floats, noise: float
 ) -> Floats:
-    """What is left of the counts' variances once their area's total has been measured too."""
+    """Return what is left of the counts' variances once their area's total is measured too."""
     share = counts.count / np.maximum(add_by(counts.unit, counts.count)[counts.unit], 1)
     from_total = np.minimum(share**2 * total_variance, variance)
     return variance - from_total * total_variance / (total_variance + noise)
 
 
 def interval(counts: Ints, variance: Floats) -> tuple[Ints, Ints]:
-    """The fewest whole numbers around each count that hold 90% of a normal error."""
+    """Return the ends of the fewest whole numbers around each count that hold 90% of its error."""
     width = np.maximum(np.ceil(2 * NORMAL_90 * np.sqrt(variance) - 1), 0).astype(np.int64)
     return np.maximum(counts - (width + 1) // 2, 0), counts + width // 2

@@ -49,8 +49,10 @@ def claimed(release: Location) -> Iterator[None]:
 
 
 def check_empty(release: Location, unfinished: Iterable[str] = ()) -> None:
-    """A release folder is published whole, so it must not start with anything else in it
-    than the files of an `unfinished` run, which are written again."""
+    """Refuse a folder with other files in it, since a release folder is published whole.
+
+    The files that an `unfinished` run left are allowed, because they are written again.
+    """
     harmless = {_LOCK, FOLDER, *_LEFT_BY_SYSTEMS}
     for name in unfinished:
         harmless |= {name, name + UNFINISHED_SUFFIX, STATEMENT + UNFINISHED_SUFFIX}

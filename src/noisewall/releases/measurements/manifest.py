@@ -51,23 +51,24 @@ class Manifest:
 
     @property
     def budget(self) -> Budget:
-        """Of all parts together, as it was charged."""
+        """The budget of all parts together, as it was charged."""
         amount = sum((plan.budget.amount for plan in self.plans.values()), Fraction(0))
         return replace(self.plans[PEOPLE].budget, amount=amount, records=1)
 
     @property
     def own_guarantee(self) -> Guarantee:
-        """That of the stored plans, whose noise the kernel draws only if it costs no more."""
+        """The guarantee of the stored plans. The kernel draws no noise that would cost more."""
         own = Guarantee.of(stated_unit(self.facts.spec.protected_unit), self.budget)
         return replace(own, invariants=invariants_of(replace(self.facts, earlier=None)))
 
     @property
     def guarantee(self) -> Guarantee:
-        """That of the whole folder, which repeats any earlier release."""
+        """The guarantee of the whole folder, which repeats any earlier release."""
         earlier = self.facts.earlier
         return self.own_guarantee + earlier.guarantee if earlier else self.own_guarantee
 
     def as_json(self) -> dict[str, Any]:
+        """Return the content of the manifest, without its checksums."""
         content: dict[str, Any] = {
             "format": self.format,
             "private": self.private,

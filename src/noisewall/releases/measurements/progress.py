@@ -10,7 +10,10 @@ _VERSION = "1"  # changes with what any stage stores, so that no run resumes fro
 
 
 def resumable_job(release: Location, workers: Workers) -> Job:
-    """A small job is done again in seconds, so it keeps everything in memory."""
+    """Return a job that keeps its progress in the release folder.
+
+    A small job is done again in seconds, so it keeps everything in memory.
+    """
     return Job(workers, ArrayStore(None if workers.shares_memory else release / _FOLDER), _VERSION)
 
 

@@ -59,8 +59,10 @@ def _check_histogram(measurements: Measurements) -> None:
 
 
 def check_disk(measurements: Measurements, rows: int, workers: Workers) -> None:
-    """Compare the free space with a generous estimate of the whole release, and say what a large
-    one will take. `rows` is the rough size of the input."""
+    """Refuse a release that may not fit on its disk, and say what a large one will take.
+
+    The estimate is generous. `rows` is the rough size of the input.
+    """
     spec, plan, needs = measurements.facts.spec, measurements.plan, Needs(measurements)
     _, *others = measurements.histograms.values()
     leaves, cells = len(measurements.layouts[-1].pattern), len(measurements.facts.schema)

@@ -40,12 +40,15 @@ _QUOTED = (
 
 @dataclass(frozen=True)
 class EarlierRelease:
+    """The release that [consistent_with] names."""
+
     folder: Location
     facts: Facts  # of the later release, with `earlier` set
     table: Marginal  # of the attributes that both have
 
     @classmethod
     def named_in(cls, loaded: LoadedSpec, facts: Facts, private: bool) -> "EarlierRelease | None":
+        """Open the earlier release of a spec, if it has one, and check that it can be kept."""
         if (section := loaded.spec.consistent_with) is None:
             return None
         folder = locate(section.release)
@@ -90,7 +93,7 @@ class EarlierRelease:
         return by_depth[-1]
 
     def _coarse_facts(self) -> Facts:
-        """Facts whose cells are the rows of the table, with what the bounds imply for them."""
+        """Return facts whose cells are the table's rows, with what the bounds imply for them."""
         schema, table = self.facts.schema, self.table
         attributes = tuple(schema.dimensions[index] for index in table.attributes)
         positions = np.zeros(len(table), np.int64)
@@ -112,7 +115,7 @@ def _by_rows(counts: StoredCounts, rows: Ints, units: range) -> Histogram:
 
 
 def _shared_attributes(earlier: Schema, later: Schema) -> tuple[str, ...]:
-    """Every attribute of the earlier release that the later one has, by itself or as a grouping."""
+    """Return the earlier release's attributes that the later one has, as such or as groupings."""
     own = {dimension.name: dimension for dimension in later.dimensions}
     shared = [attribute for attribute in earlier.attributes if attribute.name in own]
     for attribute in shared:

@@ -46,6 +46,8 @@ _MAX_ROWS_OF_A_SMALL_JOB = 2**23
 
 @dataclass(frozen=True)
 class Run:
+    """The measuring of one spec into one folder."""
+
     loaded: LoadedSpec  # whose request says who pays
     release: Location
     data: Any

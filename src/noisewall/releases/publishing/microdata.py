@@ -1,4 +1,4 @@
-"""One row for each record of the estimate."""
+"""The microdata: one row for each record or household of the estimate."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -49,7 +49,7 @@ def housed_microdata(households: Households, population: Population) -> dict[str
 
 
 def read_microdata(path: Path, facts: Facts) -> Histogram:
-    """The counts of a release's microdata."""
+    """Return the counts of a release's microdata, by leaf and cell."""
     try:
         rows = pl.scan_parquet(path, glob=False).group_by(pl.all()).len("count").collect()
     except (OSError, pl.exceptions.PolarsError) as error:
@@ -59,6 +59,7 @@ def read_microdata(path: Path, facts: Facts) -> Histogram:
 
 
 def leaves_of(rows: pl.DataFrame, geography: Geography, path: Path) -> Ints:
+    """Return the leaf of each row of a published file."""
     return _numbers(rows, geography.paths(geography.lowest), path)
 
 
@@ -67,7 +68,7 @@ def _cell_labels(facts: Facts) -> list[pl.Series]:
 
 
 def _numbers(rows: pl.DataFrame, columns: list[pl.Series], path: Path) -> Ints:
-    """Each row's place among the combinations that `columns` list."""
+    """Return each row's place among the combinations that `columns` list."""
     if not columns:
         return np.zeros(rows.height, np.int64)
     # Polars would take a name such as "^x$" for a pattern, so the columns go by number.

@@ -12,6 +12,7 @@ FORMAT_VERSION = 2  # only with an earlier release, whose loss and invariants ar
 
 
 def privacy_statement(measurements: Measurements) -> dict[str, Any]:
+    """Return the content of `privacy.json`, except for what concerns the estimate."""
     facts, plan = measurements.facts, measurements.plan
     spec, levels = facts.spec, facts.geography.levels
     guarantee, own_guarantee = measurements.guarantee, measurements.own_guarantee
@@ -49,7 +50,7 @@ def privacy_statement(measurements: Measurements) -> dict[str, Any]:
 
 
 def _spending(measurements: Measurements) -> dict[str, Any]:
-    """By level and area. The queries of households are named after their part."""
+    """Return the shares by level and area. Queries of households are named after their part."""
     facts = measurements.facts
     found = {place: dict[str, Budget]() for place in (*facts.geography.levels, *facts.spec.areas)}
     for part, plan in measurements.plans.items():

@@ -1,8 +1,8 @@
 """Every table at every level and area, as sums of the lowest level, with intervals.
 
-Variances go down the tree, and then counts go up. Intervals come from the model: the estimate that
-knows its error. Where the published counts come from another, an interval is widened until it
-holds its count.
+Variances go down the tree, and then counts go up. Intervals come from the `model`, which is an
+estimate that has variances. Where the published counts come from another estimate, an interval is
+widened until it holds its count.
 """
 
 from collections.abc import Iterator
@@ -59,6 +59,8 @@ def published_areas(measurements: Measurements) -> list[Areas]:
 
 @dataclass(frozen=True)
 class Sums:
+    """The stored tabulations of one histogram."""
+
     facts: Facts
     tables: tuple[Marginal, ...]  # the total is among them
     areas: tuple[Areas, ...]
@@ -78,7 +80,8 @@ class Sums:
         model: Estimate | None,
         keep_variances: bool = False,
     ) -> "Sums":
-        """With `keep_variances`, `level_variances` reaches the leaves."""
+        """Tabulate the `published` counts. With `keep_variances`, the leaves' variances stay
+        too."""
         total = [facts.schema.marginal(())] * all(table.attributes for table in tables)
         sums = cls(facts, (*tables, *total), tuple(areas), published, model)
         geography, names = facts.geography, facts.geography.levels
@@ -161,10 +164,11 @@ class Sums:
         return [own.attributes for own in self.tables].index(table.attributes)
 
     def level_variances(self, table: int, depth: int) -> SparseValues:
-        """Above the leaves, or down to the depth of any of the areas."""
+        """Return a table's variances at a depth, which must be one whose variances were kept."""
         return self._stored_variances(table, depth, self.variances[depth].all_units)
 
     def area_variances(self, table: int, column: int) -> SparseValues:
+        """Return a table's variances in a column of areas, without their own measurements."""
         if (depth := self.areas[column].depth) is not None:
             return self.level_variances(table, depth)
         key = f"area {column} {table}"
@@ -211,7 +215,7 @@ class Sums:
         return SparseValues(*self._keyed(self.variances[depth], units, table, names))
 
     def _keyed(self, pieces: Pieces, units: range, table: int, names: list[str]) -> list[Array]:
-        """The entries of the units, from arrays of which the first holds sorted keys."""
+        """Return the units' entries of the named arrays, of which the first holds sorted keys."""
         rows, found = len(self.tables[table]), []
         for run, bundle in pieces.overlapping(units):
             keys, *others = (bundle[name] for name in names)
@@ -221,6 +225,7 @@ class Sums:
         return [np.concatenate(arrays) for arrays in zip(*found, strict=True)]
 
     def sum_tile(self, tile: Tile) -> Bundle:
+        """Return a tile's tables with their intervals, and what the level above needs of it."""
         counts = centres = self._read(self.published, "counts", tile)
         parents = tile.parent_of_unit(self.facts.geography)
         bundle: dict[str, Array] = {}
@@ -251,7 +256,7 @@ class Sums:
         return bundle
 
     def _read(self, leaves: StoredCounts, key: str, tile: Tile) -> Histogram:
-        """Sums of the leaves, since a repair may have changed what was estimated above them."""
+        """Return sums of the leaves, since a repair may have changed the estimates above them."""
         stored = StoredCounts(self.levels[-1].by_parent, key) if self.levels else leaves
         return stored.read(tile.units)
 
@@ -263,6 +268,7 @@ class Sums:
     def _lift_areas(
         self, table: int, tile: Tile, own: Variances, area_of_leaf: list[Ints]
     ) -> dict[str, Array]:
+        """Return what a tile adds to the areas' variances, and its parents' shares in them."""
         bundle: dict[str, Array] = {}
         for column in range(len(self.areas)):
             key = f"area {column} {table}"

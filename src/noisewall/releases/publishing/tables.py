@@ -48,7 +48,7 @@ def tables_of(spec: Spec) -> list[Table]:
 
 @dataclass(frozen=True)
 class Place:
-    """A level, or a column of areas, over all leaves at once."""
+    """A level or a column of areas, with the unit that each leaf lies in."""
 
     name: str
     columns: list[pl.Series]  # that name its units
@@ -61,6 +61,7 @@ class Place:
 
 
 def places_of(facts: Facts) -> list[Place]:
+    """Return the levels from the root down, and then the columns of areas."""
     geography = facts.geography
     places = [
         Place(level, geography.paths(depth), geography.ancestors(depth, geography.lowest), depth)
@@ -89,7 +90,7 @@ def coded(column: pl.Series) -> pl.Series:
 
 
 def in_row_groups(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Small frames joined into larger ones."""
+    """Join small frames into larger ones."""
     waiting, rows = [], 0
     for frame in frames:
         waiting.append(frame)

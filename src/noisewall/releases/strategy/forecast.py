@@ -50,7 +50,7 @@ class Forecast:
         self.cuts = np.array([cuts for _, cuts in areas]).reshape(-1, len(units))
 
     def errors(self, totals: Floats, cells: Floats, areas: Floats) -> tuple[Floats, Floats]:
-        """Mean errors of the totals [split, place] and of the other tables [table, split, place].
+        """Return the mean errors of totals [split, place] and of tables [table, split, place].
 
         The arguments are the shares of each level's total and detailed histogram, and of each
         area's total, with a row for each split that is tried.
@@ -94,12 +94,19 @@ def _given_parents(alone: Floats, fans: Floats) -> Floats:
 
 
 def mean_error(variance: Floats) -> Floats:
-    """That of a normal error if the variance is large, and of a rare single record if small."""
+    """Return the mean absolute error for a variance.
+
+    It is that of a normal error if the variance is large, and of a rare single record if it is
+    small.
+    """
     return variance / np.sqrt(variance * np.pi / 2 + 0.25)
 
 
 def area_cuts(facts: Facts, area: str) -> tuple[int, Floats]:
-    """The number of areas, and by level the variance of one, if each unit alone has variance 1."""
+    """Return the number of areas, and what each level adds to the variance of one.
+
+    Every unit is taken to have variance 1 before it must sum to its parent.
+    """
     geography = facts.geography
     count = max(len(geography.area_names(area)), 1)
     cuts = np.zeros(len(geography.levels))

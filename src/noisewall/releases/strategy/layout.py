@@ -59,12 +59,12 @@ class LevelLayout:
         return self.width.sum(axis=0).astype(np.int32)[pattern]
 
     def offsets(self, units: range) -> Ints:
-        """[query, unit]: where its values start among those of the run; at last, where they end."""
+        """Return where each query's values for each unit start in a run, and at last end."""
         starts = running_starts(self.width[:, self.patterns(units)].ravel())
         return starts[np.arange(len(self.rows))[:, None] * len(units) + np.arange(len(units) + 1)]
 
     def gather(self, units: range, stored: Iterable[tuple[range, Array]]) -> Floats:
-        """The values of a run of units, from those of the stored runs that overlap it."""
+        """Return the values of a run of units, from those of the stored runs that overlap it."""
         by_query: list[list[Array]] = [[] for _ in self.rows]
         for run, values in stored:
             spans = self.offsets(run)[:, within(units, run)]

@@ -79,5 +79,6 @@ def prepare_workers(workers: Workers, measurements: Measurements, large: bool = 
 
 
 def occupied_cells(records: Floats, cells: int) -> Floats:
-    """Records fill new cells ever more slowly."""
+    """Return a guess of how many cells so many records fill. They find new ones ever more
+    slowly."""
     return np.minimum(np.minimum(records, cells), 0.025 * np.sqrt(cells * records) + 5)

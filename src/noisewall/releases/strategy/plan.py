@@ -31,6 +31,8 @@ _Entry = TypeVar("_Entry")
 
 @dataclass(frozen=True)
 class Query:
+    """A marginal table that is measured in every unit of one level."""
+
     name: str
     attributes: tuple[str, ...]
     share: Fraction  # of the whole budget
@@ -38,7 +40,7 @@ class Query:
 
 @dataclass(frozen=True)
 class Plan:
-    """The shares of all queries, of levels and of areas, add up to exactly one."""
+    """The queries of one histogram. The shares of all levels and areas add up to exactly one."""
 
     budget: Budget
     queries: tuple[tuple[Query, ...], ...]  # by depth; none where a level is not measured
@@ -54,7 +56,7 @@ class Plan:
         return tuple(q for q in self.queries[depth] if q is not self.sparse_query(depth))
 
     def measures_cells(self, attributes: Iterable[str]) -> bool:
-        """Whether the lowest measured level counts by all of them at once, as intervals need."""
+        """Return whether the lowest measured level counts by all of them, as intervals need."""
         lowest = next((queries for queries in reversed(self.queries) if queries), ())
         return any(set(attributes) <= set(query.attributes) for query in lowest)
 
@@ -70,13 +72,13 @@ class Plan:
         return self.noise(query).nominal_variance
 
     def by_place(self, levels: Iterable[str]) -> dict[str, tuple[Query, ...]]:
-        """The queries of each level and area that is measured."""
+        """Return the queries of each level and area that is measured."""
         measured = {level: own for level, own in zip(levels, self.queries, strict=True) if own}
         return measured | {area: (query,) for area, query in self.areas.items()}
 
 
 def make_plan(facts: Facts, budget: Budget) -> Plan:
-    """The spec's split and queries where it gives them, and the best ones elsewhere."""
+    """Return the spec's split and queries where it gives them, and the best ones elsewhere."""
     spec, geography = facts.spec, facts.geography
     budget = replace(budget, records=spec.data.max_rows or budget.records)
     total, detailed = facts.schema.marginal(()), facts.schema.marginal(spec.attributes)
@@ -152,7 +154,7 @@ def workload_of(spec: Spec) -> list[WorkloadTable]:
 
 
 def _optimised_queries(facts: Facts, budget: Budget) -> dict[int, dict[str, float]]:
-    """By depth, for each level that leaves something to measure."""
+    """Return the best queries for the workload, at each depth that has something to measure."""
     wanted, schema = workload_of(facts.spec), facts.schema
 
     @cache
@@ -169,6 +171,7 @@ def _optimised_queries(facts: Facts, budget: Budget) -> dict[int, dict[str, floa
 
 
 def _sparse_from(facts: Facts, queries: tuple[tuple[Query, ...], ...]) -> int | None:
+    """Return the first depth to measure sparsely, as the spec asks or its size demands."""
     geography, wish = facts.geography, facts.spec.budget.sparse_from
     first_measured = next((depth for depth in geography.depths if queries[depth]), geography.lowest)
     if facts.spec.estimate.method == BLOCK_BY_BLOCK:  # it starts from the lowest level
@@ -194,7 +197,7 @@ def _sparse_from(facts: Facts, queries: tuple[tuple[Query, ...], ...]) -> int | 
 
 
 def _by_place(facts: Facts, by_name: dict[str, _Entry], section: str) -> dict[int, _Entry]:
-    """Entries by depth, with the areas numbered on from the lowest level."""
+    """Return the entries by depth, with the areas numbered on from the lowest level."""
     names = [*facts.geography.levels, *facts.spec.areas]
     by_place = {0 if name == ROOT else names.index(name): entry for name, entry in by_name.items()}
     if len(by_place) < len(by_name):

@@ -33,7 +33,7 @@ class Choices:
 
 
 def best_split(facts: Facts, budget: Budget, choices: Choices) -> tuple[Floats, Floats]:
-    """The relative share of each level and area, and each level's part for its total."""
+    """Return the relative share of each level and area, and each level's part for its total."""
     levels, is_free = len(choices.on_total), np.isnan(choices.on_total)
     on_total = np.where(is_free, 0.25, choices.on_total)
     if choices.shares is not None and not is_free.any():
@@ -67,7 +67,7 @@ def best_split(facts: Facts, budget: Budget, choices: Choices) -> tuple[Floats, 
 
 
 def _gains(forecast: Forecast, weights: Floats, shares: Floats, on_total: Floats) -> list[Floats]:
-    """What a nudge to each share gains: of the levels' totals, their cells, and the areas."""
+    """Return what a small rise in each share gains: for the levels' totals, cells and the areas."""
     of_levels, of_areas = np.split(shares, [len(on_total)])
     spending = np.concatenate((of_levels * on_total, of_levels * (1 - on_total), of_areas))
     nudged = spending * (1 + _NUDGE * np.eye(len(spending) + 1, len(spending), -1))
@@ -81,7 +81,7 @@ def _gains(forecast: Forecast, weights: Floats, shares: Floats, on_total: Floats
 
 
 def _importance(units: Floats) -> tuple[Floats, Floats]:
-    """The weights of a level's totals, and of its other tables together.
+    """Return the weights of a level's totals, and of its other tables together.
 
     Totals matter about equally at every level. Other tables matter more as a level goes from
     tens of units to thousands, since it then holds most of the published counts.
@@ -91,7 +91,7 @@ def _importance(units: Floats) -> tuple[Floats, Floats]:
 
 
 def _within(wanted: Floats, floors: Floats, caps: Floats) -> Floats:
-    """Shares in proportion to `wanted` that add up to one, but for those at a floor or a cap."""
+    """Return shares that add up to one, in proportion to `wanted` between floors and caps."""
     low, high = -80.0, 80.0
     for _ in range(60):
         middle = (low + high) / 2
@@ -101,7 +101,7 @@ def _within(wanted: Floats, floors: Floats, caps: Floats) -> Floats:
 
 
 def _tidy(shares: Floats, caps: Floats) -> Floats:
-    """Short decimals that still add up to one, so that no cap is passed by rounding."""
+    """Return short decimals that still add up to one, so that no cap is passed by rounding."""
     tidy = np.where(shares >= caps - 1e-9, caps, shares.round(6))
     roomiest = np.argmax((caps - tidy) * (tidy > 0))
     tidy[roomiest] = round(tidy[roomiest] + 1 - tidy.sum(), 12)

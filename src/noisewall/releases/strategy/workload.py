@@ -32,8 +32,10 @@ _View = tuple[str | None, bool]  # of an attribute: its dimension or none, and w
 
 @dataclass(frozen=True)
 class WorkloadTable:
-    """A table whose mean squared error counts `weight` times. Over `ranges` it has every run of
-    categories in place of each single one."""
+    """A table whose mean squared error counts `weight` times.
+
+    For the attributes in `ranges`, it has every run of categories in place of each single one.
+    """
 
     attributes: tuple[str, ...]
     weight: float
@@ -93,11 +95,11 @@ class Strategy:
         self.known = gram(views[0]) * _EXACT * total_is_known + _RIDGE * np.eye(workload.shape[1])
 
     def error(self, shares: Floats) -> float:
-        """The weighted mean squared error, if the whole budget gave a count the variance 1."""
+        """Return the weighted mean squared error, if the whole budget gave a count variance 1."""
         return self._error_and_gains(shares)[0]
 
     def shares_of(self, tables: list[tuple[str, ...]], weights: Floats) -> Floats:
-        """For measuring these tables themselves."""
+        """Return the shares that measure these tables themselves, by their weights."""
         keys = [frozenset(name.split("*")) for name in self.names]
         shares = np.zeros(len(keys))
         for table, weight in zip(tables, weights, strict=True):
@@ -106,8 +108,11 @@ class Strategy:
         return shares / shares.sum()
 
     def best(self, wanted: list[WorkloadTable]) -> dict[str, float]:
-        """Under zCDP the problem is convex. Under pure privacy it has a local optimum for many
-        sets of queries, so it starts from several, and then tries adding and dropping one."""
+        """Return the shares of the queries with the least error.
+
+        Under zCDP the problem is convex. Under pure privacy it has a local optimum for many sets of
+        queries, so the search starts from several, and then tries adding and dropping one.
+        """
         count, weights = len(self.names), np.array([table.weight for table in wanted])
         tables = self.shares_of([table.attributes for table in wanted], weights)
         found = [tables, np.eye(count)[-1], self._descend(np.full(count, 1 / count))]
@@ -124,6 +129,7 @@ class Strategy:
         return {name: float(share) for name, share in zip(self.names, shares, strict=True) if share}
 
     def _improve(self, shares: Floats) -> Floats:
+        """Add or drop one query at a time, while that lowers the error."""
         tries = 4000 // (len(self.workload) * self.matrices.shape[1])
         while tries > 0:
             gains, single = self._error_and_gains(shares)[1], np.eye(len(shares))
@@ -137,7 +143,7 @@ class Strategy:
         return shares
 
     def _descend(self, shares: Floats, max_steps: int = 3000) -> Floats:
-        """At an optimum, one more bit of budget gains the same on every query that has some."""
+        """Return a local optimum, where more budget gains the same on every query that has some."""
         for steps in (max_steps if self.matrices.shape[1] <= 16 else min(max_steps, 120), 10):
             shares = shares / shares.sum()
             for _ in range(steps):
@@ -153,7 +159,7 @@ class Strategy:
         return shares
 
     def _error_and_gains(self, shares: Floats) -> tuple[float, Floats]:
-        """With how fast the error falls with each query's precision."""
+        """Return the error, and how fast it falls with each query's precision."""
         by_matrix = np.zeros((len(self.matrices), len(self.workload)))
         np.add.at(by_matrix, self.matrix_of_query, shares[:, None] ** self.power * self.scales)
         covariance = np.linalg.inv(np.tensordot(by_matrix.T, self.matrices, 1) + self.known)
@@ -173,7 +179,7 @@ def _name(schema: Schema, candidate: tuple[str | None, ...]) -> str:
 
 
 def _factors(schema: Schema, wanted: list[WorkloadTable]) -> dict[str, _Factor]:
-    """Of the attributes that the workload has."""
+    """Return the factor of each attribute that the workload uses."""
     used = {name for table in wanted for name in table.attributes}
     ranged = {name for table in wanted for name in table.ranges}
     factors, room = {}, _LARGEST_MATRIX
@@ -221,7 +227,7 @@ def _factor(
 
 
 def _gram(schema: Schema, size: int, name: str | None, by_ranges: bool) -> Floats:
-    """How many of a view's answers count both of two categories."""
+    """Return, for each two categories, how many of a view's answers count both."""
     group = np.zeros(size, np.int64) if name is None else schema.group_of_category(name)
     if not by_ranges:
         return np.equal.outer(group, group) * 1.0

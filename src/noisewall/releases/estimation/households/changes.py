@@ -15,7 +15,7 @@ _STEPS = 16  # a large change is taken in parts of what is left
 
 
 def changed(facts: Facts, estimate: Histogram, atom_of_cell: Ints, wanted: Ints) -> Histogram:
-    """The estimate, with the `wanted` counts by leaf and atom.
+    """Return the estimate, changed to have the `wanted` counts by leaf and atom.
 
     Where a unit has too many of one atom and too few of another, a record is altered as little as
     can be. Any other record that leaves goes to a sibling that needs one, so the parent keeps it.
@@ -38,7 +38,7 @@ def changed(facts: Facts, estimate: Histogram, atom_of_cell: Ints, wanted: Ints)
         return int(cells[np.sum([own[:-1] == own[-1] for own in codes], axis=0).argmax()])
 
     def take(leaf: int, atom: int, number: int, becomes: int | None) -> Iterator[tuple[int, int]]:
-        """Cells and amounts: from the largest, or those with common twins in `becomes`."""
+        """Yield cells and amounts: the largest, or those with common twins in `becomes`."""
         own = np.arange(starts[leaf], starts[leaf + 1])
         own = own[atom_of_cell[estimate.cell[own]] == atom]
         cells, weights = estimate.cell[own], np.ones(len(own))

@@ -82,7 +82,7 @@ def _deviation(plan: Plan) -> float:
 
 
 def _hinted(part: Measurements, hints: Array) -> Measurements:
-    """Other noisy counts say more of a unit's size than a public column does."""
+    """Return the part with other size hints, since noisy counts say more than a public column."""
     facts = part.facts
     if not facts.geography.columns:
         return part
@@ -114,6 +114,7 @@ def _with_sizes(
     guide: PartEstimate,
     residents: Ints,
 ) -> Homes:
+    """Return each household with an exact size, so that they hold every leaf's residents."""
     leaves, cells = np.repeat(counts.unit, counts.count), np.repeat(counts.cell, counts.count)
     own, classes = households.own_cell[cells], households.class_of_cell[cells]
     if not measurements.size_queries:  # anywhere in the class

@@ -25,9 +25,10 @@ def pair(
     guide: PartEstimate | None,
     cell_in_guide: Callable[[Ints, Ints], Ints],
 ) -> tuple[Ints, Ints, Ints]:
-    """For each pair of entries that is made: its entry in `rows`, in `columns`, and how often.
+    """Return for each pair that is made its entry in `rows`, its entry in `columns`, and its count.
 
     Both have the same total in each leaf. Entries of `columns` with an earlier `turn` pick first.
+    `allowed` and `cell_in_guide` take the cells of both sides.
     """
     first, stop = (np.searchsorted(rows.unit, columns.unit, side) for side in ("left", "right"))
     order = np.lexsort((turn, columns.unit))
@@ -76,7 +77,7 @@ def _targets(
 def _round(
     weights: Floats, allowed: Mask, kind: Ints, row: Ints, starts: Ints, left: Ints, needs: Ints
 ) -> Ints:
-    """Column by column: the whole parts, and then the pairs that are owed most."""
+    """Round column by column: take the whole parts, and then the pairs that are owed most."""
     made, owed = np.zeros(len(weights), np.int64), np.zeros(len(weights))
     promised = np.zeros(len(left), np.int64)  # whole parts that later columns will want
     for entry in range(len(weights)):

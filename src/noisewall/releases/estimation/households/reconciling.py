@@ -54,7 +54,10 @@ class _Link:
 def reconcile(
     households: Households, people: Histogram, homes: Histogram, noise_ratio: float
 ) -> tuple[Histogram, Histogram]:
-    """`noise_ratio` is the deviation of the households' noise over that of the people's."""
+    """Return the people and the households by leaf, changed as little as can be to agree.
+
+    `noise_ratio` is the standard deviation of the households' noise over that of the people's.
+    """
     geography = households.people.geography
     smallest, largest = (n[households.own_cell] for n in (households.smallest, households.largest))
     classes = [households.residents, *(rule.cells for rule in households.rules)]
@@ -97,7 +100,7 @@ def reconcile(
 
 
 class _Program:
-    """Its unknowns are the changes to some leaves' atoms: the people's, then the households'."""
+    """An integer program for the changes to some leaves' atoms, of people and then households."""
 
     def __init__(self, sides: tuple[_Side, _Side], links: list[_Link], leaves: Ints, scope: int):
         self.sides, self.links, self.leaves, self.scope = sides, links, leaves, scope
@@ -178,7 +181,10 @@ class _Program:
         self.rows.append((matrix, np.broadcast_to(low, count), np.broadcast_to(high, count), price))
 
     def _prices(self) -> tuple[Floats, Floats]:
-        """Of a step up and down. Large counts move more easily, and households towards people."""
+        """Return the prices of adding and of removing one.
+
+        Large counts move more easily, and households move more easily towards the people.
+        """
         people, homes = np.hsplit(self.counts, [self.split])
         residents, occupied = people @ self.links[0].members, homes @ self.links[0].seats
         usual = (residents.sum() + 1) / (occupied.sum() + 1)

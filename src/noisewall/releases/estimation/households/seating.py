@@ -23,9 +23,12 @@ _CANDIDATES = 64
 
 
 def fitted_sizes(households: Households, homes: Homes, residents: Ints, by_class: bool) -> Homes:
-    """People are added or taken one by one, where that best undoes what earlier leaves did to the
+    """Return the households with sizes that add up to each leaf's residents.
+
+    Members are added or taken one by one, where that best undoes what earlier leaves did to the
     counts by size. So those counts hardly change in the levels above. Sizes that are known only
-    `by_class` give way in proportion to themselves."""
+    `by_class` give way in proportion to themselves.
+    """
     order = np.lexsort((scatter_key(np.arange(len(homes.leaf))), homes.leaf))
     leaves, cells = homes.leaf[order], homes.cell[order]
     limits = households.smallest[cells], households.largest[cells]
@@ -45,7 +48,7 @@ def fitted_sizes(households: Households, homes: Homes, residents: Ints, by_class
 
 @kernel
 def _edge(size: int) -> int:
-    """Where a move from this size to the next is tallied: large sizes go by powers of two."""
+    """Return where a move from this size to the next is tallied. Large sizes share a place."""
     return size if size <= _SMALL else _SMALL + int(np.log2(size / _SMALL))
 
 
@@ -60,7 +63,10 @@ def _fit(
     ease: Floats,
     flows: Floats,
 ) -> None:
-    """`flows` has the net moves from each size to the next, by cell and at last for all."""
+    """Close each leaf's gap by changing `sizes` in place.
+
+    `flows` has the net moves from each size to the next, by cell and at last for all.
+    """
     for leaf in range(len(gaps)):
         step, count, turn = 1 if gaps[leaf] > 0 else -1, starts[leaf + 1] - starts[leaf], 0
         for _ in range(abs(gaps[leaf])):
@@ -85,7 +91,7 @@ def _fit(
 def seated(
     households: Households, counts: Histogram, homes: Homes, joined: PartEstimate | None
 ) -> People:
-    """One entry for each person. A household's first seats are kept for what the rules ask."""
+    """Return an entry for each person, with a household. The first seats are kept for the rules."""
     leaves, cells = np.repeat(counts.unit, counts.count), np.repeat(counts.cell, counts.count)
     residents, rules = np.flatnonzero(households.residents[cells]), households.rules
     of_person, of_home = households.joined_parts
@@ -121,7 +127,7 @@ def seated(
 
 
 def _items(leaves: Ints, kinds: Ints, entries: Ints) -> Ints:
-    """A different item for each of the `entries` of the items' histogram, in no informative order."""
+    """Return a different item for each of the `entries` of the items' histogram, in mixed order."""
     items = np.empty(len(entries), np.int64)
     shuffled = np.lexsort((scatter_key(np.arange(len(kinds))), kinds, leaves))
     items[np.argsort(entries, kind="stable")] = shuffled

@@ -32,7 +32,7 @@ class _RankedHouseholds:
 
 
 def estimate_sizes(measured: Measurements, homes: Ints, residents: Ints) -> Ints:
-    """Leaf by leaf, given each leaf's number of occupied households and of residents."""
+    """Return the sizes leaf by leaf, given each leaf's occupied households and residents."""
     geography, parents = measured.facts.geography, None
     if homes.sum() == 0:
         return np.zeros(0, np.int64)
@@ -43,8 +43,11 @@ def estimate_sizes(measured: Measurements, homes: Ints, residents: Ints) -> Ints
 
 
 def likely_homes(measured: Measurements, residents: Ints) -> Array:
-    """Each leaf's occupied households, roughly: its first count, drawn towards what its residents
-    suggest as far as they are seen to tell. Where some households are huge, they tell little."""
+    """Return a rough number of occupied households in each leaf, to serve as a size hint.
+
+    It is the leaf's first noisy count, shrunk towards what its residents suggest as far as they are
+    seen to predict it. If sizes were not measured, the residents stand in for it.
+    """
     if not measured.size_queries:
         return residents
     pooled = _pooled(measured)
@@ -61,7 +64,7 @@ def _noise(measured: Measurements, depth: int) -> float:
 
 
 def _pooled(measured: Measurements) -> list[tuple[Floats, Floats]]:
-    """By depth: the cumulative counts, from each unit and all below it, and their variance."""
+    """Return by depth the cumulative counts, from each unit and all below, and their variance."""
     geography = measured.facts.geography
     pooled: list[tuple[Floats, Floats]] = []
     for depth in reversed(geography.depths):
@@ -86,6 +89,7 @@ def _level(
     residents: Ints,
     parents: _RankedHouseholds | None,
 ) -> _RankedHouseholds:
+    """Return one level's households, given its pooled counts and the level above."""
     units, last = len(homes), measured.cumulative_sizes
     unit = np.repeat(np.arange(units), homes)
     place = np.arange(len(unit)) - running_starts(homes)[unit]
@@ -103,7 +107,7 @@ def _level(
     counts[:, 0], variance[:, 0] = others[:, 0], 0
 
     def at_least(size: int) -> Floats:
-        """The chance that each household has at least this size."""
+        """Return the probability that each household has at least this size."""
         width = np.sqrt(1 + 12 * variance[:, size - 1]) if parents else np.full(units, 1e-9)
         count = (counts[:, size - 1] + large[:, 0])[unit]
         probability = (0.5 + (count - place - 0.5) / width[unit]).clip(0, 1)
@@ -132,7 +136,7 @@ def _level(
 
 
 def _largest(measured: Measurements, depth: int, unit: Ints, place: Ints) -> tuple[Floats, Floats]:
-    """Each household's members beyond the cumulative counts, and the variance of that."""
+    """Return each household's members beyond the cumulative counts, and the variance of that."""
     excess, variance = np.zeros(len(unit)), np.full(len(unit), UNKNOWN)
     if depth in measured.size_queries:
         values = measured.read_sizes(depth)[:, measured.cumulative_sizes :]
@@ -143,7 +147,7 @@ def _largest(measured: Measurements, depth: int, unit: Ints, place: Ints) -> tup
 
 
 def _non_increasing(values: Floats, runs: Ints) -> tuple[Floats, Ints]:
-    """The nearest values that never rise within a run, and how many each is pooled with."""
+    """Return the nearest values that never rise within a run, and how many each is pooled with."""
     steps = runs * (np.ptp(values) + 1)
     fit = isotonic_regression(values - steps, increasing=False)
     pooled = np.diff(fit.blocks)
@@ -151,7 +155,7 @@ def _non_increasing(values: Floats, runs: Ints) -> tuple[Floats, Ints]:
 
 
 def _shrunk(counts: Floats, noise: Floats, homes: Floats, shares: Floats) -> tuple[Floats, Floats]:
-    """Towards the parent's shares, as far as the level's units are seen to resemble parents."""
+    """Shrink counts towards the parents' shares, as far as units are seen to resemble parents."""
     expected, binomial = homes * shares, homes * shares * (1 - shares)
     between = binomial * homes
     weights = between / (noise + binomial + between / 100 + 1e-9) ** 2
