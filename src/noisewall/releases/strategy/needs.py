@@ -65,16 +65,16 @@ class Needs:
 
 def prepare_workers(workers: Workers, measurements: Measurements, large: bool = False) -> None:
     """Start as many workers as the memory allows, or refuse a job that does not fit."""
-    needs, resources = Needs(measurements), workers.resources
-    if needs.memory > resources.memory_bytes:
+    needs, resources = [*map(Needs, measurements.histograms.values())], workers.resources
+    if (memory := max(own.memory for own in needs)) > resources.memory_bytes:
         allowed = "this machine allows" if resources.memory is None else "--memory allows"
         raise InputError(
-            f"this release needs about {needs.memory / GIGABYTE:.2f} GB of memory, and {allowed} "
+            f"this release needs about {memory / GIGABYTE:.2f} GB of memory, and {allowed} "
             f"{resources.memory_bytes / GIGABYTE:.2f} GB.\nAllow more with --memory, remove an "
             "attribute, or add a level to the geography, so that a unit has fewer children."
         )
     facts = measurements.facts
-    workers.prepare(large or needs.large, needs.memory)
+    workers.prepare(large or needs[0].large, memory)
     workers.share(facts.geography, facts.schema, facts, *measurements.layouts, measurements)
 
 
