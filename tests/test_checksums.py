@@ -7,10 +7,12 @@ import zlib
 from pathlib import Path
 
 import pytest
+from pyarrow.fs import LocalFileSystem
 
 import noisewall
 from households import link
 from noisewall.compute.workers import Resources, Workers
+from noisewall.io.locations import Remote
 from noisewall.privacy.noise import NoiseSource
 from noisewall.releases.measurements.store import Measurements
 from support import files
@@ -68,7 +70,7 @@ def test_a_damaged_format_number_does_not_turn_the_checks_off(study, version):
 
 def test_a_file_in_the_place_of_another_is_refused(study):
     release = study.release().path
-    path = release / "measurements" / "area-0.npy"
+    path = release / "measurements" / "invariant-0.npy"
     shutil.copy(path.with_name("level-3-from-0.npy"), path)
     with refused(path):
         noisewall.tabulate(release, study.blocks, column="ward")
@@ -95,6 +97,21 @@ def test_a_cut_file_of_an_older_format_is_named(tmp_path, name):
     path.write_bytes(path.read_bytes()[:150])
     with refused(path):
         noisewall.estimate(release, tmp_path / "again")
+
+
+def test_worker_processes_check_a_remote_folder(study, monkeypatch):
+    monkeypatch.setattr("noisewall.releases.strategy.needs._MAX_LEAVES_OF_A_SMALL_JOB", 0)
+    out = study.measure()
+    path = out / "measurements" / "invariant-0.npy"
+    path.write_bytes(path.read_bytes()[:-1])
+    with refused(f"far://{path}"):
+        noisewall.estimate(Remote(LocalFileSystem(), str(out), "far:///"), workers=2)
+
+
+def test_the_hidden_files_of_a_copy_are_not_taken_for_damage(study):
+    out = study.measure()
+    (out / "measurements" / "._level-3-from-0.npy").write_bytes(b"resource fork")
+    assert noisewall.estimate(out).privacy["private"]
 
 
 def test_checksums_are_as_documented(study):

@@ -32,6 +32,7 @@ CHOSEN_CELLS = 2048  # what a unit of a sparse level is assumed to have, at most
 
 _COMPLETE, _PENDING = "manifest.json", "pending.json"
 WRITTEN_FIRST = {GEOGRAPHY, GEOGRAPHY + UNFINISHED_SUFFIX, _PENDING + UNFINISHED_SUFFIX}
+_ARRAYS = "[!.]*.npy"  # not the hidden companions that macOS leaves on some disks
 _VALUES_IN_A_PART = 1_000_000
 _FILES_IN_A_TASK = 64
 
@@ -188,7 +189,7 @@ class Measurements(Manifest):
         Raises:
             InputError: If a file is damaged. The formats before 4 have no checksums, and pass.
         """
-        paths: list[Location] = [*self.folder.glob("*.npy")] if self.files.has_checksums else []
+        paths: list[Location] = [*self.folder.glob(_ARRAYS)] if self.files.has_checksums else []
         tasks = [paths[at : at + _FILES_IN_A_TASK] for at in range(0, len(paths), _FILES_IN_A_TASK)]
         workers.map("Checking the measurements", self.files.verify, tasks)
 
@@ -213,7 +214,7 @@ class Measurements(Manifest):
     def copy_to(self, release: Location) -> None:
         copy = replace(self, folder=release / FOLDER)
         copy.begin()
-        for path in self.folder.glob("*.npy"):
+        for path in self.folder.glob(_ARRAYS):
             with whole_file(copy.folder / path.name) as file:
                 file.write(read_stored(path))
         copy.finish()
