@@ -17,6 +17,7 @@ from noisewall.errors import InputError, listing, suggestion
 from noisewall.io.areas import read_areas
 from noisewall.io.storage import refuse_to_overwrite
 from noisewall.releases.estimation.methods import error_model
+from noisewall.releases.estimation.result import PartEstimate
 from noisewall.releases.estimation.unbiased import Unbiased
 from noisewall.releases.estimation.uncertainty import NORMAL_90
 from noisewall.releases.measurements.folder import check_finished
@@ -24,7 +25,7 @@ from noisewall.releases.measurements.progress import resumable_job
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.publishing.lone_table import marked, write_table
 from noisewall.releases.publishing.microdata import read_microdata
-from noisewall.releases.publishing.sums import Areas, Sums, published_areas
+from noisewall.releases.publishing.sums import Areas, Sums
 from noisewall.releases.strategy.needs import prepare_workers
 
 _MAX_COUNTS = 50_000_000
@@ -110,7 +111,7 @@ def tabulate(
         counts = read_microdata(Path(release, "microdata.parquet"), facts)
         tiles = tiles_for_sums(facts.geography, facts.geography.lowest, len(facts.schema))
         leaves = keep_counts(job.array_store, f"{job.group}/microdata", tiles, counts)
-        sums = Sums.of(job, facts, [*marginals.values()], [own], leaves, model)
+        sums = Sums.of(job, PartEstimate(measurements, leaves, model), [*marginals.values()], own)
 
         def frame_of(name: str) -> pl.DataFrame:
             frame = sums.area_frame(marginals[name], 0, names, zeros=True)
@@ -135,9 +136,9 @@ def _areas(measurements: Measurements, names: pl.Series, area_of_leaf: Ints) -> 
     """Return the user's areas. Those that equal a published level or column get its intervals."""
     geography = measurements.facts.geography
     own = Areas(names.name, None, narrow(area_of_leaf))
-    for published in reversed(published_areas(measurements)):
-        if np.array_equal(geography.area(published.name)[1], area_of_leaf):
-            return replace(own, noise=published.noise)
+    for name in reversed(measurements.facts.spec.areas):
+        if np.array_equal(geography.area(name)[1], area_of_leaf):
+            return replace(own, noise=Areas.published(measurements.plan, name).noise)
     for depth in reversed(geography.depths):
         if np.array_equal(geography.ancestors(depth, geography.lowest), area_of_leaf):
             return replace(own, depth=depth)

@@ -64,8 +64,8 @@ class Release:
         """Read the synthetic records, of which every table is an exact tabulation.
 
         Returns:
-            A row for each record, with the level columns and the attributes. If people are linked to
-            households, it also has `household`.
+            A row for each record, with the level columns and the attributes. If people are linked
+            to households, it also has `household`.
         """
         return _read(locate(self.path) / "microdata.parquet")
 

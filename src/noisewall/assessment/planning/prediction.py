@@ -13,8 +13,9 @@ import numpy as np
 from noisewall.assessment.planning.simulation import Scenario, Simulator, Trial
 from noisewall.compute.arrays import Floats, Histogram
 from noisewall.releases.estimation.methods import DEFAULT_METHOD
-from noisewall.releases.estimation.uncertainty import SHARED_ERRORS
-from noisewall.releases.publishing.sums import Sums, published_areas
+from noisewall.releases.estimation.result import PartEstimate
+from noisewall.releases.estimation.tuning import SHARED_ERRORS
+from noisewall.releases.publishing.sums import Sums
 from noisewall.releases.strategy.forecast import mean_error
 from noisewall.spec.schema import Marginal
 
@@ -81,15 +82,15 @@ def predict(simulator: Simulator, scenario: Scenario) -> Prediction:
 def _modelled(trial: Trial, tables: list[Marginal]) -> list[tuple[int, int, Floats]]:
     """Return the expected error of each count above the leaves, by place and table."""
     facts, model = trial.measurements.facts, trial.estimate
-    areas, lowest = published_areas(trial.measurements), facts.geography.lowest
-    sums, found = Sums.of(trial.job, facts, tables, areas, model[-1].counts, model), []
+    part, lowest = PartEstimate(trial.measurements, model[-1].counts, model), facts.geography.lowest
+    sums, found = Sums.of(trial.job, part, tables), []
     for index, table in enumerate(tables):
         for depth in range(lowest):
             if not facts.is_invariant(table, depth):
                 found.append((depth, index, mean_error(sums.level_variances(index, depth).values)))
         if facts.is_invariant(table, lowest):
             continue
-        for column, area in enumerate(areas):
+        for column, area in enumerate(sums.areas):
             variance = sums.area_variances(index, column).values
             if area.noise is not None and len(table) == 1:
                 variance = variance * area.noise / (variance + area.noise)

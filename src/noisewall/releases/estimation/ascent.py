@@ -28,10 +28,6 @@ class PooledLevel:
     tiles: tuple[Tile, ...]
     totals: Pieces | None = None  # where the pass has worked them out
 
-    @property
-    def measurements(self) -> Measurements:
-        return self.source.measurements
-
     def linear_totals(self, units: range) -> tuple[Floats, Floats]:
         """Return the units' totals from their evidence alone, and the variances of those."""
         if self.totals is None:
@@ -78,7 +74,7 @@ def _tiles(source: LevelEvidence, limits: LevelLimits, pooling: Pooling | None) 
     """Cut a level into tiles of about equal work."""
     facts, depth = source.measurements.facts, source.depth
     each = UNIT_COST + 2 * len(limits.limits.invariant)
-    if not any(set(facts.spec.attributes) <= set(query.attributes) for query in source.queries):
+    if source.is_coarse.all():
         each += min(len(facts.schema), CHOSEN_CELLS)  # no values stand for the size of its table
     costs = family_costs(facts.geography, depth, each, source.layout.unit_sizes())
     costs += pooling.layout.unit_sizes() if pooling else 0
@@ -107,7 +103,7 @@ def _linear_totals(evidence: TileEvidence, ranges: Ranges) -> tuple[Floats, Floa
 
 def linear_tree(levels: list[PooledLevel]) -> tuple[Tree, list[Floats]]:
     """Return the Gaussian model of these levels' totals, and each level's estimates."""
-    geography = levels[0].measurements.facts.geography
+    geography = levels[0].source.measurements.facts.geography
     parents = [geography.ancestors(depth - 1, depth) for depth in range(1, len(levels))]
     by_tile = ([pooled.linear_totals(tile.units) for tile in pooled.tiles] for pooled in levels)
     totals = [np.concatenate(pieces, axis=1) for pieces in by_tile]
@@ -127,6 +123,6 @@ def area_tilts(job: Job, levels: list[PooledLevel], areas: AreaTotals) -> list[F
 
 
 def _merged(pooled: PooledLevel, areas: AreaTotals, tile: Tile) -> Bundle:
-    geography = pooled.measurements.facts.geography
+    geography = pooled.source.measurements.facts.geography
     parents = tile.parent_of_unit(geography) + tile.parents.start
     return areas.over(geography, tile.units).merged(parents, *pooled.linear_totals(tile.units))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from noisewall.compute.arrays import Array, Floats
-from noisewall.releases.estimation import least_squares
+from noisewall.releases.estimation import least_squares, tuning
 from noisewall.releases.estimation.family import Family, shares
 from noisewall.releases.estimation.least_squares import CLOSED
 from noisewall.releases.estimation.limits import TOTAL
@@ -15,9 +15,6 @@ from noisewall.releases.estimation.resemblance import OWN_FEATURES, features, li
 from noisewall.releases.estimation.totals import UNKNOWN
 
 _LEAST_VARIANCE = 1e-5
-_DOMINANT = 0.4  # a cell with this share of its unit mostly repeats the unit's total
-_SHARP = 0.7  # measurements that leave less of the prior's variance than this are clear
-_FAINT = 0.85
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,7 @@ class CellModel:
         if family.is_trivial:
             return total, whole
         measured, precision = family.cell_measurements()
-        for _ in range(1 if whole.min() > precision.max() / 20 else 3):
+        for _ in range(1 if whole.min() > precision.max() / tuning.TOTAL_SUFFICES else 3):
             mean = like_the_parent(family, _rough_totals(family, total, whole))
             excess = self.plain.excess(mean)
             variance = mean * (1 + excess)
@@ -74,11 +71,11 @@ class CellModel:
             after = (variance * left).sum(axis=1) + _LEAST_VARIANCE
             # Dividing magnifies numerical error, so unclear measurements take the linear posterior.
             found = (measured + (mean - measured) * left).sum(axis=1)
-            if (sharp := after < _SHARP * before).any():
+            if (sharp := after < tuning.SHARP * before).any():
                 cells = mean[sharp], excess[sharp], measured[sharp], precision[sharp]
                 found[sharp] = posterior(*cells, self.heavy_tails).mean.sum(axis=1)
             # A faint message leans on the prior's shape, and is trusted a little less.
-            trust = np.where(after > _FAINT * before, 0.7, 1)
+            trust = np.where(after > tuning.FAINT * before, tuning.FAINT_TRUST, 1)
             gained = trust * (1 / after - 1 / before)
             pull = gained * found + trust * (found - mean.sum(axis=1)) / before
             whole = family.total_precision + gained
@@ -95,8 +92,9 @@ class CellModel:
         # Best guesses vary less than the truth, which would flatten differences between
         # neighbours. So where unit and measurement can bear it, the prior is widened, and the
         # guess leans further from the mean than the median does.
-        size = (totals / (totals + 30))[:, None]
-        excess = self.rich.excess(mean) * (1 + 3 * size * precision / (precision + 0.1))
+        size = (totals / (totals + tuning.HALF_SIZE))[:, None]
+        widening = tuning.WIDENING * size * precision / (precision + tuning.HALF_PRECISION)
+        excess = self.rich.excess(mean) * (1 + widening)
         found = posterior(mean, excess, measured, precision, self.heavy_tails)
         guess = found.best + size * (found.best - found.mean)
         # The least absolute error moves all cells to one quantile: in proportion to their
@@ -126,12 +124,12 @@ def _counts(family: Family, base: Floats, predictors: Floats) -> Counts:
     measured, precision = family.cell_measurements()
     totals = np.maximum(base.sum(axis=1, keepdims=True), 1e-12)
     # A count cannot stray far from a row or a column sum that it makes up most of.
-    damping = (1.05 - base / totals) * (1.05 - totals / totals.sum() * (len(totals) > 1))
+    of_row, of_column = base / totals, totals / totals.sum() * (len(totals) > 1)
     return Counts(
-        base=(base * (base < _DOMINANT * totals)).ravel(),
+        base=(base * (base < tuning.DOMINANT_SHARE * totals)).ravel(),
         features=predictors.reshape(len(predictors), base.size),
         apart=np.zeros(base.size),
-        damping=damping.ravel(),
+        damping=((tuning.DAMPING_LIMIT - of_row) * (tuning.DAMPING_LIMIT - of_column)).ravel(),
         measured=measured.ravel(),
         precision=precision.ravel(),
     )

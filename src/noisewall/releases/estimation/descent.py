@@ -34,7 +34,7 @@ class Step:
         self, pooled: PooledLevel, parents: StoredCounts | None, for_totals: Mask | None = None
     ) -> None:
         self.pooled, self.parents, self.queries_for_totals = pooled, parents, for_totals
-        self.facts, self.depth = pooled.measurements.facts, pooled.source.depth
+        self.facts, self.depth = pooled.source.measurements.facts, pooled.source.depth
         self.level = NestedGroups(pooled.limits.limits, self.facts.schema)
 
     def stage(
@@ -140,7 +140,7 @@ class Batch:
 
     @cached_property
     def _chosen(self) -> list[ChosenFamily]:
-        level = self.step.pooled.measurements.sparse_levels[self.tile.depth]
+        level = self.step.pooled.source.measurements.sparse_levels[self.tile.depth]
         return [*level.families(self.tile.parents)]
 
     def _on_chosen_cells(
@@ -151,7 +151,7 @@ class Batch:
         A parent that another method estimated, or that was repaired, may have cells that were not
         chosen. Those have precision zero.
         """
-        plan = self.step.pooled.measurements.plan
+        plan = self.step.pooled.source.measurements.plan
         if (query := plan.sparse_query(self.tile.depth)) is None:
             return None
         chosen, values = self._chosen[parent], np.zeros((len(units), len(cells)))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, Ints
+from noisewall.compute.arrays import Array, Floats, Ints, Mask
 from noisewall.compute.compiled import kernel
 from noisewall.compute.pieces import Pieces
 from noisewall.compute.storage import Bundle
@@ -30,6 +30,12 @@ class LevelEvidence:
     layout: LevelLayout
     pooled: Pieces | None = None
     clipped: bool = False  # whether negative values are read as zero
+
+    @property
+    def is_coarse(self) -> Mask:
+        """By query, whether it leaves out some attribute."""
+        attributes = set(self.measurements.facts.spec.attributes)
+        return np.array([not attributes <= set(query.attributes) for query in self.queries], bool)
 
     def read(self, units: range) -> TileEvidence:
         layout, plan = self.layout, self.measurements.plan

@@ -12,6 +12,7 @@ import numpy as np
 
 from noisewall.compute.arrays import Floats
 from noisewall.compute.compiled import kernel
+from noisewall.releases.estimation import tuning
 
 _SHARPEST = 0.02  # a smaller noise variance pins a whole number no better
 _NEGLIGIBLE = 10.0  # on the scale of log probabilities
@@ -34,7 +35,7 @@ def posterior(
     centre, variance, median, _ = _posteriors(*flat, heavy_tails, False).reshape(4, *mean.shape)
     # The median has the least absolute error. But the medians of skewed priors fall short of the
     # sums that they must meet, and then the mean is the better guide.
-    informative = (mean * (1 + excess) + 100) * precision
+    informative = (mean * (1 + excess) + tuning.MEDIAN_VARIANCE) * precision
     return Posterior(centre, variance, centre + (median - centre) * informative / (1 + informative))
 
 

@@ -8,15 +8,12 @@ import numpy as np
 
 from noisewall.compute.arrays import Array, Floats, scatter
 from noisewall.compute.storage import Bundle
+from noisewall.releases.estimation import tuning
 from noisewall.releases.estimation.posterior import log_evidence
-
-SAMPLE = 20_000  # counts; enough for a dozen parameters
 
 _STEPS = 12
 _WORTH_THREADS = 2000  # counts
 _DIFFERENCE = 0.15  # on the log scale; wide enough to smooth over the posterior's strides
-_GROWTH = 0.7  # in most populations, variance grows as size to a power from 1.5 to 2
-_TYPICAL = 10.0  # the count at which the first dispersion parameter applies
 
 
 @dataclass(frozen=True)
@@ -35,8 +32,9 @@ class Counts:
         by_field = zip(*(vars(piece).values() for piece in pieces), strict=True)
         whole = cls(*(np.concatenate(arrays, axis=-1) for arrays in by_field))
         # A count that is drowned in noise says nothing, and would only add numerical error.
-        informative = (whole.base > 0) & ((whole.base + 3) ** 2 * whole.precision > 0.2)
-        return whole.at(scatter(np.flatnonzero(informative))[:SAMPLE])
+        signal = (whole.base + tuning.SMALL_COUNT) ** 2 * whole.precision
+        informative = (whole.base > 0) & (signal > tuning.LEAST_SIGNAL)
+        return whole.at(scatter(np.flatnonzero(informative))[: tuning.SAMPLE])
 
     @classmethod
     def stored(cls, bundle: Bundle) -> "Counts":
@@ -60,12 +58,12 @@ class Prior:
 
     @classmethod
     def vague(cls, features: int) -> "Prior":
-        return cls(np.zeros(features), np.array([1.0, _GROWTH, 0]))
+        return cls(np.zeros(features), np.array([1.0, tuning.GROWTH, 0]))
 
     def handed_down(self) -> "Prior":
         """Return a start for the level below, whose counts are smaller than this prior saw."""
-        at_typical = self.dispersion[0] + (self.dispersion[1] - _GROWTH) * self.known_size
-        return Prior(np.zeros(len(self.weights)), np.array([at_typical, _GROWTH, 0]))
+        at_typical = self.dispersion[0] + (self.dispersion[1] - tuning.GROWTH) * self.known_size
+        return Prior(np.zeros(len(self.weights)), np.array([at_typical, tuning.GROWTH, 0]))
 
     def mean(self, base: Floats, features: Floats) -> Floats:
         exponent = self.weights @ features.reshape(len(features), base.size)
@@ -81,7 +79,8 @@ class Prior:
         if not pieces or len((counts := Counts.sample(pieces)).base) == 0:
             return self
         start = np.concatenate((self.weights, self.dispersion))
-        stiffness = np.concatenate((np.full(len(self.weights), 4.0), [2.0, 25.0, 0.5]))
+        of_weights = np.full(len(self.weights), tuning.WEIGHT_PRECISION)
+        stiffness = np.append(of_weights, tuning.DISPERSION_PRECISIONS)
 
         def moments(parameters: Floats) -> tuple[Floats, Floats]:
             prior = Prior(parameters[:-3], parameters[-3:])
@@ -134,4 +133,4 @@ def _size(mean: Floats) -> Floats:
 
     Below one record, a smaller mean makes a count rarer but its clusters no smaller.
     """
-    return np.log((mean + 1) / _TYPICAL)
+    return np.log((mean + 1) / tuning.TYPICAL_COUNT)

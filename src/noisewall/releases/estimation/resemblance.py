@@ -8,6 +8,7 @@ import numpy as np
 
 from noisewall.compute.arrays import Array, Floats, Ints, add_by, classify
 from noisewall.compute.compiled import kernel
+from noisewall.releases.estimation import tuning
 from noisewall.releases.estimation.family import Family
 from noisewall.spec.schema import Schema
 
@@ -27,7 +28,7 @@ def related_cells(schema: Schema) -> Array:
 
 def alike_in_rarity(root_counts: Ints) -> Array:
     """Return layers that set common cells apart from rare ones, which often occur together."""
-    return (root_counts > root_counts.sum() * np.array([[0.1], [0.002]])).astype(np.int32)
+    return np.array([root_counts > root_counts.sum() * s for s in tuning.COMMON_SHARES], np.int32)
 
 
 def independent_mix(schema: Schema, cells: Ints, measured: Floats, noise: Floats) -> Floats:

@@ -9,6 +9,7 @@ import numpy as np
 from noisewall.compute.arrays import Array, Floats, Ints, rank
 from noisewall.compute.pieces import Pieces, StoredCounts
 from noisewall.compute.tiles import Tile
+from noisewall.releases.estimation import tuning
 from noisewall.releases.measurements.store import Measurements
 from noisewall.spec.households import Households
 from noisewall.spec.population import Population
@@ -44,7 +45,8 @@ class LocalErrors:
             rows = rank(keys)[0]
             summed = np.bincount(rows, self.variance)[rows] + 1e-300
             explained = summed / (summed + noise[self.unit])
-            if len(keys) and np.average(explained, weights=self.variance + 1e-30) > 0.05:
+            weights = self.variance + 1e-30
+            if len(keys) and np.average(explained, weights=weights) > tuning.LEAST_EXPLAINED:
                 found.append((known, explained, self.variance / summed))
         return found
 

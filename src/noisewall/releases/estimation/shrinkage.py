@@ -11,17 +11,18 @@ from functools import partial
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, Ints, narrow, scatter
+from noisewall.compute.arrays import Array, Floats, Ints, add_by, narrow, scatter
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import StoredCounts
 from noisewall.compute.storage import Bundle
 from noisewall.compute.tiles import Tile
+from noisewall.releases.estimation import tuning
 from noisewall.releases.estimation.ascent import PooledLevel, area_tilts, ascend
 from noisewall.releases.estimation.cell_model import CellModel
 from noisewall.releases.estimation.descent import STUCK, Batch, Step
 from noisewall.releases.estimation.family import Family, solve_family
 from noisewall.releases.estimation.limits import TOTAL
-from noisewall.releases.estimation.prior import SAMPLE, Counts, Prior
+from noisewall.releases.estimation.prior import Counts, Prior
 from noisewall.releases.estimation.resemblance import (
     alike_in_rarity,
     independent_mix,
@@ -33,8 +34,6 @@ from noisewall.releases.estimation.topdown import solve_plainly
 from noisewall.releases.estimation.totals import UNKNOWN, AreaTotals
 from noisewall.releases.measurements.store import Measurements
 from noisewall.spec.schema import Marginal
-
-_MAX_SAMPLED_FAMILIES = 300
 
 _Variances = tuple[Ints, Ints, Floats]  # a family's units, its cells, and their table
 
@@ -57,9 +56,7 @@ def estimate_shrinkage(
     model = CellModel(related, heavy_tails, threads)
     job.workers.share(model.related)
     for depth, pooled in enumerate(levels[1:], 1):
-        detailed = set(facts.spec.attributes)
-        coarse = np.array([not detailed <= set(q.attributes) for q in pooled.source.queries], bool)
-        step = Step(pooled, level.counts, coarse)
+        step = Step(pooled, level.counts, pooled.source.is_coarse)
         parents, model = _sampled_parents(step, level.counts), model.handed_down()
         model = model.with_plain_prior_from(_sample(job, step, parents, model, None))
         pulls = areas if pooled is levels[-1] else tilts[depth]
@@ -75,11 +72,11 @@ def _sampled_parents(step: Step, parents: StoredCounts) -> list[int]:
     geography, depth = step.facts.geography, step.depth
     is_open = np.array([cells.any() for cells in step.facts.open_cells(depth)])
     chosen, counts = [], 0
-    for parent in scatter(np.arange(geography.size(depth - 1)))[:_MAX_SAMPLED_FAMILIES].tolist():
+    for parent in scatter(np.arange(geography.size(depth - 1)))[: tuning.MAX_FAMILIES].tolist():
         units = geography.descendants(depth - 1, depth, range(parent, parent + 1))
         if (rows := is_open[step.facts.closures[depth][0][units.start : units.stop]].sum()) > 1:
             chosen.append(parent)
-            if (counts := counts + rows * parents.occupied_cells(parent)) > 4 * SAMPLE:
+            if (counts := counts + rows * parents.occupied_cells(parent)) > 4 * tuning.SAMPLE:
                 break
     return sorted(chosen)
 
@@ -87,7 +84,7 @@ def _sampled_parents(step: Step, parents: StoredCounts) -> list[int]:
 def _sample(
     job: Job, step: Step, parents: list[int], model: CellModel, sizes: TotalsModel | None
 ) -> list[Counts]:
-    """Return the counts of these parents' families, for the rich prior if there is a `sizes`."""
+    """Return the counts of these parents' families, for the rich prior if `sizes` is given."""
     by_tile = ([own for own in parents if own in tile.parents] for tile in step.pooled.tiles)
     title = f"Sampling {step.facts.geography.levels[step.depth]}"
     found = job.workers.map(title, partial(_counts, step, model, sizes), [*filter(None, by_tile)])
@@ -144,9 +141,7 @@ def _solve_root(model: CellModel, root: Batch) -> Bundle:
     schema, (family,) = root.facts.schema, root.families()
 
     def counts_of(bundle: Bundle) -> Floats:
-        counts = np.zeros(len(schema))
-        counts[bundle["counts.cell"]] = bundle["counts.count"]
-        return counts[family.cells]
+        return add_by(bundle["counts.cell"], bundle["counts.count"], len(schema))[family.cells]
 
     counts = solve_plainly(True, root)
     if family.is_trivial or STUCK in counts:
@@ -158,7 +153,7 @@ def _solve_root(model: CellModel, root: Batch) -> Bundle:
     measured = np.where(problem.precision > 0, problem.mean, plain)[0]
     exact = family.low[:, TOTAL] == family.high[:, TOTAL]
     total_variance = np.where(exact, 0, 1 / np.maximum(family.total_precision, 1 / UNKNOWN))
-    if len(family.cells) <= 3 * sum(map(len, schema.attributes)):
+    if len(family.cells) <= tuning.CELLS_PER_CATEGORY * sum(map(len, schema.attributes)):
         return counts | _errors(root, [(family.units, family.cells, noise)], total_variance)
 
     mix = independent_mix(schema, family.cells, measured, noise[0]) * (plain.sum() + 1)
@@ -175,12 +170,8 @@ def _known(pooled: PooledLevel) -> tuple[list[Marginal], list[int]]:
 
     The detailed table and the total are left out.
     """
-    facts, source = pooled.measurements.facts, pooled.source
-    queries = [
-        index
-        for index, query in enumerate(source.queries)
-        if query.attributes and not set(facts.spec.attributes) <= set(query.attributes)
-    ]
+    facts, source = pooled.source.measurements.facts, pooled.source
+    queries = [n for n in np.flatnonzero(source.is_coarse).tolist() if source.queries[n].attributes]
     measured = [facts.schema.marginal(source.queries[index].attributes) for index in queries]
     exact = [i.marginal for i in facts.invariants if i.depth >= source.depth and i.attributes]
     return measured + exact, queries

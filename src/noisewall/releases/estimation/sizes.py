@@ -9,11 +9,12 @@ from noisewall.compute.arrays import Floats, Mask, add_by, scatter_key
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import Pieces
 from noisewall.compute.storage import Bundle
+from noisewall.releases.estimation import tuning
 from noisewall.releases.estimation.cell_model import CellModel
 from noisewall.releases.estimation.descent import Batch, Step
 from noisewall.releases.estimation.limits import TOTAL
 from noisewall.releases.estimation.posterior import posterior
-from noisewall.releases.estimation.prior import SAMPLE, Counts, Prior
+from noisewall.releases.estimation.prior import Counts, Prior
 from noisewall.releases.estimation.totals import AreaTotals, Tree, round_by_area
 
 SIZE_FEATURES = 3
@@ -89,11 +90,11 @@ def _weigh(model: CellModel, batch: Batch) -> Bundle:
         measured[family.units], precision[family.units] = model.total_evidence(family)
         from_cells[family.units] = precision[family.units] - family.total_precision
     is_free, base, predictors = _first_guess(batch)
-    damping = 1.05 - base / np.maximum(batch.parent_totals[batch.parent_of_unit], 1)
+    damping = tuning.DAMPING_LIMIT - base / np.maximum(batch.parent_totals[batch.parent_of_unit], 1)
     counts = Counts(
         base * is_free * (damping > 0.1), predictors, predictors[-1], damping, measured, precision
     )
-    part = 2 * SAMPLE / batch.facts.geography.size(batch.tile.depth)
+    part = 2 * tuning.SAMPLE / batch.facts.geography.size(batch.tile.depth)
     sample = counts.at(scatter_key(np.arange(units.start, units.stop)) / 2.0**64 <= part)
     return {"total": measured, "weight": precision, "from_cells": from_cells} | vars(sample)
 

@@ -13,13 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from noisewall.compute.arrays import MERGED_AT_ONCE, Array, Floats, Histogram, Ints, add_by, rank
+from noisewall.releases.estimation import tuning
 from noisewall.releases.estimation.result import LocalErrors
 from noisewall.spec.schema import Marginal
 
 NORMAL_90 = 1.645
-
-# Counts share the mistakes of a learned prior, which adds to the variance of areas and the root.
-SHARED_ERRORS = 1.3
 
 
 @dataclass(frozen=True)
@@ -165,10 +163,11 @@ def _with_bias(variance: Floats, residual: Floats, noise: Floats, cells: Floats)
     factor = weights @ (residual**2 - noise)[informative] / (weights @ variance[informative])
     clear = np.maximum(residual**2 - 4 * noise, 0) * informative
     # Even where none shows, the prior's own sums were learned from those noisy ones.
-    unseen = np.minimum((0.15 * variance) ** 2 + noise / 8, 2 * noise) * cells / (cells + 30)
+    unseen = (tuning.UNSEEN_BIAS * variance) ** 2 + noise * tuning.UNSEEN_NOISE
+    unseen = np.minimum(unseen, 2 * noise) * cells / (cells + tuning.HALF_CELLS)
     prior = np.maximum.reduce([max(float(factor), 0) * variance, clear, unseen * informative])
     part = prior / (prior + noise)
-    return SHARED_ERRORS * variance + (part * residual) ** 2 + part * noise
+    return tuning.SHARED_ERRORS * variance + (part * residual) ** 2 + part * noise
 
 
 def given_measured_totals(

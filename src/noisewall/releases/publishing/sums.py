@@ -24,9 +24,9 @@ from noisewall.compute.pieces import (
 from noisewall.compute.storage import Bundle
 from noisewall.compute.sums import tiles_for_sums
 from noisewall.compute.tiles import Tile
-from noisewall.releases.estimation.result import Estimate, LevelEstimate, LocalErrors
+from noisewall.releases.estimation.result import Estimate, LevelEstimate, LocalErrors, PartEstimate
+from noisewall.releases.estimation.tuning import SHARED_ERRORS
 from noisewall.releases.estimation.uncertainty import (
-    SHARED_ERRORS,
     Shares,
     SparseValues,
     Variances,
@@ -34,9 +34,10 @@ from noisewall.releases.estimation.uncertainty import (
     given_measured_totals,
     interval,
 )
-from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.publishing.tables import Place, coded, table_frame
+from noisewall.releases.strategy.plan import Plan
 from noisewall.spec.facts import Facts
+from noisewall.spec.questions import PEOPLE
 from noisewall.spec.schema import Marginal
 
 
@@ -49,12 +50,9 @@ class Areas:
     of_leaf: Array | None = None  # each leaf's area or -1, unless the geography has the column
     depth: int | None = None  # of the level that has the same units
 
-
-def published_areas(measurements: Measurements) -> list[Areas]:
-    """Return the spec's columns of areas."""
-    plan = measurements.plan
-    noise = {name: plan.variance(query) for name, query in plan.areas.items()}
-    return [Areas(name, noise.get(name)) for name in measurements.facts.spec.areas]
+    @classmethod
+    def published(cls, plan: Plan, name: str) -> "Areas":
+        return cls(name, plan.variance(plan.areas[name]) if name in plan.areas else None)
 
 
 @dataclass(frozen=True)
@@ -71,25 +69,21 @@ class Sums:
 
     @classmethod
     def of(
-        cls,
-        job: Job,
-        facts: Facts,
-        tables: list[Marginal],
-        areas: list[Areas],
-        published: StoredCounts,
-        model: Estimate | None,
-        keep_variances: bool = False,
+        cls, job: Job, part: PartEstimate, tables: list[Marginal], own: Areas | None = None
     ) -> "Sums":
-        """Tabulate the `published` counts. With `keep_variances`, the leaves' variances stay
-        too."""
+        """Tabulate a part at every level, and in the spec's areas or else one's `own`."""
+        facts, plan, model = part.measurements.facts, part.measurements.plan, part.model
+        areas = [own] if own else [Areas.published(plan, name) for name in facts.spec.areas]
         total = [facts.schema.marginal(())] * all(table.attributes for table in tables)
-        sums = cls(facts, (*tables, *total), tuple(areas), published, model)
+        sums = cls(facts, (*tables, *total), tuple(areas), part.counts, model)
         geography, names = facts.geography, facts.geography.levels
         tiles = [level.pieces.tiles for level in model or ()] or [
             tiles_for_sums(geography, depth, len(facts.schema)) for depth in geography.depths
         ]
-        needed = [geography.lowest - (not keep_variances), *(area.depth or 0 for area in areas)]
-        for depth, level in enumerate((model or [])[: max(needed) + 1]):
+        # Only the tables of households ask for the leaves' variances afterwards.
+        deepest = geography.lowest - (part.measurements.name == PEOPLE)
+        deepest = max([deepest, *(area.depth or 0 for area in areas)])
+        for depth, level in enumerate((model or [])[: deepest + 1]):
             work = partial(sums._variances_of_tile, level)
             pieces = job.stage("variances", f"Margins of {names[depth]}", work, tiles[depth])
             sums = replace(sums, variances=(*sums.variances, pieces))
@@ -149,7 +143,7 @@ class Sums:
         return table_frame([names], self.facts.schema.labels(table), counts, columns)
 
     def estimates(self, table: Marginal, place: Place) -> tuple[SparseValues, SparseValues]:
-        """Return a table's counts and their variances. A level needs `keep_variances`."""
+        """Return a table's counts and their variances."""
         unit, row, count = self.published.read().regroup(place.unit_of_leaf, table.row_of_cell)
         counts = SparseValues(unit * len(table) + row, count.astype(float))
         if place.depth is not None:
@@ -193,20 +187,20 @@ class Sums:
         # A zero may hide a record that no level above has seen either.
         return {"low": np.minimum(low, counts.count), "high": high.clip(counts.count.clip(1))}
 
-    def _alone(self, errors: LocalErrors, tile: Tile, table: Marginal) -> Variances:
+    def _variances(
+        self, errors: LocalErrors, tile: Tile, table: int
+    ) -> tuple[Variances, SparseValues]:
+        """Return a table's variances in a tile, before and after the units sum to their parents."""
         parents = tile.parent_of_unit(self.facts.geography) if tile.depth else None
-        return Variances(len(table), alone(errors, table), parents)
-
-    def _given_parents(self, table: int, tile: Tile, own: Variances) -> SparseValues:
+        own = Variances(len(self.tables[table]), alone(errors, self.tables[table]), parents)
         if tile.depth == 0:
-            return own.alone
-        return own.given(self._stored_variances(table, tile.depth - 1, tile.parents))
+            return own, own.alone
+        return own, own.given(self._stored_variances(table, tile.depth - 1, tile.parents))
 
     def _variances_of_tile(self, model: LevelEstimate, tile: Tile) -> Bundle:
         errors, bundle = model.errors(tile), dict[str, Array]()
-        for table, marginal in enumerate(self.tables):
-            own = self._alone(errors, tile, marginal)
-            given = self._given_parents(table, tile, own)
+        for table in range(len(self.tables)):
+            given = self._variances(errors, tile, table)[1]
             bundle[f"{table}.keys"], bundle[f"{table}.values"] = given.keys, given.values
         return bundle
 
@@ -247,8 +241,8 @@ class Sums:
             bundle |= stored_entries(rows, f"{table}")
             if errors is None:
                 continue
-            own = self._alone(errors, tile, marginal)
-            variance = self._given_parents(table, tile, own).at(rows.unit * own.rows + rows.cell)
+            own, given = self._variances(errors, tile, table)
+            variance = given.at(rows.unit * own.rows + rows.cell)
             around = rows if centres is counts else centres.regroup(new_cell=marginal.row_of_cell)
             for end, values in self._ends(marginal, tile.depth, rows, around, variance).items():
                 bundle[f"{table}.{end}"] = narrow(values)

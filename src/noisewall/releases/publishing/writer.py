@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 
@@ -24,7 +24,7 @@ from noisewall.releases.measurements.progress import forget_progress
 from noisewall.releases.publishing.households import HouseholdTables, measured_by
 from noisewall.releases.publishing.microdata import housed_microdata, microdata_frames
 from noisewall.releases.publishing.statement import privacy_statement
-from noisewall.releases.publishing.sums import Sums, published_areas
+from noisewall.releases.publishing.sums import Sums
 from noisewall.releases.publishing.tables import (
     Table,
     as_csv,
@@ -89,15 +89,8 @@ def _write_tables(
     for name, part in estimate.parts.items():
         facts, own = part.measurements.facts, [table for table in tables if table.part == name]
         needed = dict.fromkeys(tuple(by) for t in own for by in (t.dimensions, measured_by(t)))
-        sums[name] = Sums.of(
-            job.within(name),
-            facts,
-            [*map(facts.schema.marginal, needed)],
-            published_areas(part.measurements),
-            part.counts,
-            part.model if estimate.intervals else None,
-            keep_variances=name != PEOPLE,
-        )
+        part = part if estimate.intervals else replace(part, model=None)
+        sums[name] = Sums.of(job.within(name), part, [*map(facts.schema.marginal, needed)])
         if name == PEOPLE or estimate.housing is None:
             # The largest files come first, so that the workers finish together.
             files = [*product([*facts.geography.levels[::-1], *facts.spec.areas], own)]

@@ -46,10 +46,6 @@ class _Link:
     at_least: bool
     price: float
 
-    def room(self, people: Ints, homes: Ints) -> Ints:
-        difference = people @ self.members - homes @ self.seats
-        return difference if self.at_least else -difference
-
 
 def reconcile(
     households: Households, people: Histogram, homes: Histogram, noise_ratio: float
@@ -81,7 +77,8 @@ def reconcile(
     ]
 
     def broken(links: list[_Link]) -> Array:
-        return np.any([link.room(sides[0].counts, sides[1].counts) < 0 for link in links], axis=0)
+        gaps = ((k, sides[0].counts @ k.members - sides[1].counts @ k.seats) for k in links)
+        return np.any([gap < 0 if link.at_least else gap > 0 for link, gap in gaps], axis=0)
 
     atoms = sum(len(side.cell_of_atom) for side in sides)
     for scope in reversed(range(max(geography.lowest, 1))):
