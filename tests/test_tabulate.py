@@ -5,7 +5,6 @@ import polars as pl
 import pytest
 
 import noisewall
-from noisewall.releases.measurements.manifest import with_checksum
 from support import LEVELS, tally
 
 
@@ -90,11 +89,10 @@ def test_a_bad_file_of_areas(study, districts, change, message):
 @pytest.mark.parametrize("name", ["table", "^x$", "^.+$", "index", "0"])
 @pytest.mark.parametrize("unbiased", [False, True])
 def test_an_attribute_may_have_any_name(study, name, unbiased):
-    study.spec |= {"attributes": {"home": ["house", "hostel"]}, "bounds": [], "impossible": []}
-    study.spec["tables"] = {"total": [], "t": ["home"]}
-    manifest = study.measure(seed=1, rho=1e9) / "measurements" / "manifest.json"
-    manifest.write_text(with_checksum(manifest.read_text().replace('"home"', f'"{name}"')))
-    release, out = noisewall.estimate(manifest.parents[1], csv=True), study.folder / "regions.csv"
+    study.records = study.records.rename({"home": name})
+    study.spec |= {"attributes": {name: ["house", "hostel"]}, "bounds": [], "impossible": []}
+    study.spec["tables"] = {"total": [], "t": [name]}
+    release, out = study.release(seed=1, rho=1e9, csv=True), study.folder / "regions.csv"
     areas = pl.DataFrame({"region": ["North", "South"], "land": "whole"})
     found = noisewall.tabulate(release.path, areas, out, unbiased=unbiased)
     assert found.columns[:3] == ["table_" if name == "table" else "table", "land", name]
