@@ -35,8 +35,8 @@ def command(arguments, python):
         return time.perf_counter() - started
 
 
-def in_memory(case, python):
-    call = f"from benchmarks.against_release import time_query; time_query{case!r}"
+def in_process(function, case, python):
+    call = f"from benchmarks.against_release import {function}; {function}{case!r}"
     return float(subprocess.check_output([python, "-c", call], cwd=ROOT))
 
 
@@ -55,6 +55,37 @@ def time_query(rows, keys, is_open):
             ask()
             times.append(time.perf_counter() - started)
     print(statistics.median(times))
+
+
+def time_reading(path, columns):
+    try:
+        from noisewall.io.reading import read_batches
+    except ImportError:  # where commit 96430e6 has it
+        from noisewall.files.table import read_batches
+    from noisewall.spec.base import Source
+
+    started = time.perf_counter()
+    for _ in read_batches(Path(path), columns, Source()):
+        pass
+    print(time.perf_counter() - started)
+
+
+def csv_jobs(folder):
+    noisewall.generate(10_000_000, folder)
+    spec = tomlkit.parse((folder / "spec.toml").read_text())
+    people, spec["data"]["path"] = pl.read_parquet(folder / "persons"), "persons.csv"
+    (folder / "spec.toml").write_text(tomlkit.dumps(spec))
+    people.write_csv(plain := str(folder / "persons.csv"))
+    people.write_csv(quoted := str(folder / "quoted.csv"), quote_style="non_numeric")
+    cases = {
+        "all columns": (plain, people.columns),
+        "3 columns of 9": (plain, people.columns[-3:]),
+        "quoted text": (quoted, people.columns),
+    }
+    return {
+        f"Reading 10,000,000 CSV rows, {name}": partial(in_process, "time_reading", case)
+        for name, case in cases.items()
+    } | {"`measure`, 10,000,000 CSV rows": partial(command, ["measure", folder / "spec.toml"])}
 
 
 def jobs(shared, scratch):
@@ -85,8 +116,8 @@ def jobs(shared, scratch):
     for rows in (1000, 1_000_000, 10_000_000):
         for keys, is_open in (("whole", False), ("text", False), ("whole", True)):
             name = f"SQL on {rows:,} rows, " + ("an open `Session`" if is_open else f"{keys} keys")
-            found[name] = partial(in_memory, (rows, keys, is_open))
-    return found
+            found[name] = partial(in_process, "time_query", (rows, keys, is_open))
+    return found | csv_jobs(scratch / "country")
 
 
 def main():

@@ -25,7 +25,7 @@ UNICODE = "unicode"  # as an encoding: UTF-8 or UTF-16, and no guess among the o
 
 _SEPARATORS = "\t;|,"  # The comma is last, since it also stands inside numbers.
 _SAMPLE_BYTES = 1 << 24
-_BLOCK_BYTES = 1 << 22  # and so the longest row
+_BLOCK_BYTES = 1 << 21  # and so the longest row; larger blocks are slower
 
 
 def read(file: IO[bytes], request: Request) -> Iterator[Table]:

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from noisewall.compute.arrays import Array, Ints, classify, rank
 from noisewall.compute.compiled import kernel
@@ -35,8 +37,10 @@ def kept_counts(
 
     def keep(start: int, stop: int) -> None:
         own = order[start:stop]
-        table, kept = np.column_stack([column.take(own) for column in numbers]), counts.take(own)
-        _keep(owners[start:stop], table, np.arange(len(own)), 1 + keys, kept, *bounds)
+        table = [owners[start:stop], *(column.take(own) for column in numbers)]
+        by_all = [(str(place), "ascending") for place in range(len(table))]
+        rows = pc.sort_indices(pa.record_batch(table, [*dict(by_all)]), by_all).to_numpy()
+        _keep(np.column_stack(table[: 2 + keys]), rows, kept := counts.take(own), *bounds)
         counts[own] = kept
 
     with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
@@ -95,65 +99,29 @@ def _by_owner(people: Ints) -> tuple[Ints, Ints]:
 
 
 @kernel
-def _keep(
-    people: Ints,
-    table: Ints,
-    order: Ints,
-    width: int,
-    weights: Array,
-    rows: int,
-    groups: int,
-    each: int,
-) -> None:
-    """The first `width` columns are the hash and the keys, which a group's rows share."""
-    start = 0
-    while start < len(people):
-        stop = start + 1
-        while stop < len(people) and people[stop] == people[start]:
-            stop += 1
-        _sort(table, order, start, stop)
-        rows_left, groups_left = rows, groups
-        while start < stop:
-            end, size = start + 1, weights[order[start]]
-            while end < stop and _difference(table, order[start], order[end]) >= width:
-                size += weights[order[end]]
-                end += 1
-            kept = min(size, each, rows_left) if groups_left > 0 else 0
-            if kept == 0:
-                for place in range(start, end):
-                    weights[order[place]] = 0
-            elif kept < size:
-                carry = np.int64(np.uint64(table[order[start], 0]) % np.uint64(size))
-                for place in range(start, end):
-                    row = order[place]
-                    weights[row], carry = divmod(carry + weights[row] * kept, size)
-            start, rows_left, groups_left = end, rows_left - kept, groups_left - 1
+def _keep(table: Ints, order: Array, weights: Array, rows: int, groups: int, each: int) -> None:
+    """Cut the weights. The columns are the owner, the hash and the keys, and `order` sorts them."""
+    start, rows_left, groups_left = 0, rows, groups
+    while start < len(order):
+        first = order[start]
+        if start and table[first, 0] != table[order[start - 1], 0]:
+            rows_left, groups_left = rows, groups
+        end, size = start + 1, weights[first]
+        while end < len(order) and _are_equal(table, first, order[end]):
+            size += weights[order[end]]
+            end += 1
+        kept = min(size, each, rows_left) if groups_left > 0 else 0
+        if kept < size:
+            carry = np.int64(np.uint64(table[first, 1]) % np.uint64(size))
+            for place in range(start, end):
+                row = order[place]
+                weights[row], carry = divmod(carry + weights[row] * kept, size)
+        start, rows_left, groups_left = end, rows_left - kept, groups_left - 1
 
 
 @kernel
-def _sort(table: Ints, order: Ints, start: int, stop: int) -> None:
-    """Shell sort, which is plain insertion for the few rows that most people have."""
-    gap = 1
-    while gap < (stop - start) // 9:
-        gap = 3 * gap + 1
-    while gap:
-        for first in range(start + gap, stop):
-            row, place = order[first], first
-            while place >= start + gap:
-                other = order[place - gap]
-                column = _difference(table, row, other)
-                if column == table.shape[1] or table[other, column] < table[row, column]:
-                    break
-                order[place] = other
-                place -= gap
-            order[place] = row
-        gap //= 3
-
-
-@kernel
-def _difference(table: Ints, one: int, other: int) -> int:
-    """The first column in which two rows differ, or else the number of columns."""
+def _are_equal(table: Ints, one: int, other: int) -> bool:
     column = 0
     while column < table.shape[1] and table[one, column] == table[other, column]:
         column += 1
-    return column
+    return column == table.shape[1]
