@@ -120,6 +120,6 @@ def test_a_wrong_file_is_explained(tmp_path, command, old, new, message):
 
 
 def test_a_missing_solver_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "ortools.sat.python", None)
+    monkeypatch.setitem(sys.modules, "ortools.sat.python.cp_model", None)
     with pytest.raises(InputError, match=r"noisewall\[audit\]"):
         audit.solve_statements(STORED)

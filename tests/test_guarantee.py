@@ -173,7 +173,7 @@ def test_no_module_outside_privacy_makes_random_numbers():
     users = {
         path.relative_to(source).as_posix()
         for path in source.rglob("*.py")
-        if re.search(r"\b(np|numpy)\.random\b|urandom", path.read_text("utf-8"))
+        if re.search(r"(?m)^(?! *>>>).*(\b(np|numpy)\.random\b|urandom)", path.read_text("utf-8"))
     }
     invent_records = {
         "starters/demo.py",

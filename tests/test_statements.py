@@ -51,7 +51,7 @@ def test_a_consistent_release_states_the_sum_and_the_invariants_that_it_inherits
         assert explained["invariants"] == [BLOCK_TOTALS]
         assert explained["by_level"] == explained["by_attribute"] == {}
         text = " ".join(command("explain", source)[1].split())
-        assert "rho = 5.001" in text and 'At level "block" the total is exact' in text
+        assert "rho = 5.001" in text and 'the total of records at level "block"' in text
         assert "no count is published exactly" not in text
     report = report_of(later)
     assert "ρ = 5.001" in report and "published exactly, with no noise" in report

@@ -17,7 +17,7 @@ import noisewall
 from noisewall.io.specs import load_spec
 from noisewall.privacy.mechanisms.marginals import PrivateMarginals
 from noisewall.privacy.noise import NoiseSource
-from noisewall.spec.domains import ColumnSection
+from noisewall.spec.loading import parse_spec
 from noisewall.synthesis.aim import candidates_for
 from noisewall.synthesis.columns import BinnedColumn
 from noisewall.synthesis.layout import SynthesisSchema
@@ -157,8 +157,9 @@ def test_four_rows_of_three_binary_columns(tmp_path, method, privacy):
 @settings(max_examples=25)
 @given(st.integers(-(10**7), 10**7), st.integers(128, 10**14), st.integers(0, 128))
 def test_a_wide_range_has_few_cells_that_cover_it(first, span, named):
-    domain = ColumnSection.model_validate({"from": first, "to": first + span, "missing": first + 7})
-    column = BinnedColumn.declared("x", domain, [first + named])
+    domain = {"from": first, "to": first + span, "missing": first + 7}
+    spec = {"name": "a", "attributes": {"x": domain}, "impossible": [{"x": first + named}]}
+    column = BinnedColumn.declared("x", parse_spec(spec))
     edges, cells = column.attribute.edges, np.arange(len(column)).repeat(3)
     assert (edges[0], edges[-1]) == (first, first + span + 1) and 16 < len(column) < 100
     assert {first + named, first + named + 1} <= set(edges)
@@ -171,7 +172,7 @@ def read(spec, data):
     """Return the counts that are kept, under next to no noise."""
     loaded = load_spec(spec, rho=1e9, needs_tables=False).paid_by(None, seed=0)
     with PrivateMarginals(loaded, "") as kernel:
-        kernel.read([(SynthesisSchema.declared(loaded.spec).columns[0].attribute, False)], [], data)
+        kernel.read([SynthesisSchema.declared(loaded.spec).columns[0].attribute], [], data)
         kernel.charge("")
         return kernel.measure((0,), loaded.request.budget)
 
@@ -212,7 +213,7 @@ WIDE = {f"c{number}": {"from": 0, "to": 99} for number in range(101)}
         ({"data": {"path": "records.csv", "count": "nil"}}, "has no records"),
         ({"data": {"path": "gone.csv"}}, "cannot read"),
         ({"attributes": {"job": ["none"]}}, 'column "job": '),
-        ({"attributes": {"height": {"from": 0, "to": 999}}}, "the whole numbers 0..999"),
+        ({"attributes": {"height": {"from": 0, "to": 999}}}, "outside 0..999"),
         ({"attributes": {"job": {"values": ["none"], "confirmed": False}}}, "unconfirmed"),
         ({"attributes": {"age": {"from": 0, "to": 2**53}}}, "Use larger units"),
         ({"attributes": WIDE}, "from 1 to 100"),

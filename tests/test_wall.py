@@ -94,14 +94,14 @@ def holds(misuse, data=WITH_OUTLIER, neighbour=RECORDS, unit="record"):
 
 def marginals(folder, records=RECORDS, charged=True, **terms):
     kernel = PrivateMarginals(loaded(folder, **terms), "name")
-    kernel.read([(X, False)], [], records)
+    kernel.read([X], [], records)
     if charged:
         kernel.charge("test")
     return kernel
 
 
 def relations(own, records, *others):
-    rules, field = own.spec.data, Field("t0_a0", ("x",), "category", pl.Series([0.0, 1, 2]), X)
+    rules, field = own.spec.data, Field("t0_a0", X, "category", pl.Series([0.0, 1, 2]))
     first = PrivateRelation("t0", rules, rules.id, rules.count, (field,), records)
     return Relations(own.spec, own.folder, Geography.of(pl.DataFrame(), []), [first, *others])
 

@@ -72,7 +72,8 @@ def from_extra(module: str, extra: str, user: str) -> Any:
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the closest of `choices`, or lists them."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    if close := difflib.get_close_matches(word.casefold(), by_folded, n=1):
+    swapped = [choice for choice in by_folded if sorted(choice) == sorted(word.casefold())]
+    if close := swapped or difflib.get_close_matches(word.casefold(), by_folded, n=1):
         return f'Did you mean "{by_folded[close[0]]}"?'
     return f"The choices are: {listing(by_folded.values())}."
 

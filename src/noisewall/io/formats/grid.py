@@ -48,8 +48,9 @@ def find_header(rows: Rows, request: Request, row_word: str) -> int:
     is_full = [n == width or (2 * n > width and m > 0) for n, m in zip(filled, below, strict=True)]
     index = max(range(len(rows)), key=lambda place: (found[place], is_full[place], -place))
     for place, name in enumerate(() if any(found) else rows[index]):
+        # The column that marks a seeded output repeats its own name.
         recurs = any(name in row[place : place + 1] for row in rows[index + 1 :])
-        if name and (recurs or _NUMBER_OR_DATE.fullmatch(name)):
+        if name not in ("", "NOT PRIVATE") and (recurs or _NUMBER_OR_DATE.fullmatch(name)):
             raise InputError(
                 f"{request.name}: {row_word} {index + 1} looks like a record, not a header, since "
                 f"it has {quoted(name)}.\nAdd a header that names every column. If this is the "
