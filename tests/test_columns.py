@@ -80,6 +80,8 @@ def test_a_release_has_real_dates_and_needs_no_code_list_later(deaths):
     deaths.measure(out := deaths.new_out(), seed=1)
     (deaths.folder / "causes.csv").unlink()
     microdata = noisewall.estimate(out).microdata()
+    labels = pl.read_parquet(out / "labels.parquet")
+    assert labels.rows() == [("cause", *row) for row in CAUSES.select("icd", "name").rows()]
     true = deaths.records.drop("seen").rename({"died": "day", "years": "age"})
     assert microdata.sort(pl.all()).equals(true.sort(pl.all()))
 
@@ -290,3 +292,8 @@ def test_a_wrong_declaration_is_explained(deaths, section, entry, message):
     deaths.spec[section] |= entry
     deaths.spec["tables"] = {"total": []}
     assert message in deaths.refusal()
+
+
+def test_a_level_named_like_a_pattern_is_refused_before_the_charge(study):
+    study.spec["geography"]["areas"] = ["^w$"]
+    assert "cannot name places" in study.refusal()

@@ -112,9 +112,9 @@ def tabulate(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of CSV.")] = False,
 ) -> None:
     """Counts and intervals for districts of your own, from public output alone."""
-    from noisewall.releases.publishing.lone_table import as_text
+    from noisewall.io.writing import as_printed
 
     frame = noisewall.tabulate(
         folder, areas, out, tables=table or (), column=column, unbiased=unbiased, progress=True
     )
-    print(f"Wrote {frame.height:,} counts to {out}." if out else as_text(frame, as_json))
+    print(f"Wrote {frame.height:,} counts to {out}." if out else as_printed(frame, as_json))

@@ -40,6 +40,8 @@ def read_areas(source: Any, geography: Geography, column: str | None) -> tuple[p
 
     level = geography.levels.index(levels[-1])
     units = find_leaves(table, Geography.of(pl.DataFrame(geography.coded_paths(level)), levels))
+    if column.startswith("^") and column.endswith("$"):  # Polars takes it for a pattern.
+        raise InputError(f'{table.name}: "{column}" cannot name places.\nRename the column.')
     assigned = place_names(table, column)
     check_letter_case(table, assigned.to_frame(), [], column)
     names, areas = number_areas(assigned)

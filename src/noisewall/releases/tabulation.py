@@ -16,6 +16,7 @@ from noisewall.compute.workers import workers
 from noisewall.errors import InputError, listing, suggestion
 from noisewall.io.areas import read_areas
 from noisewall.io.storage import refuse_to_overwrite
+from noisewall.io.writing import marked, write_table
 from noisewall.releases.estimation.methods import error_model
 from noisewall.releases.estimation.result import PartEstimate
 from noisewall.releases.estimation.unbiased import Unbiased
@@ -23,7 +24,6 @@ from noisewall.releases.estimation.uncertainty import NORMAL_90
 from noisewall.releases.measurements.folder import check_finished
 from noisewall.releases.measurements.progress import resumable_job
 from noisewall.releases.measurements.store import Measurements
-from noisewall.releases.publishing.lone_table import marked, write_table
 from noisewall.releases.publishing.microdata import read_microdata
 from noisewall.releases.publishing.sums import Areas, Sums
 from noisewall.releases.strategy.needs import prepare_workers

@@ -92,6 +92,8 @@ def invariant_attributes(spec: Spec, table: list[str]) -> list[str]:
 def _check_columns(spec: Spec) -> None:
     published = [("[geography]", name) for name in spec.level_columns + spec.areas]
     for place, name in published:
+        if name.startswith("^") and name.endswith("$"):  # Polars takes it for a pattern.
+            raise InputError(f'{place}: "{name}" cannot name places.\nRename the column.')
         if name.casefold() == ROOT:
             raise InputError(f'{place}: "{ROOT}" is the name of the root.\nRename the column.')
     for place, names in (("[attributes]", spec.attributes), ("[groupings]", spec.groupings)):

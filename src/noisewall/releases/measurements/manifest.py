@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 from noisewall.errors import InputError
 from noisewall.io.locations import Location
 from noisewall.io.storage import write_text
+from noisewall.io.writing import write_table
 from noisewall.privacy.budget import Budget
 from noisewall.privacy.guarantee import NOT_PRIVATE, Guarantee
-from noisewall.releases.measurements.marking import write_row_groups
 from noisewall.releases.measurements.values import checksum, damaged, read_stored
 from noisewall.releases.strategy.plan import Plan, Query
 from noisewall.spec.facts import Earlier, Facts, stated_unit
@@ -120,7 +120,7 @@ class Manifest:
         if self.facts.spec.geography:
             geography = self.facts.geography
             groups = map(geography.stored_leaves, geography.runs_of_leaves())
-            write_row_groups(path.parent / GEOGRAPHY, groups, self.private)
+            write_table(path.parent / GEOGRAPHY, groups, self.private)
             if has_checksums:
                 content["geography_checksum"] = checksum(read_stored(path.parent / GEOGRAPHY))
         text = json.dumps(content, indent=1) + "\n"

@@ -10,6 +10,7 @@ from noisewall.compute.arrays import Array, Histogram, Ints
 from noisewall.spec.facts import Facts
 from noisewall.spec.model import Spec
 from noisewall.spec.questions import HOUSEHOLDS, JOINED, PEOPLE
+from noisewall.spec.spelling import as_text
 
 ROWS_AT_ONCE = 1 << 18
 
@@ -104,6 +105,17 @@ def in_row_groups(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 def in_slices(frame: pl.DataFrame) -> Iterable[pl.DataFrame]:
     """Return a large frame as smaller ones, of which there is at least one."""
     return frame.iter_slices(ROWS_AT_ONCE) if frame.height else [frame]
+
+
+def labels_of(spec: Spec) -> pl.DataFrame:
+    """Return the label of each value of the attributes that have labels."""
+    attributes = spec.attributes | (spec.households.attributes if spec.households else {})
+    rows = [
+        (name, as_text(value), label)
+        for name, domain in attributes.items()
+        for value, label in zip(domain.values or (), domain.labels, strict=False)
+    ]
+    return pl.DataFrame(rows, ["attribute", "value", "label"], orient="row")
 
 
 def as_csv(table: pl.DataFrame, private: bool, header: bool = True) -> str:

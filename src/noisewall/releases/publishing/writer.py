@@ -15,11 +15,11 @@ from noisewall.compute.storage import Bundle
 from noisewall.errors import counted
 from noisewall.io.locations import Location, remove_folder
 from noisewall.io.pages import render
-from noisewall.io.storage import whole_file, write_text, writing_to
+from noisewall.io.storage import write_text, writing_to
+from noisewall.io.writing import write_table
 from noisewall.privacy.guarantee import NOT_PRIVATE
 from noisewall.releases.estimation.result import ReleaseEstimate
 from noisewall.releases.measurements.folder import STATEMENT
-from noisewall.releases.measurements.marking import write_row_groups
 from noisewall.releases.measurements.progress import forget_progress
 from noisewall.releases.publishing.households import HouseholdTables, measured_by
 from noisewall.releases.publishing.microdata import housed_microdata, microdata_frames
@@ -27,9 +27,9 @@ from noisewall.releases.publishing.statement import privacy_statement
 from noisewall.releases.publishing.sums import Sums
 from noisewall.releases.publishing.tables import (
     Table,
-    as_csv,
     in_row_groups,
     in_slices,
+    labels_of,
     places_of,
     tables_of,
 )
@@ -46,7 +46,10 @@ def publish(estimate: ReleaseEstimate, release: Location, csv: bool, job: Job) -
     writer.begin(job, f"{estimate.method}-{estimate.intervals}-{csv}")
     sums, written = _write_tables(estimate, tables, writer, job)
     for name, frame in housed_microdata(*estimate.housing).items() if estimate.housing else ():
-        write_row_groups(release / f"{name}.parquet", in_slices(frame), writer.private)
+        write_table(release / f"{name}.parquet", in_slices(frame), writer.private)
+    if (labels := labels_of(facts.spec)).height:
+        for suffix in ["parquet"] + ["csv"] * csv:
+            write_table(release / f"labels.{suffix}", labels, writer.private)
 
     broken = sums.units_outside_bounds
     outcome = {
@@ -129,7 +132,7 @@ class _Writer:
         """Write a table at a level or in a column of areas. None stands for the microdata."""
         if file is None:
             frames = in_row_groups(microdata_frames(sums.facts, sums.published))
-            write_row_groups(self.release / "microdata.parquet", frames, self.private)
+            write_table(self.release / "microdata.parquet", frames, self.private)
             return {}
         place, table = file
         marginal = sums.facts.schema.marginal(table.dimensions)
@@ -147,10 +150,8 @@ class _Writer:
                 totals[:] += np.array([frame.height, frame[table.figure].sum(), widths.sum()])
             return frame
 
-        write_row_groups(self.release / f"{path}.parquet", map(tallied, groups()), self.private)
+        write_table(self.release / f"{path}.parquet", map(tallied, groups()), self.private)
         if self.csv:
-            with whole_file(self.release / f"{path}.csv") as text:
-                for index, frame in enumerate(groups()):
-                    text.write(as_csv(frame, self.private, header=index == 0).encode())
+            write_table(self.release / f"{path}.csv", groups(), self.private)
         rows, figures, widths = map(np.array, totals)
         return {"half_width": widths / rows / 2, "count": figures / rows} if rows else {}
