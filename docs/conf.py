@@ -12,3 +12,13 @@ autodoc_default_options = {"members": True, "imported-members": True}
 autodoc_member_order = "bysource"
 autodoc_typehints = "description"
 autodoc_typehints_description_target = "documented_params"
+suppress_warnings = ["misc.highlighting_failure"]  # Pygments has no lexer for CSV.
+
+
+def setup(app):
+    app.connect("autodoc-skip-member", skip_inherited_requests)
+
+
+def skip_inherited_requests(app, what, name, member, skip, options):
+    """Leave out the methods for routing metadata that scikit-learn adds to each estimator."""
+    return True if name.startswith("set_") and name.endswith("_request") else None
