@@ -4,10 +4,10 @@ The names in `__all__` are the whole public interface. Five are modules with an 
 own; no other module is part of it.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from noisewall.errors import BudgetError, InputError, NoisewallError, StorageError
+from noisewall.lazy import lazy_names
 
 if TYPE_CHECKING:
     from noisewall import audit, local, models, protect, streams
@@ -60,35 +60,4 @@ __all__ = [
     "tabulate",
 ]
 
-# Loaded on first use, so that `noisewall --help` does not wait for the numerical libraries.
-_MODULE_OF = {
-    "ledger": "accounting.totals",
-    "plan": "assessment.planning.planner",
-    "explain": "assessment.planning.explain",
-    "demo": "starters.demo",
-    "generate": "starters.country.writing",
-    "init": "starters.draft",
-    "import_pl94": "census.importing",
-    "evaluate": "assessment.evaluation.evaluate",
-    "export_pl94": "census.pl94",
-    "export_ppmf": "census.ppmf",
-    "tabulate": "releases.tabulation",
-    "compare": "assessment.comparison.compare",
-    "query": "sql.session",
-    "Session": "sql.session",
-    "serve": "sql.server.starting",
-    "synth": "synthesis.synth",
-}
-_MODULES = ("audit", "local", "models", "protect", "streams")
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'noisewall' has no attribute {name!r}")
-    if name in _MODULES:
-        return import_module(f"noisewall.{name}")
-    return getattr(import_module(f"noisewall.{_MODULE_OF.get(name, 'releases.verbs')}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_names(__name__)

@@ -15,7 +15,7 @@ import numpy as np
 
 from noisewall.accounting.statement import above, epsilon_at
 from noisewall.compute.arrays import Floats
-from noisewall.errors import InputError
+from noisewall.errors import from_extra
 from noisewall.privacy.budget import Budget
 from noisewall.privacy.conversion import epsilon_for
 from noisewall.privacy.guarantee import Loss
@@ -80,13 +80,9 @@ def _renyi_epsilon(divergences: Floats, delta: Fraction) -> float:
 
 def _loss_distribution(budget: Budget, grid: float) -> Any:
     """Return the privacy-loss distribution of one table, with losses rounded up to the grid."""
-    try:
-        from dp_accounting.pld import common, privacy_loss_distribution
-    except ImportError:
-        raise InputError(
-            "this accounting needs the package dp-accounting.\n"
-            'Install it with: pip install "noisewall[accounting]"'
-        ) from None
+    from_extra("dp_accounting", "accounting", "this accounting")
+    from dp_accounting.pld import common, privacy_loss_distribution
+
     if budget.unit == "epsilon":
         epsilon = float(budget.amount / budget.changed_counts) * _UP
         worst_case = common.DifferentialPrivacyParameters(epsilon, 0)

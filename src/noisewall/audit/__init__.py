@@ -3,8 +3,9 @@
 The names in `__all__` are the whole public interface; the modules are not part of it.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from noisewall.lazy import lazy_names
 
 if TYPE_CHECKING:
     from noisewall.audit.epsilon import EpsilonBound, epsilon_lower_bound
@@ -30,26 +31,4 @@ __all__ = [
     "solve_sums",
 ]
 
-# Loaded on first use, so that no audit waits for the libraries of another.
-_MODULE_OF = {
-    "EpsilonBound": "audit.epsilon",
-    "anonymity": "protect.microdata.anonymity",
-    "check_epsilon": "audit.membership",
-    "count_uniques": "audit.uniques",
-    "epsilon_lower_bound": "audit.epsilon",
-    "link": "audit.linkage",
-    "reconstruct": "audit.reconstruction",
-    "reverse_hashes": "audit.hashes",
-    "solve_statements": "audit.statements",
-    "solve_sums": "audit.sums",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module 'noisewall.audit' has no attribute {name!r}")
-    return getattr(import_module(f"noisewall.{_MODULE_OF[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_names(__name__)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from noisewall.compute.pickling import Outcome, Work, dumps, loads, outcome_of, unwrap
-from noisewall.errors import InputError, NoisewallError
+from noisewall.errors import InputError, NoisewallError, from_extra
 
 _PARTITIONS_A_CORE = 16
 _SETTINGS = {
@@ -25,12 +25,9 @@ class Spark:
     """Runs tasks in the caller's Spark session if there is one, and otherwise in its own."""
 
     def __init__(self, master: str | None) -> None:
-        try:
-            from pyspark import SparkConf, SparkContext
-        except ImportError:
-            raise InputError(
-                '--engine spark needs PySpark.\nInstall it with: pip install "noisewall[spark]"'
-            ) from None
+        from_extra("pyspark", "spark", "--engine spark")
+        from pyspark import SparkConf, SparkContext
+
         self._borrowed = SparkContext._active_spark_context is not None  # noqa: SLF001
         settings = _SETTINGS | ({} if master is None else {"spark.master": master})
         if master is None or master.startswith("local"):

@@ -1,6 +1,7 @@
 """Writing files so that a kill or a full disk leaves either the whole file or none."""
 
 import errno
+import json
 import os
 import sqlite3
 import sys
@@ -69,6 +70,22 @@ def write_text(path: Location, text: str) -> None:
     """Write a whole file in UTF-8."""
     with whole_file(path) as file:
         file.write(text.encode())
+
+
+@contextmanager
+def stored_json(path: Location, newest: int, advice: str) -> Iterator[Any]:
+    """Yield a versioned JSON file's content. A fault in reading or in using it gives `advice`."""
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format"] > newest:
+            raise InputError(
+                f"{path} was made by a later noisewall.\nUpgrade noisewall to read it."
+            )
+        yield content
+    except (OSError, ValueError, LookupError, TypeError):
+        raise InputError(
+            f"{path} is damaged or unfinished, and cannot be read.\n{advice}"
+        ) from None
 
 
 def sync_file(file: IO[bytes]) -> None:

@@ -3,9 +3,9 @@
 `Survey` is all that a respondent's device needs, and it loads only NumPy and `cryptography`.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from noisewall.lazy import lazy_names
 from noisewall.privacy.local.survey import Survey
 
 if TYPE_CHECKING:
@@ -14,9 +14,4 @@ if TYPE_CHECKING:
 
 __all__ = ["Estimates", "Survey", "aggregate", "randomize", "shuffled_epsilon"]
 
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'noisewall.local' has no attribute {name!r}")
-    home = "privacy.local.answers" if name == "randomize" else "local.aggregating"
-    return getattr(import_module(f"noisewall.{home}"), name)
+__getattr__, __dir__ = lazy_names(__name__)

@@ -67,7 +67,6 @@ def _without_password(path: str | None) -> str | None:
 AnyValue = Annotated[Any, PlainValidator(_value)]
 Amount = Annotated[float, Field(strict=True, ge=1e-15, le=1e15)]
 Share = Annotated[float, Field(strict=True, ge=0, le=1e15)]
-Whole = Annotated[int, Field(strict=True, ge=-(2**53), le=2**53)]
 Size = Annotated[int, Field(strict=True, ge=1, le=1_000_000)]
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[Name], BeforeValidator(as_list), AfterValidator(_distinct)]

@@ -10,8 +10,8 @@ from typing import Any
 import polars as pl
 from filelock import FileLock
 
-from noisewall.errors import InputError, StorageError
-from noisewall.io.storage import write_text, writing_to
+from noisewall.errors import StorageError
+from noisewall.io.storage import stored_json, write_text, writing_to
 from noisewall.io.writing import write_table
 
 FORMAT_VERSION = 1
@@ -76,21 +76,13 @@ class AnswerStore:
             return FileLock(self.folder / "locks" / name).acquire()
 
     def get(self, digest: str) -> Answer | None:
-        path = self.folder / f"{digest}.json"
-        try:
-            stored = json.loads(path.read_bytes())
-            if stored["format"] > FORMAT_VERSION:
-                raise InputError(f"{path} is from a later noisewall.\nUpgrade noisewall.")
+        if not (path := self.folder / f"{digest}.json").exists():
+            return None
+        advice = "Restore it from a backup, or remove it and pay for a new answer."
+        with stored_json(path, FORMAT_VERSION, advice) as stored:
             columns = stored["columns"]
             table = [pl.Series(c["name"], c["values"], _TYPES[c["type"]]) for c in columns]
             return Answer(pl.DataFrame(table), stored["privacy"], tuple(stored["notes"]))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        except (OSError, ValueError, KeyError, TypeError):
-            raise InputError(
-                f"the stored answer {path} cannot be read.\n"
-                "Restore it from a backup, or remove it and pay for a new answer."
-            ) from None
 
     def put(self, digest: str, answer: Answer) -> None:
         names = {kind: name for name, kind in _TYPES.items()}

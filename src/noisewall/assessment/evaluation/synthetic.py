@@ -1,6 +1,5 @@
 """The steward's comparison of synthetic microdata with the records."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from noisewall.assessment.evaluation.synthetic_models import (
 from noisewall.assessment.evaluation.synthetic_rows import CodedRows, marginal_errors
 from noisewall.errors import InputError, suggestion
 from noisewall.io.specs import SpecSource, load_spec
+from noisewall.io.storage import stored_json
 from noisewall.releases.measurements.folder import STATEMENT
 from noisewall.spec.loading import blaming
 from noisewall.spec.model import DataSection
@@ -61,14 +61,6 @@ def synthetic_scores(spec: SpecSource, folder: Path, data: Any) -> dict[str, Any
 
 def _statement(folder: Path) -> dict[str, Any]:
     """Return the folder's statement, or refuse a folder that is unfinished or too new."""
-    try:
-        statement = json.loads((folder / STATEMENT).read_bytes())
-        is_newer = statement["format"] > FORMAT_VERSION
-    except (OSError, ValueError, LookupError, TypeError):
-        raise InputError(
-            f"{folder} is unfinished or damaged: its {STATEMENT} cannot be read.\n"
-            "Name a folder that `noisewall synth` finished."
-        ) from None
-    if is_newer:
-        raise InputError(f"{folder} was made by a later noisewall.\nUpgrade to read it.")
-    return statement
+    advice = "Name a folder that `noisewall synth` finished."
+    with stored_json(folder / STATEMENT, FORMAT_VERSION, advice) as statement:
+        return statement

@@ -13,6 +13,7 @@ from noisewall.io.storage import TRIAL_PREFIX, UNFINISHED_SUFFIX, writing_to
 from noisewall.releases.measurements.store import FOLDER, WRITTEN_FIRST, Measurements
 
 STATEMENT = "privacy.json"  # written last, so it marks a finished release
+STATEMENT_VERSION = 2
 
 _LOCK = ".lock"
 _LEFT_BY_SYSTEMS = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}

@@ -1,6 +1,5 @@
 """Holding a release consistent with an earlier one, which is public and costs nothing to read."""
 
-import json
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,10 +9,10 @@ from noisewall.compute.arrays import Histogram, Ints, add_by
 from noisewall.compute.pieces import StoredCounts
 from noisewall.errors import InputError, listing
 from noisewall.io.locations import Location, is_uri, locate
+from noisewall.io.storage import stored_json
 from noisewall.privacy.mechanisms.counts import PrivateCounts
-from noisewall.releases.measurements.folder import STATEMENT, check_finished
+from noisewall.releases.measurements.folder import STATEMENT, STATEMENT_VERSION, check_finished
 from noisewall.releases.measurements.store import Measurements
-from noisewall.releases.measurements.values import damaged
 from noisewall.spec.bounds import Bound
 from noisewall.spec.facts import Earlier, Facts
 from noisewall.spec.loading import LoadedSpec, blaming
@@ -71,11 +70,10 @@ class EarlierRelease:
                     f"an invariant counts by more than {folder} does, and could contradict it.\n"
                     "Keep only the invariants of the earlier release."
                 )
-        try:
-            statement = json.loads((folder / STATEMENT).read_bytes())
-        except (OSError, ValueError) as error:
-            raise damaged(folder / STATEMENT, str(error)) from None
-        quoted = {key: statement[key] for key in _QUOTED if key in statement}
+        with stored_json(
+            folder / STATEMENT, STATEMENT_VERSION, "Restore it from a copy."
+        ) as statement:
+            quoted = {key: statement[key] for key in _QUOTED if key in statement}
         return cls(folder, replace(facts, earlier=Earlier(shared, quoted)), table)
 
     def count(self, kernel: PrivateCounts) -> StoredCounts:

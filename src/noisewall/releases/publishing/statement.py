@@ -5,10 +5,9 @@ from typing import Any
 from noisewall.accounting.statement import listed, stated, stated_loss
 from noisewall.privacy.budget import Budget
 from noisewall.privacy.guarantee import NOT_PRIVATE
+from noisewall.releases.measurements.folder import STATEMENT_VERSION
 from noisewall.releases.measurements.store import Measurements
 from noisewall.spec.questions import PEOPLE
-
-FORMAT_VERSION = 2  # only with an earlier release, whose loss and invariants are then included
 
 
 def privacy_statement(measurements: Measurements) -> dict[str, Any]:
@@ -18,7 +17,7 @@ def privacy_statement(measurements: Measurements) -> dict[str, Any]:
     guarantee, own_guarantee = measurements.guarantee, measurements.own_guarantee
     of_households = [own for own in own_guarantee.invariants if own.of == "households"]
     statement: dict[str, Any] = {
-        "format": FORMAT_VERSION if facts.earlier else 1,
+        "format": STATEMENT_VERSION if facts.earlier else 1,
         "name": spec.name,
         "private": measurements.private,
         **({} if measurements.private else {"warning": NOT_PRIVATE}),

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from noisewall.errors import InputError
+from noisewall.errors import InputError, from_extra
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.privacy.ledger import Ledger
 from noisewall.sql.fields import check_paths
@@ -65,14 +65,9 @@ def prepared(
 
     The records are read here, so that any error that cites one reaches only the steward.
     """
-    try:
-        import uvicorn
+    uvicorn, _ = (from_extra(name, "serve", "the server") for name in ("uvicorn", "fastapi"))
+    from noisewall.sql.server.routes import build_app
 
-        from noisewall.sql.server.routes import build_app
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f'the server needs {error.name}.\nInstall it with pip install "noisewall[serve]".'
-        ) from None
     runner = QueryRunner(load_spec(spec, needs_tables=False), Ledger.at(ledger), None, {})
     check_paths(runner.catalog, {})
     runner.tables.read()

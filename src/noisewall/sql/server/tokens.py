@@ -13,7 +13,7 @@ from filelock import FileLock
 from noisewall.accounting.words import amount_text
 from noisewall.errors import InputError, quoted
 from noisewall.io.specs import SpecSource, load_spec
-from noisewall.io.storage import whole_file, writing_to
+from noisewall.io.storage import stored_json, whole_file, writing_to
 from noisewall.privacy.budget import exact
 from noisewall.privacy.ledger import Ledger
 
@@ -48,17 +48,11 @@ class Tokens:
                 file.write(json.dumps({"format": FORMAT_VERSION, "accounts": accounts}).encode())
 
     def _read(self) -> dict[str, dict[str, str]]:
-        try:
-            stored = json.loads(self.path.read_bytes())
-            if stored["format"] > FORMAT_VERSION:
-                raise InputError(f"{self.path} is from a later noisewall.\nUpgrade noisewall.")
-            return stored["accounts"]
-        except FileNotFoundError:
+        if not self.path.exists():
             return {}
-        except (OSError, ValueError, KeyError, TypeError):
-            raise InputError(
-                f"cannot read {self.path}.\nRestore it, or remove it and give out new tokens."
-            ) from None
+        advice = "Restore it, or remove it and give out new tokens."
+        with stored_json(self.path, FORMAT_VERSION, advice) as stored:
+            return stored["accounts"]
 
 
 def grant_token(spec: SpecSource, analyst: str, allow: float | None, ledger: Path | None) -> str:
