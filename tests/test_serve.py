@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import threading
@@ -21,6 +22,7 @@ from noisewall.sql.server.starting import prepared
 from noisewall.sql.server.tokens import Tokens, grant_token
 from query_world import SHOP_FACTS, spec, spent, visits
 from support import accounts
+from test_docs import blocks
 
 httpx = pytest.importorskip("httpx")
 pytest.importorskip("fastapi")
@@ -175,6 +177,23 @@ def test_the_server_does_not_start_on_bad_files(steward, command):
     visits().with_columns(items=99).write_csv(records)
     error = command(*start)[2]
     assert 'column "items"' in error and 'line 2: "99"' in error
+
+
+def test_the_examples_in_the_docs(steward, command, monkeypatch):
+    monkeypatch.chdir(steward.spec.parent)
+    steward.spec = steward.spec.rename("visits.toml")
+    pl.read_csv(steward.synthetic).write_parquet("microdata.parquet")
+    starting, calling = blocks("docs/serve.md", "sh")
+    granting, serving = (shlex.split(line)[1:] for line in starting.splitlines())
+    code, token, _ = command(*granting, "--ledger", steward.ledger)
+    assert code == 0
+    with monkeypatch.context() as patch:
+        patch.setattr("uvicorn.Server.run", lambda *_: None)
+        assert command(*serving, "--port", 0, "--ledger", steward.ledger)[0] == 0
+    _, _, header, url, *_, body = shlex.split(calling.replace("$TOKEN", token.strip()))
+    with steward.serving() as client:
+        reply = client.post(httpx.URL(url).path, content=body, headers=[header.split(": ")])
+    assert reply.json()["columns"] == ["shop", "n", "n_low", "n_high"]
 
 
 def test_stored_tokens_of_format_1(tmp_path):
