@@ -20,7 +20,8 @@ app = new_app()
 def plan(
     spec: Spec,
     stand_in: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Records that are not confidential.")
+        str | None,
+        typer.Option(metavar="FILE", help="A table of records that are not confidential."),
     ] = None,
     rho: Rho = None,
     epsilon: Epsilon = None,
@@ -74,12 +75,15 @@ def explain(
     ] = None,
     rho: Rho = None,
     epsilon: Epsilon = None,
-    delta: Annotated[float | None, typer.Option(metavar="D", help="Default: 1e-10.")] = None,
+    delta: Annotated[
+        float | None, typer.Option(metavar="D", help="The delta of any epsilon. Default: 1e-10.")
+    ] = None,
     group: Annotated[
-        list[int] | None, typer.Option(metavar="K", help="Records together. Default: 2 and 4.")
+        list[int] | None,
+        typer.Option(metavar="K", help="Explain groups of K records. Default: 2 and 4."),
     ] = None,
     tightest: Annotated[
-        bool, typer.Option("--tightest", help="Also price the very noise of the spec.")
+        bool, typer.Option("--tightest", help="Also give the tightest bound for the spec's noise.")
     ] = False,
     account: Annotated[
         str | None, typer.Option(metavar="NAME", help="Explain all that this account has spent.")
@@ -110,7 +114,8 @@ def explain(
 def evaluate(
     spec: RecordsSpec,
     release: Annotated[
-        Path, typer.Argument(metavar="DIR", help="A release, synthetic data, or a microdata file.")
+        Path,
+        typer.Argument(metavar="DIR", help="A release, synthetic data, or a table of microdata."),
     ],
     out: OutFolder,
     method: Annotated[
@@ -135,7 +140,7 @@ def compare(
     spec: RecordsSpec,
     budgets: Annotated[
         str | None,
-        typer.Option(metavar="A,B", help="Default: the spec's, a tenth of it, and ten times it."),
+        typer.Option(metavar="A,B", help="Budgets. Default: 0.1, 1 and 10 times the spec's."),
     ] = None,
     swap_rates: Annotated[
         str, typer.Option(metavar="A,B", help="Shares of the records to move.")

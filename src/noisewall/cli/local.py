@@ -13,24 +13,25 @@ from noisewall.errors import InputError, counted, quoted
 
 app = new_app("Collect answers without a trusted curator.")
 
-Epsilon = Annotated[float, typer.Option(metavar="E", help="The loss of each report.")]
+Epsilon = Annotated[float, typer.Option(metavar="E", help="The privacy loss of each report.")]
 Values = Annotated[str | None, typer.Option(metavar="A,B", help="The public list of values.")]
 Decimal = Annotated[
     Literal[".", ","] | None, typer.Option(metavar="MARK", help="The file's decimal mark.")
 ]
-Out = Annotated[Path | None, typer.Option(metavar="FILE", help="CSV, Parquet or JSON.")]
+Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Write CSV, Parquet or JSON.")]
 
 
 @app.command()
 def randomize(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="True answers: CSV or Parquet.")],
-    column: Annotated[str, typer.Option(metavar="C", help="For places, two: LAT,LON.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A table of true answers.")],
+    column: Annotated[str, typer.Option(metavar="C", help="The answers, or LAT,LON for places.")],
     epsilon: Epsilon,
     out: Annotated[Path, typer.Option(metavar="REPORTS", help="The file to write.")],
     values: Values = None,
     bounds: Annotated[str | None, typer.Option(metavar="LOW,HIGH", help="For a mean.")] = None,
     radius: Annotated[
-        float | None, typer.Option(metavar="METRES", help="For places: where epsilon holds.")
+        float | None,
+        typer.Option(metavar="METRES", help="For places: the distance that epsilon hides."),
     ] = None,
     protocol: Annotated[
         str, typer.Option(metavar="NAME", help="response, unary, hashing, sketch or rappor.")
@@ -78,7 +79,7 @@ def aggregate(
         str | None, typer.Option(metavar="A,B", help="For sketch and rappor: what to count.")
     ] = None,
     unbiased: Annotated[
-        bool, typer.Option("--unbiased", help="Estimates that may be negative or fractional.")
+        bool, typer.Option("--unbiased", help="Give unbiased estimates, which may be negative.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -100,7 +101,7 @@ def shuffled(
     delta: Annotated[float, typer.Option(metavar="D", help="Of the central guarantee.")] = 1e-10,
     as_json: AsJson = False,
 ) -> None:
-    """The central epsilon that reports have once they are shuffled."""
+    """Compute the central epsilon that reports have once they are shuffled."""
     from noisewall.local import shuffled_epsilon
 
     central = shuffled_epsilon(epsilon, reports, delta)

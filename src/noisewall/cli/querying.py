@@ -25,7 +25,9 @@ def query(
     sql: Annotated[str, typer.Argument(metavar="SQL", help="SELECT ... FROM data ...")],
     rho: Rho = None,
     epsilon: Epsilon = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="CSV, Parquet or JSON.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write CSV, Parquet or JSON.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of CSV.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show cost and noise.")] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Pay again for a repeat.")] = False,
@@ -66,10 +68,13 @@ def query(
 def serve(
     spec: Spec,
     synthetic: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Published microdata to check results of.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Published microdata, whose results analysts may verify."
+        ),
     ] = None,
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="To listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(metavar="N", help="0 takes any free one.")] = 8000,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", help="0 takes any free port.")] = 8000,
     ledger: LedgerFile = None,
 ) -> None:
     """Answer analysts' queries on a web page and an API."""

@@ -14,23 +14,26 @@ from noisewall.cli.common import LedgerFile, Seed, announce, new_app
 app = new_app()
 
 Spec = Annotated[Path, typer.Argument(metavar="SPEC", help="The release's TOML file.")]
-Rho = Annotated[float | None, typer.Option(metavar="R", help="Override the spec's budget.")]
-Epsilon = Annotated[float | None, typer.Option(metavar="E", help="Override the spec's budget.")]
+Rho = Annotated[float | None, typer.Option(metavar="R", help="Use this rho as the budget.")]
+Epsilon = Annotated[float | None, typer.Option(metavar="E", help="Use this epsilon as the budget.")]
 Method = Annotated[
     str | None, typer.Option(metavar="NAME", help="shrinkage (default), topdown or bottomup.")
 ]
 Intervals = Annotated[bool, typer.Option(help="Publish a 90% interval with each count.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Also write each table as CSV.")]
 Out = Annotated[str, typer.Option("--out", metavar="DIR", help="The folder or URI to write.")]
-Analyst = Annotated[str | None, typer.Option(metavar="NAME", help="Whose allowance to charge.")]
+Analyst = Annotated[str | None, typer.Option(metavar="NAME", help="Also charge their allowance.")]
 Engine = Annotated[str, typer.Option(metavar="NAME", help="local or spark.")]
 Master = Annotated[str | None, typer.Option(metavar="URL", help="The Spark master.")]
 Cores = Annotated[
-    int | None, typer.Option("--workers", metavar="N", help="Default: one for each core.")
+    int | None, typer.Option("--workers", metavar="N", help="The most cores to use. Default: all.")
 ]
-Memory = Annotated[float | None, typer.Option(metavar="GB", help="Default: 80% of the machine's.")]
+Memory = Annotated[float | None, typer.Option(metavar="GB", help="Memory to use. Default: 80%.")]
 Spill = Annotated[
-    str | None, typer.Option(metavar="DIR", help="For exact counts. Default: beside the ledger.")
+    str | None,
+    typer.Option(
+        metavar="DIR", help="Where a large job keeps exact counts. Default: beside the ledger."
+    ),
 ]
 
 
@@ -80,7 +83,7 @@ def measure(
 @app.command()
 def estimate(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="What `measure` wrote.")],
-    out: Annotated[str | None, typer.Option(metavar="DIR", help="Default: the same.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="Write here instead.")] = None,
     method: Method = None,
     intervals: Intervals = True,
     csv: Csv = False,
@@ -97,21 +100,23 @@ def estimate(
 def tabulate(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A finished release.")],
     areas: Annotated[
-        Path, typer.Option(metavar="FILE", help="The level columns, and a column of your areas.")
+        Path, typer.Option(metavar="FILE", help="A table that assigns units to your areas.")
     ],
     table: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Default: every table.")
+        list[str] | None, typer.Option(metavar="NAME", help="May be repeated. Default: all.")
     ] = None,
     column: Annotated[
         str | None, typer.Option(metavar="NAME", help="The file's column of areas.")
     ] = None,
     unbiased: Annotated[
-        bool, typer.Option("--unbiased", help="Estimates that may be negative or fractional.")
+        bool, typer.Option("--unbiased", help="Give unbiased estimates, which may be negative.")
     ] = False,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="CSV, Parquet or JSON.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write CSV, Parquet or JSON.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of CSV.")] = False,
 ) -> None:
-    """Counts and intervals for districts of your own, from public output alone."""
+    """Count in districts of your own, with intervals, from a published release."""
     from noisewall.io.writing import as_printed
 
     frame = noisewall.tabulate(

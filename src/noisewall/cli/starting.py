@@ -23,7 +23,7 @@ def demo(
         Path | None, typer.Option(metavar="DIR", help="Keep the records, geography and spec here.")
     ] = None,
     ledger: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Default: one that is thrown away.")
+        Path | None, typer.Option(metavar="FILE", help="A ledger to charge. Default: none is kept.")
     ] = None,
     seed: Seed = None,
 ) -> None:
@@ -51,7 +51,9 @@ def generate(
 
 @app.command()
 def init(
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV or Parquet file of records.")],
+    data: Annotated[
+        Path, typer.Argument(metavar="DATA", help="A table of records, in any format.")
+    ],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Default: print the spec.")
     ] = None,
@@ -59,10 +61,10 @@ def init(
         str, typer.Option(metavar="A,B", help="The columns that name places, from the top down.")
     ] = "",
     geography: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The public list of those places.")
+        Path | None, typer.Option(metavar="FILE", help="A public table of those places.")
     ] = None,
     count: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="How many records a row stands for.")
+        str | None, typer.Option(metavar="COLUMN", help="Says how many records a row stands for.")
     ] = None,
 ) -> None:
     """Draft a spec for your own file."""

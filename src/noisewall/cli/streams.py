@@ -19,14 +19,16 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The stream's name.")]
 @app.command()
 def start(
     name: Name,
-    epsilon: Annotated[float | None, typer.Option(metavar="E", help="A pure budget.")] = None,
-    rho: Annotated[float | None, typer.Option(metavar="R", help="Or one in zCDP.")] = None,
+    epsilon: Annotated[
+        float | None, typer.Option(metavar="E", help="The budget, as epsilon.")
+    ] = None,
+    rho: Annotated[float | None, typer.Option(metavar="R", help="The budget, as rho.")] = None,
     values: Values = None,
     first: Annotated[
         str, typer.Option(metavar="PERIOD", help="A number, or an ISO month, day or hour.")
     ] = "1",
     periods: Annotated[
-        int | None, typer.Option(metavar="N", help="The most it runs for. Totals: 10,000.")
+        int | None, typer.Option(metavar="N", help="The most periods. Default for totals: 10,000.")
     ] = None,
     window: Annotated[
         int | None, typer.Option(metavar="W", help="Publish counts, and protect W periods.")
@@ -58,14 +60,16 @@ def start(
 @app.command()
 def add(
     name: Name,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Columns: period, count, value.")],
-    through: Annotated[str, typer.Option(metavar="PERIOD", help="The last one to close.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A table with period, count and value.")
+    ],
+    through: Annotated[str, typer.Option(metavar="PERIOD", help="The last period to close.")],
     out: Out = None,
     as_json: AsJson = False,
     decimal: Decimal = None,
     ledger: LedgerFile = None,
 ) -> None:
-    """Noise the periods that are new, for good, and give the whole table."""
+    """Add noise to the new periods, which is final, and show the whole table."""
     from noisewall import streams
 
     _print(
@@ -75,7 +79,7 @@ def add(
 
 @app.command()
 def show(name: Name, out: Out = None, as_json: AsJson = False, ledger: LedgerFile = None) -> None:
-    """Give the table again, at no cost."""
+    """Show the table again, at no cost."""
     from noisewall import streams
 
     _print(streams.show(name, out, ledger=ledger), out, as_json)
