@@ -2,10 +2,14 @@
 
 import re
 import shlex
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
+import polars as pl
 import pytest
 
+import formats
 import noisewall
 
 ROOT = Path(__file__).parents[1]
@@ -28,11 +32,55 @@ def test_the_tutorial_and_the_example_spec(tmp_path, monkeypatch, command):
     Path("example.toml").write_text(blocks("docs/spec.md", "toml")[0])
     assert noisewall.release("example.toml", "example").privacy["levels"]["block"]["share"] <= 0.2
 
-    finer = "".join(blocks("docs/spec.md", "toml")).replace(
-        "[attributes]", "[attributes]\nhispanic = [false, true]"
-    )
+    sections = [block for block in blocks("docs/spec.md", "toml") if "causes.csv" not in block]
+    finer = "".join(sections).replace("[attributes]", "[attributes]\nhispanic = [false, true]")
     Path("later.toml").write_text(finer)
     assert noisewall.release("later.toml", "later").privacy["consistent_with"]["rho"] == 0.5
+
+
+def test_the_demo_of_the_readme(tmp_path, monkeypatch, command):
+    monkeypatch.setattr("noisewall.starters.demo._SIDE", 9)
+    monkeypatch.chdir(tmp_path)
+    assert command(*blocks("README.md", "sh")[0].split("/noisewall ")[1].split())[0] == 0
+    assert Path("demo/report.html").exists()
+
+
+def released_counts(folder, sections, by):
+    """Release a spec's sections with next to no noise, and return the counts by one attribute."""
+    rest = f'[tables]\ncounts = ["{by}"]\n[privacy]\nrho = 1000\n'
+    (folder / "spec.toml").write_text(f'name = "deaths"\n{sections}\n{rest}')
+    release = noisewall.release(folder / "spec.toml", folder / "out", seed=1)
+    return dict(release.table("all", "counts").select(by, "count").rows())
+
+
+def test_the_example_of_a_code_list(tmp_path):
+    codes = ["I21,Heart attack,Circulation", "I64,Stroke,Circulation", "J45,Asthma,Breathing"]
+    (tmp_path / "causes.csv").write_text("\n".join(["icd10,title,chapter_title", *codes]))
+    (tmp_path / "deaths.csv").write_text("cause\n" + "I21\nStroke\nJ45\n" * 10)
+    (example,) = (block for block in blocks("docs/spec.md", "toml") if "causes.csv" in block)
+    counts = released_counts(tmp_path, f'[data]\npath = "deaths.csv"\n{example}', "chapter")
+    assert counts == {"Circulation": 20, "Breathing": 10}
+    labels = pl.read_parquet(tmp_path / "out" / "labels.parquet")
+    assert ("cause", "I64", "Stroke") in labels.rows()
+
+
+DEATHS = pl.DataFrame({"year": [2018] * 5 + [2019] * 7, "sex": ["F", "M"] * 6})
+SEX = '[attributes]\nsex = ["F", "M"]'
+
+
+def test_the_example_of_a_workbook(tmp_path):
+    sheets = {str(year): DEATHS.filter(year=year) for year in (2018, 2019)}
+    formats.excel(tmp_path / "deaths.xlsx", sheets)
+    example = blocks("docs/files.md", "toml")[0]
+    assert released_counts(tmp_path, example + SEX, "sex") == {"F": 3, "M": 4}
+
+
+def test_the_example_of_a_database(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "registry.db")) as database, database:
+        database.execute("CREATE TABLE deaths (year, sex)")
+        database.executemany("INSERT INTO deaths VALUES (?, ?)", DEATHS.rows())
+    example = re.sub('path = ".*"', 'path = "registry.db"', blocks("docs/files.md", "toml")[1])
+    assert released_counts(tmp_path, example + SEX, "sex") == {"F": 3, "M": 4}
 
 
 def test_the_examples_of_planning(tmp_path, monkeypatch, command):
