@@ -77,7 +77,7 @@ def attack(published, table, heading, at_least, report, compared=0):
 
 
 def ranges(shared, only):
-    from noisewall.protect.tables import suppress_table
+    from noisewall.protect import suppress_table
 
     cases = {
         "counts": (*generated([[4, 5, 6], [7, 9]], 60_000), {"threshold": 3}),
@@ -113,7 +113,7 @@ def timed(function, *arguments):
 
 
 def optimum():
-    from noisewall.protect.tables import suppress_table
+    from noisewall.protect import suppress_table
 
     print("| least of | tables | optimal | all, over the optimum | worst | CPU s | exact s |")
     for cost in ("value", "cells"):
@@ -136,7 +136,7 @@ def optimum():
 
 def blocks(shared):
     """One county's blocks: four dimensions, and too many cells to search all at once."""
-    from noisewall.protect.tables import suppress_table
+    from noisewall.protect import suppress_table
 
     people = pl.read_parquet(shared / "data" / "rhode-island-2010" / "persons.parquet")
     table = "tract/block_group/block,voting_age,hispanic,race"

@@ -16,7 +16,7 @@ from noisewall.assessment.comparison.suppressing import suppressed
 from noisewall.audit.rebuilding import rebuild
 from noisewall.audit.reconstruction import Truth
 from noisewall.io.specs import load_spec
-from noisewall.protect.tables import suppress_table
+from noisewall.protect import suppress_table
 from support import LEVELS
 from test_docs import blocks
 

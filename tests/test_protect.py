@@ -210,11 +210,11 @@ def test_no_text_runs_as_a_formula_and_parquet_keeps_it(tmp_path):
     ("line", "words"),
     [
         ("shuffle in.csv --out in.csv", "in.csv exists already"),
-        ("shuffle in.csv --out out.xlsx", ".csv or .parquet"),
+        ("shuffle in.csv --out out.xlsx", ".csv, .parquet"),
         ("shuffle none.csv", "cannot read none.csv"),
         ("shuffle header.csv", "has no rows"),
-        ("shuffle odd.csv", "Rename it"),
-        ("microaggregate in.csv --k 4", "no more records than 3"),
+        ("shuffle odd.csv", "looks like a record"),
+        ("microaggregate in.csv --k 4", "from 1 to 3"),
         ("microaggregate in.csv --k 2 --columns town", '"a" on line 2 is not a number'),
         ("blank in.csv --k 2 --quasi ,", "--quasi names no column"),
         ("blank in.csv --k 2 --quasi town --spare age", "not in --quasi"),
@@ -226,7 +226,7 @@ def test_no_text_runs_as_a_formula_and_parquet_keeps_it(tmp_path):
         ("recode in.csv --bins age=5 --drop age", "both --bins and --drop"),
         ("recode in.csv --map age=in.csv", 'lists no value of the column "age"'),
         ("rank-swap in.csv --columns age --window 0.1", "nothing would be swapped"),
-        ("swap in.csv --places town --rate nan", "a share from 0 to 1"),
+        ("swap in.csv --places town --rate nan", "from 0 to 1"),
         ("pram in.csv --columns town", "--keep"),
         (
             "pseudonymise in.csv --columns town --key in.csv --out sub/out.csv",
@@ -238,7 +238,7 @@ def test_bad_input_is_explained_and_writes_nothing(line, words, tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     Path("in.csv").write_text("town,age\na,1\nb,2\nc,3\n")
     Path("header.csv").write_text("town,age\n")
-    Path("odd.csv").write_text("^town$,age\na,1\n")
+    Path("odd.csv").write_text("a,1\nb,2\n")
     arguments = line.split()
     code, _, error = command("protect", *arguments, *["--out", "out.csv"] * ("--out" not in line))
     assert code == 2 and words in error

@@ -8,8 +8,9 @@ import polars as pl
 import pytest
 
 from benchmarks.table_cases import generated
+from noisewall.io.writing import NOTE_KEY
 from noisewall.privacy.local.key_file import key_from
-from noisewall.protect.notes import METADATA_KEY, NOTICE
+from noisewall.protect.notes import NOTICE
 from test_docs import blocks
 
 SALES = "firm,town,x\n1,A,7919\n2,A,3\n3,B,40\n4,B,50\n5,B,60\n6,C,900\n7,C,800\n8,C,700\n"
@@ -65,7 +66,7 @@ def test_notes_are_as_they_were_stored(protect):
     note = json.loads((stored / "table.csv.json").read_text())
     assert json.loads(Path("out.csv.json").read_text()) == note
     for parquet in ("out.parquet", stored / "table.parquet"):
-        assert json.loads(pl.read_parquet_metadata(parquet)[METADATA_KEY]) == note
+        assert json.loads(pl.read_parquet_metadata(parquet)[NOTE_KEY]) == note
 
 
 def test_a_key_file_is_private_and_lasts(tmp_path):
@@ -113,20 +114,19 @@ WIDE = "a,b,c\n" + "".join(f"{n},{n},{n}\n" for n in range(200))
         (f"{SUPPRESS} --count firm", SALES + "1.5,C,4\n", "not a whole number"),
         (f"{SUPPRESS} --weight x", SALES, "used twice"),
         (f"{SUPPRESS} --table town,town", SALES, "empty or repeated"),
-        (f"{SUPPRESS} --table status", SALES, 'two columns named "status"'),
-        (f"{SUPPRESS} --threshold 1", SALES, "from 2 up"),
+        (f"{SUPPRESS} --threshold 1", SALES, "from 2 to"),
         (f"{SUPPRESS} --dominance 80", SALES, "as in 2,80"),
-        (f"{SUPPRESS} --dominance 2,100", SALES, "impossible"),
-        (f"{SUPPRESS} --dominance 2,0.8", SALES, "impossible"),
-        (f"{SUPPRESS} --p-percent nan", SALES, "percentage"),
+        (f"{SUPPRESS} --dominance 2,100", SALES, "the percentage K"),
+        (f"{SUPPRESS} --dominance 2,0.8", SALES, "the percentage K"),
+        (f"{SUPPRESS} --p-percent nan", SALES, "--p-percent is"),
         (f"{SUPPRESS} --cost cell", SALES, 'Did you mean "cells"'),
-        (f"{SUPPRESS} --decimal x", SALES, "decimal mark"),
+        (f"{SUPPRESS} --decimal x", SALES, "decimal: this must be"),
         (f"{SUPPRESS} --out in.csv", SALES, "exists already"),
-        (f"{SUPPRESS} --out out.xlsx", SALES, ".csv or .parquet"),
+        (f"{SUPPRESS} --out out.xlsx", SALES, ".csv, .parquet"),
         (f"{SUPPRESS} --report out.csv", SALES, "the same name"),
         (SUPPRESS.replace("--threshold 3", ""), SALES, "no rule"),
         (SUPPRESS.replace("--value x", "--p-percent 10"), SALES, "a count has none"),
-        (f"{ROUND} 0", SALES, "from 1 up"),
+        (f"{ROUND} 0", SALES, "from 1 to"),
         (f"{ROUND} 5".replace("town", "a,b,c"), WIDE, "8,120,601 cells"),
         (f"{PERTURB} key", SALES + "8,C,4\n", "on an earlier row too"),
         (f"{PERTURB} in.csv", SALES, "not a noisewall key file"),

@@ -14,8 +14,8 @@ from scipy.stats import chisquare
 
 from benchmarks.table_cases import generated, sums_of
 from noisewall import InputError
-from noisewall.protect.tables import perturb_table, round_table
-from noisewall.protect.tables.perturbation_table import perturbation_table
+from noisewall.protect import perturb_table, round_table
+from noisewall.protect.tables.cell_key import perturbation_table
 
 KEY = Path(__file__).parent / "stored" / "key-file-1" / "sample.key"
 

@@ -13,7 +13,7 @@ from scipy.optimize import linprog
 
 from benchmarks.table_cases import generated, least_hidden, sums_of, utilities
 from noisewall import InputError
-from noisewall.protect.tables import audit_table, suppress_table
+from noisewall.protect import audit_table, suppress_table
 from noisewall.protect.tables.secondary import Pattern
 from support import SHARED, needs_shared
 
@@ -314,8 +314,8 @@ def test_ranges_are_right_at_any_scale(scale):
         (line("15", "12", "<5"), {}, '"<5" on row 3 is not a number'),
         (line(15, -1, None), {}, "is negative"),
         (line(15, 14, None), {"total": "All"}, 'no margins named "All"'),
-        (line(15, 14, None), {"at_least": -1}, "from 0 up"),
-        (line(15, 14, None), {"within": math.nan}, "from 0 up"),
+        (line(15, 14, None), {"at_least": -1}, "from 0 to"),
+        (line(15, 14, None), {"within": math.nan}, "from 0 to"),
     ],
 )
 def test_a_table_that_cannot_be_audited(table, options, message):

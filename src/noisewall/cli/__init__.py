@@ -10,7 +10,6 @@ from typing import Annotated
 import typer
 
 from noisewall.cli import (
-    anonymity,
     assessing,
     auditing,
     exporting,
@@ -33,7 +32,6 @@ app.add_typer(assessing.app)
 app.add_typer(starting.app)
 app.add_typer(querying.app)
 app.add_typer(synthesising.app)
-auditing.app.add_typer(anonymity.app)
 app.add_typer(auditing.app, name="audit")
 protecting.app.add_typer(protecting_tables.app)
 app.add_typer(protecting.app, name="protect")

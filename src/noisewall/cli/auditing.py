@@ -8,23 +8,19 @@ import typer
 
 from noisewall import audit
 from noisewall.cli.common import AsJson, names, new_app
+from noisewall.cli.protecting import Hierarchies, Missing, Quasi, Records, Sensitive, option
+from noisewall.errors import counted
 
 app = new_app("Measure what a publication leaks. The results are CONFIDENTIAL.")
 
 RecordsSpec = Annotated[Path, typer.Argument(metavar="SPEC", help="The spec of the records.")]
-Out = Annotated[
-    Path | None, typer.Option("--out", metavar="DIR", help="Write the JSON and a page here.")
-]
-Known = Annotated[
-    str | None,
-    typer.Option(metavar="A,B", help="What the attacker knows. Default: all but the secret."),
-]
-Secret = Annotated[
-    str | None,
-    typer.Option(metavar="A,B", help="What is guessed. Default: the rest, or the last attribute."),
-]
-_Level = Annotated[str | None, typer.Option(metavar="NAME", help="Default: the lowest.")]
-_Hidden = Annotated[int, typer.Option(metavar="N", help="What a suppressed count is known to be.")]
+Out = Annotated[Path | None, option("DIR", "Write the JSON and a page here.")]
+Known = Annotated[str | None, option("A,B", "What is known. Default: all but the secret.")]
+Secret = Annotated[str | None, option("A,B", "What is guessed. Default: the rest, or the last.")]
+_TABLES = "Published tables. Default: the spec's, exactly."
+_RELEASE = "Tables or microdata. Default: exact tables."
+_Level = Annotated[str | None, option("NAME", "Default: the lowest.")]
+_Hidden = Annotated[int, option("N", "What a suppressed count is known to be.")]
 
 
 def names_if_given(listed: str | None) -> list[str] | None:
@@ -44,34 +40,22 @@ def show(findings: dict[str, Any], out: Path | None, as_json: bool) -> None:
 @app.command()
 def reconstruct(
     spec: RecordsSpec,
-    tables: Annotated[
-        Path | None,
-        typer.Argument(metavar="[DIR]", help="Published tables. Default: the spec's, exactly."),
-    ] = None,
+    tables: Annotated[Path | None, typer.Argument(metavar="[DIR]", help=_TABLES)] = None,
     level: _Level = None,
     hidden_at_least: _Hidden = 0,
-    most: Annotated[int, typer.Option(metavar="N", help="Solutions to count in a unit.")] = 20,
+    most: Annotated[int, option("N", "Solutions to count in a unit.")] = 20,
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
     """Rebuild the records from tables, unit by unit."""
-    findings = audit.reconstruct(
-        spec, tables, out, level=level, hidden_at_least=hidden_at_least, most=most, progress=True
-    )
-    show(findings, out, as_json)
+    _run("reconstruct", **locals(), progress=True)
 
 
 @app.command()
 def link(
     spec: RecordsSpec,
-    release: Annotated[
-        Path | None,
-        typer.Argument(metavar="[RELEASE]", help="Tables or microdata. Default: exact tables."),
-    ] = None,
-    outside: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="The attacker's list of people. Default: everyone."),
-    ] = None,
+    release: Annotated[str | None, typer.Argument(metavar="[RELEASE]", help=_RELEASE)] = None,
+    outside: Annotated[str | None, option("FILE", "The attacker's people. Default: all.")] = None,
     known: Known = None,
     secret: Secret = None,
     level: _Level = None,
@@ -80,76 +64,105 @@ def link(
     as_json: AsJson = False,
 ) -> None:
     """Find people in a release, and guess their secrets."""
-    findings = audit.link(
-        spec,
-        release,
-        out,
-        outside=outside,
-        known=names_if_given(known),
-        secret=names_if_given(secret),
-        level=level,
-        hidden_at_least=hidden_at_least,
-        progress=True,
-    )
-    show(findings, out, as_json)
+    options: Any = locals() | {"known": names_if_given(known), "secret": names_if_given(secret)}
+    _run("link", **options, progress=True)
 
 
 @app.command()
 def statements(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The statements, in TOML.")],
-    most: Annotated[int, typer.Option(metavar="N", help="Solutions to count.")] = 100_000,
+    statements: Annotated[Path, typer.Argument(metavar="FILE", help="The statements, in TOML.")],
+    most: Annotated[int, option("N", "Solutions to count.")] = 100_000,
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
     """Rebuild a small group from its counts, means and medians."""
-    show(audit.solve_statements(file, out, most=most), out, as_json)
+    _run("solve_statements", **locals())
 
 
 @app.command()
 def sums(
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="Columns: answer, and 0 or 1 for each person.")
-    ],
+    sums: Annotated[str, typer.Argument(metavar="FILE", help="Answers, and 0 or 1 by person.")],
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
     """Rebuild a yes-or-no secret from noisy sums."""
-    show(audit.solve_sums(file, out), out, as_json)
+    _run("solve_sums", **locals())
 
 
 @app.command()
 def uniques(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The records.")],
-    quasi: Annotated[str, typer.Option(metavar="A,B", help="What an attacker could know.")],
-    population: Annotated[
-        int | None, typer.Option(metavar="N", help="The size of the sample's population.")
-    ] = None,
+    data: Records,
+    quasi: Quasi,
+    population: Annotated[int | None, option("N", "The size of the sample's population.")] = None,
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
     """Count unique records, and estimate those of the population."""
-    show(audit.count_uniques(file, names(quasi), out, population=population), out, as_json)
+    _run("count_uniques", **locals())
 
 
 @app.command()
 def hashes(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The records.")],
-    column: Annotated[str, typer.Option(metavar="NAME", help="The hashed identifiers.")],
-    pattern: Annotated[str, typer.Option(metavar="FORM", help="Such as '[A-Z]{2}-[0-9]{4}'.")],
-    most: Annotated[int, typer.Option(metavar="N", help="Identifiers to try.")] = 10_000_000,
+    data: Records,
+    column: Annotated[str, option("NAME", "The hashed identifiers.")],
+    pattern: Annotated[str, option("FORM", "Such as '[A-Z]{2}-[0-9]{4}'.")],
+    most: Annotated[int, option("N", "Identifiers to try.")] = 10_000_000,
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
     """Count the hashed identifiers that can be recovered."""
-    show(audit.reverse_hashes(file, column, pattern, out, most=most), out, as_json)
+    _run("reverse_hashes", **locals())
 
 
 @app.command()
 def epsilon(
     spec: RecordsSpec,
-    runs: Annotated[int, typer.Option(metavar="N", help="On each neighbour.")] = 200_000,
+    runs: Annotated[int, option("N", "On each neighbour.")] = 200_000,
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
     """Attack a spec's mechanism, to test its epsilon. It costs no budget."""
-    show(audit.check_epsilon(spec, out, runs=runs), out, as_json)
+    _run("check_epsilon", **locals())
+
+
+@app.command()
+def anonymity(
+    data: Records,
+    quasi: Quasi,
+    sensitive: Sensitive = "",
+    missing: Missing = "category",
+    second: Annotated[str | None, option("FILE", "Another release of the same people.")] = None,
+    people: Annotated[str | None, option("FILE", "With --second: their exact values.")] = None,
+    hierarchies: Hierarchies = None,
+    out: Annotated[Path | None, option("PATH", "A .json or .html file, or a folder.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure k-anonymity, l-diversity and t-closeness. The result is CONFIDENTIAL."""
+    report = audit.anonymity(**{key: value for key, value in locals().items() if key != "as_json"})
+    if as_json:
+        print(json.dumps(report, indent=2))
+        return
+    print(
+        f"k = {report['k']:,}, with a missing value as a {missing}. "
+        f"Unique: {report['uniques']:,} of {counted(report['records'], 'record')}."
+    )
+    for column, found in report["sensitive"].items():
+        ordered = "" if found["t_ordered"] is None else f" ({found['t_ordered']:.3g} ordered)"
+        print(
+            f"{column}: l = {found['distinct_l']:,} ({found['entropy_l']:.3g} by entropy), "
+            f"t = {found['t_equal']:.3g}{ordered}. Its class gives it away for "
+            f"{counted(found['homogeneous_records'], 'record')}."
+        )
+    for found in report["together"] or []:
+        first, other = (alone["disclosed"] for alone in found["alone"])
+        both = (found["one_to_one"] or found["intersection"])["disclosed"]
+        print(
+            f"{found['sensitive']}: of {found['people']:,} people, the first release gives away "
+            f"{first:,}, the second {other:,}, and both together {both:,}."
+        )
+    print("CONFIDENTIAL" + (f": the details are in {out}." if out else ". --out writes details."))
+
+
+def _run(function: str, as_json: bool, **options: Any) -> None:
+    """Call a function of `noisewall.audit` with a command's parameters, and show its findings."""
+    show(getattr(audit, function)(**options), options["out"], as_json)

@@ -1,174 +1,99 @@
-"""The classical protections of tables."""
+"""The classical protections of tables.
+
+Each command has the parameters of its Python function, and passes them on by name.
+"""
 
 import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+import noisewall
 from noisewall.cli.common import new_app
+from noisewall.cli.protecting import Out, Records, Rules, option
 from noisewall.errors import InputError, counted, quoted
 
 app = new_app()
 
-Records = Annotated[Path, typer.Argument(metavar="FILE", help="The records, as CSV or Parquet.")]
-Tables = Annotated[
-    list[str],
-    typer.Option(
-        "--table",
-        metavar="A/B,C",
-        help="Dimensions, with a slash between levels. Repeat it for linked tables.",
-    ),
-]
-Out = Annotated[Path, typer.Option("--out", metavar="FILE", help="The table: .csv or .parquet.")]
-Value = Annotated[
-    str | None, typer.Option(metavar="COLUMN", help="The amounts to sum. Default: count records.")
-]
-Weight = Annotated[str | None, typer.Option(metavar="COLUMN", help="Survey weights.")]
-Count = Annotated[
-    str | None, typer.Option(metavar="COLUMN", help="How many records a row stands for.")
-]
-Hierarchies = Annotated[
-    list[Path] | None,
-    typer.Option("--hierarchy", metavar="FILE", help="A column's categories, and their groups."),
-]
-Encoding = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Of a text file, if it cannot be told.")
-]
-Decimal = Annotated[
-    str | None, typer.Option(metavar="MARK", help="A point or a comma, if it cannot be told.")
-]
+_TABLE = "Dimensions, with a slash between levels. Repeat it for linked tables."
+
+Tables = Annotated[list[str], option("A/B,C", _TABLE, "--table")]
+Value = Annotated[str | None, option("COLUMN", "The amounts to sum. Default: count records.")]
+Weight = Annotated[str | None, option("COLUMN", "Survey weights.")]
+Count = Annotated[str | None, option("COLUMN", "How many records a row stands for.")]
+Hierarchies = Annotated[Rules, option("FILE", "Categories, and their groups.", "--hierarchy")]
+Encoding = Annotated[str | None, option("NAME", "Of a text file, if it cannot be told.")]
+Decimal = Annotated[str | None, option("MARK", "A point or a comma, if it cannot be told.")]
 
 
-@app.command("suppress-table")
-def suppress(
-    file: Records,
+@app.command()
+def suppress_table(
+    data: Records,
     tables: Tables,
     out: Out,
-    report: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Every cell's value and range: CONFIDENTIAL."),
-    ] = None,
-    threshold: Annotated[
-        int | None, typer.Option(metavar="N", help="A safe cell has at least N contributors.")
-    ] = None,
-    dominance: Annotated[
-        list[str] | None, typer.Option(metavar="N,K", help="Its N largest make at most K%.")
-    ] = None,
-    p_percent: Annotated[
-        float | None, typer.Option(metavar="P", help="Its largest cannot be told within P%.")
-    ] = None,
-    hide_zeros: Annotated[
-        bool, typer.Option("--hide-zeros", help="Zero and empty cells are sensitive too.")
-    ] = False,
-    range_percent: Annotated[
-        float, typer.Option(metavar="R", help="Of an amount that is under the threshold.")
-    ] = 10,
-    cost: Annotated[
-        str, typer.Option(metavar="value|cells", help="What to hide least of.")
-    ] = "value",
+    report: Annotated[Path | None, option("FILE", "All values and ranges: CONFIDENTIAL.")] = None,
+    threshold: Annotated[int | None, option("N", "A safe cell has N contributors or more.")] = None,
+    dominance: Annotated[Rules, option("N,K", "Its N largest make at most K%.")] = None,
+    p_percent: Annotated[float | None, option("P", "Its largest cannot be told within P%.")] = None,
+    hide_zeros: Annotated[bool, option("", "Zeros are sensitive too.", "--hide-zeros")] = False,
+    range_percent: Annotated[float, option("R", "Of an amount that is under the threshold.")] = 10,
+    cost: Annotated[str, option("value|cells", "What to hide least of.")] = "value",
     ranges: Annotated[bool, typer.Option(help="Compute every hidden cell's range.")] = True,
     value: Value = None,
     weight: Weight = None,
     count: Count = None,
-    contributor: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Whose record it is, such as a firm's.")
-    ] = None,
+    contributor: Annotated[str | None, option("COLUMN", "Its key, such as a firm's.")] = None,
     hierarchies: Hierarchies = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
 ) -> None:
     """Tabulate, and hide the sensitive cells and enough others."""
-    from noisewall.protect.tables import suppress_table
-
-    result = suppress_table(
-        file,
-        tables,
-        out=out,
-        report=report,
-        threshold=threshold,
-        dominance=[_dominance_rule(text) for text in dominance or []],
-        p_percent=p_percent,
-        hide_zeros=hide_zeros,
-        range_percent=range_percent,
-        cost=cost,
-        ranges=ranges,
-        value=value,
-        weight=weight,
-        count=count,
-        contributor=contributor,
-        hierarchies=hierarchies or [],
-        encoding=encoding,
-        decimal=decimal,
-    )
-    primary, secondary = (
-        int((result.report["status"] == s).sum()) for s in ("primary", "secondary")
-    )
+    options: Any = locals() | {"dominance": list(map(_dominance_rule, dominance or []))}
+    result = noisewall.protect.suppress_table(**options)
+    status = result.report.to_series(result.table.width - 1).to_list()  # It may have been renamed.
+    primary, secondary = status.count("primary"), status.count("secondary")
     print(f"Hid {counted(primary, 'sensitive cell')}, and {secondary:,} more to protect them.")
     if report:
         print(f"CONFIDENTIAL: the true values and their ranges are in {report}.")
-    _announce(result.table.height, out)
+    _announce(result.table, out)
 
 
-@app.command("audit-table")
-def audit(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A table, one cell in each row.")],
+@app.command()
+def audit_table(
+    data: Annotated[str, typer.Argument(metavar="FILE", help="A table, one cell in each row.")],
     tables: Tables,
-    value: Annotated[str, typer.Option(metavar="COLUMN", help="The cells' values.")] = "count",
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="All the ranges: CONFIDENTIAL.")
-    ] = None,
-    total: Annotated[str, typer.Option(metavar="NAME", help="What margins are called.")] = "Total",
-    at_least: Annotated[
-        str, typer.Option(metavar="N|COLUMN", help="A known lower bound on hidden cells.")
-    ] = "0",
-    at_most: Annotated[
-        str | None, typer.Option(metavar="N|COLUMN", help="A known upper bound.")
-    ] = None,
-    within: Annotated[
-        float, typer.Option(metavar="X", help="The rounding error of published values.")
-    ] = 0,
+    value: Annotated[str, option("COLUMN", "The cells' values.")] = "count",
+    out: Annotated[Path | None, option("FILE", "All the ranges: CONFIDENTIAL.")] = None,
+    total: Annotated[str, option("NAME", "What margins are called.")] = "Total",
+    at_least: Annotated[str, option("N|COLUMN", "A known lower bound on hidden cells.")] = "0",
+    at_most: Annotated[str | None, option("N|COLUMN", "A known upper bound.")] = None,
+    within: Annotated[float, option("X", "The rounding error of published values.")] = 0,
     encoding: Encoding = None,
     decimal: Decimal = None,
 ) -> None:
     """Find the range that a published table leaves for each hidden cell."""
+    options: Any = locals() | {"at_least": _bound(at_least), "at_most": _bound(at_most)}
     from noisewall.io.names import describe_path
-    from noisewall.protect.notes import NOTICE
-    from noisewall.protect.tables import audit_table
 
-    found = audit_table(
-        file,
-        tables,
-        value=value,
-        out=out,
-        total=total,
-        at_least=_number_or_name(at_least),
-        at_most=math.inf if at_most is None else _number_or_name(at_most),
-        within=within,
-        encoding=encoding,
-        decimal=decimal,
-    )
-    exact = int(found["exact"].sum())
-    print(f"Of {counted(found.height, 'hidden cell')}, {exact:,} can be worked out exactly.")
-    narrowest = found.sort(found["high"] - found["low"], maintain_order=True).head(10)
-    for row in narrowest.iter_rows(named=True):
-        print(
-            f"  {describe_path(row, found.columns[:-3])}: [{row['low']:.13g}, {row['high']:.13g}]"
-        )
+    found = noisewall.protect.audit_table(**options)
+    *labels, low, high, exact = found.columns
+    hidden = counted(found.height, "hidden cell")
+    print(f"Of {hidden}, {found[exact].sum():,} can be worked out exactly.")
+    for row in found.sort(found[high] - found[low], maintain_order=True).head(10).to_dicts():
+        print(f"  {describe_path(row, labels)}: [{row[low]:.13g}, {row[high]:.13g}]")
     print(f"CONFIDENTIAL: these are the narrowest ranges.{f' All are in {out}.' if out else ''}")
-    print(NOTICE)
+    print(noisewall.protect.notes.NOTICE)
 
 
-@app.command("round-table")
-def round_(
-    file: Records,
+@app.command()
+def round_table(
+    data: Records,
     tables: Tables,
-    base: Annotated[int, typer.Option(metavar="B", help="Round to multiples of B.")],
+    base: Annotated[int, option("B", "Round to multiples of B.")],
     out: Out,
-    steps: Annotated[
-        int, typer.Option(metavar="N", help="Multiples that a cell may go beyond the next.")
-    ] = 0,
-    seconds: Annotated[float, typer.Option(metavar="S", help="The longest search.")] = 60,
+    steps: Annotated[int, option("N", "Multiples that a cell may go beyond the next.")] = 0,
+    seconds: Annotated[float, option("S", "The longest search.")] = 60,
     value: Value = None,
     weight: Weight = None,
     count: Count = None,
@@ -177,68 +102,30 @@ def round_(
     decimal: Decimal = None,
 ) -> None:
     """Tabulate, and round every cell so that the tables still add up."""
-    from noisewall.protect.tables import round_table
-
-    table = round_table(
-        file,
-        tables,
-        base=base,
-        out=out,
-        steps=steps,
-        seconds=seconds,
-        value=value,
-        weight=weight,
-        count=count,
-        hierarchies=hierarchies or [],
-        encoding=encoding,
-        decimal=decimal,
-    )
-    _announce(table.height, out)
+    _announce(noisewall.protect.round_table(**locals()), out)
 
 
-@app.command("perturb-table")
-def perturb(
-    file: Records,
+@app.command()
+def perturb_table(
+    data: Records,
     tables: Tables,
-    id: Annotated[str, typer.Option(metavar="COLUMN", help="Each record's lasting identifier.")],
-    key_file: Annotated[
-        Path, typer.Option(metavar="FILE", help="The secret key. It is created on first use.")
-    ],
+    id: Annotated[str, option("COLUMN", "Each record's lasting identifier.")],
+    key_file: Annotated[Path, option("FILE", "The secret key. It is created on first use.")],
     out: Out,
-    max_noise: Annotated[int, typer.Option(metavar="D", help="The largest change.")] = 5,
-    variance: Annotated[float, typer.Option(metavar="V", help="Of the noise.")] = 2,
-    threshold: Annotated[
-        int, typer.Option(metavar="N", help="Publish no count between 0 and N.")
-    ] = 1,
+    max_noise: Annotated[int, option("D", "The largest change.")] = 5,
+    variance: Annotated[float, option("V", "Of the noise.")] = 2,
+    threshold: Annotated[int, option("N", "Publish no count between 0 and N.")] = 1,
     weight: Weight = None,
     hierarchies: Hierarchies = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
 ) -> None:
     """Count records with cell-key noise, which is the same for the same cell every time."""
-    from noisewall.protect.tables import perturb_table
-
-    table = perturb_table(
-        file,
-        tables,
-        id=id,
-        key_file=key_file,
-        out=out,
-        max_noise=max_noise,
-        variance=variance,
-        threshold=threshold,
-        weight=weight,
-        hierarchies=hierarchies or [],
-        encoding=encoding,
-        decimal=decimal,
-    )
-    _announce(table.height, out)
+    _announce(noisewall.protect.perturb_table(**locals()), out)
 
 
-def _announce(cells: int, out: Path) -> None:
-    from noisewall.protect.notes import NOTICE
-
-    print(f"Wrote {counted(cells, 'cell')} to {out}.\n{NOTICE}")
+def _announce(table: Any, out: Path) -> None:
+    print(f"Wrote {counted(table.height, 'cell')} to {out}.\n{noisewall.protect.notes.NOTICE}")
 
 
 def _dominance_rule(text: str) -> tuple[int, float]:
@@ -246,13 +133,12 @@ def _dominance_rule(text: str) -> tuple[int, float]:
         n, k = text.split(",")
         return int(n), float(k)
     except ValueError:
-        raise InputError(
-            f"the dominance rule {quoted(text)} is not two numbers.\nWrite it as in 2,80."
-        ) from None
+        raise InputError(f"--dominance is {quoted(text)}.\nGive two numbers, as in 2,80.") from None
 
 
-def _number_or_name(text: str) -> float | str:
+def _bound(text: str | None) -> float | str:
+    """Return a number, or else the text as the name of a column."""
     try:
-        return float(text)
+        return math.inf if text is None else float(text)
     except ValueError:
-        return text
+        return str(text)

@@ -6,17 +6,14 @@ from noisewall.protect.microdata.microaggregation import microaggregate
 from noisewall.protect.microdata.output import Protected
 from noisewall.protect.microdata.pram import pram
 from noisewall.protect.microdata.pseudonyms import pseudonymise
+from noisewall.protect.microdata.randomness import shuffle
 from noisewall.protect.microdata.rank_swapping import rank_swap
 from noisewall.protect.microdata.recoding import recode
-from noisewall.protect.microdata.shuffling import shuffle
 from noisewall.protect.microdata.swapping import swap
-from noisewall.protect.tables import (
-    SuppressedTable,
-    audit_table,
-    perturb_table,
-    round_table,
-    suppress_table,
-)
+from noisewall.protect.tables.cell_key import perturb_table
+from noisewall.protect.tables.published import audit_table
+from noisewall.protect.tables.rounding import round_table
+from noisewall.protect.tables.suppression import SuppressedTable, suppress_table
 
 __all__ = [
     "Protected",

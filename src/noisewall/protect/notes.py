@@ -1,60 +1,49 @@
-"""Writing the results of the classical protections, which carry no formal guarantee."""
+"""The note that goes with each result, and says that it carries no formal guarantee."""
 
 import json
-from collections.abc import Mapping
+import os
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from noisewall.errors import InputError
-from noisewall.io.storage import refuse_to_overwrite, whole_file
-from noisewall.releases.publishing.tables import as_csv
-
-__all__ = ["NOTICE", "check_destination", "note_beside", "write_unguaranteed"]
+from noisewall.io.writing import check_destination, files_with_note, write_table
 
 FORMAT_VERSION = 1
-METADATA_KEY = "noisewall.protect"
 NOTICE = "This output carries no formal privacy guarantee: it is not differentially private."
 
-
-def note_beside(csv: Path) -> Path:
-    return csv.with_name(csv.name + ".json")
+Place = str | os.PathLike[str]
 
 
-def check_destination(out: Path) -> None:
-    """Refuse a place for a result before any work is done for it."""
-    suffix = out.suffix.lower()
-    if suffix not in (".csv", ".parquet"):
-        raise InputError(f"cannot tell the format of {out}.\nEnd its name with .csv or .parquet.")
-    refuse_to_overwrite(out)
-    if suffix == ".csv":
-        refuse_to_overwrite(note_beside(out))
+def check_outputs(*places: Place | None, key_file: Place | None = None) -> None:
+    """Refuse the places of results that could not be written, before any work is done."""
+    paths = [Path(place) for place in places if place is not None]
+    files = [file for path in paths for file in files_with_note(path)]
+    files += [Path(key_file)] if key_file else []
+    if len({file.resolve() for file in files}) < len(files):
+        raise InputError("two of the files to write have the same name.\nRename one of them.")
+    for path in paths:
+        check_destination(path)
 
 
-def write_unguaranteed(
-    frame: pl.DataFrame,
-    out: Path,
-    method: str,
-    settings: Mapping[str, Any],
-    confidential: bool = False,
-) -> None:
-    """Write CSV with a note beside it, or Parquet with the note in its metadata.
+def write_result(
+    frame: pl.DataFrame, out: Place | None, confidential: bool = False, sep: str = ",", **keys: Any
+) -> dict[str, Any]:
+    """Write a result with a note that has these `keys`, unless `out` is None. Return the note.
 
-    The note is published with the result, so `settings` must hold nothing confidential. A result
+    The note is published with the result, so it must hold nothing that the result hides. A result
     that is `confidential` itself says so, and only its owner can read it.
     """
-    check_destination(out)
-    note = {"format": FORMAT_VERSION, "notice": NOTICE, "method": method, "settings": settings}
+    note = {"format": FORMAT_VERSION, "notice": NOTICE} | keys
     if confidential:
         note["warning"] = "CONFIDENTIAL: do not publish this file."
-    mode = 0o600 if confidential else 0o666
-    text = json.dumps(note, indent=2, ensure_ascii=False, default=str) + "\n"
-    if out.suffix.lower() == ".parquet":
-        with whole_file(out, mode) as file:
-            frame.write_parquet(file, metadata={METADATA_KEY: text})
-        return
-    with whole_file(out, mode) as file:
-        file.write(as_csv(frame, private=True).encode())
-        with whole_file(note_beside(out), mode) as beside:  # first, so that it is never missing
-            beside.write(text.encode())
+    text = json.dumps(note, indent=2, ensure_ascii=False, default=_plain) + "\n"
+    if out is not None:
+        check_destination(Path(out))  # The file may have appeared during a long search.
+        write_table(Path(out), frame, note=text, confidential=confidential, separator=sep)
+    return json.loads(text)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)

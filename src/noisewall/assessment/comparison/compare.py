@@ -22,9 +22,7 @@ from noisewall.compute.workers import Workers, workers
 from noisewall.errors import InputError, listing
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import write_text
-from noisewall.protect.microdata.randomness import RandomChoices
-from noisewall.protect.microdata.records import Microdata
-from noisewall.protect.microdata.swapping import swap_places
+from noisewall.protect import swap
 from noisewall.spec.options import number_within
 
 _CHART = "comparison.svg"
@@ -134,7 +132,7 @@ def _swapped(records: Histogram, rate: float) -> Histogram:
     """Return the counts after swapping single records between leaves."""
     frame = pl.DataFrame({"leaf": records.unit, "cell": records.cell})
     frame = frame[np.repeat(np.arange(len(frame)), records.count)]
-    moved = swap_places(Microdata.read(frame), ["leaf"], rate, RandomChoices(0)).frame
+    moved = swap(frame, places="leaf", rate=rate, seed=0).records
     return Histogram.tally(moved["leaf"].to_numpy(), moved["cell"].to_numpy(), np.ones(len(moved)))
 
 

@@ -3,19 +3,22 @@
 Finding the fewest is NP-hard. Records at risk try to lose one value, then two, and so on.
 """
 
-import itertools
 from collections.abc import Iterator
+from itertools import chain, combinations, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from noisewall.compute.arrays import Ints, Mask, classify, running_starts
 from noisewall.errors import InputError
+from noisewall.protect.arguments import Names
 from noisewall.protect.microdata.classes import Classes, quasi_codes
 from noisewall.protect.microdata.output import Protected, Protection
-from noisewall.protect.microdata.records import Names, check_k
+from noisewall.protect.values import Coded
+from noisewall.spec.options import whole_within
+
+_Rounds = Iterator[list[tuple[int, ...]]]
 
 _MAX_SETS_OF_A_SIZE = 130  # all of them, for up to 9 columns
 
@@ -29,110 +32,124 @@ def blank(
     missing: str = "category",
     spare: Names = (),
 ) -> Protected:
-    """Empty values of the columns `quasi` until every record matches `k` records.
+    """Empty single values, until every record matches `k` records (local suppression).
 
-    An empty value is a "category" of its own, or a "wildcard" that matches every value. Columns
-    with many values are emptied first, and those in `spare` only when no others will do.
+    Columns with many values are emptied first. Few values are emptied, but not provably the fewest.
+
+    Args:
+        data: The records, as a path, a data frame, or the result of another method.
+        out: A new file for the result, such as a .csv or a .parquet. A note goes with it.
+        quasi: The quasi-identifiers, which are the columns that an outsider could know.
+        k: The fewest records that may look alike.
+        missing: What a missing value is: a "category" of its own, or a "wildcard" that matches
+            every value.
+        spare: Those of the quasi-identifiers that are emptied only when no others will do.
+
+    Returns:
+        A `Protected`, whose summary has the `k` that was reached, the `records_changed`, and the
+        `values_emptied` by column.
+
+    Raises:
+        InputError: The data or an option is wrong, there are fewer than `k` records, or `out`
+            exists.
+        StorageError: A file cannot be written.
+
+    Example:
+        >>> import polars as pl
+        >>> from noisewall import protect
+        >>> people = pl.DataFrame({"age": [21, 23, 60, 64], "job": ["vet", "vet", "vet", "cook"]})
+        >>> protect.blank(people, quasi="job", k=2).records["job"].to_list()
+        ['vet', 'vet', None, None]
     """
-    job = Protection.start(data, out)
-    records = job.records
+    records = Protection(data, out, quasi, spare)
     quasi, spare = records.columns(quasi, "--quasi"), records.columns(spare)
     if strays := [name for name in spare if name not in quasi]:
         raise InputError(f'--spare names "{strays[0]}", which is not in --quasi.\nAdd it there.')
-    check_k(k, records)
-    codes = np.array(quasi_codes(records.frame, quasi, missing))
+    whole_within("--k", k, 1, len(records))
+    columns = [records.coded(name) for name in quasi]
+    codes = np.array(quasi_codes(columns, missing))
     by_variety = np.argsort(-codes.max(axis=1), kind="stable").tolist()
     rounds = _rounds(by_variety, [index for index in by_variety if quasi[index] in spare])
-    left = (
-        _as_wildcards(codes, k, rounds) if missing == "wildcard" else _as_values(codes, k, rounds)
-    )
+    search = _as_wildcards if missing == "wildcard" else _as_values
+    emptied = search(codes, k, rounds) != codes
 
-    emptied = dict(zip(quasi, left != codes, strict=True))
-    frame = records.frame
-    frame = frame.with_columns(
-        frame[name].zip_with(pl.Series(~rows), frame[name].clear(len(frame)))
-        for name, rows in emptied.items()
-    )
-    reached = int(Classes.of(quasi_codes(frame, quasi, missing), missing).sizes().min())
+    new = {
+        name: records.spelt_alike(name, column.codes * ~rows)
+        for name, column, rows in zip(quasi, columns, emptied, strict=True)
+    }
+    published = quasi_codes(map(Coded.of, new.values()), missing)
+    reached = int(Classes(published, missing).sizes.min())
     if reached < k:
         raise RuntimeError("the records with emptied values are not k-anonymous")
-    summary = {
-        "k": reached,
-        "records_changed": int((left != codes).any(axis=0).sum()),
-        "values_emptied": {name: int(rows.sum()) for name, rows in emptied.items()},
-    }
-    return job.finish(frame, "blank", {"quasi": quasi, "k": k, "missing": missing}, summary)
-
-
-_Rounds = Iterator[list[list[int]]]
+    counts = dict(zip(quasi, emptied.sum(axis=1).tolist(), strict=True))
+    summary = {"k": reached, "records_changed": int(emptied.any(0).sum()), "values_emptied": counts}
+    settings = {"quasi": quasi, "k": k, "missing": missing}
+    return records.finish(records.frame(new), "blank", settings, summary)
 
 
 def _rounds(columns: list[int], spared: list[int]) -> _Rounds:
-    """Sets of columns to empty. Those of one round are equally large, and the last has all."""
+    """Yield the sets of columns to empty. Those of a round are equally large. The last has all."""
     free = [column for column in columns if column not in spared]
     for size in range(1, len(free) + 1):
-        yield _sets(free, size)
+        yield list(islice(combinations(free, size), _MAX_SETS_OF_A_SIZE))
     for size in range(1, len(columns) + 1 if spared else 0):
-        yield [own for own in _sets(spared + free, size) if own[0] in spared]
+        sets = islice(combinations(spared + free, size), _MAX_SETS_OF_A_SIZE)
+        yield [own for own in sets if own[0] in spared]
 
 
-def _sets(columns: list[int], size: int) -> list[list[int]]:
-    sets = itertools.islice(itertools.combinations(columns, size), _MAX_SETS_OF_A_SIZE)
-    return [list(own) for own in sets]
-
-
-def _without(codes: Ints, emptied: list[int]) -> Ints:
-    """Classes of rows by the other columns."""
+def _classes_without(codes: Ints, emptied: tuple[int, ...]) -> Ints:
+    """Return each row's class by the columns that are not emptied."""
     return classify(np.delete(codes, emptied, axis=0), codes.shape[1])[0]
 
 
 def _as_values(codes: Ints, k: int, rounds: _Rounds) -> Ints:
-    """Records at risk lose the same values together, if they then make up a class of k."""
-    classes = Classes.of(list(codes))
-    rows, weights = codes[:, classes.firsts], classes.members()
+    """Return the codes after records at risk lose the same values, to form classes of k."""
+    classes = Classes(list(codes))
+    rows, weights = codes[:, classes.firsts], classes.members
     at_risk = weights < k
-    for emptied in itertools.chain.from_iterable(rounds):
+    for emptied in chain.from_iterable(rounds):
         if not at_risk.any():
             break
-        near = np.flatnonzero(at_risk | ~rows[emptied].any(axis=0))
-        groups = _without(rows[:, near], emptied)
+        near = np.flatnonzero(at_risk | ~rows[list(emptied)].any(axis=0))
+        groups = _classes_without(rows[:, near], emptied)
         saved = near[np.bincount(groups, weights[near])[groups] >= k]
         rows[np.ix_(np.array(emptied), saved)], at_risk[saved] = 0, False
     left = rows[:, classes.of_record]
-    return _with_company(left, at_risk[classes.of_record], k) if at_risk.any() else left
+    return _emptied_wholly(left, at_risk[classes.of_record], k) if at_risk.any() else left
 
 
-def _with_company(codes: Ints, at_risk: Mask, k: int) -> Ints:
-    """The last few at risk lose all their values, and so do enough others to make up k."""
-    classes = Classes.of(list(codes)).of_record
+def _emptied_wholly(codes: Ints, at_risk: Mask, k: int) -> Ints:
+    """Empty all values of the last few records at risk, and of enough others to make up k."""
+    classes = Classes(list(codes)).of_record
     sizes = np.bincount(classes)[classes]
     filled = (codes > 0).sum(axis=0)
     spare = np.flatnonzero(_place_in(classes) >= k)
     needed = k - int(at_risk.sum())
     if len(spare) >= needed:
-        company = spare[np.argsort(filled[spare], kind="stable")[:needed]]
+        others = spare[np.argsort(filled[spare], kind="stable")[:needed]]
     else:  # a whole class, then
         cheapest = np.argmin(np.where(at_risk, np.inf, sizes * filled))
-        company = np.flatnonzero(classes == classes[cheapest])
-    codes[:, at_risk] = codes[:, company] = 0
+        others = np.flatnonzero(classes == classes[cheapest])
+    codes[:, at_risk] = codes[:, others] = 0
     return codes
 
 
 def _as_wildcards(codes: Ints, k: int, rounds: _Rounds) -> Ints:
-    """Among k or more that agree on the other columns, k - 1 wildcards give everyone k matches.
+    """Return the codes after enough values have become wildcards.
 
-    An emptied value still matches all that it did, so no step undoes an earlier one.
+    Among k or more records that agree on the other columns, k - 1 wildcards give everyone k
+    matches. An emptied value still matches all that it did, so no step undoes an earlier one.
     """
-    left, start = codes.copy(), Classes.of(list(codes))
-    rows, weights = codes[:, start.firsts], start.members()
+    left, start = codes.copy(), Classes(list(codes))
+    rows, weights = codes[:, start.firsts], start.members
     for sets in rounds:
-        classes = Classes.of(list(left), "wildcard")
-        matches = classes.sizes()[classes.of_record]
+        classes = Classes(list(left), "wildcard")
+        matches = classes.sizes[classes.of_record]
         at_risk = np.argsort(matches, kind="stable")[: (matches < k).sum()]
         if not len(at_risk):
             break
         for emptied in sets:
-            groups = _without(rows, emptied)
+            groups = _classes_without(rows, emptied)
             own = groups[start.of_record[at_risk]]
             is_saved = np.bincount(groups, weights)[own] >= k
             left[np.ix_(np.array(emptied), at_risk[is_saved & (_place_in(own) < k - 1)])] = 0
@@ -142,6 +159,6 @@ def _as_wildcards(codes: Ints, k: int, rounds: _Rounds) -> Ints:
 
 
 def _place_in(groups: Ints) -> Ints:
-    """How many earlier items are in the same group."""
+    """Return, for each item, how many earlier items are in the same group."""
     places = np.argsort(np.argsort(groups, kind="stable"))
     return places - running_starts(np.bincount(groups))[groups]

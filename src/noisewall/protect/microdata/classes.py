@@ -1,72 +1,65 @@
-"""Who looks like whom, under either meaning of a missing value."""
+"""The equivalence classes of records, under either meaning of a missing value."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
+from scipy.sparse import csr_array
 
-from noisewall.compute.arrays import Histogram, Ints, classify, rank
-from noisewall.io.values import is_missing
+from noisewall.compute.arrays import Histogram, Ints, Mask, classify, rank
+from noisewall.io.values import as_text, is_missing
+from noisewall.protect.arguments import check_choice
 from noisewall.protect.microdata.labels import ANY
-from noisewall.protect.microdata.records import Coded, check_choice
-
-MEANINGS = ("category", "wildcard")
+from noisewall.protect.values import Coded
 
 
-@dataclass(frozen=True)
 class Classes:
-    """Records with equal quasi-identifiers, and the records that each class can be taken for."""
+    """The equivalence classes of records. As a wildcard, the code 0 matches every other.
 
-    of_record: Ints
-    firsts: Ints  # a record of each class
-    links: tuple[Any, Any] | None  # sparse: their product is 1 where two classes match
+    Attributes:
+        of_record: Each record's class.
+        firsts: The first record of each class.
+        members: How many records each class has.
+        sizes: How many records match each class, which wildcards can make more.
+    """
 
-    @classmethod
-    def of(cls, columns: Sequence[Ints], missing: str = "category") -> "Classes":
-        """As a wildcard, the code 0 matches every other."""
-        of_record, firsts = classify(columns, len(columns[0]))
-        if missing == "category" or all(column.all() for column in columns):
-            return cls(of_record, firsts, None)
-        return cls(of_record, firsts, _links([column[firsts] for column in columns]))
-
-    def members(self) -> Ints:
-        return np.bincount(self.of_record)
-
-    def sizes(self) -> Ints:
-        """How many records match each class."""
-        if self.links is None:
-            return self.members()
-        return self.links[0] @ (self.links[1] @ self.members())
+    def __init__(self, columns: Sequence[Ints], missing: str = "category") -> None:
+        self.of_record, self.firsts = classify(columns, len(columns[0]))
+        self.sizes = self.members = np.bincount(self.of_record)
+        self._links = None
+        if missing == "wildcard" and not all(column.all() for column in columns):
+            self._links = _links([column[self.firsts] for column in columns])
+            self.sizes = self._links[0] @ (self._links[1] @ self.members)
 
     def histogram(self, values: Ints) -> Histogram:
-        """How often each value occurs among them."""
+        """Return how often each value occurs among the records that match each class."""
         own = Histogram.tally(self.of_record, values, np.ones_like(values))
-        if self.links is None:
+        if self._links is None:
             return own
-        counts = (self.links[0] @ (self.links[1] @ _sparse(*own))).tocoo()
+        matrix = csr_array((own.count, (own.unit, own.cell)))
+        counts = (self._links[0] @ (self._links[1] @ matrix)).tocoo()
         return Histogram.tally(counts.row, counts.col, counts.data)
 
 
-def quasi_codes(frame: pl.DataFrame, quasi: Sequence[str], missing: str) -> list[Ints]:
-    """Codes for `Classes.of`. Values are equal only if they are spelt alike, as a reader sees."""
-    check_choice("--missing", missing, MEANINGS)
-    columns = [Coded.of(frame[name]) for name in quasi]
+def quasi_codes(columns: Iterable[Coded], missing: str) -> list[Ints]:
+    """Return the codes for `Classes`. Every spelling of a wildcard gets the code 0."""
+    check_choice("--missing", missing, ("category", "wildcard"))
     if missing == "category":
         return [column.codes for column in columns]
-    return [np.where(_is_wild(column.values)[column.codes], 0, column.codes) for column in columns]
+    return [column.codes * ~_is_wild(column.values)[column.codes] for column in columns]
 
 
-def _is_wild(values: pl.Series) -> Any:
-    return is_missing(values) | values.cast(pl.String).eq_missing(ANY).to_numpy()
+def _is_wild(values: pl.Series) -> Mask:
+    return is_missing(values) | as_text(values).eq_missing(ANY).to_numpy()
 
 
 def _links(columns: list[Ints]) -> tuple[Any, Any]:
-    """Sets of seekers and of found classes, such that each matching pair is in exactly one.
+    """Return two sparse matrices whose product is 1 where one class matches another.
 
-    Every column splits a set into equal values, known values against wildcards, and wildcards
-    against all. The pairs themselves could be too many to list.
+    The matching pairs could be too many to list. So they are covered by sets of seeking and of
+    found classes, with each pair in exactly one set. Every column splits a set into equal values,
+    known values against wildcards, and wildcards against all.
     """
     seekers = found = np.arange(len(columns[0]))
     seeker_sets = found_sets = np.zeros_like(seekers)
@@ -84,13 +77,5 @@ def _links(columns: list[Ints]) -> tuple[Any, Any]:
         found = np.tile(found, 2)[is_shared[sides[1]]]
         numbers = np.cumsum(is_shared) - 1
         seeker_sets, found_sets = (numbers[side[is_shared[side]]] for side in sides)
-    return (
-        _sparse(seekers, seeker_sets, np.ones_like(seekers)),
-        _sparse(found_sets, found, np.ones_like(found)),
-    )
-
-
-def _sparse(rows: Ints, columns: Ints, values: Ints) -> Any:
-    from scipy.sparse import csr_array  # slow to load, and only wildcards need it
-
-    return csr_array((values, (rows, columns)))
+    by_seeker = csr_array((np.ones_like(seekers), (seekers, seeker_sets)))
+    return by_seeker, csr_array((np.ones_like(found), (found_sets, found)))

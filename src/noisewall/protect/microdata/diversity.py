@@ -10,8 +10,9 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Floats, Histogram, Ints, add_by, rank, running_starts
-from noisewall.io.values import is_missing
-from noisewall.protect.microdata.records import Coded, Microdata, spelt
+from noisewall.io.values import as_text, is_missing
+from noisewall.protect.microdata.records import Microdata
+from noisewall.protect.values import Coded
 
 
 @dataclass(frozen=True)
@@ -21,41 +22,42 @@ class Sensitive:
     name: str
     codes: Ints
     values: pl.Series  # as text
-    is_number: bool
+    kind: str  # "numbers", "dates" or "text"
 
     @classmethod
     def read(cls, records: Microdata, name: str) -> "Sensitive":
-        """Two spellings of one value must not pass for diversity."""
-        if (numbers := records.numbers_if_any(name)) is not None:
-            column = Coded.of(pl.Series(numbers))
-            return cls(name, column.codes, spelt(column.values.to_numpy()), True)
+        """Read a column so that two spellings of one value do not pass for diversity."""
+        if (ordered := records.ordered(name)) is not None:
+            column, kind = Coded.of(ordered), "numbers" if ordered.dtype.is_float() else "dates"
+            return cls(name, column.codes, as_text(column.values), kind)
         column = records.coded(name)
-        text = column.values.cast(pl.String).scatter(
-            np.flatnonzero(is_missing(column.values)), None
-        )
+        text = column.values.set(pl.Series(is_missing(column.values)), None)
         codes = Coded.of(folded(text)).codes
         firsts = np.unique(codes, return_index=True)[1]
-        return cls(name, codes[column.codes], text.gather(firsts), False)
+        return cls(name, codes[column.codes], text.gather(firsts), "text")
 
 
 def folded(text: pl.Series) -> pl.Series:
+    """Return text without differences of letter case or of Unicode form."""
     return text.str.normalize("NFKC").str.to_lowercase().str.strip_chars()
 
 
 def distinct_l(counts: Histogram) -> Ints:
+    """Return the number of distinct values in each class."""
     return np.bincount(counts.unit)
 
 
 def entropy_l(counts: Histogram) -> Floats:
-    """The number of equally common values that would be as hard to guess."""
+    """Return, for each class, the number of equally common values that has the same entropy."""
     shares = _shares(counts)
     return np.exp(-add_by(counts.unit, shares * np.log(shares)))
 
 
 def recursive_c(counts: Histogram, diversity: int) -> Floats:
-    """The commonest value's count, over that of all but the `diversity` - 1 commonest.
+    """Return the count of each class's commonest value, over that of its rarer values.
 
-    A class is recursively diverse for every c above this.
+    These are all but the `diversity` - 1 commonest. A class is recursively diverse for every c
+    above the result.
     """
     ordered = counts.count[np.lexsort((-counts.count, counts.unit))]
     starts = running_starts(distinct_l(counts))[:-1]
@@ -65,13 +67,13 @@ def recursive_c(counts: Histogram, diversity: int) -> Floats:
 
 
 def equal_t(counts: Histogram, overall: Ints) -> Floats:
-    """The distance from the counts `overall`, if all values are equally far apart."""
+    """Return each class's distance from the counts `overall`, with all values equally far apart."""
     excess = _shares(counts) - overall[counts.cell] / overall.sum()
     return add_by(counts.unit, excess.clip(0))
 
 
 def ordered_t(counts: Histogram, overall: Ints) -> Floats:
-    """The same if values are as far apart as their ranks: the area between two step curves."""
+    """Return the same with values as far apart as their ranks: the area between two step curves."""
     places, present = rank(np.concatenate((counts.cell, np.flatnonzero(overall))))
     places = places[: len(counts.cell)]
     curve = np.cumsum(overall[present]) / overall.sum()

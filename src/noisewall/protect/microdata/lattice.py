@@ -8,36 +8,32 @@ raises s. Each combination that is tried thus bounds the loss of all above it an
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Ints, Mask, classify, narrow, rank, scatter
+from noisewall.compute.arrays import Ints, Mask, classify, narrow, rank, scatter
 from noisewall.errors import InputError
 from noisewall.protect.microdata.hierarchies import Hierarchy
-from noisewall.protect.microdata.records import Coded
 from noisewall.protect.microdata.requirement import Requirement
+from noisewall.protect.values import Coded
 
 _MAX_COMBINATIONS = 1_000_000
 
 
-@dataclass(frozen=True)
-class Solution:
-    levels: tuple[int, ...]
-    kept: Mask  # of each record
-
-
 def best_levels(
     hierarchies: Sequence[Hierarchy], requirement: Requirement, max_left_out: int
-) -> Solution:
-    """Of equally good combinations, one with the fewest steps up."""
+) -> tuple[tuple[int, ...], Mask]:
+    """Return the best level of each hierarchy, and which records are kept.
+
+    Of equally good combinations, it takes one with the fewest steps up.
+    """
     shape = tuple(len(hierarchy.levels) for hierarchy in hierarchies)
     if math.prod(shape) > _MAX_COMBINATIONS:
         raise InputError(
             f"the hierarchies have {math.prod(shape):,} combinations of levels, and the limit is "
             f"{_MAX_COMBINATIONS:,}.\nUse fewer columns or levels, or --method mondrian."
         )
-    rows = _Rows.of(hierarchies, requirement)
+    rows = _Rows(hierarchies, requirement)
     size, k = len(rows.of_record), requirement.k
     least_q, least_s = np.full(shape, size * k), np.zeros(shape, np.int64)
     best, solution = (math.inf, 0), None
@@ -56,7 +52,7 @@ def best_levels(
         np.maximum(below, s, out=below)
         if s > max_left_out or (q + s * (size - k), sum(node)) >= best:
             continue
-        kept = rows.passing(classes, requirement, max_left_out)
+        kept = rows.kept_classes(classes, requirement, max_left_out)
         left_out = size - int(sizes[kept].sum())
         if left_out <= max_left_out:
             score = (int(sizes[kept] @ sizes[kept]) + left_out * size, sum(node))
@@ -65,32 +61,25 @@ def best_levels(
         elif not max_left_out:  # a class that fails has a part that fails
             np.maximum(below, 1, out=below)
     if solution is None:
-        raise requirement.impossible()
-    return Solution(solution[0], solution[1][rows.of_record])
+        raise requirement.unreachable()
+    return solution[0], solution[1][rows.of_record]
 
 
-@dataclass(frozen=True)
 class _Rows:
     """The distinct records, with the codes of their values by column and level."""
 
-    of_record: Ints
-    firsts: Ints
-    weights: Ints
-    codes: list[list[tuple[Array, int]]]  # and how many there are
-
-    @classmethod
-    def of(cls, hierarchies: Sequence[Hierarchy], requirement: Requirement) -> "_Rows":
+    def __init__(self, hierarchies: Sequence[Hierarchy], requirement: Requirement) -> None:
         columns = [hierarchy.codes for hierarchy in hierarchies]
         columns += [column.codes for column in requirement.sensitive]
-        of_record, firsts = classify(columns, len(columns[0]))
-        codes = []
+        self.of_record, self.firsts = classify(columns, len(columns[0]))
+        self.weights, self.codes = np.bincount(self.of_record), []
         for hierarchy in hierarchies:
-            own = hierarchy.codes[firsts]
+            own = hierarchy.codes[self.firsts]
             ranked = (rank(Coded.of(level).codes[own]) for level in hierarchy.levels)
-            codes.append([(narrow(places), len(distinct)) for places, distinct in ranked])
-        return cls(of_record, firsts, np.bincount(of_record), codes)
+            self.codes.append([(narrow(places), len(distinct)) for places, distinct in ranked])
 
     def classes(self, levels: tuple[int, ...]) -> Ints:
+        """Return each distinct record's class at these levels."""
         keys, room = np.zeros(len(self.firsts), np.int64), 1
         for column, level in zip(self.codes, levels, strict=True):
             codes, count = column[level]
@@ -102,8 +91,11 @@ class _Rows:
                 room *= count
         return rank(keys)[0]
 
-    def passing(self, classes: Ints, requirement: Requirement, max_left_out: int) -> Mask:
-        """Leaving classes out shifts the mix that t is measured from, so others may follow."""
+    def kept_classes(self, classes: Ints, requirement: Requirement, max_left_out: int) -> Mask:
+        """Return which classes meet the requirement.
+
+        Leaving classes out shifts the distribution that t is measured from, so others may follow.
+        """
         kept = np.ones(classes.max() + 1, bool)
         while True:
             weights = self.weights * kept[classes]

@@ -7,24 +7,24 @@ from noisewall.compute.compiled import kernel
 
 
 def mdav(points: Floats, k: int) -> Ints:
-    """Each point's group. All have k points but the last, which has up to 2k - 1."""
+    """Return each point's group. All have k points but the last, which has up to 2k - 1."""
     size = len(points)
     groups = np.full(size, size // k - 1)
     columns = np.array(points.T, order="C")
     scratch = np.zeros(size), np.zeros(k, np.int64)
-    _peel(columns, columns.sum(axis=1), np.arange(size), groups, *scratch)
+    _group_outside_in(columns, columns.sum(axis=1), np.arange(size), groups, *scratch)
     return groups
 
 
 @kernel
-def _peel(
-    columns: Floats, total: Floats, names: Ints, groups: Ints, distances: Floats, near: Ints
+def _group_outside_in(
+    columns: Floats, total: Floats, rows: Ints, groups: Ints, distances: Floats, near: Ints
 ) -> None:
     """In turn, group the point farthest from the centre, and then the one farthest from that.
 
-    The points that are left stay at the front of `columns`, `names` and `distances`.
+    The points that are left stay at the front of `columns`, `rows` and `distances`.
     """
-    left, k = len(names), len(near)
+    left, k = len(rows), len(near)
     for group in range(left // k - 1):
         for is_centre in range(1 - group % 2, -1, -1):
             farthest = 0
@@ -40,7 +40,7 @@ def _peel(
                     distances[point] += (column[point] - origin) ** 2
         _find_nearest(distances, left, near)
         for point in near:
-            groups[names[point]] = group
+            groups[rows[point]] = group
             distances[point] = -1
             for axis in range(len(columns)):
                 total[axis] -= columns[axis, point]
@@ -49,7 +49,7 @@ def _peel(
             if point < left:
                 while distances[last] < 0:
                     last -= 1
-                names[point], distances[point] = names[last], distances[last]
+                rows[point], distances[point] = rows[last], distances[last]
                 for axis in range(len(columns)):
                     columns[axis, point] = columns[axis, last]
                 last -= 1
@@ -57,7 +57,10 @@ def _peel(
 
 @kernel
 def _find_nearest(distances: Floats, size: int, heap: Ints) -> None:
-    """Fill a heap with the places of the least distances, with the greatest of them on top."""
+    """Fill a heap with the places of the least distances, with the greatest of them on top.
+
+    Under Numba, heapq and argpartition are slower, and they break ties in another way.
+    """
     k = len(heap)
     for point in range(size):
         if point >= k and distances[point] >= distances[heap[0]]:

@@ -1,38 +1,38 @@
-"""Protected records, the note that goes with them, and their files."""
+"""Protected records, and the steps that they have been through."""
 
 import json
-import logging
-import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import polars as pl
 
 from noisewall.errors import InputError
-from noisewall.io.storage import whole_file, write_text
+from noisewall.io.reading import is_path, split_keys
+from noisewall.io.writing import NOTE_KEY, files_with_note
 from noisewall.protect.microdata.records import Microdata
-from noisewall.protect.notes import (
-    FORMAT_VERSION,
-    METADATA_KEY,
-    NOTICE,
-    check_destination,
-    note_beside,
-)
-from noisewall.releases.publishing.tables import without_formulas
-
-_log = logging.getLogger("noisewall")
+from noisewall.protect.notes import FORMAT_VERSION, NOTICE, Place, check_outputs, write_result
 
 _SEEDED = " NOT PRIVATE: a seed was used, so anyone can repeat the random choices and undo them."
-_NUMBER = re.compile(r"-?[\d.,]+")
 
 
 @dataclass(frozen=True)
 class Protected:
-    """What a method made of the records.
+    """What a method made of the records. It can be given to the next method as its `data`.
 
-    `note` names the methods and their settings, and may be published with `records`. `summary`
-    says what the last method did, and is confidential.
+    Attributes:
+        records: The protected records.
+        note: The `method`, its `settings`, the `earlier` steps, and the `notice` that there is no
+            formal guarantee. It may be published with the records.
+        summary: The number of `records`, and what the last method did. It is CONFIDENTIAL.
+
+    Example:
+        >>> import polars as pl
+        >>> from noisewall import protect
+        >>> capped = protect.recode(pl.DataFrame({"age": [34, 97]}), top={"age": 90})
+        >>> [step["method"] for step in protect.shuffle(capped).note["earlier"]]
+        ['recode']
     """
 
     records: pl.DataFrame = field(repr=False)
@@ -40,24 +40,17 @@ class Protected:
     summary: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Protection:
-    """The records to protect, the steps that they have been through, and where they go."""
+class Protection(Microdata):
+    """The records that a method protects, with their earlier steps and their destination."""
 
-    records: Microdata
-    earlier: list[dict[str, Any]]
-    out: Path | None
+    def __init__(self, data: Any, out: Place | None, *named: Iterable[str] | None) -> None:
+        check_outputs(out)
+        super().__init__(data.records if isinstance(data, Protected) else data, *named)
+        self._out, self._earlier = out, _earlier_steps(data)
 
-    @classmethod
-    def start(cls, data: Any, out: str | Path | None) -> "Protection":
-        if out is not None:
-            check_destination(out := Path(out))
-        if isinstance(data, Protected):
-            return cls(Microdata.read(data.records), _steps(data.note), out)
-        records = Microdata.read(data)
-        if records.table.row_word == "line" and all(map(_NUMBER.fullmatch, records.frame.columns)):
-            _log.warning("The header of %s is numbers. If it is a record, add names.", records.name)
-        return cls(records, _steps_of(Path(data)) if isinstance(data, str | Path) else [], out)
+    def frame(self, new: Mapping[str, pl.Series]) -> pl.DataFrame:
+        """Return the records, with `new` values in some of the columns."""
+        return pl.DataFrame({name: new.get(name, self[name]) for name in self.header})
 
     def finish(
         self,
@@ -67,63 +60,34 @@ class Protection:
         summary: dict[str, Any],
         seed: int | None = None,
     ) -> Protected:
-        """`settings` are published, so they hold nothing that protects or that is protected."""
-        step: dict[str, Any] = {"method": method, "settings": settings}
-        if seed is not None:
-            settings["seeded"] = True
-        is_seeded = any("seeded" in each["settings"] for each in (*self.earlier, step))
-        note = {"format": FORMAT_VERSION, "notice": NOTICE + _SEEDED * is_seeded}
-        note |= step | {"earlier": self.earlier}
-        text = json.dumps(note, indent=2, default=lambda number: number.item()) + "\n"
-        if self.out is not None:
-            with whole_file(self.out) as file:
-                if self.out.suffix.lower() == ".parquet":
-                    frame.write_parquet(file, metadata={METADATA_KEY: text})
-                else:
-                    _write_csv(frame, file, self._separator(frame))
-                    write_text(note_beside(self.out), text)
-        return Protected(frame, json.loads(text), {"records": frame.height} | summary)
-
-    def _separator(self, frame: pl.DataFrame) -> str:
+        """Write and return the result. The `settings` are published, so they hold no secret."""
+        step = {"method": method, "settings": settings | ({} if seed is None else {"seeded": True})}
+        is_seeded = any("seeded" in each["settings"] for each in (*self._earlier, step))
         # Between commas, the decimal comma of 1,500 would later be read as a thousands separator.
-        has_decimal_commas = self.records.table.decimal is None and any(
-            column.str.contains(r"^[+-]?[\d.]+,\d+$").any()
-            for column in frame
-            if column.dtype == pl.String
-        )
-        return ";" if has_decimal_commas else ","
+        texts = (column.alias("") for column in frame if column.dtype == pl.String)
+        has_commas = (text.str.contains(r"^[+-]?[\d.]+,\d+$").any() for text in texts)
+        sep = ";" if self.table.decimal != "." and any(has_commas) else ","
+        keys = {"notice": NOTICE + _SEEDED * is_seeded, **step, "earlier": self._earlier}
+        note = write_result(frame, self._out, False, sep, **keys)
+        return Protected(frame, note, {"records": frame.height} | summary)
 
 
-def _steps(note: dict[str, Any]) -> list[dict[str, Any]]:
-    steps = [*note.get("earlier", []), note]
-    return [{"method": step["method"], "settings": dict(step["settings"])} for step in steps]
-
-
-def _steps_of(path: Path) -> list[dict[str, Any]]:
-    """What the note of a file says, if it has one."""
-    text: str | bytes | None
+def _earlier_steps(data: Any) -> list[dict[str, Any]]:
+    """Return the steps in the note of a result or of a file, if it has one of ours."""
     try:
-        if path.suffix.lower() == ".parquet":
-            text = pl.read_parquet_metadata(path).get(METADATA_KEY)
-        else:
-            text = note_beside(path).read_bytes()
-        note = json.loads(text or "")
-        if "notice" not in note:  # some other program's file
-            return []
-        if note["format"] == FORMAT_VERSION:
-            return _steps(note)
+        note = data.note if isinstance(data, Protected) else _stored_note(data)
+        if "notice" in note and note["format"] != FORMAT_VERSION:
+            raise InputError(f"{data} was protected by a later version of noisewall.\nUpgrade it.")
+        steps = [*note.get("earlier", []), note] if "notice" in note else []
+        return [{"method": step["method"], "settings": dict(step["settings"])} for step in steps]
     except (OSError, ValueError, LookupError, TypeError, pl.exceptions.PolarsError):
         return []
-    raise InputError(f"{path} was protected by a later version of noisewall.\nUpgrade noisewall.")
 
 
-def _write_csv(frame: pl.DataFrame, file: BinaryIO, separator: str) -> None:
-    """No text may run as a spreadsheet formula."""
-    plain = frame.cast({pl.Categorical: pl.String, pl.Enum: pl.String})
-    if not (frame := without_formulas(plain)).equals(plain):
-        _log.warning(
-            "An apostrophe was put before text that a spreadsheet would run as a formula. "
-            "Parquet keeps such text as it is."
-        )
-    # Alone on its line, an empty value would be a blank line, which readers skip.
-    frame.write_csv(file, separator=separator, null_value='""' if frame.width == 1 else "")
+def _stored_note(data: Any) -> Any:
+    if not is_path(data) or not (path := Path(str(split_keys(data)[0]))).is_file():
+        return {}
+    _, *beside = files_with_note(path)
+    return json.loads(
+        beside[0].read_bytes() if beside else pl.read_parquet_metadata(path)[NOTE_KEY]
+    )

@@ -9,44 +9,64 @@ import polars as pl
 from noisewall.errors import InputError
 from noisewall.io.values import as_text, is_missing
 from noisewall.privacy.local.key_file import key_from
+from noisewall.protect.arguments import Names
 from noisewall.protect.microdata.output import Protected, Protection
-from noisewall.protect.microdata.records import Coded, Names
+from noisewall.protect.values import Coded
 
 _BYTES = 16
+_WHOLE = r"^(-?(?:0|[1-9]\d*))\.0$"
 
 
 def pseudonymise(
     data: Any, out: str | Path | None = None, *, columns: Names, key: str | Path
 ) -> Protected:
-    """Replace the values of the `columns` by their HMAC-SHA-256 under the file `key`.
+    """Replace identifiers by their HMAC-SHA-256 under a secret key.
 
-    The file is created if it is missing. One key gives one value the same pseudonym in every
-    column and file, so links survive. Missing values stay as they are.
+    One key gives one value the same pseudonym in every column and file, so links survive. 7 and 7.0
+    are one value, and 007 is another. Missing values stay as they are.
+
+    Args:
+        data: The records, as a path, a data frame, or the result of another method.
+        out: A new file for the result, such as a .csv or a .parquet. A note goes with it.
+        columns: The columns of identifiers.
+        key: The key's file. It is created if it is missing.
+
+    Returns:
+        A `Protected`, whose summary has the number of `pseudonyms` by column.
+
+    Raises:
+        InputError: The data or an option is wrong, the key would lie in the folder of `out`, or
+            `out` exists.
+        StorageError: A file cannot be written.
+
+    Example:
+        >>> import polars as pl
+        >>> from noisewall import protect
+        >>> people = pl.DataFrame({"id": [7, 8], "mother": [None, 7]})
+        >>> safe = protect.pseudonymise(people, columns=["id", "mother"], key="survey.key").records
+        >>> safe["id"][0] == safe["mother"][1]
+        True
     """
-    job, key = Protection.start(data, out), Path(key)
-    columns = job.records.columns(columns, "--columns")
-    if job.out is not None:
-        _check_far_apart(key, job.out)
-    secret, frame, counts = key_from(key, "pseudonyms"), job.records.frame, {}
+    records, key = Protection(data, out, columns), Path(key)
+    columns = records.columns(columns, "--columns")
+    # A folder is often handed over whole, with whatever its links lead to.
+    places = key.resolve(), key.parent.resolve()
+    if out is not None and any(own.is_relative_to(Path(out).parent.resolve()) for own in places):
+        raise InputError(
+            f"the key {key} would lie in the folder of {out}, and could be published with it.\n"
+            "Write the output to a folder of its own, or keep the key elsewhere."
+        )
+    secret, new, counts = key_from(key, "pseudonyms"), {}, {}
     for name in columns:
-        column = Coded.of(as_text(frame[name]).str.normalize("NFC"))
+        # Programs write a whole number as 7.0 once its column has a missing value.
+        column = Coded.of(as_text(records[name]).str.normalize("NFC").str.replace(_WHOLE, "$1"))
         stays = is_missing(column.values)
         pseudonyms = [
             text if stay else hmac.digest(secret, text.encode(), "sha256")[:_BYTES].hex()
             for text, stay in zip(column.values, stays.tolist(), strict=True)
         ]
-        frame = frame.with_columns(pl.Series(name, pseudonyms, pl.String).gather(column.codes))
+        new[name] = pl.Series(pseudonyms, dtype=pl.String).gather(column.codes)
         counts[name] = int((~stays).sum())
-    # Shows whether two files can be linked, and nothing about the key.
+    # The id shows whether two files can be linked, and nothing about the key.
     settings = {"columns": columns, "key_id": key_from(key, "name of the key")[:8].hex()}
-    return job.finish(frame, "pseudonymise", settings, {"pseudonyms": counts})
-
-
-def _check_far_apart(key: Path, out: Path) -> None:
-    """A folder is often handed over whole, with whatever its links lead to."""
-    folder = out.parent.resolve()
-    if key.resolve().is_relative_to(folder) or key.parent.resolve().is_relative_to(folder):
-        raise InputError(
-            f"the key {key} would lie in the folder of {out}, and could be published with it.\n"
-            "Write the output to a folder of its own, or keep the key elsewhere."
-        )
+    return records.finish(records.frame(new), "pseudonymise", settings, {"pseudonyms": counts})

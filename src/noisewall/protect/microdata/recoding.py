@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ import polars as pl
 from noisewall.compute.arrays import Floats
 from noisewall.errors import InputError, quoted
 from noisewall.io.values import as_text
-from noisewall.protect.microdata.hierarchies import find_rows, lookup_columns
+from noisewall.protect.arguments import Names, check_apart
+from noisewall.protect.microdata.hierarchies import match_lookup
 from noisewall.protect.microdata.output import Protected, Protection
-from noisewall.protect.microdata.records import Microdata, Names, check_apart, spelt
+from noisewall.protect.microdata.records import Microdata, read_lookup
 
 
 def recode(
@@ -26,26 +28,47 @@ def recode(
     bottom: Mapping[str, float | str] | None = None,
     drop: Names = (),
 ) -> Protected:
-    """Make columns coarser. Each argument is keyed by column.
+    """Merge categories, band numbers, cap extremes and remove columns.
 
-    `maps` gives new values for old ones, as a dictionary or a table of two columns; others stay.
-    `bins` gives the edges of bands. `top` and `bottom` give the limit that replaces all values
-    beyond it, as a number or as a percentile such as "99%". The columns `drop` are removed.
+    Args:
+        data: The records, as a path, a data frame, or the result of another method.
+        out: A new file for the result, such as a .csv or a .parquet. A note goes with it.
+        maps: By column, new values for old ones, as a dict, or as a path or table of two columns.
+            Other values stay.
+        bins: By column, the rising edges of bands.
+        top: By column, the limit that replaces all greater values: a number, or a percentile such
+            as "99%".
+        bottom: The same for smaller values.
+        drop: The columns to remove.
+
+    Returns:
+        A `Protected`, whose summary has the `values_changed` by column.
+
+    Raises:
+        InputError: The data or an option is wrong, a column is given two changes, or `out` exists.
+        StorageError: A file cannot be written.
+
+    Example:
+        >>> import polars as pl
+        >>> from noisewall import protect
+        >>> people = pl.DataFrame({"age": [21, 23, 60, 64], "job": ["vet", "vet", "vet", "cook"]})
+        >>> protect.recode(people, bins={"age": [18, 60]}).records["age"].to_list()
+        ['[18, 60)', '[18, 60)', '>=60', '>=60']
     """
-    job = Protection.start(data, out)
-    records = job.records
+    records = Protection(data, out, maps, bins, top, bottom, drop)
     maps, bins = records.by_column(maps), records.by_column(bins)
     top, bottom = records.by_column(top), records.by_column(bottom)
     drop = records.columns(drop)
     if not (maps or bins or top or bottom or drop):
         raise InputError("there is nothing to do.\nGive --map, --bins, --top, --bottom or --drop.")
-    check_apart(map=list(maps), bins=list(bins), top=list(top), drop=drop)
-    check_apart(map=list(maps), bins=list(bins), bottom=list(bottom), drop=drop)
-    if len(drop) == records.frame.width:
+    check_apart(map=maps, bins=bins, top=top, drop=drop)
+    check_apart(map=maps, bins=bins, bottom=bottom, drop=drop)
+    if len(drop) == len(records.header):
         raise InputError("--drop names every column.\nKeep one at least.")
 
     new = {name: _mapped(records, name, lookup) for name, lookup in maps.items()}
     new |= {name: _binned(records, name, edges) for name, edges in bins.items()}
+    changed = {name: records.changes(name, column) for name, column in new.items()}
     limits: dict[str, dict[str, float]] = {"top": {}, "bottom": {}}
     for name in {**top, **bottom}:
         numbers = records.numbers(name)
@@ -54,37 +77,38 @@ def recode(
                 limits[side][name] = _limit(f"--{side} {name}", rules[name], numbers)
         low, high = limits["bottom"].get(name, -np.inf), limits["top"].get(name, np.inf)
         new[name] = _capped(records, name, numbers, low, high)
-    kept = (new.get(old.name, old).alias(old.name) for old in records.frame if old.name not in drop)
+        changed[name] = int(((numbers < low) | (numbers > high)).sum())
+    records.header = [name for name in records.header if name not in drop]
     settings = {"mapped": list(maps), "binned": list(bins), **limits, "dropped": drop}
-    summary = {"values_changed": records.changes(new)}
-    return job.finish(pl.DataFrame(list(kept)), "recode", settings, summary)
+    return records.finish(records.frame(new), "recode", settings, {"values_changed": changed})
 
 
 def _mapped(records: Microdata, name: str, lookup: Any) -> pl.Series:
     if isinstance(lookup, Mapping):
         pairs = [[None if side is None else str(side) for side in pair] for pair in lookup.items()]
         lookup = pl.DataFrame(pairs, {"old": pl.String, "new": pl.String}, orient="row")
-    column, lookup = records.coded(name), Microdata.read(lookup)
-    old, new, *_ = lookup_columns(lookup, column.values)
-    if ((rows := find_rows(column.values, old)) < 0).all():
+    column, rows, levels = match_lookup(records, name, lookup := read_lookup(lookup, name))
+    if ((rows := rows[column.codes]) < 0).all():
         raise InputError(
             f'{lookup.name} lists no value of the column "{name}".\n'
             "Put the old values in its first column, and the new ones in its second."
         )
-    return new.gather(rows).zip_with(pl.Series(rows >= 0), as_text(column.values))[column.codes]
+    _, new, *_ = levels.values()
+    return new.gather(rows).zip_with(pl.Series(rows >= 0), as_text(records[name]))
 
 
 def _binned(records: Microdata, name: str, written: Sequence[float | str]) -> pl.Series:
     edges = np.array([_number(f"--bins {name}", edge) for edge in written])
     if not len(edges) or (np.diff(edges) <= 0).any():
         raise InputError(f"--bins {name} needs edges that rise.\nList them as in 0,18,65.")
-    ends, numbers = spelt(edges).to_list(), records.numbers(name)
+    ends, numbers = as_text(pl.Series(edges)).to_list(), records.numbers(name)
     between = [f"[{low}, {high})" for low, high in itertools.pairwise(ends)]
     labels = pl.Series([f"<{ends[0]}", *between, f">={ends[-1]}", None])
     return labels.gather(np.where(np.isnan(numbers), -1, np.searchsorted(edges, numbers, "right")))
 
 
 def _limit(option: str, written: float | str, numbers: Floats) -> float:
+    """Return a limit that is given as a number or as a percentile."""
     if not str(written).endswith("%"):
         return _number(option, written)
     share = _number(option, str(written)[:-1]) / 100
@@ -94,12 +118,12 @@ def _limit(option: str, written: float | str, numbers: Floats) -> float:
 
 
 def _capped(records: Microdata, name: str, numbers: Floats, low: float, high: float) -> pl.Series:
-    """Values inside the limits keep their spelling, and whole numbers their type."""
+    """Return a column with its extremes at the limits. Other values keep spelling and type."""
     if low > high:
         raise InputError(f"--bottom {name} is above --top {name}.\nExchange the two.")
-    # Those at a limit too, or "90.0" beside "90" would show who was not capped.
+    # Values at a limit are written anew too, or "90.0" beside "90" would show who was capped.
     outside = np.flatnonzero((numbers <= low) | (numbers >= high))
-    column, limits = records.frame[name], records.written(name, numbers[outside].clip(low, high))
+    column, limits = records[name], records.written(name, numbers[outside].clip(low, high))
     fitted = limits.cast(column.dtype, strict=False)
     if not fitted.cast(limits.dtype).equals(limits):
         column, fitted = column.cast(limits.dtype), limits
@@ -107,9 +131,7 @@ def _capped(records: Microdata, name: str, numbers: Floats, low: float, high: fl
 
 
 def _number(option: str, written: float | str) -> float:
-    try:
+    with suppress(ValueError):
         if np.isfinite(number := float(written)):
             return number
-    except ValueError:
-        pass
     raise InputError(f"{option}: {quoted(written)} is not a number.\nWrite it as in 1500.5.")

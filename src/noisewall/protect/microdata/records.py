@@ -1,210 +1,175 @@
-"""A whole file of records, with its columns as codes or as numbers."""
+"""A whole file of records, with its columns as codes, as numbers or as dates."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Floats, Ints, Mask, classify
-from noisewall.errors import InputError, quoted, suggestion
-from noisewall.io.reading import PLAIN, read_rows
-from noisewall.io.table import ROW, Table
+from noisewall.errors import InputError
+from noisewall.io.dates import read_dates
+from noisewall.io.formats.request import find_column
+from noisewall.io.reading import PLAIN, as_public, is_path, read_rows, split_keys
+from noisewall.io.table import ROW
 from noisewall.io.values import as_text, is_missing, read_numbers
-from noisewall.spec.spelling import column_key
+from noisewall.protect.arguments import Names
+from noisewall.protect.values import Coded
+from noisewall.spec.base import Source
 
 _log = logging.getLogger("noisewall")
 
-Names = str | Sequence[str]
 _Rule = TypeVar("_Rule")
 
-_LARGEST = 1e100  # squares of larger numbers could overflow
+_LARGEST = 1e100  # The squares of larger numbers could overflow.
 
 
-@dataclass(frozen=True)
-class Coded:
-    """A column's distinct values in order, after a null, and each record's place among them."""
-
-    values: pl.Series
-    codes: Ints
-
-    @classmethod
-    def of(cls, column: pl.Series) -> "Coded":
-        if column.dtype.is_numeric():
-            column = column.fill_nan(None) if column.dtype.is_float() else column
-            values, places = column.drop_nulls().unique().sort(), column.rank("dense")
-        else:
-            text = column.cast(pl.String)
-            values = text.drop_nulls().unique().sort()
-            places = text.cast(pl.Enum(values)).to_physical().cast(pl.Int64) + 1
-        return cls(values.clear(1).append(values), places.fill_null(0).cast(pl.Int64).to_numpy())
-
-
-@dataclass(frozen=True)
 class Microdata:
-    table: Table
+    """A table in memory. The columns that the options have `named` show which row is its header."""
 
-    @classmethod
-    def read(cls, data: Any) -> "Microdata":
-        """From a path, or from a pandas, Polars or Arrow table."""
-        table = read_rows(data, None, PLAIN)
-        for name in table.frame.columns:
-            if name.startswith("^") and name.endswith("$"):  # Polars would take it for a pattern
-                raise InputError(f"{table.name} has a column named {quoted(name)}.\nRename it.")
-        return cls(table)
+    def __init__(self, data: Any, *named: Iterable[str] | None, source: Source = PLAIN) -> None:
+        names = [name for own in named for name in _listed(own or ())]
+        self.table = read_rows(data, None, source, names)
+        self.name, self.header = self.table.name, self.table.frame.drop(ROW).columns
+        self._is_mark_given = is_path(data) and split_keys(data)[1].decimal is not None
 
     def __len__(self) -> int:
         return self.table.frame.height
 
-    @property
-    def name(self) -> str:
-        return self.table.name
-
-    @property
-    def frame(self) -> pl.DataFrame:
-        return self.table.frame.drop(ROW)
-
-    def find(self, name: str) -> str | None:
-        """A column's name as the file spells it."""
-        present = self.frame.columns
-        alike = [other for other in present if column_key(other) == column_key(name)]
-        return name if name in present else alike[0] if len(alike) == 1 else None
+    def __getitem__(self, column: str) -> pl.Series:
+        return self.table[column]
 
     def column(self, name: str) -> str:
-        if (found := self.find(name)) is None:
-            advice = suggestion(name, self.frame.columns)
-            raise InputError(f"{self.name} has no column {quoted(name)}.\n{advice}")
-        return found
+        """Return a column's name as the file spells it."""
+        return find_column(self.name, name, self.header)
 
     def columns(self, names: Names, needed_for: str | None = None) -> list[str]:
-        """Each column once. There must be one at least if they are `needed_for` an option."""
+        """Return each named column once. An option that they are `needed_for` must name one."""
         if needed_for and not names:
             raise InputError(f"{needed_for} names no column.\nName one at least.")
-        return list(dict.fromkeys(map(self.column, [names] if isinstance(names, str) else names)))
+        return list(dict.fromkeys(map(self.column, _listed(names))))
 
     def by_column(self, rules: Mapping[str, _Rule] | None) -> dict[str, _Rule]:
+        """Return the rules under the file's names for their columns."""
         return {self.column(name): rule for name, rule in (rules or {}).items()}
 
-    def coded(self, column: str) -> Coded:
-        return Coded.of(self.table.frame[column])
+    def coded(self, column: str, declared: Collection[str] = ()) -> Coded:
+        """Return a column as codes. The `declared` texts are values, even if they are like NA."""
+        return Coded.by_meaning(self[column], declared)
 
     def classes(self, columns: Iterable[str]) -> Ints:
-        """Equal for records that agree on all the columns. An empty value equals only its like."""
+        """Return labels that are equal for the records that agree on all the columns."""
         return classify((self.coded(column).codes for column in columns), len(self))[0]
 
+    def spelt_alike(self, column: str, codes: Ints) -> pl.Series:
+        """Return a column in its own type, with one spelling for each code and null for 0.
+
+        Published side by side, 20 and 20.0 would tell the members of a class apart.
+        """
+        classes, firsts = classify([codes], len(self))
+        return self[column].gather(pl.Series(firsts[classes]).set(pl.Series(codes == 0), None))
+
     def numbers(self, column: str) -> Floats:
-        """A column that must hold numbers, with NaN where one is missing."""
+        """Return a column that must hold numbers, with NaN where one is missing."""
         numbers, wrong = self.parse(column)
-        if wrong.any():
-            raise self.fault(column, wrong, "is not a number", "Correct it, or leave it empty.")
+        self.table.require(column, ~wrong, "is not a number.\nCorrect it, or leave it empty.")
         return numbers
 
-    def numbers_if_any(self, column: str) -> Floats | None:
-        """The same for a column that may just as well hold text."""
-        values = self.table.frame[column]
-        if values.dtype == pl.Boolean or _is_mostly_words(values.head(1000)):  # quick to tell
+    def numbers_if_any(self, column: str, refusal: str | None = None) -> Floats | None:
+        """Return a column as numbers, or None if it holds text, such as value labels.
+
+        A few words among numbers may be typing errors. They give a warning, or the `refusal`.
+        """
+        values, start = self[column], as_text(self[column].head(1000))
+        words = ~is_missing(start.filter(~start.str.contains(r"\d")))  # far quicker than to parse
+        if values.dtype == pl.Boolean or (not refusal and 2 * words.sum() > len(start)):
             return None
         numbers, wrong = self.parse(column)
-        if has_slips(numbers, wrong):
-            advice = "So the whole column is taken as text."
-            _log.warning("%s", self.fault(column, wrong, "is not a number", advice))
-        return None if wrong.any() or np.isnan(numbers).all() else numbers
+        if labels := self.table.label_codes.get(column):
+            wrong |= values.is_in(list(labels)).fill_null(False).to_numpy()
+        count = int((np.isfinite(numbers) & ~wrong).sum())
+        if 0 < wrong.sum() <= max(count // 10, min(count - 1, 2)):
+            advice = refusal or "So the whole column is taken as text."
+            fault = self.table.fault(column, wrong, f"is not a number.\n{advice}")
+            if refusal:
+                raise fault
+            _log.warning("%s", fault)
+        return numbers if count and not wrong.any() else None
+
+    def dates_if_any(self, column: str) -> pl.Series | None:
+        """Return a column as date-times, or None if it holds anything else.
+
+        Whether the day or the month comes first is settled by the whole column.
+        """
+        is_given = ~is_missing(self[column])
+        start = as_text(self[column].filter(is_given).head(1000))
+        if not (len(start) and start.str.contains(r"\d{4}\W|[\WA-Za-z]\d{4}").all()):
+            return None
+        try:
+            readings = [read_dates(self.table, column)]
+        except InputError:
+            readings = [read_dates(self.table, column, form) for form in ("%d/%m/%Y", "%m/%d/%Y")]
+        whole = [dates for dates in readings if dates.count() == is_given.sum()]
+        if len(whole) > 1:
+            _log.warning('The dates of "%s" are taken as text. Write them as 2019-12-31.', column)
+        return whole[0] if len(whole) == 1 else None
+
+    def ordered(self, column: str) -> pl.Series | None:
+        """Return a column as floats or as date-times, or None if it holds text."""
+        numbers = self.numbers_if_any(column)
+        return self.dates_if_any(column) if numbers is None else pl.Series(numbers).fill_nan(None)
 
     def parse(self, column: str) -> tuple[Floats, Mask]:
-        """The numbers, and which values are neither a number nor missing.
-
-        The decimal mark is the one that fits the whole column.
-        """
-        values = self.table.frame[column]
-        numbers, wrong = self._parse(column, ".")
-        if values.dtype != pl.String or (self.table.decimal == "." and not wrong.any()):
-            return numbers, wrong
-        by_comma, wrong_by_comma = self._parse(column, ",")
-        if wrong.any() or wrong_by_comma.any():
-            fits_better = wrong_by_comma.sum() < wrong.sum()
-            return (by_comma, wrong_by_comma) if fits_better else (numbers, wrong)
-        if (differ := np.abs(numbers - by_comma) > 0).any():
-            raise self.fault(
-                column,
-                differ,
-                "could have a decimal mark or a thousands separator",
-                "Save the file with commas between the columns, and with decimal points.",
-            )
-        return numbers, wrong
-
-    def _parse(self, column: str, decimal: str) -> tuple[Floats, Mask]:
-        numbers = read_numbers(replace(self.table, decimal=decimal), column).to_numpy()
+        """Return a column's numbers, and which values are neither a number nor missing."""
+        numbers = read_numbers(replace(self.table, decimal=self._mark(column)), column).to_numpy()
         wrong = ~(np.abs(numbers) <= _LARGEST)
-        wrong[wrong] = ~is_missing(self.table.frame[column].filter(wrong))
+        wrong[wrong] = ~is_missing(self[column].filter(wrong))
         return numbers, wrong
 
     def written(self, column: str, numbers: Floats) -> pl.Series:
-        """New numbers for a column: as text if it is text, and then with its decimal mark."""
-        values = self.table.frame[column]
-        if values.dtype != pl.String:
-            return pl.Series(numbers, nan_to_null=True)
-        has_commas = values.str.contains(",", literal=True).any()
-        if has_commas and self._parse(column, ".")[1].any():
-            return spelt(numbers).str.replace(".", ",", literal=True)
-        return spelt(numbers)
+        """Return new numbers for a column: as text with its decimal mark, if it is text."""
+        values = pl.Series(numbers, nan_to_null=True)
+        if self[column].dtype != pl.String:
+            return values
+        return as_text(values).str.replace(".", self._mark(column) or ".", literal=True)
 
-    def changes(self, new: Mapping[str, pl.Series]) -> dict[str, int]:
-        """How many values differ in the new form of each column."""
-        return {
-            name: int(as_text(column).ne_missing(as_text(self.table.frame[name])).sum())
-            for name, column in new.items()
-        }
+    def changes(self, column: str, new: pl.Series) -> int:
+        """Return how many of a column's values differ from the `new` ones in more than spelling."""
+        old, new = as_text(self[column]), as_text(new)
+        rows = old.ne_missing(new)
+        codes = Coded.by_meaning(pl.concat([old.filter(rows), new.filter(rows)])).codes
+        return int(np.not_equal(*np.split(codes, 2)).sum())
 
-    def fault(self, column: str, rows: Mask, problem: str, advice: str) -> InputError:
-        """An error that cites the first of some records."""
-        return self.table.fault(column, rows, f"{problem}.\n{advice}")
-
-
-def has_slips(numbers: Floats, wrong: Mask) -> bool:
-    """Whether a column is numbers but for a few values."""
-    count = int((np.isfinite(numbers) & ~wrong).sum())
-    return bool(0 < wrong.sum() <= max(count // 10, min(count - 1, 2)))
+    def _mark(self, column: str) -> str | None:
+        """Return the decimal mark that was given, or else the one that fits more of the column."""
+        usual, values = self.table.decimal, self[column]
+        if self._is_mark_given or values.dtype != pl.String:
+            return usual
+        marked = self.table.rows(values.str.contains("," if usual else "[.,]").arg_true())
+        point, comma = (read_numbers(replace(marked, decimal=m), column).count() for m in ".,")
+        return usual if point == comma else "." if point > comma else ","
 
 
-def _is_mostly_words(values: pl.Series) -> bool:
-    without_digits = values.filter(~values.cast(pl.String).str.contains(r"\d"))
-    return bool(2 * (~is_missing(without_digits)).sum() > len(values))
+def read_lookup(data: Any, *named: str) -> Microdata:
+    """Read a hierarchy, a map or a matrix. Its first row is its header, even if it is like others.
+
+    That row may be numbers or an entry itself, for which a file of records would be refused.
+    """
+    try:
+        return Microdata(data, named, source=as_public())
+    except InputError as error:
+        if not (first := re.search(r"#header=(\d+)\.$", str(error))):
+            raise
+    return Microdata(data, source=as_public(Source(header=int(first[1]))))
 
 
-def spelt(numbers: Floats) -> pl.Series:
-    """Numbers in their shortest spelling, and null for NaN."""
-    return pl.Series(numbers, nan_to_null=True).cast(pl.String).str.strip_suffix(".0")
+def as_floats(ordered: pl.Series) -> Floats:
+    """Return numbers or date-times as floats in the same order, with NaN for null."""
+    return ordered.to_physical().cast(pl.Float64).to_numpy()
 
 
-def check_apart(**options: Sequence[str]) -> None:
-    """No column may be named by two of the options."""
-    seen: dict[str, str] = {}
-    for option, columns in options.items():
-        for column in columns:
-            if seen.setdefault(column, option) != option:
-                raise InputError(
-                    f'the column "{column}" is named by both --{seen[column]} and --{option}.\n'
-                    "Leave it out of one."
-                )
-
-
-def check_share(option: str, share: float) -> None:
-    if not 0 <= share <= 1:
-        raise InputError(f"{option} is {share:g}.\nGive a share from 0 to 1, such as 0.05 for 5%.")
-
-
-def check_choice(option: str, word: str, choices: Sequence[str]) -> None:
-    if word not in choices:
-        raise InputError(f"{option} cannot be {quoted(word)}.\n{suggestion(word, choices)}")
-
-
-def check_k(k: int, records: Microdata) -> None:
-    if not isinstance(k, int | np.integer) or k < 1:
-        raise InputError(f"--k is {k}.\nGive a whole number from 1 up.")
-    if k > len(records):
-        raise InputError(
-            f"--k is {k:,}, but {records.name} has no more records than {len(records):,}.\n"
-            "No group can be that large: choose a smaller k."
-        )
+def _listed(names: Iterable[str]) -> Iterable[str]:
+    return [names] if isinstance(names, str) else names

@@ -1,22 +1,25 @@
 """What every class must meet: k records, and perhaps l-diversity and t-closeness."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from noisewall.compute.arrays import Floats, Histogram, Ints, Mask, rank
+from noisewall.compute.arrays import Histogram, Ints, Mask, rank
 from noisewall.errors import InputError
+from noisewall.protect.arguments import ABOVE_ZERO, check_choice, check_whole
 from noisewall.protect.microdata import diversity
 from noisewall.protect.microdata.diversity import Sensitive
-from noisewall.protect.microdata.records import check_choice, check_share
+from noisewall.spec.options import number_within
 
+_DISTANCES = {"equal": diversity.equal_t, "ordered": diversity.ordered_t}
 _ROUNDING = 1e-12  # three equally common values must count as an entropy l of 3
 
 
 @dataclass(frozen=True)
 class Requirement:
+    """The parameters of k-anonymity, l-diversity and t-closeness, as `generalise` takes them."""
+
     k: int
     sensitive: list[Sensitive]
     l: float | None = None  # noqa: E741
@@ -27,38 +30,37 @@ class Requirement:
 
     def __post_init__(self) -> None:
         if bool(self.sensitive) != (self.l is not None or self.t is not None):
-            raise InputError(
-                "--sensitive goes with --l or --t.\nName the columns, and what they must meet."
-            )
+            raise InputError("--sensitive goes with --l or --t.\nGive both, or neither.")
         if self.l is None and (self.entropy or self.c is not None):
             raise InputError("--entropy and --c say how --l is measured.\nGive --l too.")
         if self.entropy and self.c is not None:
             raise InputError("--entropy and --c are two ways to measure --l.\nChoose one.")
-        if self.l is not None and not (1 <= self.l < 2**40 and (self.entropy or self.l % 1 == 0)):
-            raise InputError(f"--l is {self.l:g}.\nGive a whole number from 1 up.")
-        if self.c is not None and not 0 < self.c < math.inf:
-            raise InputError(f"--c is {self.c:g}.\nGive a number above 0.")
+        if self.l is not None:
+            (number_within if self.entropy else check_whole)("--l", self.l, 1, 2**40)
+        if self.c is not None:
+            number_within("--c", self.c, ABOVE_ZERO, 1e100)
         if self.t is not None:
-            check_share("--t", self.t)
+            number_within("--t", self.t, 0, 1)
         if self.distance is not None:
-            check_choice("--distance", self.distance, ("equal", "ordered"))
+            check_choice("--distance", self.distance, list(_DISTANCES))
             if self.t is None:
                 raise InputError("--distance says how --t is measured.\nGive --t too.")
         for column in self.sensitive:
-            if self.distance == "ordered" and not column.is_number:
+            if self.distance == "ordered" and column.kind == "text":
                 raise InputError(
                     f'the column "{column.name}" holds text, which has no order.\n'
                     "Recode it as numbers, or leave out --distance."
                 )
 
     def settings(self) -> dict[str, Any]:
-        given = {name: getattr(self, name) for name in ("l", "c", "t", "distance")}
+        """Return the parameters that were given, for the note."""
+        given = {name: getattr(self, name) for name in ("k", "l", "c", "t", "distance")}
         given |= {"entropy": self.entropy or None}
         given |= {"sensitive": [column.name for column in self.sensitive] or None}
-        return {"k": self.k} | {name: value for name, value in given.items() if value is not None}
+        return {name: value for name, value in given.items() if value is not None}
 
-    def impossible(self) -> InputError:
-        """For when even one class of all the records fails, which only l can cause."""
+    def unreachable(self) -> InputError:
+        """Return the error for when even one class of all records fails, which only l can cause."""
         facts = []
         for column in self.sensitive:
             counts = Histogram.tally(0 * column.codes, column.codes, np.ones_like(column.codes))
@@ -74,7 +76,7 @@ class Requirement:
         )
 
     def met(self, classes: Ints, rows: Ints, weights: Ints, overall: list[Ints]) -> Mask:
-        """Which classes meet it. Each of the records `rows` stands for `weights` like it.
+        """Return which classes meet it. Each of the records `rows` stands for `weights` like it.
 
         `overall` counts each sensitive column's values in the file that will be published.
         """
@@ -87,10 +89,13 @@ class Requirement:
             counts = Histogram.tally(classes, column.codes[rows[is_large]], weights[is_large])
             met[large] &= self._is_diverse(counts)
             if self.t is not None:
-                met[large] &= self._distances(column, counts, totals) <= self.t + _ROUNDING
+                usual = "ordered" if column.kind == "numbers" else "equal"
+                measure = _DISTANCES[self.distance or usual]
+                met[large] &= measure(counts, totals) <= self.t + _ROUNDING
         return met
 
     def overall(self, rows: Ints, weights: Ints) -> list[Ints]:
+        """Return the counts of each sensitive column's values among weighted records."""
         return [
             np.bincount(column.codes[rows], weights, len(column.values)).astype(np.int64)
             for column in self.sensitive
@@ -102,7 +107,3 @@ class Requirement:
         if self.l is not None and self.c is not None:
             return diversity.recursive_c(counts, int(self.l)) < self.c
         return diversity.distinct_l(counts) >= (self.l or 1)
-
-    def _distances(self, column: Sensitive, counts: Histogram, overall: Ints) -> Floats:
-        is_ordered = column.is_number and self.distance != "equal"
-        return (diversity.ordered_t if is_ordered else diversity.equal_t)(counts, overall)

@@ -1,32 +1,24 @@
 """Geographic swapping: pairs of like households in different places exchange their places."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Ints, Mask, classify, running_starts
+from noisewall.compute.arrays import Ints, classify, running_starts
+from noisewall.privacy.records.keys import unit_keys
+from noisewall.protect.arguments import Names, check_apart
 from noisewall.protect.microdata.output import Protected, Protection
 from noisewall.protect.microdata.randomness import RandomChoices
-from noisewall.protect.microdata.records import Coded, Microdata, Names, check_apart, check_share
+from noisewall.protect.microdata.records import Microdata
+from noisewall.protect.values import Coded
+from noisewall.spec.options import number_within
 
 _log = logging.getLogger("noisewall")
 
 _MAX_CATEGORIES = 200  # by serial numbers or amounts, everyone would be unique
-
-
-@dataclass(frozen=True)
-class Swapped:
-    """The records in their old order, which gives the moves away, so not for publishing."""
-
-    frame: pl.DataFrame
-    households: Ints  # of each record
-    moved: Mask  # of each household
-    rarest: Mask  # the households with a member who is unique in their place
 
 
 def swap(
@@ -40,63 +32,51 @@ def swap(
     risk: Names = (),
     seed: int | None = None,
 ) -> Protected:
-    """Move the share `rate` of households, by exchanging the columns `places` within pairs.
+    """Exchange the places of like households.
 
-    Partners have as many members as each other with each combination of `match`, so every place
-    keeps its total and those counts. Households go first whose rarest member is rarest in their
-    place, by the columns `risk` (default: all others with up to 200 values). Without a `household`
-    key, each record is a household.
+    The old order and keys would give the moves away. So the records come out sorted by place, and
+    the households are shuffled within it and numbered anew.
 
-    The old order and keys would give the moves away. So the records come out sorted by place,
-    and the households are shuffled within it and numbered anew.
+    Args:
+        data: The records, as a path, a data frame, or the result of another method.
+        out: A new file for the result, such as a .csv or a .parquet. A note goes with it.
+        places: Every column that says where a household lives.
+        rate: The share of the households to move.
+        household: The column of the households' keys. Without it, each record is a household.
+        match: Partners have as many members as each other with each combination of these columns,
+            so every place keeps its total and those counts.
+        risk: Households go first whose rarest member is rarest in their place by these columns. By
+            default they are all others with up to 200 values.
+        seed: A number that makes the result repeatable, and NOT PRIVATE.
+
+    Returns:
+        A `Protected`, whose summary has the numbers of `households`, `households_moved`,
+        `records_moved`, `unique_households` and `unique_households_moved`.
+
+    Raises:
+        InputError: The data or an option is wrong, or `out` exists.
+        StorageError: A file cannot be written.
+
+    Example:
+        >>> import polars as pl
+        >>> from noisewall import protect
+        >>> people = pl.DataFrame({"town": ["Ash", "Elm"], "age": [21, 64]})
+        >>> protect.swap(people, places="town", rate=1).records.rows()
+        [('Ash', 64), ('Elm', 21)]
     """
-    job, randomness = Protection.start(data, out), RandomChoices(seed)
-    records = job.records
+    number_within("--rate", rate, 0, 1)
+    records, randomness = Protection(data, out, places, household, match, risk), RandomChoices(seed)
     places, match = records.columns(places, "--places"), records.columns(match)
-    household = None if household is None else records.column(household)
-    swapped = swap_places(
-        records, places, rate, randomness, household, match, records.columns(risk)
-    )
-
-    frame, households = swapped.frame, swapped.households
-    place = np.zeros(len(swapped.moved), np.int64)
-    place[households] = classify((Coded.of(frame[name]).codes for name in places), len(frame))[0]
-    numbers = np.argsort(randomness.order(place))[households] + 1
-    if household is not None:
-        frame = frame.with_columns(pl.Series(household, numbers))
-    summary = {
-        "households": len(swapped.moved),
-        "households_moved": int(swapped.moved.sum()),
-        "records_moved": int(swapped.moved[households].sum()),
-        "unique_households": int(swapped.rarest.sum()),
-        "unique_households_moved": int((swapped.rarest & swapped.moved).sum()),
-    }
-    # The rate and the columns of risk stay out of the note: they tell an attacker whom to trust.
-    settings = {"places": places, "match": match}
-    return job.finish(frame[np.argsort(numbers, kind="stable")], "swap", settings, summary, seed)
-
-
-def swap_places(
-    records: Microdata,
-    places: Sequence[str],
-    rate: float,
-    randomness: RandomChoices,
-    household: str | None = None,
-    match: Sequence[str] = (),
-    risk: Sequence[str] = (),
-) -> Swapped:
-    check_share("--rate", rate)
-    keys = [] if household is None else [household]
+    keys = records.columns(() if household is None else household)
     check_apart(household=keys, places=places)
     check_apart(household=keys, match=match)
-    frame, size = records.frame, len(records)
     place = records.classes(places)
-    households, heads = _households(records, place, household)
+    households, heads = _households(records, place, keys)
 
-    others = (column for column in frame if column.name not in (*places, *keys))
-    risk = risk or [column.name for column in others if column.n_unique() <= _MAX_CATEGORIES]
-    alike = classify((place, records.classes(risk)), size)[0]
-    rarity = np.full(len(heads), size)
+    others = (name for name in records.header if name not in (*places, *keys))
+    risk = records.columns(risk) or [n for n in others if records[n].n_unique() <= _MAX_CATEGORIES]
+    alike = classify((place, records.classes(risk)), len(place))[0]
+    rarity = np.full(len(heads), len(place))  # how many in its place are like its rarest member
     np.minimum.at(rarity, households, np.bincount(alike)[alike])
 
     kinds = _compositions(households, records.classes(match), heads)
@@ -104,30 +84,40 @@ def swap_places(
     partner = _partners(kinds, place[heads], randomness.order(rarity), pairs, randomness)
     moved = partner != np.arange(len(heads))
     if moved.sum() < 2 * pairs:
-        _log.warning(
-            "Only %s of the %s households to be moved found a partner in another place.",
-            f"{moved.sum():,}",
-            f"{2 * pairs:,}",
-        )
-    source = np.where(moved[households], heads[partner[households]], np.arange(size))
-    frame = frame.with_columns(frame[name].gather(source) for name in places)
-    return Swapped(frame, households, moved, rarity == 1)
+        found = f"{moved.sum():,} of the {2 * pairs:,} households"
+        _log.warning("Only %s to be moved found a partner in another place.", found)
+
+    # All members take their place from one record, so that no spelling of it shows who moved.
+    source = classify([place], len(place))[1][place[heads[partner]]]
+    numbers = np.argsort(randomness.order(place[source]))[households] + 1
+    new = {name: records[name].gather(source[households]) for name in places}
+    frame = records.frame(new | dict.fromkeys(keys, pl.Series(numbers)))
+    summary = {
+        "households": len(moved),
+        "households_moved": int(moved.sum()),
+        "records_moved": int(moved[households].sum()),
+        "unique_households": int((rarity == 1).sum()),
+        "unique_households_moved": int((moved & (rarity == 1)).sum()),
+    }
+    # The rate and the columns of risk stay out of the note: they tell an attacker whom to trust.
+    settings = {"places": places, "match": match}
+    return records.finish(frame[numbers.argsort(kind="stable")], "swap", settings, summary, seed)
 
 
-def _households(records: Microdata, place: Ints, key: str | None) -> tuple[Ints, Ints]:
-    """Each record's household, and each household's first record.
+def _households(records: Microdata, place: Ints, keys: list[str]) -> tuple[Ints, Ints]:
+    """Return each record's household, and each household's first record.
 
     A key need only be distinct within its place. A record without one lives alone.
     """
     rows = np.arange(len(records))
-    if key is None:
+    if not keys:
         return rows, rows
-    codes = records.coded(key).codes
+    codes = Coded.by_meaning(unit_keys(records[keys[0]], exact=False)).codes
     return classify((place, np.where(codes > 0, codes, -rows)), len(rows))
 
 
 def _compositions(households: Ints, members: Ints, heads: Ints) -> Ints:
-    """Equal for households with the same number of members of each kind."""
+    """Return labels that are equal for households with as many members of each kind."""
     if len(heads) == len(members):
         return members[heads]
     frame = pl.DataFrame({"household": households, "member": members}).sort("household", "member")
@@ -138,10 +128,10 @@ def _compositions(households: Ints, members: Ints, heads: Ints) -> Ints:
 def _partners(
     kinds: Ints, places: Ints, queue: Ints, pairs: int, randomness: RandomChoices
 ) -> Ints:
-    """Each household's partner, or itself. Those early in the queue choose first.
+    """Return each household's partner, or itself. Those early in the queue choose first.
 
-    In each round, as many as are still needed propose to a free household of their kind in
-    another place. A proposal stands unless an earlier one involves either side.
+    In each round, as many as are still needed propose to a free household of their kind in another
+    place. A proposal stands unless an earlier one involves either side.
     """
     size = len(kinds)
     partner, is_free = np.arange(size), np.ones(size, bool)

@@ -11,14 +11,20 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from scipy.optimize import brentq
+from scipy.special import softmax
 
 from noisewall.compute.arrays import Array, Floats, Ints
 from noisewall.privacy.local.key_file import key_from
-from noisewall.protect.tables.layout import Tables, parse_tables
-from noisewall.protect.tables.outputs import Place, check_outputs, write
-from noisewall.protect.tables.perturbation_table import perturbation_table
-from noisewall.protect.tables.reading import number_column, source_of
-from noisewall.protect.tables.records import Contributions, Roles, read_records
+from noisewall.protect.arguments import check_whole
+from noisewall.protect.notes import Place, check_outputs
+from noisewall.protect.tables.layout import Tables
+from noisewall.protect.tables.reading import source_of
+from noisewall.protect.tables.records import Contributions, Roles
+from noisewall.spec.options import number_within
+
+_MAX_NOISE = 100
+_STEEPEST = 50  # at this weight on the squared noise, the variance is as small as it can be
 
 
 def perturb_table(
@@ -38,23 +44,92 @@ def perturb_table(
 ) -> pl.DataFrame:
     """Count records, with the same noise for the same records in any table. No formal guarantee.
 
-    With weights, a cell is its noisy count times its mean weight.
+    Args:
+        data: The records, as a path or a data frame.
+        tables: A table such as "region/town,sector", or a list of linked ones. A comma parts the
+            dimensions, and a slash the levels of one, from the top down.
+        id: The column of each record's lasting identifier.
+        key_file: The secret key's file. It is created on first use.
+        out: A new file for the result, such as a .csv or a .parquet. A note goes with it.
+        max_noise: The largest change to a count.
+        variance: The variance of the noise.
+        threshold: No published count lies above zero and under this.
+        weight: The column of survey weights. A cell is then its noisy count times its mean weight.
+        hierarchies: Paths or data frames with further levels. The first column of each is one of
+            the records', and the others have its groups.
+        encoding: The encoding of a text file, if it cannot be told.
+        decimal: The decimal mark, "." or ",", if it cannot be told.
+
+    Returns:
+        A data frame with a row for each cell and margin. The noisy counts need not add up.
+
+    Raises:
+        InputError: The data or an option is wrong, an id is missing or repeated, or `out` exists.
+        StorageError: A file cannot be written.
+
+    Example:
+        >>> import polars as pl
+        >>> from noisewall import protect
+        >>> shops = pl.DataFrame({"id": range(11), "town": ["Ash"] + ["Elm"] * 4 + ["Oak"] * 6})
+        >>> options = {"id": "id", "key_file": "office.key"}
+        >>> first = protect.perturb_table(shops, "town", **options)
+        >>> first.equals(protect.perturb_table(shops.reverse(), "town", **options))
+        True
     """
     probabilities = perturbation_table(max_noise, variance, threshold)
-    shapes, roles = parse_tables(tables), Roles(weight=weight, id=id)
-    check_outputs(shapes, [roles.heading], out, key_file=key_file)
-    records = read_records(data, shapes, roles, hierarchies, source_of(encoding, decimal))
+    check_outputs(out, key_file=key_file)
+    roles, source = Roles(weight=weight, id=id), source_of(encoding, decimal)
+    records = Contributions(data, tables, roles, hierarchies, source, zeros=False)
     counts = records.totals(records.count)
-    noisy = counts + look_up(probabilities, counts, _cell_keys(records, Path(key_file)))
+    noisy = counts + _look_up(probabilities, counts, _cell_keys(records, Path(key_file)))
     noisy *= records.totals(records.amount) / counts
-    values = number_column(roles.heading, records.cells.by_row(noisy), whole=True)
-    table = records.layout.labels().with_columns(values)
-    write(table, out, "cell-key perturbation", shapes, {"variance": variance})
+    return records.publish(noisy, out, "cell-key perturbation", variance=variance)
+
+
+def perturbation_table(max_noise: int, variance: float, threshold: int) -> Floats:
+    """Return the probabilities of the noise, by true count and by noise + `max_noise`.
+
+    Each row has the greatest entropy among those with no bias and at most the given variance, as in
+    the R package ptable. No count becomes negative, or lies above zero and under the threshold.
+    Zero stays zero, and the last row serves all greater counts too.
+    """
+    check_whole("--max-noise", max_noise, 1, _MAX_NOISE)
+    check_whole("--threshold", threshold, 1, max_noise)  # so that every count can go both ways
+    # A small count must go to zero or to the threshold, and even noise has the greatest variance.
+    least, most = max(threshold**2 // 4, 0.1), max_noise * (max_noise + 1) / 3
+    number_within("--variance, with this --max-noise and --threshold,", variance, least, most)
+    noise = np.arange(-max_noise, max_noise + 1)
+    table = np.zeros((max_noise + threshold + 1, len(noise)))
+    table[0, max_noise] = 1
+    for count in range(1, len(table)):
+        allowed = (count + noise == 0) | (count + noise >= threshold)
+        table[count, allowed] = _maximum_entropy(noise[allowed].astype(float), variance)
     return table
 
 
-def look_up(probabilities: Floats, counts: Floats, keys: Floats) -> Ints:
-    """The noise for counts whose keys lie evenly from 0 up to 1."""
+def _maximum_entropy(noise: Floats, variance: float) -> Floats:
+    """Return a row of the table. It is proportional to exp(tilt * noise - weight * noise^2)."""
+
+    def probabilities(tilt: float, weight: float) -> Floats:
+        return softmax(tilt * noise - weight * noise**2)
+
+    def unbiased(weight: float) -> Floats:
+        widest = 4 * _STEEPEST * _MAX_NOISE
+        tilt = brentq(lambda t: probabilities(t, weight) @ noise, -widest, widest, xtol=1e-14)
+        return probabilities(tilt, weight)
+
+    def excess(weight: float) -> float:
+        return float(unbiased(weight) @ noise**2) - variance
+
+    if excess(0) <= 1e-9:
+        return unbiased(0)
+    if excess(_STEEPEST) >= 0:
+        return unbiased(_STEEPEST)
+    return unbiased(brentq(excess, 0, _STEEPEST, xtol=1e-14))
+
+
+def _look_up(probabilities: Floats, counts: Floats, keys: Floats) -> Ints:
+    """Return the noise for counts whose keys lie evenly from 0 up to 1."""
     noise, rows = np.zeros(len(counts), np.int64), np.minimum(counts, len(probabilities) - 1)
     for count, row in enumerate(probabilities):
         possible, chosen = np.flatnonzero(row), rows == count
@@ -64,7 +139,7 @@ def look_up(probabilities: Floats, counts: Floats, keys: Floats) -> Ints:
 
 
 def _cell_keys(records: Contributions, key_file: Path) -> Floats:
-    """The sum of the records' keys, hashed to make a total's key unrelated to its parts'."""
+    """Return the sum of each cell's record keys, hashed so that a total's is unlike its parts'."""
     ids = (name.encode() for name in records.keys)
     members = records.cells.members
     by_atom = np.zeros(members.shape[1], np.uint64)

@@ -7,8 +7,6 @@ town. Atoms are cells too, listed or not, and they are what links the tables.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -22,19 +20,23 @@ EMPTY = -1  # the cell of a row without atoms
 _MAX_MEMBERSHIPS = 100_000_000
 
 
-@dataclass(frozen=True)
 class Cells:
-    members: sparse.csr_array  # [cell, atom]
-    of_row: Ints
-    total: Ints  # the cell that each sum adds up to
-    parts: sparse.csr_array  # [sum, cell]
-    lineage: Ints  # [atom, depth] in the longest dimension
-    kind: Ints  # by atom: its class in the other columns
+    """The distinct sets of atoms that the tables' rows stand for.
 
-    @classmethod
-    def of(cls, layout: LinkedTables, atoms: Codes) -> "Cells":
+    Attributes:
+        members: By cell and atom, whether the cell holds the atom.
+        of_row: The cell of each row of the tables, or `EMPTY`.
+        listings: In how many rows each cell is published.
+        total: The cell that each sum adds up to.
+        parts: By sum and cell, 1 for each of its terms.
+        equations: The parts less the total. Its product with a table that adds up is zero.
+        lineage: By atom and depth, its node in the longest dimension.
+        kind: Each atom's class in the other columns.
+    """
+
+    def __init__(self, layout: LinkedTables, paths: Ints) -> None:
+        atoms, count = dict(zip(layout.names, paths.T, strict=True)), len(paths)
         grids = [_memberships(table, atoms) for table in layout.tables]
-        count = grids[0].shape[1]
         everything = sparse.vstack([*grids, sparse.eye_array(count, dtype=bool)], "csr")
         filled = np.flatnonzero(np.diff(everything.indptr))
         firsts, classes = _same_rows(everything[filled])
@@ -51,36 +53,26 @@ class Cells:
         parts = sparse.vstack([parts for _, parts in sums], "csr")
         useful = np.flatnonzero(np.diff(parts.indptr) > 1)
         useful = useful[_same_rows(parts[useful])[0]]
+        self.total, self.parts, rows = total[useful], parts[useful], np.arange(len(useful))
+        totals = sparse.csr_array((np.ones(len(rows)), (rows, self.total)), self.parts.shape)
+        self.equations = self.parts - totals
+
+        self.members, self.of_row = everything[filled[firsts]], cell[layout.places]
+        self.listings = np.bincount(self.of_row[self.of_row != EMPTY], minlength=len(self))
         longest = max(layout.dimensions, key=len)
-        lineage = longest.lineage_of(atoms)
-        kind = classify((atoms[name] for name in atoms if name not in longest.columns), count)[0]
-        members = everything[filled[firsts]]
-        return cls(members, cell[layout.places], total[useful], parts[useful], lineage, kind)
+        self.lineage = longest.lineage_of(atoms)
+        self.kind = classify((atoms[n] for n in atoms if n not in longest.columns), count)[0]
 
     def __len__(self) -> int:
         return self.members.shape[0]
 
-    @cached_property
-    def equations(self) -> sparse.csr_array:
-        """[sum, cell]: its product with a table that adds up is zero."""
-        sums = np.arange(len(self.total))
-        totals = sparse.csr_array((np.ones(len(sums)), (sums, self.total)), self.parts.shape)
-        return self.parts - totals
-
-    @cached_property
-    def listings(self) -> Ints:
-        """In how many rows each cell is published."""
-        return np.bincount(self.of_row[self.of_row != EMPTY], minlength=len(self))
-
     def by_row(self, values: Array, empty: object = 0) -> Array:
+        """Return the values of cells for the tables' rows, with `empty` for a row without atoms."""
         return np.append(values, np.array([empty], values.dtype))[self.of_row]
-
-    def atoms_of(self, cell: int) -> Array:
-        return self.members.indices[self.members.indptr[cell] : self.members.indptr[cell + 1]]
 
 
 def _memberships(table: list[Dimension], atoms: Codes) -> sparse.csr_array:
-    """[place in the grid, atom]."""
+    """Return, by place in a table's grid and by atom, whether the atom adds to that place."""
     lineages = [dimension.lineage_of(atoms) for dimension in table]
     count, each = len(lineages[0]), math.prod(lineage.shape[1] for lineage in lineages)
     if count * each > _MAX_MEMBERSHIPS:
@@ -97,7 +89,7 @@ def _memberships(table: list[Dimension], atoms: Codes) -> sparse.csr_array:
 
 
 def _same_rows(matrix: sparse.csr_array) -> tuple[Ints, Ints]:
-    """The first of each class of rows with the same columns, and each row's class.
+    """Return the first of each class of rows with the same columns, and each row's class.
 
     Rows are compared by sums of random 64-bit numbers. Classes are in the order of the rows.
     """
@@ -110,7 +102,7 @@ def _same_rows(matrix: sparse.csr_array) -> tuple[Ints, Ints]:
 def _sums(
     table: list[Dimension], grid: Ints, atoms: Codes, of_atom: Ints
 ) -> Iterator[tuple[Ints, Ints, Ints]]:
-    """Sets of sums, as their totals, and the sum and the cell of each term."""
+    """Yield sets of sums, each as its totals, and as the sum and the cell of every term."""
     sizes = [len(dimension) for dimension in table]
     filled = np.flatnonzero(grid != EMPTY)
     pairs = []

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from functools import reduce
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Array, Ints, Mask, classify
-from noisewall.errors import InputError, quoted
+from noisewall.errors import InputError, listing, quoted
+from noisewall.protect.tables.reading import encoded
 from noisewall.spec.spelling import column_key
 
 ALL = -1  # the code of a total
@@ -16,46 +18,37 @@ TOTAL = "Total"
 MAX_CELLS = 5_000_000
 
 Tables = str | Sequence[str]
-Shape = list[list[str]]  # a table's dimensions, each with its columns from the top down
 Codes = Mapping[str, Ints]
 
 
-def parse_tables(tables: Tables) -> list[Shape]:
-    """In "region/town,sector" a comma parts dimensions, and a slash the levels of one."""
-    shapes = []
-    spellings: dict[str, str] = {}
-    for text in [tables] if isinstance(tables, str) else tables:
-        shape = [
-            [spellings.setdefault(column_key(name), name.strip()) for name in part.split("/")]
-            for part in text.split(",")
-        ]
-        names = columns_of([shape])
-        if "" in names or len(names) < sum(map(len, shape)):
-            raise InputError(
-                f"the table {quoted(text)} has an empty or repeated column.\n"
-                'Name each column once, as in "region/town,sector".'
-            )
-        shapes.append(shape)
-    if not shapes:
-        raise InputError('no table is named.\nName one, such as "region/town,sector".')
-    return shapes
+class Shapes:
+    """The tables that are asked for, each as its dimensions, and all their `columns`.
 
+    In "region/town,sector" a comma parts the dimensions, and a slash the levels of one.
+    """
 
-def columns_of(shapes: Sequence[Shape]) -> list[str]:
-    return list(dict.fromkeys(name for shape in shapes for part in shape for name in part))
-
-
-def describe(shape: Shape) -> str:
-    return ",".join(map("/".join, shape))
+    def __init__(self, tables: Tables) -> None:
+        self.tables: list[list[list[str]]] = []
+        spellings: dict[str, str] = {}
+        for text in [tables] if isinstance(tables, str) else tables or [""]:
+            parts = (map(str.strip, part.split("/")) for part in text.split(","))
+            shape = [[spellings.setdefault(column_key(n), n) for n in part] for part in parts]
+            if len(set().union(*shape) - {""}) < sum(map(len, shape)):
+                raise InputError(
+                    f"the table {quoted(text)} has an empty or repeated column.\n"
+                    'Name each column once, as in "region/town,sector".'
+                )
+            self.tables.append(shape)
+        self.columns = list(spellings.values())
 
 
 def distinct(rows: Array) -> tuple[Ints, Ints]:
-    """Each row's place among the distinct rows in order, and the first row of each."""
+    """Return each row's place among the distinct rows in order, and the first row of each."""
     return classify(rows.T, len(rows))
 
 
 def find(rows: Array, among: Array) -> Ints:
-    """Each row's place among other rows, or -1."""
+    """Return each row's place among other rows, or -1."""
     classes, firsts = distinct(np.concatenate((among, rows)))
     places = firsts[classes[len(among) :]]
     return np.where(places < len(among), places, -1)
@@ -65,117 +58,108 @@ def stacked(codes: Codes, columns: Sequence[str]) -> Ints:
     return np.column_stack([codes[column] for column in columns])
 
 
-@dataclass(frozen=True)
 class Dimension:
-    """A tree of categories. A node is named by its whole path, and comes before its children."""
+    """A tree of categories. A node is named by its whole path, and comes before its children.
 
-    columns: list[str]
-    paths: Ints  # [node, column]
-    lineage: Ints  # [node, depth]: its ancestor there, or itself below its own depth
+    Attributes:
+        paths: By node and column, the node's code, or `ALL` below its depth.
+        lineage: By node and depth, its ancestor there, or itself below its own depth.
+    """
 
-    @classmethod
-    def of(cls, columns: list[str], codes: Codes) -> "Dimension":
-        """The tree above the full paths among `codes`."""
+    def __init__(self, columns: list[str], codes: Codes) -> None:
         paths = stacked(codes, columns)
-        paths = paths[(paths != ALL).all(axis=1)]
-        if len(paths) == 0:
-            raise InputError(
-                f"no row has a category in each of {', '.join(columns)}.\nCheck the columns."
-            )
+        if not len(paths := paths[(paths != ALL).all(axis=1)]):
+            raise InputError(f"no row has a category in each of {listing(columns)}.\nCheck them.")
         leaves, depths = paths[distinct(paths)[1]], np.arange(len(columns))
         cuts = [depths < depth for depth in range(len(columns) + 1)]
         nodes = np.concatenate([np.where(kept, leaves, ALL) for kept in cuts])
         nodes = nodes[distinct(nodes)[1]]
-        lineage = np.column_stack([find(np.where(kept, nodes, ALL), nodes) for kept in cuts])
-        return cls(columns, nodes, lineage)
+        self.columns, self.paths, self.is_leaf = columns, nodes, nodes[:, -1] != ALL
+        self.lineage = np.column_stack([find(np.where(kept, nodes, ALL), nodes) for kept in cuts])
+        above = np.maximum((nodes != ALL).sum(axis=1) - 1, 0)  # The root is its own parent.
+        self.parent = self.lineage[np.arange(len(nodes)), above]
 
     def __len__(self) -> int:
         return len(self.paths)
 
-    @property
-    def is_leaf(self) -> Mask:
-        return self.paths[:, -1] != ALL
-
-    @property
-    def parent(self) -> Ints:
-        """The root is its own parent."""
-        depth = (self.paths != ALL).sum(axis=1)
-        return self.lineage[np.arange(len(self)), np.maximum(depth - 1, 0)]
-
     def lineage_of(self, codes: Codes) -> Ints:
+        """Return the nodes above each combination of codes, from the root down to its leaf."""
         return self.lineage[find(stacked(codes, self.columns), self.paths)]
 
 
-@dataclass(frozen=True)
 class LinkedTables:
-    """Tables as grids of nodes. A row that several tables have is listed once."""
+    """Tables as grids of nodes. A row that several tables have is listed once.
 
-    tables: list[list[Dimension]]
-    names: Mapping[str, pl.Series]  # of each column's codes
-    rows: Array  # [row, column]
-    places: Ints  # of the rows, in the grids laid end to end
+    They are made from each column's category in each row of the input, with null for a total.
 
-    @classmethod
-    def of(
-        cls, shapes: list[Shape], names: Mapping[str, pl.Series], codes: Codes
-    ) -> "LinkedTables":
-        tables = [[Dimension.of(columns, codes) for columns in shape] for shape in shapes]
-        size = sum(math.prod(map(len, table)) for table in tables)
+    Attributes:
+        names: The categories of each column, in order.
+        paths: By input row and column, the place of its category among the `names`, or `ALL`.
+        rows: The same for the rows of the tables.
+        places: Where each of those rows lies in the grids, laid end to end.
+        settings: The tables as the option names them, for the note.
+    """
+
+    def __init__(self, shapes: Shapes, text: Mapping[str, pl.Series], total: str = TOTAL):
+        self.names, self._total, codes = {}, total, {}
+        for column in shapes.columns:
+            self.names[column], codes[column] = encoded(text[column])
+        self.paths = stacked(codes, list(codes))
+        self.tables = [[Dimension(columns, codes) for columns in shape] for shape in shapes.tables]
+        self.dimensions = [dimension for table in self.tables for dimension in table]
+        self.settings = {"tables": [",".join(map("/".join, shape)) for shape in shapes.tables]}
+        size = sum(math.prod(map(len, table)) for table in self.tables)
         if size > MAX_CELLS:
             raise InputError(
                 f"the tables have {size:,} cells, and the limit is {MAX_CELLS:,}.\n"
                 "Cross fewer columns, or join the levels of one hierarchy with a slash."
             )
-        rows = np.concatenate([_grid(table, list(names)) for table in tables])
-        places = np.sort(distinct(rows)[1]) if len(tables) > 1 else np.arange(size)
-        return cls(tables, names, rows[places], places)
+        rows = np.concatenate([_grid(table, list(codes)) for table in self.tables])
+        self.places = np.sort(distinct(rows)[1]) if len(self.tables) > 1 else np.arange(size)
+        self.rows = rows[self.places]
 
-    @property
-    def dimensions(self) -> list[Dimension]:
-        return [dimension for table in self.tables for dimension in table]
-
-    def labels(self, total: str = TOTAL) -> pl.DataFrame:
-        return pl.DataFrame(
-            pl.concat([pl.Series([total]), names]).gather(codes + 1).alias(column)
-            for (column, names), codes in zip(self.names.items(), self.rows.T, strict=True)
-        )
+    def frame(self, *values: pl.Series, rows: Any = slice(None)) -> pl.DataFrame:
+        """Return the labels of rows beside their `values`, which get "cell_" if a name is taken."""
+        columns = {
+            column: pl.concat([pl.Series([self._total]), names]).gather(codes + 1)
+            for (column, names), codes in zip(self.names.items(), self.rows[rows].T, strict=True)
+        }
+        for series in values:
+            name = series.name
+            while name in columns:
+                name = f"cell_{name}"
+            columns[name] = series
+        return pl.DataFrame(columns)
 
     def inner_rows(self) -> Mask:
-        """Which rows are no margin of their table."""
-        inner = []
-        for table in self.tables:
-            grid = np.ones(1, bool)
-            for dimension in table:
-                grid = np.outer(grid, dimension.is_leaf).ravel()
-            inner.append(grid)
+        """Return which rows are no margin of their table."""
+        leaves = ([dimension.is_leaf for dimension in table] for table in self.tables)
+        inner = [reduce(np.logical_and.outer, own).ravel() for own in leaves]
         return np.concatenate(inner)[self.places]
 
-    def every_atom(self) -> Codes:
-        """All combinations of the columns that the dimensions allow, empty ones too."""
-        first, *others = (
-            pl.DataFrame(dimension.paths[dimension.is_leaf], dimension.columns, orient="row")
-            for dimension in self.dimensions
+    def every_atom(self) -> Ints:
+        """Return all combinations of codes that the dimensions allow, empty ones too."""
+        keys = {column: str(index) for index, column in enumerate(self.names)}  # never patterns
+        atoms, *others = (
+            pl.DataFrame(own.paths[own.is_leaf], [keys[c] for c in own.columns], orient="row")
+            for own in self.dimensions
         )
-        atoms = first
         for leaves in others:
             shared = [column for column in leaves.columns if column in atoms.columns]
-            joined = atoms.lazy().join(
-                leaves.lazy(), shared or None, "inner" if shared else "cross"
-            )
-            atoms = joined.head(MAX_CELLS + 1).collect()
+            pairs = atoms.lazy().join(leaves.lazy(), shared or None, "inner" if shared else "cross")
+            atoms = pairs.head(MAX_CELLS + 1).collect()
             if atoms.height > MAX_CELLS:
                 raise InputError(
                     f"the linked tables' columns have over {MAX_CELLS:,} combinations.\n"
                     "Link fewer tables."
                 )
-        return {column.name: column.to_numpy() for column in atoms.sort(atoms.columns)}
+        return atoms.sort(atoms.columns).select(keys.values()).to_numpy()
 
 
 def _grid(table: list[Dimension], columns: list[str]) -> Array:
     sizes = [len(dimension) for dimension in table]
     rows = np.full((math.prod(sizes), len(columns)), ALL, np.int32)
     for dimension, nodes in zip(table, np.indices(sizes, np.int32), strict=True):
-        rows[:, [columns.index(name) for name in dimension.columns]] = dimension.paths[
-            nodes.ravel()
-        ]
+        own = [columns.index(name) for name in dimension.columns]
+        rows[:, own] = dimension.paths[nodes.ravel()]
     return rows

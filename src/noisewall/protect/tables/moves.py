@@ -1,4 +1,7 @@
-"""Changes to a table that keep all its sums. An outsider cannot rule out one in hidden cells."""
+"""Moves: changes to a table that keep all its sums.
+
+An outsider cannot rule out a move that changes only hidden cells.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,12 +22,12 @@ _PARTNER_ATOMS, _MIN_LEAVES, _WIDER = 160, 3, 4
 _WINDOWS_KEPT = 32
 _FIXED_STEPS, _FIXED_WIDTH = 40, 2000  # stand for what any search and any step take
 _NEGLIGIBLE = 1e-9  # of the change that is asked for
-_DEAREST_PART = 100  # times a cell's cost, where it can give only a sliver of the change
+_MAX_COST_FACTOR = 100  # times a cell's cost, where it can give only a sliver of the change
 
 
 @dataclass(frozen=True, order=True)
 class Demand:
-    """The sum of some cells must be able to differ from the truth by `change`."""
+    """A protection requirement: the sum of some cells must be able to differ by `change`."""
 
     cells: tuple[int, ...]
     change: float
@@ -34,29 +37,28 @@ class Demand:
 class Window:
     """The cells that may change in one search. All others stay as they are."""
 
-    def __init__(self, cells: Ints, equations: sparse.csc_array) -> None:
+    def __init__(self, cells: Ints, terms: sparse.csc_array) -> None:
         self.cells = cells
-        sums, rows = np.unique(equations.indices, return_inverse=True)
-        equations = sparse.csc_array(
-            (equations.data, rows, equations.indptr), (len(sums), len(cells))
-        )
+        sums, rows = np.unique(terms.indices, return_inverse=True)
+        equations = sparse.csc_array((terms.data, rows, terms.indptr), (len(sums), len(cells)))
         self._program = LinearProgram(sparse.hstack([equations, -equations], "csc"), presolve="off")
         self.work = 0  # of the last search: a measure of time that is the same in every run
 
     def cheapest_move(
-        self, demand: Demand, cost: Floats, room: Floats, budget: float
+        self, demand: Demand, cost: Floats, slack: Floats, budget: float
     ) -> Floats | None:
-        """The change of each cell, given the cost of hiding it and how far it can fall.
+        """Return the change of each cell, given the cost of hiding it and how far it can fall.
 
         A cell of infinite cost stays. The true cost is paid for any change at all. Here it is
-        spread over the largest change that the cell can make, which gives a linear program.
+        spread over the largest change that the cell can make, which gives a linear program. The
+        result is None if no move is within the budget.
         """
         size, width = abs(demand.change), len(self.cells)
         may_move = cost < budget
-        fall = np.minimum(room / size, 1)
+        fall = np.minimum(slack / size, 1)
         high = np.concatenate((may_move, np.where(may_move & (fall > 1e-6), fall, 0)))
         cost = np.where(may_move, cost, 0)
-        cost = np.concatenate((cost, cost / np.maximum(fall, 1 / _DEAREST_PART)))
+        cost = np.concatenate((cost, cost / np.maximum(fall, 1 / _MAX_COST_FACTOR)))
         low = np.zeros(2 * width)
         own = np.searchsorted(self.cells, demand.cells)
         along, against = (own, own + width) if demand.change > 0 else (own + width, own)
@@ -70,8 +72,7 @@ class Window:
         if self._program.solve(cost, low, high) == Status.OPTIMAL:
             rises, falls = self._program.solution().reshape(2, -1)
             move = np.where(np.abs(rises - falls) > _NEGLIGIBLE, (rises - falls) * size, 0)
-        steps = self._program.iterations()
-        self.work = (width + _FIXED_WIDTH) * (steps + _FIXED_STEPS)
+        self.work = (width + _FIXED_WIDTH) * (self._program.iterations() + _FIXED_STEPS)
         if len(own) > 1:
             self._program.remove_last_row()
         return move
@@ -80,8 +81,8 @@ class Window:
 class Windows:
     """Parts of the tables that are small enough to search, cut along their longest dimension."""
 
-    def __init__(self, cells: Cells, room: Floats) -> None:
-        self._cells, self._room = cells, room
+    def __init__(self, cells: Cells, slack: Floats) -> None:
+        self._cells, self._slack = cells, slack
         self._holders = cells.members.T.tocsr().astype(np.float64)  # [atom, cell]
         self._equations = cells.equations.tocsc()
         self._lineage, self._leaf = cells.lineage[:, :-1], cells.lineage[:, -1]
@@ -89,14 +90,14 @@ class Windows:
         self._branch = lru_cache(_WINDOWS_KEPT)(self._build_branch)
 
     def branch_of(self, demand: Demand) -> int:
-        """The highest small node above all of a demand's atoms, or else the root."""
+        """Return the highest small node above all of a demand's atoms, or else the root."""
         lineage = self._lineage[self._atoms(demand)]
         shared = lineage[0, (lineage == lineage[0]).all(axis=0)]
         small = shared[self._sizes[shared] <= _ATOMS_IN_A_BRANCH]
         return int(small[0]) if len(small) else ROOT
 
     def around(self, demand: Demand, hidden: Mask, cost: Floats) -> Iterator[tuple[Window, Mask]]:
-        """Windows to try in turn, each with the cells that only a later one may hide."""
+        """Yield windows to try in turn, each with the cells that only a later one may hide."""
         if (node := self.branch_of(demand)) != ROOT:
             window, atoms = self._branch(node)
             yield window, atoms < np.diff(self._cells.members.indptr)[window.cells]
@@ -111,9 +112,9 @@ class Windows:
         yield window, np.zeros(len(window.cells), bool)
 
     def _offsetting(self, own: Ints, change: float, cost: Floats) -> Floats:
-        """A rank by atom: those of the same kind as `own` first, then by the cost of a swap."""
-        # To offset a rise, an atom's cells need room to fall.
-        prices = cost + np.maximum(1 - self._room / change, 0) * cost.max() * (change > 0)
+        """Return how dear each atom is to offset a change in `own`. Its own kind comes first."""
+        # To offset a rise, an atom's cells must be able to fall.
+        prices = cost + np.maximum(1 - self._slack / change, 0) * cost.max() * (change > 0)
         shared = self._holders[own].indices  # these stay as they are if they hold both
         prices[shared] = -cost[shared]
         offsetting = self._holders @ prices
@@ -123,7 +124,7 @@ class Windows:
         return offsetting
 
     def _partners(self, own: Ints, offsetting: Floats, times: int) -> Window:
-        """Some atoms with their neighbours, and the leaves that could most cheaply offset them."""
+        """Return a window of some atoms, their neighbours, and the leaves that offset them best."""
         most = min(_PARTNER_ATOMS * times, len(offsetting) - 1)
         best = np.argpartition(offsetting, most)[:most]
         near = np.flatnonzero(self._lineage[:, -1] == self._lineage[own[0], -1])
@@ -137,12 +138,13 @@ class Windows:
         return self._build(np.union1d(own, np.flatnonzero(chosen[self._leaf])))[0]
 
     def _atoms(self, demand: Demand) -> Ints:
-        return np.concatenate([self._cells.atoms_of(cell) for cell in demand.cells])
+        atoms, starts = self._cells.members.indices, self._cells.members.indptr
+        return np.concatenate([atoms[starts[cell] : starts[cell + 1]] for cell in demand.cells])
 
     def _build_branch(self, node: int) -> tuple[Window, Ints]:
         return self._build(np.flatnonzero((self._lineage == node).any(axis=1)))
 
     def _build(self, atoms: Ints) -> tuple[Window, Ints]:
-        """The cells that hold any of these atoms, and how many each holds."""
+        """Return the window of the cells that hold any of these atoms, and how many each holds."""
         cells, held = np.unique(self._holders[atoms].indices, return_counts=True)
         return Window(cells, self._equations[:, cells]), held

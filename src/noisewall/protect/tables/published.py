@@ -9,22 +9,14 @@ import polars as pl
 from noisewall.compute.arrays import Floats, Ints, Mask
 from noisewall.errors import InputError, listing, quoted
 from noisewall.io.names import describe_path
+from noisewall.io.reading import as_public
 from noisewall.io.table import ROW, Table
-from noisewall.io.values import read_numbers
+from noisewall.protect.notes import Place, check_outputs, write_result
 from noisewall.protect.tables import reading
 from noisewall.protect.tables.cells import EMPTY, Cells
-from noisewall.protect.tables.layout import (
-    TOTAL,
-    LinkedTables,
-    Shape,
-    Tables,
-    columns_of,
-    find,
-    parse_tables,
-    stacked,
-)
-from noisewall.protect.tables.outputs import Place, check_outputs, write
+from noisewall.protect.tables.layout import TOTAL, LinkedTables, Shapes, Tables, find
 from noisewall.protect.tables.ranges import ContradictionError, feasible_ranges
+from noisewall.spec.options import number_within
 
 _FLOAT_ERROR = 1e-12  # the share by which published fractions may miss their sums
 _NEARLY = 1e-6  # a bound this near to a whole number is that number
@@ -43,18 +35,41 @@ def audit_table(
     encoding: str | None = None,
     decimal: str | None = None,
 ) -> pl.DataFrame:
-    """The hidden cells of a published table, each with the least and greatest value it can have.
+    """Find the range that a published table leaves for each hidden cell. It is CONFIDENTIAL.
 
-    `at_least` and `at_most` are what is known of hidden cells: a number, or a column's name.
-    Published values lie `within` so much of the truth. The result is CONFIDENTIAL.
+    Args:
+        data: The table, as a path or a data frame, with a row for each cell and margin.
+        tables: A table such as "region/town,sector", or a list of linked ones. A comma parts the
+            dimensions, and a slash the levels of one, from the top down.
+        value: The column of values. A hidden one is empty, or has a mark such as "x".
+        out: A new file for the result, such as a .csv or a .parquet. A note goes with it.
+        total: What the margins are called.
+        at_least: What a hidden cell is known to be at least: a number, or a column's name.
+        at_most: The same for the most that it can be.
+        within: The largest rounding error of a published value.
+        encoding: The encoding of a text file, if it cannot be told.
+        decimal: The decimal mark, "." or ",", if it cannot be told.
+
+    Returns:
+        A data frame with a row for each hidden cell: its `low` and `high` end, and whether it is
+        `exact`.
+
+    Raises:
+        InputError: The data or an option is wrong, the table does not add up, or `out` exists.
+        StorageError: A file cannot be written.
+
+    Example:
+        >>> import polars as pl
+        >>> from noisewall import protect
+        >>> table = pl.DataFrame({"town": ["Total", "Ash", "Elm"], "count": [5, None, 4]})
+        >>> protect.audit_table(table, "town").rows()
+        [('Ash', 1.0, 1.0, True)]
     """
-    shapes = parse_tables(tables)
-    if not 0 <= within <= reading.LARGEST:
-        raise InputError(f"within is {within:g}.\nGive the largest rounding error, from 0 up.")
-    check_outputs(shapes, ("low", "high", "exact"), out)
+    number_within("--within", within, 0, reading.LARGEST)
+    check_outputs(out)
     bounds = [bound for bound in (at_least, at_most) if isinstance(bound, str)]
-    source = reading.source_of(encoding, decimal)
-    table = reading.load(data, [*columns_of(shapes), value, *bounds], source)
+    shapes, source = Shapes(tables), as_public(reading.source_of(encoding, decimal))
+    table = reading.load(data, [*shapes.columns, value, *bounds], source)
     layout, rows = _locate(table, shapes, total)
     values = _numbers(table, value)
     least, most = _bound(table, at_least, 0), _bound(table, at_most, math.inf)
@@ -67,7 +82,7 @@ def audit_table(
     np.minimum.at(high, rows, np.where(is_hidden, most, values + within))
     error = 0 if reading.all_whole(values[~is_hidden]) else _FLOAT_ERROR
     asked = np.unique(rows[is_hidden])
-    low, high = _ranges(table.name, layout, low, high, asked, error, total)
+    low, high = _ranges(layout, low, high, asked, error, table.name)
 
     blur = 10 * error * np.nanmax(values, initial=0)
     if error or within:
@@ -75,29 +90,26 @@ def audit_table(
         low, high = low.round(decimals), high.round(decimals)
     else:
         low, high = np.ceil(low - _NEARLY), np.floor(high + _NEARLY)
-    found = layout.labels(total)[asked].with_columns(
-        reading.number_column("low", low + 0.0, whole=False),  # the sum turns -0 into 0
-        reading.number_column("high", high + 0.0, whole=False),
-        pl.Series("exact", high - low <= 20 * blur),
-    )
-    write(found, out, "audit of hidden cells", shapes, {}, confidential=True)
+    # The sum with zero turns -0 into 0.
+    ends = (reading.number_column(n, end + 0.0, False) for n, end in (("low", low), ("high", high)))
+    found = layout.frame(*ends, pl.Series("exact", high - low <= 20 * blur), rows=asked)
+    write_result(found, out, True, method="audit of hidden cells", settings=layout.settings)
     return found
 
 
-def _locate(table: Table, shapes: list[Shape], total: str) -> tuple[LinkedTables, Ints]:
-    """The tables that the rows belong to, and each row's place in them."""
-    columns, names, codes = columns_of(shapes), {}, {}
+def _locate(table: Table, shapes: Shapes, total: str) -> tuple[LinkedTables, Ints]:
+    """Return the tables that the rows belong to, and each row's place in them."""
+    columns, text = shapes.columns, {}
     for column in columns:
-        text = reading.categories(table, column).fill_null("")
-        is_total = text.str.to_lowercase() == total.strip().lower()
-        names[column], codes[column] = reading.encoded(text.set(is_total, None))
-    if all((codes[column] >= 0).all() for column in columns):
+        names = reading.categories(table, column).fill_null("")
+        text[column] = names.set(names.str.to_lowercase() == total.strip().lower(), None)
+    if not any(names.has_nulls() for names in text.values()):
         raise InputError(
             f"{table.name} has no margins named {quoted(total)}.\nSay what its margins are called: "
-            f"the first column has {listing(map(quoted, names[columns[0]]), 6)}."
+            f"the first column has {listing(map(quoted, text[columns[0]].unique().sort()), 6)}."
         )
-    layout = LinkedTables.of(shapes, names, codes)
-    rows = find(stacked(codes, columns), layout.rows)
+    layout = LinkedTables(shapes, text, total)
+    rows = find(layout.paths, layout.rows)
     if (rows < 0).any():
         first = table.first(pl.Series(rows < 0))
         raise InputError(
@@ -109,35 +121,24 @@ def _locate(table: Table, shapes: list[Shape], total: str) -> tuple[LinkedTables
 
 
 def _numbers(table: Table, column: str) -> Floats:
-    """NaN for a mark without digits, such as an empty value or "x"."""
-    numbers = read_numbers(table, column)
-    has_digits = table.frame[column].cast(pl.String).str.contains(r"\d").fill_null(False)
+    """Return a column of amounts, with NaN for a mark without digits, such as "x" or nothing."""
+    is_mark = ~table[column].cast(pl.String).str.contains(r"\d").fill_null(False).to_numpy()
     fix = "Mark a hidden cell with letters or leave it empty, and give its bounds apart."
-    reading.refuse(table, column, numbers.is_null() & has_digits, "is not a number", fix)
-    reading.check_amounts(table, column, numbers.to_numpy())
-    return numbers.to_numpy()
+    return reading.amounts(table, column, is_mark, fix)
 
 
-def _bound(table: Table, bound: float | str, default: float) -> Floats:
+def _bound(table: Table, bound: float | str, default: float) -> Floats | float:
+    """Return a bound on hidden cells, which is one number or a column of them."""
     if isinstance(bound, str):
-        numbers = _numbers(table, bound)
-        return np.where(np.isnan(numbers), default, numbers)
-    if not (0 <= bound <= reading.LARGEST or bound == default):
-        raise InputError(f"a bound on hidden cells is {bound:g}.\nGive a number from 0 up.")
-    return np.full(table.frame.height, float(bound))
+        return np.nan_to_num(_numbers(table, bound), nan=default)
+    return bound if bound == default else number_within("a bound", bound, 0, reading.LARGEST)
 
 
 def _ranges(
-    name: str,
-    layout: LinkedTables,
-    low: Floats,
-    high: Floats,
-    asked: Ints,
-    error: float,
-    total: str,
+    layout: LinkedTables, low: Floats, high: Floats, asked: Ints, error: float, name: str
 ) -> tuple[Floats, Floats]:
-    """Of the rows that are asked for, given bounds on all rows."""
-    cells = Cells.of(layout, layout.every_atom())
+    """Return the ranges of the rows that are asked for, given bounds on all rows."""
+    cells = Cells(layout, layout.every_atom())
     least, most = np.zeros(len(cells) + 1), np.full(len(cells) + 1, np.inf)
     most[EMPTY] = 0
     np.maximum.at(least, cells.of_row, low)
@@ -146,10 +147,8 @@ def _ranges(
     wanted[cells.of_row[asked]] = True
 
     def contradiction(rows: Mask) -> InputError:
-        labels = layout.labels(total).filter(rows)
-        place = (
-            f" at {describe_path(labels.row(0, named=True), labels.columns)}" if rows.any() else ""
-        )
+        first = next(layout.frame(rows=rows).iter_rows(named=True), None)
+        place = f" at {describe_path(first, list(first))}" if first else ""
         return InputError(
             f"{name} does not add up{place}, within the bounds on its hidden cells.\nCheck the "
             "bounds, and that every hidden cell has a row. If values are rounded, say within what."
@@ -160,6 +159,6 @@ def _ranges(
     try:
         ends = feasible_ranges(cells.equations, least[:-1], most[:-1], wanted[:-1], error)
     except ContradictionError as broken:
-        is_one = len(broken.sums) == 1
-        raise contradiction((cells.of_row == cells.total[broken.sums[0]]) & is_one) from None
+        first, *others = broken.args[0]
+        raise contradiction((cells.of_row == cells.total[first]) & (not others)) from None
     return cells.by_row(ends[0])[asked], cells.by_row(ends[1])[asked]

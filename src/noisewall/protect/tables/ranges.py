@@ -1,7 +1,6 @@
 """The least and the greatest value that each cell can have, given sums and bounds."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse
@@ -17,10 +16,7 @@ _ROUNDS = 30
 
 
 class ContradictionError(Exception):
-    """No table has these sums and bounds."""
-
-    def __init__(self, sums: Ints) -> None:
-        self.sums = sums
+    """No table has these sums and bounds. The one argument lists the sums that are involved."""
 
 
 def feasible_ranges(
@@ -50,22 +46,21 @@ def feasible_ranges(
     return low, high
 
 
-def _independent_groups(matrix: sparse.csr_array) -> Iterator[Ints]:
-    """Columns that share no row with the others. Small groups are taken together."""
-    if matrix.shape[1]:
-        entries, size = matrix.tocoo(), sum(matrix.shape)
-        links = entries.data, (entries.col, entries.row + matrix.shape[1])
-        graph = sparse.csr_array(links, (size, size))
-        labels = connected_components(graph, directed=False)[1][: matrix.shape[1]]
-        edges = split_runs(np.bincount(labels), _CELLS_AT_ONCE)
-        order = np.argsort(labels, kind="stable")
-        yield from np.split(order, np.searchsorted(labels[order], edges[1:-1]))
+def _independent_groups(matrix: sparse.csr_array) -> list[Ints]:
+    """Return sets of columns that share no row with the others. Small sets are taken together."""
+    graph = sparse.block_array([[None, matrix.T], [matrix, None]])
+    labels = connected_components(graph, directed=False)[1][: matrix.shape[1]]
+    edges, order = split_runs(np.bincount(labels), _CELLS_AT_ONCE), labels.argsort(kind="stable")
+    return np.split(order, np.searchsorted(labels[order], edges[1:]))[:-1]
 
 
 def _ranges(
     matrix: sparse.csr_array, least: Floats, most: Floats, low: Floats, high: Floats, wanted: Mask
 ) -> Floats | None:
-    """[side, cell]. No program is solved for a bound that an earlier solution has reached."""
+    """Return the lower and the upper bounds of the cells, or None if no values fit.
+
+    No program is solved for a bound that an earlier solution has reached.
+    """
     largest = np.abs(np.concatenate((most, low, [1e-300]))).max()
     scale = 2.0 ** math.ceil(math.log2(largest / _LARGEST_SCALED))
     scale = max(scale, 1) if largest >= 1 else scale
@@ -95,7 +90,7 @@ def _ranges(
 def _propagated(
     matrix: sparse.csr_array, least: Floats, most: Floats, low: Floats, high: Floats
 ) -> Floats:
-    """Outer bounds, from one sum at a time. Every coefficient is 1 or -1."""
+    """Return outer bounds, from one sum at a time. Every coefficient is 1 or -1."""
     entries = matrix.tocoo()
     row, column, is_added = entries.row, entries.col, entries.data > 0
 
@@ -109,10 +104,8 @@ def _propagated(
     for _ in range(_ROUNDS):
         before = bounds.copy()
         smallest, greatest = np.where(is_added, bounds[:, column], -bounds[::-1, column])
-        floor, ceiling = (
-            least[row] - others(greatest, np.inf),
-            most[row] - others(smallest, -np.inf),
-        )
+        floor = least[row] - others(greatest, np.inf)
+        ceiling = most[row] - others(smallest, -np.inf)
         np.maximum.at(bounds[0], column, np.where(is_added, floor, -ceiling))
         np.minimum.at(bounds[1], column, np.where(is_added, ceiling, -floor))
         if np.allclose(before, bounds, 0, 1e-7):

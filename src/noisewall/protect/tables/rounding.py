@@ -10,14 +10,16 @@ from scipy import sparse
 from noisewall.compute.arrays import Floats
 from noisewall.compute.solver import LinearProgram, Status
 from noisewall.errors import InputError
+from noisewall.protect.arguments import ABOVE_ZERO, check_whole
+from noisewall.protect.notes import Place, check_outputs
 from noisewall.protect.tables.cells import Cells
-from noisewall.protect.tables.layout import Tables, parse_tables
-from noisewall.protect.tables.outputs import Place, check_outputs, write
-from noisewall.protect.tables.reading import number_column, source_of
-from noisewall.protect.tables.records import Roles, read_records
+from noisewall.protect.tables.layout import Tables
+from noisewall.protect.tables.reading import source_of
+from noisewall.protect.tables.records import Contributions, Roles
+from noisewall.spec.options import number_within
 
 _GAP = 0.05  # of the least distance, beyond that of rounding each cell on its own
-_DUST = 1e-9  # of the base
+_NEGLIGIBLE = 1e-9  # of the base
 
 
 def round_table(
@@ -38,32 +40,56 @@ def round_table(
     """Tabulate records, and round the tables so that they still add up. No formal guarantee.
 
     A multiple of `base` stays as it is, and any other cell goes to one of the two next to it.
-    With `steps`, a cell that is not zero may go so many multiples further.
+
+    Args:
+        data: The records, as a path or a data frame.
+        tables: A table such as "region/town,sector", or a list of linked ones. A comma parts the
+            dimensions, and a slash the levels of one, from the top down.
+        base: Every value becomes a multiple of this.
+        out: A new file for the result, such as a .csv or a .parquet. A note goes with it.
+        steps: How many multiples further a cell that is not zero may go.
+        seconds: The longest that the search may take.
+        value: The column of amounts to sum. By default records are counted.
+        weight: The column of survey weights.
+        count: The column that says how many records a row stands for.
+        hierarchies: Paths or data frames with further levels. The first column of each is one of
+            the records', and the others have its groups.
+        encoding: The encoding of a text file, if it cannot be told.
+        decimal: The decimal mark, "." or ",", if it cannot be told.
+
+    Returns:
+        A data frame with a row for each cell and margin.
+
+    Raises:
+        InputError: The data or an option is wrong, no rounding exists or is found in time, or `out`
+            exists.
+        StorageError: A file cannot be written.
+
+    Example:
+        >>> import polars as pl
+        >>> from noisewall import protect
+        >>> shops = pl.DataFrame({"id": range(11), "town": ["Ash"] + ["Elm"] * 4 + ["Oak"] * 6})
+        >>> protect.round_table(shops, "town", base=5)["count"].to_list()
+        [10, 0, 5, 5]
     """
-    if not (1 <= base <= 1e15 and base % 1 == 0):
-        raise InputError(f"the base is {base}.\nGive a whole number from 1 up, such as 5.")
-    if not (0 <= steps <= 1000 and steps % 1 == 0):
-        raise InputError(f"the number of steps is {steps}.\nGive a whole number from 0 to 1,000.")
-    if not seconds > 0:
-        raise InputError(f"the time limit is {seconds:g} seconds.\nGive a number above 0.")
-    shapes, roles = parse_tables(tables), Roles(value, weight, count)
-    check_outputs(shapes, [roles.heading], out)
-    records = read_records(data, shapes, roles, hierarchies, source_of(encoding, decimal))
+    check_whole("--base", base, 1, 10**15)
+    check_whole("--steps", steps, 0, 1000)
+    number_within("--seconds", seconds, ABOVE_ZERO, np.inf)
+    check_outputs(out)
+    roles, source = Roles(value, weight, count), source_of(encoding, decimal)
+    records = Contributions(data, tables, roles, hierarchies, source, zeros=False)
     rounded = base * _round(records.cells, records.totals(records.amount) / base, steps, seconds)
-    values = number_column(roles.heading, records.cells.by_row(rounded), whole=True)
-    table = records.layout.labels().with_columns(values)
-    write(table, out, "controlled rounding", shapes, {"base": base, "steps": steps})
-    return table
+    return records.publish(rounded, out, "controlled rounding", base=base, steps=steps)
 
 
 def _round(cells: Cells, exact: Floats, steps: int, seconds: float) -> Floats:
-    """Whole numbers that add up. An atom that is not listed only links the tables, and is free.
+    """Return whole numbers near the `exact` ones that still add up.
 
-    A cell's variables are its rise from the whole number below to the one above, its further
-    rise, and its fall.
+    A cell's variables are its rise from the whole number below to the one above, its further rise,
+    and its fall. An atom that is not listed only links the tables, and is free.
     """
-    below = np.floor(exact + _DUST)
-    rest = np.where(exact - below > _DUST, exact - below, 0)
+    below = np.floor(exact + _NEGLIGIBLE)
+    rest = np.where(exact - below > _NEGLIGIBLE, exact - below, 0)
     is_listed, none = cells.listings > 0, np.zeros(len(cells))
     further = np.where(exact > 0, steps, 0)
     high = np.array([rest > 0, further, np.minimum(further, below)], float)

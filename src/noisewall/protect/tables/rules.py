@@ -9,8 +9,10 @@ from scipy import sparse
 
 from noisewall.compute.arrays import Array, Floats, Ints, add_by, split_runs
 from noisewall.errors import InputError
+from noisewall.protect.arguments import ABOVE_ZERO, check_whole
 from noisewall.protect.tables.reading import encoded
 from noisewall.protect.tables.records import Contributions, Roles
+from noisewall.spec.options import number_within
 
 NOBODY = -1
 
@@ -20,6 +22,8 @@ _ENTRIES_AT_ONCE = 2_000_000
 
 @dataclass(frozen=True)
 class Rules:
+    """The sensitivity rules, as `suppress_table` takes them."""
+
     threshold: int | None = None
     dominance: Sequence[tuple[int, float]] = ()
     p_percent: float | None = None
@@ -27,25 +31,18 @@ class Rules:
     range_percent: float = 10
 
     def check(self, roles: Roles) -> None:
+        """Refuse rules that are impossible, or that the columns cannot serve."""
         on_shares = bool(self.dominance) or self.p_percent is not None
         if self.threshold is None and not on_shares:
             raise InputError("no rule is given.\nGive a threshold, a dominance rule or a p% rule.")
-        if self.threshold is not None and not (
-            2 <= self.threshold <= 1e9 and self.threshold % 1 == 0
-        ):
-            raise InputError(
-                f"the threshold is {self.threshold}.\n"
-                "Give the fewest contributors that a safe cell has: a whole number from 2 up."
-            )
+        if self.threshold is not None:
+            check_whole("--threshold", self.threshold, 2, 10**9)
         for n, k in self.dominance:
-            if not (1 <= n <= 1000 and n % 1 == 0 and 1 <= k < 100):
-                raise InputError(
-                    f"the dominance rule ({n}, {k:g}) is impossible.\nGive a number of "
-                    "contributors from 1 to 1,000 and a percentage from 1 to under 100, as in 2,80."
-                )
-        for name, percent in (("p", self.p_percent), ("the range", self.range_percent)):
-            if percent is not None and not 0 < percent <= 100:
-                raise InputError(f"{name} is {percent:g}.\nGive a percentage above 0, up to 100.")
+            check_whole("N of --dominance", n, 1, 1000)
+            number_within("the percentage K of --dominance", k, 1, 99.9999)
+        if self.p_percent is not None:
+            number_within("--p-percent", self.p_percent, ABOVE_ZERO, 100)
+        number_within("--range-percent", self.range_percent, ABOVE_ZERO, 100)
         if on_shares and not (roles.value or roles.contributor):
             raise InputError(
                 "the dominance and p% rules compare contributions, and a count has none.\n"
@@ -54,8 +51,8 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """By cell, or by union of cells."""
+class Assessment:
+    """What the rules find, by cell or by union of cells."""
 
     value: Floats
     contributors: Floats
@@ -64,8 +61,8 @@ class Verdict:
     level: Floats  # how far above its value a sensitive cell must be able to lie; else 0
 
 
-class Judge:
-    """Applies the rules to any sets of atoms."""
+class RuleChecker:
+    """A function that applies the rules to any sets of atoms."""
 
     def __init__(self, records: Contributions, rules: Rules) -> None:
         self._rules, self._whole = rules, records.whole
@@ -83,18 +80,19 @@ class Judge:
             for entries in (np.ones(len(who)), size, amount)
         )
 
-    def __call__(self, members: sparse.csr_array) -> Verdict:
+    def __call__(self, members: sparse.csr_array) -> Assessment:
         value = members @ self._amount.sum(axis=1)
         if self.counts_people:  # whoever is alone in such a cell does not know it
-            return self._verdict(value, value, np.full(len(value), NOBODY), {})
+            return self._assess(value, value, np.full(len(value), NOBODY), {})
         edges = split_runs(members @ np.diff(self._present.indptr), _ENTRIES_AT_ONCE)
         chunks = [members[first:stop] for first, stop in pairwise(edges)]
         contributors, sole = map(np.concatenate, zip(*map(self._count, chunks), strict=True))
         ranks = [n for n, _ in self._rules.dominance] + [1, 2] * bool(self._rules.p_percent)
         tops = np.hstack([self._largest(chunk, ranks) for chunk in chunks]) if ranks else ()
-        return self._verdict(value, contributors, sole, dict(zip(ranks, tops, strict=True)))
+        return self._assess(value, contributors, sole, dict(zip(ranks, tops, strict=True)))
 
     def _count(self, members: sparse.csr_array) -> tuple[Floats, Ints]:
+        """Return each set's number of contributors, and its only one or else `NOBODY`."""
         present = members @ self._present
         contributors = present.astype(bool) @ self._people
         sole = np.full(len(contributors), NOBODY)
@@ -102,7 +100,10 @@ class Judge:
         return contributors, sole
 
     def _largest(self, members: sparse.csr_array, ranks: list[int]) -> Floats:
-        """[rank, set]: the sums of the n largest. A weight of w stands for w equal contributors."""
+        """Return the sum of the n largest contributions, by n among `ranks` and by set.
+
+        A weight of w stands for w equal contributors.
+        """
         sizes, amounts = members @ self._size, members @ self._amount
         sizes.sort_indices()
         amounts.sort_indices()
@@ -116,9 +117,9 @@ class Judge:
             [add_by(owner, size * np.clip(n - before, 0, copies), sizes.shape[0]) for n in ranks]
         )
 
-    def _verdict(
+    def _assess(
         self, value: Floats, contributors: Floats, sole: Ints, top: dict[int, Floats]
-    ) -> Verdict:
+    ) -> Assessment:
         rules = self._rules
         levels = []
         if rules.hide_zeros:
@@ -137,4 +138,4 @@ class Judge:
         if self._whole:  # a range narrower than one would hold a single whole number
             level = np.ceil(level - _TIE * value)
         rule = np.array([*names, None])[np.where(is_sensitive, np.argmax(each, axis=0), -1)]
-        return Verdict(value, contributors, sole, rule, np.where(is_sensitive, level, 0))
+        return Assessment(value, contributors, sole, rule, np.where(is_sensitive, level, 0))

@@ -23,12 +23,14 @@ TOLERANCE = 1e-6  # the share of a demand that the solver's rounding may leave u
 # and away from the cells that may yet be published or that an insider knows.
 _PRIMARY, _SECONDARY, _KNOWN_TO_ONE = 1e-4, 1e-3, 3e-3
 _MAX_PASSES = 4
-_WORTH_A_PASS = 0.01
-_WORK_FOR_FREE = 5e8  # some seconds
+_LEAST_GAIN = 0.01
+_LEAST_WORK = 5e8  # some seconds
 
 
 @dataclass(frozen=True, eq=False)
 class Move:
+    """A change to some cells that keeps every sum."""
+
     changes: dict[int, float]  # by cell
     cells: Ints
     forwards: float  # how many times over it can be made
@@ -36,6 +38,7 @@ class Move:
     insiders: frozenset[int]  # who would notice it, being alone in one of its cells
 
     def meets(self, demand: Demand) -> bool:
+        """Return whether this move, repeated or reversed, can make the change that is demanded."""
         share = sum(self.changes.get(cell, 0) for cell in demand.cells) / demand.change
         times = self.forwards if share > 0 else self.backwards
         return abs(share) > TOLERANCE and abs(share) * times >= 1 - TOLERANCE / 2
@@ -44,19 +47,19 @@ class Move:
 class Pattern:
     """The hidden cells, and for each demand the moves that prove it to be met."""
 
-    def __init__(self, cells: Cells, fixed: Mask, cost: Floats, room: Floats, sole: Ints) -> None:
-        """`fixed` cells are always hidden. `room` is how far a cell lies above its known bound."""
+    def __init__(self, cells: Cells, fixed: Mask, cost: Floats, slack: Floats, sole: Ints) -> None:
+        """The `fixed` cells are always hidden. `slack` is how far a cell can fall."""
         self.hidden = fixed.copy()
         self._cells, self._fixed = cells, fixed
-        self._cost, self._room, self._sole = cost, room, sole
-        self._windows = Windows(cells, room)
+        self._cost, self._slack, self._sole = cost, slack, sole
+        self._windows = Windows(cells, slack)
         self._moves: dict[int, list[Move]] = defaultdict(list)  # by cell
         self._proofs: dict[Demand, set[int]] = {}  # the secondary cells that each relies on
         self._users: dict[int, set[Demand]] = defaultdict(set)
         self._work = 0
 
     def meet(self, demands: Iterable[Demand]) -> int:
-        """Returns how many of the demands were new."""
+        """Hide enough cells to meet the demands. Return how many of the demands were new."""
         new = [demand for demand in dict.fromkeys(demands) if demand not in self._proofs]
         # Upper levels come first, and one branch's demands together, for the warm start.
         new.sort(key=lambda demand: (self._windows.branch_of(demand), -abs(demand.change)))
@@ -66,30 +69,34 @@ class Pattern:
         return len(new)
 
     def surround(self, demand: Demand) -> set[int]:
-        """Hide every cell that overlaps a demand's, which meets it whatever a solver says."""
+        """Hide every cell that overlaps a demand's, which surely meets it. Return the secondary."""
         members = self._cells.members
         overlapping = members @ members[list(demand.cells)].sum(axis=0) > 0
         self.hidden |= overlapping
         return set(np.flatnonzero(overlapping & ~self._fixed).tolist())
 
     def improve(self) -> None:
-        """On a large table, this stops after as much work as meeting the demands took."""
-        max_work = self._work + max(self._work, _WORK_FOR_FREE)
+        """Publish the secondary cells that cheaper ones can replace.
+
+        On a large table, this stops after as much work as meeting the demands took.
+        """
+        max_work = self._work + max(self._work, _LEAST_WORK)
         for _ in range(_MAX_PASSES):
             before = self._secondary_cost()
-            for cell in sorted(self._users, key=self._turn):
+            for cell in sorted(self._users, key=self._trial_order):
                 if self.hidden[cell] and self._work < max_work:
                     self._try_without(cell)
-            if before - self._secondary_cost() <= _WORTH_A_PASS * before:
+            if before - self._secondary_cost() <= _LEAST_GAIN * before:
                 return
 
     def _secondary_cost(self) -> float:
         return self._cost[self.hidden & ~self._fixed].sum()
 
-    def _turn(self, cell: int) -> tuple[int, float]:
+    def _trial_order(self, cell: int) -> tuple[int, float]:
         return self._windows.branch_of(Demand((cell,), 0)), -self._cost[cell]
 
     def _try_without(self, cell: int) -> None:
+        """Publish a cell, unless the demands that rely on it cannot then be met for less."""
         users = set(self._users[cell])
         relied_on = {cell}.union(*(self._proofs[demand] for demand in users))
         freed = [other for other in relied_on if self._users[other] <= users]
@@ -116,17 +123,20 @@ class Pattern:
     def _prove(
         self, demand: Demand, added: list[int], budget: float, barred: int | None
     ) -> set[int] | None:
-        """Hide what a demand needs, and list it in `added`, whose cost must stay within budget.
+        """Hide what a demand needs, and return the secondary cells that it relies on.
 
-        Whoever is alone in a cell knows its value. So a demand against insiders takes more moves,
-        until each of them, but for the cell's own, is blind to one.
+        Newly hidden cells are listed in `added`, and the result is None if they cost more than the
+        budget. Whoever is alone in a cell knows its value. So a demand against insiders takes more
+        moves, until each of them, but for the cell's own, would not notice one.
         """
         proof: set[int] = set()
-        aware: frozenset[int] | None = None
-        while aware is None or aware:
-            blind = min(aware) if aware else None
+        noticing: frozenset[int] | None = None
+        while noticing is None or noticing:
+            unaware = min(noticing) if noticing else None
             left = budget - self._cost[added].sum()
-            move = self._known(demand, blind) or self._new(demand, aware, left, barred)
+            move = self._earlier_move(demand, unaware) or self._new_move(
+                demand, noticing, left, barred
+            )
             if move is None:
                 return None
             new = move.cells[~self.hidden[move.cells]]
@@ -138,45 +148,38 @@ class Pattern:
             if not demand.against_insiders:
                 break
             others = move.insiders - {int(self._sole[demand.cells[0]])}
-            aware = others if aware is None else aware & others
+            noticing = others if noticing is None else noticing & others
         return proof
 
-    def _known(self, demand: Demand, blind: int | None) -> Move | None:
-        for cell in demand.cells:
-            for move in reversed(self._moves[cell]):
-                if (
-                    blind not in move.insiders
-                    and move.meets(demand)
-                    and self.hidden[move.cells].all()
-                ):
-                    return move
-        return None
+    def _earlier_move(self, demand: Demand, unaware: int | None) -> Move | None:
+        """Return a stored move in hidden cells that meets a demand, unnoticed by one insider."""
+        moves = (move for cell in demand.cells for move in reversed(self._moves[cell]))
+        fitting = (move for move in moves if unaware not in move.insiders and move.meets(demand))
+        return next((move for move in fitting if self.hidden[move.cells].all()), None)
 
-    def _new(
-        self, demand: Demand, aware: frozenset[int] | None, budget: float, barred: int | None
+    def _new_move(
+        self, demand: Demand, noticing: frozenset[int] | None, budget: float, barred: int | None
     ) -> Move | None:
-        """From the smallest window that has a move which hides nothing new on its border."""
+        """Return a move from the smallest window in which it hides nothing new on the border."""
         for window, border in self._windows.around(demand, self.hidden, self._cost):
             cells = window.cells
             hidden, sole = self.hidden[cells], self._sole[cells]
             if_hidden = np.where(self._fixed[cells], _PRIMARY, _SECONDARY)
             cost = np.where(hidden, if_hidden, self._cost[cells])
             cost[sole != NOBODY] += _SECONDARY
-            if aware:
-                cost[np.isin(sole, list(aware))] += _KNOWN_TO_ONE
-                cost[sole == min(aware)] = math.inf
+            if noticing:
+                cost[np.isin(sole, list(noticing))] += _KNOWN_TO_ONE
+                cost[sole == min(noticing)] = math.inf
             cost[cells == barred] = math.inf
-            changes = window.cheapest_move(demand, cost, self._room[cells], max(budget, 0.5))
+            changes = window.cheapest_move(demand, cost, self._slack[cells], max(budget, 0.5))
             self._work += window.work
             if changes is not None and not changes[border & ~hidden].any():
                 return self._remember(cells[changes != 0], changes[changes != 0])
         return None
 
     def _remember(self, cells: Ints, changes: Floats) -> Move:
-        times = self._room[cells] / np.abs(changes)
-        forwards, backwards = (
-            times[side].min(initial=math.inf) for side in (changes < 0, changes > 0)
-        )
+        times = self._slack[cells] / np.abs(changes)
+        forwards, backwards = (times[s].min(initial=np.inf) for s in (changes < 0, changes > 0))
         insiders = frozenset(self._sole[cells].tolist()) - {NOBODY}
         by_cell = dict(zip(cells.tolist(), changes.tolist(), strict=True))
         move = Move(by_cell, cells, float(forwards), float(backwards), insiders)
