@@ -24,7 +24,7 @@ def count_in_memory(
     return count_records(facts, find_sections(facts, folder, data), job).read()
 
 
-def count_microdata(facts: Facts, path: Path) -> Histogram:
+def count_microdata(facts: Facts, path: str | Path) -> Histogram:
     """Count the rows of someone's microdata, which need not keep the spec's bounds."""
     spec = facts.spec.model_copy(update={"data": DataSection()})
     return count_in_memory(replace(facts, spec=spec, bounds=()), Path(), path)

@@ -11,9 +11,10 @@ from typing import Any
 
 import polars as pl
 
-from noisewall.audit.reading import read_any
 from noisewall.audit.report import Findings, Report, percent
 from noisewall.errors import InputError, quoted
+from noisewall.io.reading import PLAIN, read_rows
+from noisewall.io.values import as_text, is_missing
 from noisewall.spec.options import number_within
 
 _BY_LENGTH = {32: "md5", 40: "sha1", 56: "sha224", 64: "sha256", 96: "sha384", 128: "sha512"}
@@ -105,8 +106,8 @@ def _spelt_out(span: re.Match[str]) -> str:
 
 def _read_digests(data: Any, column: str) -> tuple[set[bytes], str]:
     """Return a column's distinct digests, and the algorithm that their length implies."""
-    table = read_any(data, [column])
-    text = table.frame[column].cast(pl.String).str.strip_chars().replace("", None)
+    table = read_rows(data, [column], PLAIN)
+    text = as_text(table[column]).set(pl.Series(is_missing(table[column])), None)
     length = len(next(iter(text.drop_nulls()), ""))
     is_wrong = text.is_not_null() | (not length)
     if length in _BY_LENGTH:

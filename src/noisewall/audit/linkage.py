@@ -83,7 +83,7 @@ def link(
     if release is not None and Path(release, "microdata.parquet").exists():
         release = Path(release, "microdata.parquet")  # An attacker then needs no tables.
     if release is not None and not Path(release).is_dir():
-        by_leaf = count_microdata(truth.facts, Path(release))
+        by_leaf = count_microdata(truth.facts, release)
         scores = linker.score(by_leaf.regroup(truth.place.unit_of_leaf))
     else:
         publication = truth.publication(release, hidden_at_least)

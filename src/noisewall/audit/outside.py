@@ -7,15 +7,15 @@ import polars as pl
 
 from noisewall.audit.inference import KnownPeople
 from noisewall.audit.published import find_rows, units_of
-from noisewall.audit.reading import read_any
 from noisewall.audit.reconstruction import Truth
 from noisewall.compute.arrays import Ints
 from noisewall.errors import InputError
 from noisewall.io.categories import find_categories
 from noisewall.io.leaves import find_leaves
+from noisewall.io.reading import PLAIN, read_rows
 from noisewall.io.table import Table, joined
-from noisewall.io.values import as_text
 from noisewall.privacy.records.histograms import find_sections
+from noisewall.privacy.records.keys import unit_keys
 
 
 def read_outside(
@@ -32,7 +32,7 @@ def read_outside(
             'Set id = "..." under [data], and give the outside file that column.'
         )
     schema, units = facts.schema, units_of(truth.place)
-    table = read_any(outside, [*dict.fromkeys([*units.columns, *known, key])])
+    table = read_rows(outside, [*dict.fromkeys([*units.columns, *known, key])], PLAIN)
     sections = find_sections(facts, truth.folder, truth.data)
     records = joined(batch for section in sections for batch in section.batches())
 
@@ -45,7 +45,8 @@ def read_outside(
     claimed, (unit, cell) = np.array(locate(table, known)), locate(records, schema.names)
     true = np.array([unit, *(schema.marginal(n).row_of_cell[cell] for n in (known, secret))])
     true[:, (unit < 0) | (cell < 0)] = -1
-    own = np.pad(true, ((0, 0), (0, 1)), constant_values=-1)[:, _rows_of(table, records, key)]
+    found = _rows_of(table, records, key, facts.spec.data.keys == "exact")
+    own = np.pad(true, ((0, 0), (0, 1)), constant_values=-1)[:, found]
     usable = (claimed >= 0).all(axis=0)
     if not (own[2][usable] >= 0).any():
         raise InputError(
@@ -57,12 +58,9 @@ def read_outside(
     return asked, KnownPeople(rows[2], rows[3], rows[4], count), int((~usable).sum())
 
 
-def _rows_of(table: Table, records: Table, key: str) -> Ints:
+def _rows_of(table: Table, records: Table, key: str, exact: bool) -> Ints:
     """Return, for each row, the record that has its key, or -1."""
-    columns = [rows.frame[key] for rows in (table, records)]
-    wanted, keys = map(as_text, columns)
-    if any(column.dtype.is_numeric() for column in columns):  # Numbers lose leading zeros.
-        wanted, keys = (text.str.replace(r"^0+(\d)", "$1") for text in (wanted, keys))
+    wanted, keys = (unit_keys(rows[key], exact).cast(pl.String) for rows in (table, records))
     if (repeated := ~wanted.is_first_distinct() & wanted.is_not_null()).any():
         raise table.fault(key, repeated, "is listed already.\nGive each person one row.")
     numbered = keys.to_frame("key").with_row_index("record").unique("key", keep="first")

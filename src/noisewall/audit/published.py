@@ -6,22 +6,22 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from noisewall.audit.reading import read_any
 from noisewall.compute.arrays import Histogram, Ints, Mask
 from noisewall.errors import InputError
 from noisewall.io.categories import find_categories
 from noisewall.io.leaves import find_leaves
 from noisewall.io.names import describe_path
+from noisewall.io.reading import as_public, read_rows
 from noisewall.io.records import MAX_RECORDS
 from noisewall.io.table import ROW
-from noisewall.io.values import MISSING_MARKS, read_numbers
+from noisewall.io.values import as_text, is_missing, read_numbers
 from noisewall.releases.publishing.tables import Place
 from noisewall.spec.facts import Facts
 from noisewall.spec.geography import Geography
 from noisewall.spec.options import number_within
 from noisewall.spec.schema import Marginal, Schema
 
-_HIDDEN_MARKS = MISSING_MARKS | {"x", "c", "*", "..", ":", "suppressed"}
+_HIDDEN_MARKS = ("x", "c", "*", "..", ":", "suppressed")  # besides those of a missing value
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def read_publication(
     paths = {
         name: path
         for name in facts.spec.tables
-        for suffix in ("csv", "parquet")
+        for suffix in ("dta", "sav", "xlsx", "csv", "parquet")  # The last that exists is read.
         if (path := level / f"{name}.{suffix}").exists()
     }
     if not paths:
@@ -105,7 +105,7 @@ def _read(path: Path, schema: Schema, marginal: Marginal, units: Geography) -> P
     """Read one table, or refuse it at its first wrong row."""
     dimensions = [schema.dimensions[index] for index in marginal.attributes]
     names = [*units.columns, *(dimension.name for dimension in dimensions)]
-    table = read_any(path, [*names, "count"])
+    table = read_rows(path, [*names, "count"], as_public())
     unguarded = pl.col(pl.String).str.replace(r"^'([=+\-@])", "$1")  # Our own CSV guards these.
     table = replace(table, frame=table.frame.with_columns(unguarded))
 
@@ -124,8 +124,8 @@ def _read(path: Path, schema: Schema, marginal: Marginal, units: Geography) -> P
     refuse(repeated, names, "comes twice.\nGive each count one row.")
 
     counts = read_numbers(table, "count").to_numpy()
-    marks = table.frame["count"].cast(pl.String).fill_null("").str.strip_chars().str.to_lowercase()
-    hidden = marks.is_in(list(_HIDDEN_MARKS)).to_numpy()
+    marks = as_text(table["count"]).str.to_lowercase().is_in(_HIDDEN_MARKS).fill_null(False)
+    hidden = is_missing(table["count"]) | marks.to_numpy()
     whole = (counts == np.floor(counts)) & (np.abs(counts) <= MAX_RECORDS)
     refuse(~(whole | hidden), ["count"], "is no whole number.\nLeave a suppressed count empty.")
     row = find_rows(schema, marginal, codes, len(unit))

@@ -16,7 +16,7 @@ from noisewall.compute.arrays import Floats, Histogram, Ints, Mask, sum_by
 from noisewall.errors import InputError, counted, quoted, suggestion
 from noisewall.io.places import read_facts
 from noisewall.io.specs import SpecSource, load_spec
-from noisewall.io.storage import whole_file
+from noisewall.io.writing import write_table
 from noisewall.releases.publishing.tables import places_of
 from noisewall.spec.loading import LoadedSpec
 from noisewall.spec.options import number_within
@@ -86,8 +86,7 @@ def reconstruct(
     rebuilt = rebuild(publication, truth.facts.schema, most, progress)
     findings = {"level": truth.place.name, "tables": [*publication.tables]} | truth.score(rebuilt)
     if report.folder is not None:
-        with whole_file(report.folder / _RECORDS_FILE) as file:
-            _ranked(truth, rebuilt).write_parquet(file, metadata={"confidential": "true"})
+        write_table(report.folder / _RECORDS_FILE, _ranked(truth, rebuilt), confidential=True)
     title = f"Reconstruction of {truth.facts.spec.name}"
     return report.deliver(title, _summary(findings), findings)
 

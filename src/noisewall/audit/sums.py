@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from noisewall.audit.reading import read_any
 from noisewall.audit.report import Findings, Report
 from noisewall.compute.arrays import Array, Floats
 from noisewall.compute.solver import LinearProgram, Status
-from noisewall.errors import InputError, counted, suggestion
+from noisewall.errors import InputError, counted
+from noisewall.io.formats.request import find_column
+from noisewall.io.reading import as_public, read_rows
 from noisewall.io.table import ROW, Table
 from noisewall.io.values import read_numbers
-from noisewall.spec.spelling import column_key
 
 _ANSWER = "answer"
 _MAX_ENTRIES, _MAX_ANSWER = 500_000, 1e9
@@ -47,7 +47,7 @@ def solve_sums(sums: Any, out: str | Path | None = None) -> Findings:
         [('Ann', 1), ('Bo', 0)]
     """
     report = Report.planned("sums", out)
-    people, included, answers = _read(read_any(sums, None))
+    people, included, answers = _read(read_rows(sums, None, as_public(), [_ANSWER]))
     guess, random = least_absolute_errors(included, answers, 1) > 0.5, np.random.default_rng(0)
     agreed = np.zeros(len(people))
     for _ in range(_REFITS):
@@ -87,20 +87,16 @@ def least_absolute_errors(matrix: Any, answers: Array, high: float = np.inf) -> 
 def _read(table: Table) -> tuple[list[str], Floats, Floats]:
     """Return the people, a row for each sum that marks whom it includes, and the answers."""
     # A separator at the end of each line makes an empty column.
-    columns = [column.name for column in table.frame.drop(ROW) if column.count()]
-    people = [name for name in columns if column_key(name) != _ANSWER]
-    if len(people) != len(columns) - 1 or not people:
-        advice = suggestion(_ANSWER, columns) if people == columns else "Correct its header."
-        raise InputError(
-            f'{table.name} needs one column "{_ANSWER}", and one for each person.\n{advice}'
-        )
+    columns = [name for name in table.frame.drop(ROW).columns if table[name].count()]
+    answer = find_column(table.name, _ANSWER, columns)
+    if not (people := [name for name in columns if name != answer]):
+        raise InputError(f"{table.name} has no column for any person.\nCorrect its header.")
     if len(people) * table.frame.height > _MAX_ENTRIES:
         raise InputError(
             f"{table.name}: people times sums is above {_MAX_ENTRIES:,}, which is the limit.\n"
             "Keep fewer sums: a few for each person are enough."
         )
 
-    (answer,) = set(columns) - set(people)
     included = [read_numbers(table, person).to_numpy() for person in people]
     for person, marks in zip(people, included, strict=True):
         table.require(person, np.isin(marks, (0, 1)), "is not 0 or 1.\nCorrect it.")

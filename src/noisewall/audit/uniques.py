@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 from scipy.optimize import minimize
 from scipy.special import gammaln, poch
 
-from noisewall.audit.reading import read_any
 from noisewall.audit.report import Findings, Report, percent
-from noisewall.compute.arrays import Floats, Ints
+from noisewall.compute.arrays import Floats, Ints, classify
 from noisewall.errors import InputError, counted
-from noisewall.io.values import as_text
+from noisewall.io.reading import PLAIN, read_rows
+from noisewall.protect.values import Coded
+from noisewall.spec.options import number_within
 
 _MAX_POPULATION = 10**11
 _SIZES_SHOWN = 10
@@ -24,7 +24,7 @@ def count_uniques(
 ) -> Findings:
     """Count the records that share their quasi-identifiers with no other.
 
-    Values are compared as text, and an empty one is a value. The result is CONFIDENTIAL.
+    Values are compared as `anonymity` does, and missing is a value. The result is CONFIDENTIAL.
 
     Args:
         data: The records, as a file or a data frame.
@@ -53,11 +53,9 @@ def count_uniques(
     report, quasi = Report.planned("uniques", out), [quasi] if isinstance(quasi, str) else quasi
     if not (quasi := [*dict.fromkeys(quasi)]):
         raise InputError("--quasi names no column.\nName those that an attacker could know.")
-    table = read_any(data, quasi)
-    texts = [as_text(table.frame[name]).str.normalize("NFKC") for name in quasi]
-    values = pl.DataFrame({str(index): text for index, text in enumerate(texts)})
-    sizes, classes = np.unique(values.group_by(pl.all()).len()["len"], return_counts=True)
-    records, sizes = values.height, sizes.astype(np.int64)
+    table = read_rows(data, quasi, PLAIN)
+    records, codes = table.frame.height, (Coded.by_meaning(table[name]).codes for name in quasi)
+    sizes, classes = np.unique(np.bincount(classify(codes, records)[0]), return_counts=True)
     singles, pairs = (int(classes[sizes == size].sum()) for size in (1, 2))
     by_size = [{"size": int(s), "classes": int(n)} for s, n in zip(sizes, classes, strict=True)]
     findings: Findings = {"quasi": quasi, "records": records, "sample_uniques": singles}
@@ -67,11 +65,7 @@ def count_uniques(
         f"({percent(singles, records)})."
     ]
     if population is not None:
-        if not records <= population <= _MAX_POPULATION:
-            raise InputError(
-                f"--population must lie from the {counted(records, 'record')} of {table.name} to "
-                f"{_MAX_POPULATION:,}, not {population:,}."
-            )
+        number_within("--population", population, records, _MAX_POPULATION)
         in_sample, in_all = _population_uniques(sizes, classes, population)
         matches = singles + 2 * pairs * (population / records - 1)  # people who match a unique
         findings["population"] = {
