@@ -136,11 +136,14 @@ def test_queries_and_synthetic_rows_have_the_same_columns(deaths):
     sql = "SELECT month, age5, chapter, dose, COUNT(*) AS n FROM data GROUP BY 1, 2, 3, 4"
     answer = noisewall.query(spec, sql, rho=1e9, seed=1).table
     assert {row[:4]: row[4] for row in answer.rows() if row[4]} == by_hand(deaths.records)
-    sql = "SELECT COUNT(*) FROM data WHERE day >= '2021-01-01' AND seen < '2021-01-05 12:00:00'"
+    sql = "SELECT COUNT(*) FROM data WHERE day >= '2021-01-01' AND seen < '2021-01-05T12:00'"
     early = deaths.records["seen"].is_between(
         datetime(2021, 1, 1), datetime(2021, 1, 5, 12), "left"
     )
     assert noisewall.query(spec, sql, rho=1e9, seed=1).table[0, 0] == early.sum()
+
+    with pytest.raises(InputError, match='"1/2/2021" is no date'):
+        noisewall.query(spec, "SELECT COUNT(*) FROM data WHERE day >= '1/2/2021'", dry_run=True)
 
     noisewall.synth(spec, out := deaths.new_out(), rho=100, seed=1)
     rows = pl.read_parquet(out / "microdata.parquet")

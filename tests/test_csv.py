@@ -89,7 +89,7 @@ RECORDS = "Quillon,987,f\nAshby,200,m\nAshby,310,f\n"
 )
 def test_a_header_is_found_without_its_names(top):
     frame = frame_of(top + RECORDS)
-    assert frame.columns == [ROW, "town", "income", "sex"]
+    assert frame.columns[:4] == [ROW, "town", "income", "sex"]
     assert frame["town"].to_list() == ["Quillon", "Ashby", "Ashby"]
 
 

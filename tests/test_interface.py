@@ -185,7 +185,7 @@ def describe_keys(owner, model):
         if field.is_required():
             keys[key] = [REQUIRED]
         else:
-            default = field.get_default(call_default_factory=True)
+            default = field.get_default(call_default_factory=True, validated_data={})
             # A whole section's default is told by its own keys, to which more may be added.
             keys[key] = ["section" if isinstance(default, BaseModel) else f"default {default!r}"]
         for place, inner in types_within(f"{owner}.{key}", field.annotation):

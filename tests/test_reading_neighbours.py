@@ -2,21 +2,29 @@
 
 import json
 from collections import defaultdict
+from datetime import UTC, date, datetime
+from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
+import formats
+import noisewall
+from noisewall.errors import without_passwords
 from noisewall.io.categories import find_categories
 from noisewall.io.formats import delimited
 from noisewall.io.reading import read_table
 from noisewall.io.table import ROW
+from noisewall.io.values import as_text
 from noisewall.privacy.records import bounding
 from noisewall.privacy.records.keys import unit_keys
 from noisewall.spec.base import Source
 from noisewall.spec.column import Column
 from noisewall.spec.domains import ColumnSection
 from noisewall.spec.fields import ContributionBounds
+from noisewall.spec.steps import Steps
 
 ODD = [
     *("1", "01", "+1", "-0", "1.0", "1.5", "1,5", "1e1", " 2 ", "\uff12", "\u22121", "1'000"),
@@ -107,3 +115,97 @@ def test_bounding_keeps_what_a_slow_twin_does_in_any_order(monkeypatch, seed):
         for row in np.flatnonzero(found):
             kept[owners[row], groups[row], values[row]] += found[row]
         assert kept == kept_slowly(rows.tolist(), bounds)
+
+
+def values_of(data, columns, **source):
+    return read_table(data, columns, Source(**source)).frame.drop(ROW).rows()
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        (datetime(2020, 1, 1, 12), date(2020, 1, 1)),
+        (datetime(2020, 1, 1, 12, tzinfo=UTC), datetime.fromisoformat("2020-01-01T00+09:00")),
+        (True, 2.0),
+        (1, "x"),
+        (Decimal("1.50"), "x"),
+        (" a", 2),
+    ],
+)
+@pytest.mark.parametrize("kind", [object, "category"])
+def test_one_object_in_pandas_gives_no_type_to_the_others(usual, odd, kind):
+    def texts(values):
+        frame = pd.DataFrame({"x": pd.Series(values, dtype=object)})
+        if kind == "category":
+            names = pd.Index(list(dict.fromkeys(values)), dtype=object)
+            frame["x"] = pd.Categorical.from_codes(names.get_indexer(frame["x"]), names)
+        return as_text(read_table(frame)["x"]).to_list()
+
+    assert texts([odd, usual, usual])[1:] == texts([usual] * 2)
+
+
+def test_one_spelling_of_a_json_key_hides_no_other(tmp_path):
+    (path := tmp_path / "a.jsonl").write_text('{"Sex": "f"}\n' * 5 + '{"sex": "m"}\n')
+    with pytest.raises(noisewall.InputError, match="Spell its key in one way"):
+        read_table(path, ["sex"])
+
+
+@pytest.mark.parametrize(
+    ("header", "usual", "odd", "columns"),
+    [
+        ("sex,note", "f,a", "sex,year", ["sex", "year"]),
+        ("P1,note", "f,a", "P1,sex", {"sex": ["P1", "sex"]}),
+        ("x", '"1,5"', "2;", ["x"]),
+        ("sex,k,", 'f, "a,b"', 'f,"a,b",', ["sex", "k"]),
+    ],
+)
+def test_no_record_chooses_the_header_or_the_dialect(tmp_path, header, usual, odd, columns):
+    (path := tmp_path / "year=2020" / "a.csv").parent.mkdir()
+    tables = []
+    for lines in ([usual] * 9, [odd] + [usual] * 9, [usual] * 9 + [odd]):
+        path.write_text("\n".join([header, *lines]))
+        tables.append(read_table(tmp_path, columns))
+    alone, first, last = (table.frame.drop(ROW).rows() for table in tables)
+    assert len(alone) == 9 and alone == first[1:] == last[:-1]
+    assert len({table.decimal for table in tables}) == 1
+
+
+def test_a_skipped_total_never_counts(tmp_path):
+    (path := tmp_path / "a.csv").write_text("name,n\nTotal,1\nAnn,1\nTotal,2\n")
+    assert values_of(path, ["n"], total_row="skip") == [("1",), ("1",)]
+    path.write_text(path.read_text() + "Bob,1\n")
+    with pytest.raises(noisewall.InputError, match="no row of totals"):
+        values_of(path, ["n"], total_row="skip")
+
+
+def test_no_date_raises_an_error_that_cites_it():
+    for values in (pl.Series(["2020-01-01 10:1\u0663"]), pl.Series([2**31 - 1]).cast(pl.Date)):
+        table = read_table(values.alias("x").to_frame())
+        assert find_categories(table, Column("x", steps=Steps.between(date.min, date.max))) == [-1]
+
+
+def test_no_file_of_a_table_is_passed_over_or_doubled_in_silence(tmp_path):
+    (folder := tmp_path / "_temporary" / "e").mkdir(parents=True)
+    for name in ("a.csv", "_started_2020.csv"):
+        (folder / name).write_text("x\nf\n")
+    assert values_of(folder / "*.csv", ["x"]) == [("f",)] * 2
+    with pytest.raises(noisewall.InputError, match="several kinds"):
+        read_table(folder)
+
+
+@pytest.mark.parametrize(
+    "secret", ["a&x=s3cr3t", "a?x=s3cr3t", "a#x=s3cr3t", "a@b/s3cr3t", "a s3cr3t"]
+)
+def test_no_password_is_shown(secret):
+    url = f"postgresql://ann:{secret}@host:5432/db#query=SELECT '@'"
+    assert without_passwords(url) == "postgresql://ann@host:5432/db#query=SELECT '@'"
+    assert "s3cr3t" not in without_passwords("postgresql://host:5432/db?password=a s3cr3t&user=a@b")
+
+
+def test_sql_never_sees_a_code_for_a_labelled_bin(tmp_path):
+    labels = {"age": {1: "[0, 18)", 2: "[18, 100)"}}
+    frame = pl.DataFrame({"age": [1, 2, 2]})
+    formats.labelled("sav", path := tmp_path / "a.sav", frame, variable_value_labels=labels)
+    spec = {"name": "a", "attributes": {"age": {"bins": [0, 18, 100]}}, "privacy": {"rho": 1e9}}
+    sql = "SELECT COUNT(*) FROM data WHERE age >= 18"
+    assert noisewall.query(spec, sql, data=path, seed=1).table[0, 0] == 2

@@ -9,8 +9,9 @@ from typing import Any
 
 # A database's password, after the user's name or among the URL's options.
 PASSWORD = re.compile(
-    r"(?P<login>postgres[\w+]*://?[^:/\s]*):(?P<secret>(?:(?![?#&]\w+=).)*)(?=@)"
-    r"|\b(?P<key>(?:ssl)?password)=(?P<value>(?:(?![#&]\w+=)\S)*)",
+    r"(?P<login>postgres[\w+]*://?[^:/\s]*):(?!\d+/[^@]*\?\w+=)"
+    r"(?P<secret>(?:(?!#(?:table|query)=).)*)(?=@)"
+    r"|\b(?P<key>(?:ssl)?password)=(?P<value>(?:(?!&\w+=|#(?:table|query)=).)*)",
     re.IGNORECASE,
 )
 

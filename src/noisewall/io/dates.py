@@ -6,8 +6,8 @@ from noisewall.io.table import Table
 from noisewall.io.values import as_text
 
 _TIME = (
-    r"(?:[T ,:]+(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:[.,]\d+)?)?"
-    r" ?(?P<half>[AP]M)? ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)?)?"
+    r"(?:[T ,:]+(?P<hour>[01]?[0-9]|2[0-3]):(?P<minute>[0-5][0-9])"
+    r"(?::(?P<second>[0-5][0-9])(?:[.,]\d+)?)? ?(?P<half>[AP]M)? ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)?)?"
 )
 _DAY = r"\d{1,2}"
 _UNAMBIGUOUS = {

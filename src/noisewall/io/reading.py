@@ -29,7 +29,7 @@ PLAIN = Source()
 _ROWS_IN_A_SECTION = 2_000_000
 _BYTES_A_ROW = 20  # of a text file, roughly
 _KEY = f"(?:{'|'.join(Source.model_fields)})="
-_BOOKKEEPING = re.compile(r"/_(SUCCESS$|(common_)?metadata$|started_|committed_|temporary/)")
+_BOOKKEEPING = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_\d+")
 
 
 @dataclass(frozen=True)
@@ -155,33 +155,36 @@ def files_of(data: Any, source: Source = PLAIN, folder: Path = Path()) -> list[P
 def _files(folder: Path, path: str | Remote | None) -> dict[Location, dict[str, str | None]]:
     """Return the files of a table, each with the values that folders like "year=2020" give."""
     files = [path] if isinstance(path, Remote) else matching_files(folder, path)
-    if len(files) == 1 and (top := files[0]).is_dir():
-        files = matching_files(top, "**/*")
-        if (top / "_delta_log").exists() or (top / "metadata").exists():
-            raise InputError(
-                f"{top} is a Delta or Iceberg table, whose files also hold rows that were "
-                "replaced.\nExport its current rows as Parquet."
-            )
-        kinds = {PurePath(file.name).suffix.lower() for file in files if file.name[0] != "_"}
-        if len(kinds) > 1:
-            raise InputError(
-                f"the folder {top} holds several kinds of file: {listing(sorted(kinds))}.\n"
-                "Name one file, or give a pattern such as folder/**/*.parquet."
-            )
-    else:
-        top = folder / re.split(r"[^/]*[*?[]", str(path))[0]
-    found = {}
-    for file in files:
-        name = (file.path if isinstance(file, Remote) else file.as_posix()).replace("\\", "/")
-        above = set(re.findall(r"([^/=]+)=([^/]*)/", f"{top}/"))
-        pairs = [pair for pair in re.findall(r"([^/=]+)=([^/]*)/", name) if pair not in above]
-        if not _BOOKKEEPING.search(name) or len(files) == 1:
-            found[file] = {unquote(key): _partition_value(value) for key, value in pairs}
-    return found
+    top: Location = folder / re.split(r"[^/]*[*?[]", str(path))[0]
+    if is_folder := len(files) == 1 and files[0].is_dir():
+        top, files = files[0], matching_files(files[0], "**/*")
+    files = [file for file in files if not _BOOKKEEPING.fullmatch(file.name)] or files
+    if is_folder:
+        _check_folder(top, files)
+    above = set(_partitions(top / "file"))
+    return {file: dict(own for own in _partitions(file) if own not in above) for file in files}
 
 
-def _partition_value(text: str) -> str | None:
-    return None if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text).strip() or None
+def _check_folder(top: Location, files: Sequence[Location]) -> None:
+    """Refuse a folder whose files could hold some records twice."""
+    if (top / "_delta_log").exists() or (top / "metadata").exists():
+        raise InputError(
+            f"{top} is a Delta or Iceberg table, whose files also hold rows that were replaced.\n"
+            "Export its current rows as Parquet."
+        )
+    kinds = {"_*" if file.name[0] == "_" else PurePath(file.name).suffix.lower() for file in files}
+    if len(kinds := kinds | ({"_temporary"} if (top / "_temporary").exists() else set())) > 1:
+        raise InputError(
+            f"the folder {top} holds several kinds of file: {listing(sorted(kinds))}.\n"
+            "Name one file, or give a pattern such as folder/**/part-*.parquet."
+        )
+
+
+def _partitions(file: Location) -> Iterator[tuple[str, str | None]]:
+    name = file.path if isinstance(file, Remote) else file.as_posix()
+    for key, value in re.findall(r"([^/=]+)=([^/]*)/", name):
+        is_empty = value == "__HIVE_DEFAULT_PARTITION__"
+        yield unquote(key), None if is_empty else unquote(value).strip() or None
 
 
 def _runs_of_row_groups(file: Location) -> list[range | None]:

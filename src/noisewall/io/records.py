@@ -11,7 +11,7 @@ from noisewall.compute.arrays import Mask
 from noisewall.errors import InputError, counted, quoted
 from noisewall.io.formats.delimited import UNICODE
 from noisewall.io.names import describe_path
-from noisewall.io.reading import Section, as_public, files_of, is_path, sections
+from noisewall.io.reading import Section, as_public, files_of, is_path, sections, split_keys
 from noisewall.io.table import ROW, Table
 from noisewall.io.values import read_counts
 from noisewall.spec.base import Source
@@ -111,6 +111,8 @@ def repeated_key(
 
 
 def check_not_the_records(path: Path, folder: Path, private: PrivateRelation) -> None:
+    if split_keys(path)[1].query:
+        raise InputError("a query could read the records.\nName a file of published microdata.")
     declared = files_of(None, private.source, folder)
     for records in declared + (files_of(private.given) if is_path(private.given) else []):
         if any(map(records.samefile, files_of(path))):

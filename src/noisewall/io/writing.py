@@ -15,6 +15,8 @@ from noisewall.io.locations import Location
 from noisewall.io.storage import refuse_to_overwrite, whole_file
 from noisewall.privacy.guarantee import NOT_PRIVATE
 
+_log = logging.getLogger("noisewall")
+
 NOTE_KEY = "noisewall.protect"
 
 _MARK = "NOT PRIVATE"
@@ -57,6 +59,8 @@ def write_table(
         separator: The one between the values of a CSV file.
     """
     kind, mode = _format_of(path), 0o600 if confidential else 0o666
+    if PurePath(path.name).suffix.lower() not in (*FORMATS, "", ".txt"):
+        _log.warning("%s is written as CSV. The formats are: %s.", path, listing(FORMATS))
     frames = iter([table] if isinstance(table, pl.DataFrame) else table)
     metadata = {"noisewall": NOT_PRIVATE} if not private else {}
     metadata |= {NOTE_KEY: note} if note else {"confidential": "true"} if confidential else {}
@@ -102,7 +106,7 @@ def _write_csv(file: BinaryIO, output: Output) -> None:
         plain = frame.cast({pl.Enum: pl.String, pl.Categorical: pl.String})
         safe = _without_formulas(plain)
         if NOTE_KEY in output.metadata and not safe.equals(plain):
-            logging.getLogger("noisewall").warning(
+            _log.warning(
                 "An apostrophe was put before text that a spreadsheet would run as a formula. "
                 "Parquet keeps such text as it is."
             )

@@ -142,11 +142,14 @@ def _attribute_column(name: str, stored: str, domain: ColumnSection) -> SqlColum
     attribute = Column.declared(name, domain)
     nullable = attribute.missing is not None
     if steps := attribute.steps:
+        time = steps.kind if steps.is_time else None
         if len(steps) <= MAX_GROUPS:
             values = steps.series(np.array(steps.ticks)).extend_constant(None, int(nullable))
-            return _of_values(name, stored, times_as_text(values) if steps.is_time else values)
-        if steps.is_time:
-            return SqlColumn(name, stored, "text", nullable=nullable)
+            return replace(
+                _of_values(name, stored, times_as_text(values) if time else values), time=time
+            )
+        if time:
+            return SqlColumn(name, stored, "text", nullable=nullable, time=time)
         ends = Range(*map(float, steps.numbers(np.array([steps.ticks[0], steps.ticks[-1]]))))
         return SqlColumn(name, stored, "number", ends, steps.kind == "whole", nullable)
     if not attribute.edges:

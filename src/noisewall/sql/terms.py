@@ -7,6 +7,7 @@ whose arithmetic cannot raise an error. The analyst's own text reaches DuckDB on
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +17,7 @@ from noisewall.compute.database import database_of
 from noisewall.errors import InputError, quoted
 from noisewall.privacy.statistics import LARGEST_POWER
 from noisewall.spec.fields import Scalar
+from noisewall.spec.spelling import as_text
 from noisewall.sql.ranges import EVERYTHING, NOTHING, Range, settled
 
 Kind = Literal["number", "text", "truth", "null"]
@@ -41,6 +43,7 @@ class SqlColumn:
     domain: pl.DataFrame | None = None  # public rows that hold all its values, under `stored`
     bins: "SqlColumn | None" = None  # each value's place among `labels`
     labels: tuple[str | None, ...] = ()
+    time: str | None = None  # "date" or "datetime", if its text spells those
 
 
 @dataclass(frozen=True)
@@ -155,6 +158,8 @@ def combined(
 
 def alike(*terms: Term) -> list[Term]:
     """Return the terms cast to one kind. Text that meets a number is read as one."""
+    for column in (term.column for term in terms if any(own.time for own in term.columns)):
+        terms = tuple(_as_time(term, column) for term in terms) if column else terms
     kinds = {term.kind for term in terms}
     order: tuple[Kind, ...] = ("number", "truth", "text", "null")
     kind = next(kind for kind in order if kind in kinds)
@@ -166,6 +171,20 @@ def alike(*terms: Term) -> list[Term]:
                 "Write a value of the same kind, or use CAST."
             )
     return [term.as_kind(kind) for term in terms]
+
+
+def _as_time(term: Term, column: SqlColumn) -> Term:
+    """Spell a literal as a column of dates is spelt, since the two are compared as text."""
+    if term.kind != "text" or term.sql != literal(term.text):
+        return term
+    try:
+        moment = datetime.fromisoformat(term.text).replace(tzinfo=None)
+    except ValueError:
+        raise QueryError(
+            f'{quoted(term.text)} is no date, and stands beside "{column.name}".\n'
+            "Write it like '2019-12-31' or '2019-12-31 08:30:00'."
+        ) from None
+    return Term.constant(as_text(moment) if column.time == "date" else str(moment))
 
 
 def run_sql(sql: str, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:

@@ -11,7 +11,7 @@ from noisewall.io.table import Table
 # A pattern for each format's first bytes, and its reader.
 _FORMATS = [
     (rb"PAR1", arrow.read_parquet),
-    (rb"ARROW1\0|FEA1", arrow.read_feather),
+    (rb"ARROW1\0|FEA1\0", arrow.read_feather),
     (rb"PK\x03\x04.{26}(\[Content_Types|mimetype|_rels/|docProps/|xl/)", excel.read),
     (rb"\xd0\xcf\x11\xe0", excel.read),
     (rb"SQLite format 3\0", databases.read_sqlite),

@@ -21,7 +21,7 @@ def unpacked(file: IO[bytes], start: bytes, request: Request) -> IO[bytes] | Non
     if not start.startswith((b"PK\3\4", b"PK\5\6")):
         return None
     archive, chosen = zipfile.ZipFile(file), request.source.member
-    names = [name for name in archive.namelist() if not re.search(r"(^|/)[._]|/$", name)]
+    names = [name for name in archive.namelist() if not re.search(r"(^|/)\.|^__MACOSX/|/$", name)]
     if chosen not in names and (chosen or len(names) != 1):
         how = how_to_set("member", f'"{(names or ["persons.csv"])[0]}"')
         raise InputError(f"{request.name} has these files: {listing(names)}.\nTo name one, {how}.")

@@ -13,6 +13,8 @@ from noisewall.io.formats.request import Request
 from noisewall.io.table import ROWS_IN_A_BATCH, Table
 
 _BUFFER_BYTES = 1 << 22
+_IN_A_DAY = {"day": 1, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+_DAYS = (-719_162, 2_932_896)  # the years 1 to 9999
 _OPAQUE = (pl.Binary, pl.Object, pl.Duration)
 
 
@@ -93,8 +95,13 @@ def _from_arrow(values: Any, request: Request) -> pl.Series:
 
 
 def _from_pandas(values: Any, request: Request) -> pl.Series:
-    with suppress(pa.ArrowException, OverflowError):
-        if "pandas." not in str((array := pa.array(values)).type):
+    """Python objects are read one by one, since Arrow would infer their type from all of them."""
+    if values.dtype == "category":
+        names = _from_pandas(values.cat.categories.to_series(), request)
+        return names.extend_constant(None, 1).gather(values.cat.codes.to_numpy())
+    with suppress(pa.ArrowException, UnicodeError):
+        array = pa.array(values, pa.large_string() if values.dtype == object else None)
+        if "pandas." not in str(array.type):
             return _from_arrow(array, request)
     return request.texts(values.astype(object).where(values.notna(), None))
 
@@ -102,4 +109,8 @@ def _from_pandas(values: Any, request: Request) -> pl.Series:
 def _scalars(values: pl.Series, request: Request) -> pl.Series:
     if values.dtype.is_nested() or values.dtype in _OPAQUE:
         return request.texts(values.to_list())
+    if values.dtype in (pl.Date, pl.Datetime):  # Databases have dates such as "infinity".
+        unit = _IN_A_DAY[getattr(values.dtype, "time_unit", "day")]
+        days = (values := values.alias("")).to_physical() // unit
+        return values.clone().scatter((~days.is_between(*_DAYS)).arg_true(), None)
     return values

@@ -42,7 +42,7 @@ def read_duckdb(file: IO[bytes], request: Request) -> Iterator[Table]:
     with request.parsing("DuckDB", _FIX), duckdb.connect(path, True, {**config}) as database:
         database.execute("SET TimeZone = 'UTC'")
         sql = _select(database.execute, _TABLES, request)
-        batches: Any = database.execute(sql).to_arrow_reader(ROWS_IN_A_BATCH)
+        batches: Any = database.sql(sql).to_arrow_reader(ROWS_IN_A_BATCH)
         yield from typed_tables(chain(batches, [batches.schema.empty_table()]), request)
 
 

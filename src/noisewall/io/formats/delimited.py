@@ -37,10 +37,8 @@ def read(file: IO[bytes], request: Request) -> Iterator[Table]:
         lines = [text.readline(_BLOCK_BYTES).lstrip("\ufeff") for _ in range(stop)]
         separator, rows = _split(lines, request)
         index = grid.find_header(rows, request, "line")
-        header, first = rows[index], next(filter(any, rows[index + 1 :]), rows[index])
-        while len(header) > len(first) and not header[-1]:
-            header.pop()
-        body = _Body(request.name, "".join(lines[index + 1 :]), text, separator, len(header))
+        header = rows[index]
+        body = _Body(request.name, "".join(lines[index + 1 :]), text, separator, header)
         decimal = request.source.decimal or ("." if separator == "," else None)
         batches = body.batches(index + 1)
         yield from grid.tables(header, batches, request, row_word="line", decimal=decimal)
@@ -82,10 +80,13 @@ def _split(lines: list[str], request: Request) -> tuple[str, list[list[str]]]:
         for separator in request.source.separator or _SEPARATORS
     }
 
-    def fit(separator: str) -> tuple[int, int, bool]:
-        parted = sum(len(row) > 1 for row in splits[separator])
-        names = max(grid.names_found(splits[separator], request))
-        return names, parted, not parted and separator == ","
+    def fit(separator: str) -> tuple[int, ...]:
+        rows = splits[separator]
+        if any(found := grid.names_found(rows, request)):  # The header alone decides.
+            index = found.index(max(found))
+            return found[index], -index, len(rows[index]), separator == ","
+        parted = sum(len(row) > 1 for row in rows)
+        return 0, parted, not parted and separator == ","
 
     return (best := max(splits, key=fit)), splits[best]
 
@@ -100,8 +101,11 @@ class _Body:
 
     closed = False
 
-    def __init__(self, name: str, start: str, rest: IO[str], separator: str, width: int) -> None:
-        self._name, self._separator, self._width = name, separator, width
+    def __init__(
+        self, name: str, start: str, rest: IO[str], separator: str, header: list[str]
+    ) -> None:
+        self._name, self._separator, self._width = name, separator, len(header)
+        self._named = max(place for place, own in enumerate(header, 1) if own)  # Rows may end here.
         self._held = f"\n{start}".encode()  # Arrow refuses an empty file, so a line comes first.
         self._rest, self._is_done = rest, False
         self._odd: deque[tuple[int, list[str]]] = deque()  # rows that Arrow leaves to us
@@ -184,7 +188,7 @@ class _Body:
         line, fields = row.number + self._offset, [row.text]
         with suppress(csv.Error):
             fields = _fields(row.text.strip("\x1a").removeprefix("```"), self._separator)
-        if any(fields) and (len(fields) < self._width or any(fields[self._width :])):
+        if any(fields) and (len(fields) < self._named or any(fields[self._width :])):
             problem = f"it has {counted(len(fields), 'field')}, and the header has {self._width}"
             self._refusal = self._refusal or self._fault(line, problem)
             return "error"

@@ -23,9 +23,9 @@ Rows = Sequence[Sequence[str]]
 
 
 def names_found(rows: Rows, request: Request) -> list[int]:
-    """Return how many of the known column names each row has."""
-    keys = request.known_names
-    return [len(keys.intersection(map(column_key, row))) for row in rows]
+    """Return how many of the known columns each row names. No row names more than the header."""
+    known, keys = request.known_names, [{*map(column_key, row)} for row in rows]
+    return [sum(not own.isdisjoint(names) for names in known) for own in keys]
 
 
 def find_header(rows: Rows, request: Request, row_word: str) -> int:
@@ -38,7 +38,9 @@ def find_header(rows: Rows, request: Request, row_word: str) -> int:
             raise InputError(f"{request.name}: {row_word} {given} is empty.\nCorrect header.")
         return given - 1
     found = names_found(rows, request)
-    if request.columns and not any(found):
+    if request.columns and any(found):  # No record may have a say in this.
+        return found.index(max(found))
+    if request.columns and request.known_names:
         raise InputError(
             f'{request.name} has no header line with the column "{_first_name(request)}".\nName '
             "the columns in its first line, separated by commas, semicolons, tabs or bars."
@@ -109,19 +111,22 @@ def is_plain(column: pa.ChunkedArray, lowest: str = "!") -> bool:
 
 
 def _without_total(table: Table, cells: pa.Table, request: Request) -> Table:
-    """Refuse or drop a last row that has the word "Total", as no other does, and only numbers."""
+    """Refuse or drop a last row that has the word "Total", and otherwise only numbers."""
     last = [_trimmed(column[-1:]).first() for column in cells.columns]
     filled = [(place, str(value)) for place, value in enumerate(last) if value]
-    if request.source.total_row == "keep" or not filled:
+    if (rule := request.source.total_row) == "keep" or not filled:
         return table
     (place, word), *others = filled
     is_total = _TOTAL.fullmatch(word) and not any(value[0].isalpha() for _, value in others)
-    if not is_total or (_trimmed(cells.column(place)) == word).sum() > 1:
-        return table
-    if request.source.total_row == "skip":
+    where = f"{table.name}: {table.place(table[ROW][-1])}"
+    if rule == "skip":
+        if not is_total:
+            raise InputError(f"{where} is the last, and no row of totals.\nRemove total_row.")
         return table.rows(slice(-1))
-    how = how_to_set("total_row", '"skip"')
-    raise InputError(
-        f"{table.name}: {table.place(table[ROW][-1])} begins with {quoted(word)}, so it "
-        f'seems to be a row of totals.\nRemove it, or {how}. If it is a record, use "keep".'
-    )
+    if is_total and (_trimmed(cells.column(place)) == word).sum() == 1:
+        how = how_to_set("total_row", '"skip"')
+        raise InputError(
+            f"{where} begins with {quoted(word)}, so it seems to be a row of totals.\n"
+            f'Remove it, or {how}. If it is a record, use "keep".'
+        )
+    return table

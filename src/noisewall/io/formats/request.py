@@ -33,10 +33,11 @@ class Request:
     path: Path | None = None  # if the file is on this machine
 
     @property
-    def known_names(self) -> set[str]:
-        """The keys of the names by which a header can be recognised."""
-        names = [name for own in (self.columns or {}).values() for name in own]
-        return {*map(column_key, [*names, *self.named])}
+    def known_names(self) -> list[set[str]]:
+        """For each column that the header must have, the keys of the names that it may have."""
+        choices = [*(self.columns or {}).values(), *([name] for name in self.named)]
+        elsewhere = {*map(column_key, self.partition)}
+        return [keys for own in choices if not (keys := {*map(column_key, own)}) & elsewhere]
 
     def match(self, present: Sequence[str]) -> dict[str, str]:
         """Return the file's name for each column of the result that the file itself holds."""

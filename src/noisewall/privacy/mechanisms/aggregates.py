@@ -37,7 +37,7 @@ class PrivateTables:
         with self._reading:
             try:
                 self._frames = self._frames or read_tables(self._declared, quiet=for_analyst)
-            except InputError:
+            except (Exception, pl.exceptions.PanicException):  # Any message could cite a record.
                 if not for_analyst:
                     raise
                 raise InputError(

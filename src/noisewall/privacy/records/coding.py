@@ -53,8 +53,9 @@ class Coder:
         if attribute.steps:
             return attribute.steps.series(codes + attribute.steps.ticks.start).scatter(others, None)
         # A bin's label, as in published microdata, stands for its lower edge.
-        numbers = read_numbers(self.table, attribute.name)
-        numbers = numbers.fill_null(pl.Series(attribute.numbers[codes])).scatter(others, None)
+        own = read_numbers(self.table, attribute.name).to_numpy()
+        own = np.where(attribute.codes_of_numbers(own) == codes, own, attribute.numbers[codes])
+        numbers = pl.Series(own).scatter(others, None)
         if whole:
             is_fraction = (numbers != numbers.floor()).fill_null(False).to_numpy()
             self._outside(is_fraction, attribute.name, "the whole numbers")
