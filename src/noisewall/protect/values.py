@@ -46,7 +46,9 @@ class Coded:
         if keys.str.contains(r"^-?(0|[1-9]\d*)([.,]\d+)?$").all():
             keys = keys.str.replace(r"[.,]0{1,2}$", "").str.replace(",", ".", literal=True)
         numbers = keys.cast(pl.Float64, strict=False)
-        order = [numbers, keys] if numbers.count() == keys.count() else [keys]
+        order = [numbers] if numbers.count() == keys.count() else []
+        if not order or numbers.n_unique() < keys.n_unique():  # Sorting text is slow.
+            order.append(keys)
         codes, firsts = classify((cls.of(key).codes for key in order), len(keys))
         return cls(text.gather(firsts), codes[written.codes])
 

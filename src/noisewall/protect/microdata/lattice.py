@@ -75,7 +75,7 @@ class _Rows:
         self.weights, self.codes = np.bincount(self.of_record), []
         for hierarchy in hierarchies:
             own = hierarchy.codes[self.firsts]
-            ranked = (rank(Coded.of(level).codes[own]) for level in hierarchy.levels)
+            ranked = map(rank, [own, *(Coded.of(up).codes[own] for up in hierarchy.levels[1:])])
             self.codes.append([(narrow(places), len(distinct)) for places, distinct in ranked])
 
     def classes(self, levels: tuple[int, ...]) -> Ints:

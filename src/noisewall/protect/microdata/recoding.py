@@ -67,8 +67,9 @@ def recode(
         raise InputError("--drop names every column.\nKeep one at least.")
 
     new = {name: _mapped(records, name, lookup) for name, lookup in maps.items()}
-    new |= {name: _binned(records, name, edges) for name, edges in bins.items()}
     changed = {name: records.changes(name, column) for name, column in new.items()}
+    new |= {name: _binned(records, name, edges) for name, edges in bins.items()}
+    changed |= {name: new[name].count() for name in bins}
     limits: dict[str, dict[str, float]] = {"top": {}, "bottom": {}}
     for name in {**top, **bottom}:
         numbers = records.numbers(name)
