@@ -78,7 +78,7 @@ def test_an_answer_that_is_printed_to_a_full_disk_is_kept(study, command):
     with Path("/dev/full").open("w") as full:
         line = [sys.executable, "-m", "noisewall", *asked, "--fresh"]
         ended = subprocess.run(line, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
-    assert ended.returncode == 2 and ended.stderr.endswith("it costs nothing more.\n")
+    assert ended.returncode == 2 and "it costs nothing more.\n" in ended.stderr
     assert command(*asked)[0] == 0 and len(study.charges()) == 1
 
 

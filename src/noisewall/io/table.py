@@ -64,6 +64,11 @@ class Table:
             raise self.fault(column, ~good, problem)
 
 
+def uncoded(frame: pl.DataFrame) -> pl.DataFrame:
+    """Return a frame with plain text in place of categories."""
+    return pl.DataFrame([c.cast(str) if c.dtype in (pl.Categorical, pl.Enum) else c for c in frame])
+
+
 def joined(batches: Iterable[Table]) -> Table:
     """Return batches as one table. If they come from several files, rows are numbered afresh."""
     first, *others = tables = list(batches)
@@ -72,7 +77,7 @@ def joined(batches: Iterable[Table]) -> Table:
             raise InputError(
                 f"{table.name} has other columns than {first.name}.\nGive all files the same ones."
             )
-    frames = (table.frame.cast({pl.Categorical: pl.String}) for table in tables)
+    frames = (uncoded(table.frame) for table in tables)
     frame = pl.concat(frames, how="diagonal_relaxed", rechunk=True)
     if any(table.name != first.name for table in others):
         frame = frame.drop(ROW).with_row_index(ROW, 1)

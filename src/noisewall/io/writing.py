@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from noisewall.errors import InputError, listing
 from noisewall.io.locations import Location
 from noisewall.io.storage import refuse_to_overwrite, whole_file
+from noisewall.io.table import uncoded
 from noisewall.privacy.guarantee import NOT_PRIVATE
 
 _log = logging.getLogger("noisewall")
@@ -103,9 +104,8 @@ def _format_of(path: Location) -> Format:
 
 def _write_csv(file: BinaryIO, output: Output) -> None:
     for number, frame in enumerate(output.frames):
-        plain = frame.cast({pl.Enum: pl.String, pl.Categorical: pl.String})
-        safe = _without_formulas(plain)
-        if NOTE_KEY in output.metadata and not safe.equals(plain):
+        safe = _without_formulas(frame)
+        if NOTE_KEY in output.metadata and not safe.equals(uncoded(frame)):
             _log.warning(
                 "An apostrophe was put before text that a spreadsheet would run as a formula. "
                 "Parquet keeps such text as it is."
@@ -147,7 +147,7 @@ def _without_formulas(table: pl.DataFrame) -> pl.DataFrame:
         runs = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)
         return ("'" + text).zip_with(runs, text) if runs.any() else text
 
-    table = table.cast({pl.Enum: pl.String, pl.Categorical: pl.String})
+    table = uncoded(table)
     names = defused(pl.Series(table.columns, dtype=pl.String))
     return pl.DataFrame(
         (defused(column.alias("")) if column.dtype == pl.String else column).alias(name)
