@@ -1,8 +1,8 @@
 """Households: consistency, what people's tables lose, counts of counts, and a million people.
 
-python -m benchmarks.households accuracy ../shared
-python -m benchmarks.households sizes ../shared
-python -m benchmarks.households speed ../shared
+python -m benchmarks.households accuracy SHARED
+python -m benchmarks.households sizes SHARED
+python -m benchmarks.households speed SHARED
 """
 
 import argparse

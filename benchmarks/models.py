@@ -1,6 +1,6 @@
 """The models beside diffprivlib, at the same pure epsilon, neighbours and bounds.
 
-python -m benchmarks.models --shared ../shared --peer PYTHON_WITH_DIFFPRIVLIB
+python -m benchmarks.models --shared SHARED --peer PYTHON_WITH_DIFFPRIVLIB
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Marginal error of synthetic data at epsilon = 1, beside OpenDP's AIM.
 
-python -m benchmarks.synthesis ../shared SCRATCH [--peer-python PYTHON] [--runs N] [--only NAME]
+python -m benchmarks.synthesis SHARED SCRATCH [--peer-python PYTHON] [--runs N] [--only NAME]
 
 The peer takes minutes, so its rows are kept in SCRATCH, and made only where they are missing.
 """

@@ -1,6 +1,6 @@
 """The error of one table under local, shuffled and central trust, at one epsilon.
 
-python -m benchmarks.trust ../shared/data/rhode-island-2010/persons.parquet race 63
+python -m benchmarks.trust SHARED/data/rhode-island-2010/persons.parquet race 63
 
 The column holds whole numbers from 1 up to the last argument.
 """

@@ -40,10 +40,29 @@ def init(
     geography: str | Path | None = None,
     count: str | None = None,
 ) -> str:
-    """Draft a spec for a file of records, return its text, and write it to `out` if given.
+    """Draft a spec for a table of records.
 
-    `levels` are the columns that name places, from the top down. Without a `geography` file,
-    the places found in the records are written beside `out`, unconfirmed like the domains.
+    The draft's categories come from the records, so each is marked unconfirmed. A release refuses
+    the spec until you have checked them.
+
+    Args:
+        data: The path of the records, in any format that noisewall reads.
+        out: A new file for the draft.
+        levels: The columns that name places, from the top down.
+        geography: The public list of those places. Without it, the places in the records are
+            written beside `out`, unconfirmed like the categories.
+        count: The column that says how many records a row stands for.
+
+    Returns:
+        The text of the draft.
+
+    Raises:
+        InputError: If the records cannot be read, lack a column, or `out` exists.
+
+    Example:
+        >>> _ = Path("staff.csv").write_text("grade\\nA\\nB\\n")
+        >>> 'grade = {values = ["A", "B"], confirmed = false}' in init("staff.csv")
+        True
     """
     if not is_path(data):
         raise InputError("a spec names a file of records.\nSave the data frame, and give its path.")

@@ -14,9 +14,6 @@ from noisewall.spec.spelling import as_text
 
 ROWS_AT_ONCE = 1 << 18
 
-_FORMULA = r"^([\t\r]|\s*[=+\-@])"
-_SIGNED_NUMBER = r"^[+-][\d.,]*([eE][+-]?\d+)?$"
-
 
 class Table(NamedTuple):
     """A table that a release publishes at every level and area."""
@@ -116,27 +113,3 @@ def labels_of(spec: Spec) -> pl.DataFrame:
         for value, label in zip(domain.values or (), domain.labels, strict=False)
     ]
     return pl.DataFrame(rows, ["attribute", "value", "label"], orient="row")
-
-
-def as_csv(table: pl.DataFrame, private: bool, header: bool = True) -> str:
-    """CSV in which no text can run as a spreadsheet formula."""
-    if not private:
-        table = table.with_columns(pl.lit("NOT PRIVATE").alias("NOT PRIVATE"))
-    return without_formulas(table).write_csv(include_header=header)
-
-
-def without_formulas(table: pl.DataFrame) -> pl.DataFrame:
-    """With an apostrophe before each name and text that a spreadsheet would run."""
-
-    def defused(text: pl.Series) -> pl.Series:
-        text = text.alias("").cast(pl.String)  # Polars takes a name such as "^x$" for a pattern
-        runs = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)
-        return ("'" + text).zip_with(runs, text) if runs.any() else text
-
-    names = defused(pl.Series(table.columns, dtype=pl.String))
-    return pl.DataFrame(
-        (defused(column) if column.dtype in (pl.String, pl.Enum, pl.Categorical) else column).alias(
-            name
-        )
-        for column, name in zip(table, names, strict=True)
-    )
