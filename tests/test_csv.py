@@ -11,17 +11,18 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from noisewall import InputError
-from noisewall.io.formats import read_file
+from noisewall.io.formats import delimited, grid, read_file
 from noisewall.io.formats.delimited import UNICODE
 from noisewall.io.formats.request import Request
 from noisewall.io.table import ROW, joined
 from noisewall.spec.base import Source
 
 
-def frame_of(content, columns=None, block=1 << 22, named=(), **source):
+def frame_of(content, columns=None, block=1 << 21, head=60, named=(), **source):
     content = content if isinstance(content, bytes) else content.encode()
     request = Request("file", Source(**source), columns and {n: [n] for n in columns}, named)
-    with mock.patch("noisewall.io.formats.delimited._BLOCK_BYTES", block):
+    limits = {"_CHUNK_LENGTH": block, "_LONGEST_ROW": 100 if block < 1000 else 1 << 22}
+    with mock.patch.multiple(delimited, **limits), mock.patch.object(grid, "HEADER_WITHIN", head):
         return joined(read_file(io.BytesIO(content), request)).frame
 
 
@@ -38,7 +39,7 @@ def refusal(*args, **options):
     line_end=st.sampled_from(["\n", "\r\n", "\n\n", "\n \n"]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     junk=st.sampled_from(["", "\n\n", "\x1a", "```\n"]),
-    block=st.integers(40, 200),
+    block=st.integers(1, 60),
 )
 def test_rows_read_as_the_csv_module_reads(rows, quoting, line_end, encoding, junk, block):
     assume(not any(value.startswith(' "') for row in rows for value in row))
@@ -50,7 +51,7 @@ def test_rows_read_as_the_csv_module_reads(rows, quoting, line_end, encoding, ju
         if line > 1 and any(values):
             expected.append((line, values[2], values[0]))
     content = (text.getvalue() + junk).encode(encoding)
-    assert frame_of(content, ["z", "x"], block, encoding=UNICODE).rows() == expected
+    assert frame_of(content, ["z", "x"], block, 1, encoding=UNICODE).rows() == expected
 
 
 def test_quotes_after_a_space_are_quotes():
@@ -65,7 +66,13 @@ def test_a_quote_that_is_never_closed_swallows_no_rows(rest):
 
 @pytest.mark.parametrize("body", ["a" * 999, '"a\n",' * 999, '"' + "a\n" * 999], ids=len)
 def test_an_endless_row_is_refused(body):
-    assert "more than 100 characters" in refusal("x,y\n" + "1,2\n" * 70 + body, ["x"], 100)
+    message = refusal("x,y\n" + "1,2\n" * 70 + body, ["x"], 100)
+    assert "over 100 characters" in message or "line 72: a quote is never closed" in message
+
+
+def test_a_file_whose_line_ends_lie_in_quotes_is_read_in_small_chunks():
+    frame = frame_of("x,y\n" + '1,"a\nb\nc\nd\ne\nf"\n' * 200, ["y"], 7, 1)
+    assert frame.rows() == [(line, "a\nb\nc\nd\ne\nf") for line in range(2, 202)]
 
 
 def test_an_encoding_is_guessed_only_where_none_is_given():

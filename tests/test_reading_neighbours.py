@@ -73,7 +73,7 @@ def test_a_value_gets_the_same_code_and_key_alone_as_among_odd_ones(tmp_path, wr
 
 @pytest.mark.parametrize("block", [64, 101, 1000])
 def test_no_row_is_lost_or_moved_where_blocks_of_text_meet(tmp_path, monkeypatch, block):
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", block)
+    monkeypatch.setattr(delimited, "_CHUNK_LENGTH", block)
     kinds = [("{},a", "a"), ("{},b,,", "b"), ('{},"c\nd"', "c\nd"), ('{}, "é,f"', "é,f")]
     kinds += [("\n{},", None), (",\n  \n{},Total", "Total")]
     chosen = [kinds[place] for place in np.random.default_rng(block).integers(len(kinds), size=500)]

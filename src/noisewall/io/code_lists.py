@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from noisewall.errors import InputError
-from noisewall.io.reading import as_public, read_table
+from noisewall.io.reading import read_table
 from noisewall.io.values import as_text
 from noisewall.spec.base import Source
 from noisewall.spec.domains import ColumnSection, GroupingSection
@@ -37,7 +37,7 @@ def _listed(
         raise InputError('its list has no path.\nAdd path = "..." for the file.')
     code = section.code or name
     columns = [code, *filter(None, [section.label]), *section.groupings.values()]
-    table = read_table(None, columns, as_public(source), folder)
+    table = read_table(None, columns, source, folder)
     if table.frame.is_empty():
         raise InputError(f"{table.name} has no rows.\nList every code, unused ones too.")
     texts = {column: as_text(table[column]) for column in columns}

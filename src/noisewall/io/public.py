@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from noisewall.errors import InputError
-from noisewall.io.reading import as_public, read_batches, read_table
+from noisewall.io.reading import read_batches, read_table
 from noisewall.io.table import ROW, Table
 from noisewall.io.values import as_text, is_missing, read_numbers
 from noisewall.spec.base import PublicTable
@@ -16,7 +16,7 @@ def read_public(name: str, source: PublicTable, folder: Path, given: Any) -> pl.
     """`given` is a data frame or a path, to use in place of the source's."""
     if given is None and source.path is None:
         raise InputError(f'[query.public] {name} has no path.\nAdd path = "..." for its file.')
-    table = read_table(given, None, as_public(source), folder)
+    table = read_table(given, None, source, folder)
     columns = table.frame.drop(ROW).columns
     return pl.DataFrame([_public_values(table, column).alias(column) for column in columns])
 

@@ -19,7 +19,7 @@ from noisewall.io.formats.databases import POSTGRESQL, read_postgresql
 from noisewall.io.formats.request import Request
 from noisewall.io.locations import Location, Remote, matching_files, size_of
 from noisewall.io.table import Table, joined
-from noisewall.spec.base import Source
+from noisewall.spec.base import PublicTable, Source
 from noisewall.spec.loading import parse_source
 
 Columns = Sequence[str] | Mapping[str, Sequence[str]] | None
@@ -127,9 +127,9 @@ def sections(
     return found
 
 
-def as_public(source: Source = PLAIN) -> Source:
-    """Return a source for a table that holds no records, so that "Total" is a name like others."""
-    return source.model_copy(update={"total_row": source.total_row or "keep"})
+def as_public(source: Source = PLAIN) -> PublicTable:
+    """Return the same source, for a table that holds no records."""
+    return PublicTable.model_construct(**{key: getattr(source, key) for key in Source.model_fields})
 
 
 def is_path(data: Any) -> bool:

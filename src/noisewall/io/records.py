@@ -11,7 +11,7 @@ from noisewall.compute.arrays import Mask
 from noisewall.errors import InputError, counted, quoted
 from noisewall.io.formats.delimited import UNICODE
 from noisewall.io.names import describe_path
-from noisewall.io.reading import Section, as_public, files_of, is_path, sections, split_keys
+from noisewall.io.reading import Section, files_of, is_path, sections, split_keys
 from noisewall.io.table import ROW, Table
 from noisewall.io.values import read_counts
 from noisewall.spec.base import Source
@@ -38,7 +38,7 @@ def sections_at(
     if takes_any_text:
         source = source.model_copy(update={"encoding": source.encoding or UNICODE})
     if isinstance(source, DataSection) and source.unknown == "drop":  # Misfits raise no error.
-        source = as_public(source)
+        source = source.model_copy(update={"total_row": source.total_row or "keep"})
     columns = {}
     for own in named:
         if isinstance(own, str):

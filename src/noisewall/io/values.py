@@ -5,6 +5,7 @@ import polars as pl
 
 from noisewall.compute.arrays import Mask
 from noisewall.errors import InputError, quoted
+from noisewall.io.formats.request import how_to_set
 from noisewall.io.table import ROW, Table
 
 MISSING_MARKS = frozenset({"", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n"})
@@ -65,7 +66,7 @@ def unclear_mark(table: Table, column: str, rows: pl.Series) -> InputError:
     return InputError(
         f'{table.name}, column "{column}": {quoted(first[column])} on {table.place(first[ROW])} '
         "could have a decimal mark or a thousands separator.\n"
-        'Set decimal = "." or decimal = "," beside its path in a spec, or else give --decimal.'
+        f"""To say which, {how_to_set("decimal", '","')}."""
     )
 
 

@@ -104,6 +104,8 @@ class Source(Section):
 
 
 class PublicTable(Source):
+    """It holds no records, so its header may look like one, and "Total" is a name like others."""
+
     @model_validator(mode="before")
     @classmethod
     def _text_means_path(cls, given: Any) -> Any:

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +77,7 @@ def init(
             "--levels needs a list of places.\nAdd --geography, or --out to draft one."
         )
     table = read_rows(data, None, PLAIN, [*levels, *filter(None, [count])])
+    table = replace(table, label_codes={})  # A spec reads better with labels than with codes.
     columns = [column for column in table.frame.columns if column != ROW]
     levels = [find_column(table.name, level, columns) for level in levels]
     count = count or next((column for column in columns if column_key(column) == "count"), None)

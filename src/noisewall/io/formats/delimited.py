@@ -5,17 +5,17 @@ import io
 import logging
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from typing import IO, Any
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
-from noisewall.compute.arrays import Ints
 from noisewall.errors import InputError, counted
 from noisewall.io.formats import grid
 from noisewall.io.formats.request import Request, how_to_set
@@ -25,7 +25,8 @@ UNICODE = "unicode"  # as an encoding: UTF-8 or UTF-16, and no guess among the o
 
 _SEPARATORS = "\t;|,"  # The comma is last, since it also stands inside numbers.
 _SAMPLE_BYTES = 1 << 24
-_BLOCK_BYTES = 1 << 21  # and so the longest row; larger blocks are slower
+_CHUNK_LENGTH = 1 << 21  # characters
+_LONGEST_ROW = 4_000_000
 
 
 def read(file: IO[bytes], request: Request) -> Iterator[Table]:
@@ -34,27 +35,25 @@ def read(file: IO[bytes], request: Request) -> Iterator[Table]:
     with request.parsing(f"{encoding} text", fix):
         text = io.TextIOWrapper(file, encoding)
         stop = grid.HEADER_WITHIN + (request.source.header or 0)
-        lines = [text.readline(_BLOCK_BYTES).lstrip("\ufeff") for _ in range(stop)]
+        lines = [text.readline(_LONGEST_ROW).lstrip("\ufeff") for _ in range(stop)]
         separator, rows = _split(lines, request)
         index = grid.find_header(rows, request, "line")
-        header = rows[index]
-        body = _Body(request.name, "".join(lines[index + 1 :]), text, separator, header)
+        body = _Body(request.name, separator, rows[index], grid.places(rows[index], request))
+        batches = body.batches(_chunks(request.name, "".join(lines[index + 1 :]), text), index + 2)
         decimal = request.source.decimal or ("." if separator == "," else None)
-        batches = body.batches(index + 1)
-        yield from grid.tables(header, batches, request, row_word="line", decimal=decimal)
-        if body.may_hide_rows:
-            text.seek(0)
-            body.check_quotes(index + 1)
+        yield from grid.tables(body.places, batches, request, row_word="line", decimal=decimal)
 
 
 def _encoding(file: IO[bytes], request: Request) -> str:
-    import chardet
-
     given = request.source.encoding
     if given not in (None, UNICODE, "utf-16"):
         return given
     sample = file.read(_SAMPLE_BYTES if given is None else 1000)
     file.seek(0)
+    if sample.isascii() and b"\0" not in sample and b"\x1b" not in sample:
+        return "utf-8"
+    import chardet
+
     guess = chardet.detect(sample, max_bytes=_SAMPLE_BYTES)["encoding"]
     if guess is None and b"\0" in sample:
         raise InputError(
@@ -63,7 +62,7 @@ def _encoding(file: IO[bytes], request: Request) -> str:
         )
     if guess and guess.lower().startswith("utf-") and guess.lower() != "utf-7":
         return guess
-    if given or guess in (None, "ascii") or (sample.isascii() and b"\x1b" not in sample):
+    if given or guess in (None, "ascii"):
         return "utf-8"
     logging.getLogger("noisewall").warning(
         "%s was read as %s. If that is wrong, save it as UTF-8 or set encoding in a spec.",
@@ -96,113 +95,125 @@ def _fields(line: str, separator: str) -> list[str]:
     return [field.strip() for field in next(rows, [])]
 
 
+def _chunks(name: str, start: str, rest: IO[str]) -> Iterator[str]:
+    """Yield at least one run of whole lines."""
+    while True:
+        chunk, end = rest.read(_CHUNK_LENGTH), rest.readline(_LONGEST_ROW)
+        if len(end) == _LONGEST_ROW:
+            raise InputError(
+                f"{name} has a line of over {_LONGEST_ROW:,} characters.\nCheck that it is CSV."
+            )
+        text, start = start + chunk + end, ""
+        yield text if text[-1:] in "\n" else text + "\n"
+        if not end:
+            return
+
+
+class _Parsed(NamedTuple):
+    text: str
+    cells: pa.Table  # the rows that have as many fields as the header
+    odd: list[tuple[int, str]]  # the places and the text of all others
+    rest: str  # a last row whose quotes are still open, which is no part of `text`
+
+
+@dataclass(frozen=True)
 class _Body:
-    """The lines below the header, which Arrow reads from this object as UTF-8 and parses."""
+    """The lines below the header.
 
-    closed = False
+    Arrow is given one chunk at a time, in its own memory. Were it to read ahead from a Python
+    file, its threads could abort the process as Python exits.
+    """
 
-    def __init__(
-        self, name: str, start: str, rest: IO[str], separator: str, header: list[str]
-    ) -> None:
-        self._name, self._separator, self._width = name, separator, len(header)
-        self._named = max(place for place, own in enumerate(header, 1) if own)  # Rows may end here.
-        self._held = f"\n{start}".encode()  # Arrow refuses an empty file, so a line comes first.
-        self._rest, self._is_done = rest, False
-        self._odd: deque[tuple[int, list[str]]] = deque()  # rows that Arrow leaves to us
-        self._refusal: InputError | None = None
-        self.may_hide_rows = False
+    name: str
+    separator: str
+    header: list[str]
+    places: dict[str, int]  # of the columns that are asked for
 
-    def read(self, size: int) -> bytes:
-        if len(self._held) < size:
-            self._held += self._rest.read(size - len(self._held)).encode()
-        block, self._held = self._held[:size], self._held[size:]
-        return b"" if self._is_done else block
+    def batches(self, chunks: Iterator[str], line: int) -> Iterator[grid.Batch]:
+        """Yield each chunk's rows, which are numbered from `line`."""
+        wanted = sorted({*self.places.values()})
+        with ThreadPoolExecutor(2) as pool:
+            jobs = (pool.submit(self._parse, chunk, wanted) for chunk in chunks)
+            waiting, rest = deque(islice(jobs, 2)), ""
+            while waiting:
+                waiting.extend(islice(jobs, 1))
+                parsed = waiting.popleft().result()
+                if rest:
+                    parsed = self._parse(rest + parsed.text + parsed.rest, wanted)
+                rest, rows = parsed.rest, len(parsed.cells) + len(parsed.odd)
+                if '"' in parsed.text and parsed.text.count("\n") > rows:
+                    self._check_quotes(parsed.text, line)
+                if rest and (len(rest) > _LONGEST_ROW or not waiting):
+                    raise self._fault(line + rows, "a quote is never closed")
+                whole = partial(self._all_columns, parsed.text, line)
+                yield grid.Batch(self._mended(parsed, line), np.arange(line, line + rows), whole)
+                line += rows
 
-    def batches(self, line: int) -> Iterator[tuple[pa.Table, Ints]]:
-        """Yield all columns with their line numbers, which start from the header's `line`."""
-        self._offset = line - 1
-        for batch in self._parsed():
-            mended: list[tuple[int, list[str]]] = []
-            while self._odd and self._odd[0][0] <= line + len(batch) + len(mended):
-                mended.append(self._odd.popleft())
-            table, lines = pa.table(batch), np.arange(line, line := line + len(batch) + len(mended))
-            if mended:
-                numbers, rows = zip(*mended, strict=True)
-                cells = [[value or None for value in column] for column in zip(*rows, strict=True)]
-                order = np.append(np.setdiff1d(lines, numbers), numbers).argsort()
-                table = pa.concat_tables([table, pa.table(cells, schema=table.schema)]).take(order)
-            self.may_hide_rows = self.may_hide_rows or any(map(self._holds_rows, table.columns))
-            yield table, lines
+    def _parse(self, text: str, places: list[int]) -> _Parsed:
+        """An added line with too many fields closes any open quote, and so reveals its row."""
+        names, odd = [str(place) for place in range(len(self.header))], []
+        end = '"'.join([self.separator * len(names)] * 2)
 
-    def check_quotes(self, header: int) -> None:
+        def note(row: Any) -> str:
+            odd.append((row.number - 2, row.text))
+            return "skip"
+
+        content = pa.BufferOutputStream()
+        content.writelines([b"\n", text.encode(), end.encode()])  # Arrow would drop a first U+FEFF.
+        size = content.tell() + 1
+        cells = pyarrow.csv.read_csv(
+            content.getvalue(),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=size, column_names=names),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=note,
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                include_columns=[names[place] for place in places],
+            ),
+        ).slice(1)
+        rest = odd.pop()[1].removesuffix(end)
+        return _Parsed(text[: len(text) - len(rest)], cells, odd, rest)
+
+    def _all_columns(self, text: str, line: int) -> pa.Table:
+        return self._mended(self._parse(text, []), line)
+
+    def _mended(self, parsed: _Parsed, line: int) -> pa.Table:
+        """Put the odd rows back. Only blanks or padded quotes may be what makes them odd."""
+        if not parsed.odd:
+            return parsed.cells
+        width, rows = len(self.header), []
+        named = max(place for place, name in enumerate(self.header, 1) if name)
+        for place, text in parsed.odd:
+            fields = _fields(text.strip("\x1a").removeprefix("```"), self.separator)
+            if any(fields) and (len(fields) < named or any(fields[width:])):
+                problem = f"it has {counted(len(fields), 'field')}, and the header has {width}"
+                raise self._fault(line + place, problem)
+            rows.append({str(at): value or None for at, value in enumerate(fields)})
+        cells = pa.concat_tables([parsed.cells, pa.Table.from_pylist(rows, parsed.cells.schema)])
+        places = [place for place, _ in parsed.odd]
+        return cells.take(np.append(np.setdiff1d(np.arange(len(cells)), places), places).argsort())
+
+    def _check_quotes(self, text: str, line: int) -> None:
         """Refuse a quote that is never closed. Arrow would let it swallow the rows after it."""
-        padding = re.compile(f'" +(?={re.escape(self._separator)}|$)')
-        lines = (padding.sub('"', text) for n, text in enumerate(self._rest) if n >= header)
-        rows = csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=True)
-        done = 0
+        lines = io.StringIO(re.sub(f'(?m)" +(?={re.escape(self.separator)}|$)', '"', text))
+        rows = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
         try:
             for _ in rows:
-                done = rows.line_num
+                line += 1
         except csv.Error as error:
-            raise self._fault(header + done + 1, str(error)) from None
+            raise self._fault(line, str(error)) from None
 
-    def _parsed(self) -> Iterator[pa.RecordBatch]:
-        """Yield Arrow's batches and then an empty one. Each is parsed while the last is used."""
-        schema = pa.schema([(str(place), pa.string()) for place in range(self._width)])
-        reader: Iterable[Any] = ()
-        try:
-            reader = pyarrow.csv.open_csv(
-                self,
-                pyarrow.csv.ReadOptions(
-                    use_threads=False, block_size=_BLOCK_BYTES, column_names=schema.names
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self._separator,
-                    newlines_in_values=True,
-                    ignore_empty_lines=False,
-                    invalid_row_handler=self._mend,
-                ),
-                pyarrow.csv.ConvertOptions(
-                    check_utf8=False,
-                    column_types=schema,
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            )
-            with ThreadPoolExecutor(1) as pool:
-                coming = pool.submit(next, batches := iter(reader), None)
-                while (batch := coming.result()) is not None:
-                    coming = pool.submit(next, batches, None)
-                    yield batch
-            yield pa.RecordBatch.from_pylist([], schema)
-        except pa.ArrowInvalid:
-            long = f"a row has more than {_BLOCK_BYTES:,} characters"
-            raise self._refusal or self._fault(None, long) from None
-        finally:  # Arrow reads ahead on a thread, which must end before Python does.
-            self._is_done = True
-            with suppress(pa.ArrowException, ValueError, OSError):
-                deque(reader, 0)
-
-    def _mend(self, row: Any) -> str:
-        """Take a row with too few or too many fields, if only blanks or padding are the cause."""
-        line, fields = row.number + self._offset, [row.text]
-        with suppress(csv.Error):
-            fields = _fields(row.text.strip("\x1a").removeprefix("```"), self._separator)
-        if any(fields) and (len(fields) < self._named or any(fields[self._width :])):
-            problem = f"it has {counted(len(fields), 'field')}, and the header has {self._width}"
-            self._refusal = self._refusal or self._fault(line, problem)
-            return "error"
-        self._odd.append((line, (fields + [""] * self._width)[: self._width]))
-        return "skip"
-
-    def _holds_rows(self, column: pa.ChunkedArray) -> bool:
-        has_controls = not grid.is_plain(column, " ")
-        return has_controls and bool(pc.any(pc.match_substring(column, "\n")).as_py())
-
-    def _fault(self, line: int | None, problem: str) -> InputError:
+    def _fault(self, line: int, problem: str) -> InputError:
         return InputError(
-            f"{self._name}{f', line {line:,}' if line else ''}: {problem}.\nLook for a separator "
-            "inside a value that has no quotes, a quote that is never closed, a note below the "
-            "table, or a column without a name. If the header or the separator was mistaken, "
-            f"{how_to_set('header', '3')}, and likewise separator."
+            f"{self.name}, line {line:,}: {problem}.\nLook for a separator inside a value that has "
+            "no quotes, a quote that is never closed, a note below the table, or a column without "
+            f"a name. If the header or the separator was mistaken, {how_to_set('header', '3')}, "
+            "and likewise separator."
         )

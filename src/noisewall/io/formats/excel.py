@@ -24,9 +24,9 @@ def read(file: IO[bytes], request: Request) -> Iterator[Table]:
         if name or values.count():  # A table need not start in column A.
             header.append(name)
             columns.append(values.to_arrow())
-    batch = pa.table(columns, header)
-    rows = np.arange(index + 1, len(cells)) + 1
-    yield from grid.tables(header, [(batch, rows)], request)
+    table = pa.table(columns, [str(place) for place in range(len(header))])
+    batch = grid.Batch(table, np.arange(index + 1, len(cells)) + 1, lambda: table)
+    yield from grid.tables(grid.places(header, request), [batch], request)
 
 
 def _head(sheet: Any, request: Request) -> list[list[str]]:

@@ -1,17 +1,18 @@
 """What CSV files and spreadsheets share: a title, a header, blank rows and a closing total."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from noisewall.compute.arrays import Ints
+from noisewall.compute.arrays import Ints, Mask
 from noisewall.errors import InputError, quoted
 from noisewall.io.formats.request import Request, how_to_set
 from noisewall.io.table import ROW, Table
+from noisewall.spec.base import PublicTable
 from noisewall.spec.spelling import column_key
 
 HEADER_WITHIN = 60  # rows
@@ -20,6 +21,14 @@ _NUMBER_OR_DATE = re.compile(r"[-+]?[.,]?\d[-\d.,:/ TZ+eE%]*")
 _TOTAL = re.compile(r"((grand|overall) )?(totals?|sum|summe|gesamt|insgesamt|totaa?le?)\W*", re.I)
 
 Rows = Sequence[Sequence[str]]
+
+
+class Batch(NamedTuple):
+    """Rows of text. Each column is named by its place."""
+
+    cells: pa.Table  # at least the columns that are asked for
+    rows: Ints  # their numbers
+    all_columns: Callable[[], pa.Table]
 
 
 def names_found(rows: Rows, request: Request) -> list[int]:
@@ -49,7 +58,8 @@ def find_header(rows: Rows, request: Request, row_word: str) -> int:
     width, below = max(filled), [*filled[1:], 1]
     is_full = [n == width or (2 * n > width and m > 0) for n, m in zip(filled, below, strict=True)]
     index = max(range(len(rows)), key=lambda place: (found[place], is_full[place], -place))
-    for place, name in enumerate(() if any(found) else rows[index]):
+    is_safe = any(found) or isinstance(request.source, PublicTable)
+    for place, name in enumerate(() if is_safe else rows[index]):
         # The column that marks a seeded output repeats its own name.
         recurs = any(name in row[place : place + 1] for row in rows[index + 1 :])
         if name not in ("", "NOT PRIVATE") and (recurs or _NUMBER_OR_DATE.fullmatch(name)):
@@ -61,30 +71,39 @@ def find_header(rows: Rows, request: Request, row_word: str) -> int:
     return index
 
 
-def tables(
-    header: Sequence[str],
-    batches: Iterable[tuple[pa.Table, Ints]],
-    request: Request,
-    **traits: Any,
-) -> Iterator[Table]:
-    """Yield the rows that are not blank, from at least one batch of text and its row numbers."""
+def places(header: Sequence[str], request: Request) -> dict[str, int]:
+    """Return the place of each column that is asked for."""
     names = [name or f"column {place}" for place, name in enumerate(header, 1)]
-    places = {column: names.index(name) for column, name in request.match(names).items()}
-    held, cells = None, pa.table({})  # the last batch waits, since it may end with a total
-    for batch, rows in batches:
-        columns = {name: _trimmed(batch.column(place)) for name, place in places.items()}
-        table = request.table(columns, rows, is_text=True, **traits)
+    return {column: names.index(name) for column, name in request.match(names).items()}
+
+
+def tables(
+    wanted: dict[str, int], batches: Iterable[Batch], request: Request, **traits: Any
+) -> Iterator[Table]:
+    """Yield the rows that are not blank, from at least one batch."""
+    held = None  # The last batch with any rows waits, since it may end with a total.
+    for batch in batches:
+        columns = {name: _trimmed(batch.cells[str(place)]) for name, place in wanted.items()}
+        table = request.table(columns, batch.rows, is_text=True, **traits)
+        is_kept = np.ones(len(batch.rows), bool)
         if all(column.has_nulls() for column in columns.values()):
-            is_blank = np.ones(len(rows), bool)
-            for column in [*columns.values(), *batch.columns]:
-                if is_blank.any():
-                    is_blank[is_blank] = _trimmed(column.filter(is_blank)).is_null().to_numpy()
-            table, batch = table.rows(np.flatnonzero(~is_blank)), batch.filter(~is_blank)
-        if held is None or len(batch):
-            yield from held.slices() if held else ()
-            held, cells = table, batch
+            is_kept = _is_filled(columns.values(), ~is_kept)
+            if not is_kept.all():
+                is_kept = _is_filled(batch.all_columns().columns, is_kept)
+            table = table.rows(np.flatnonzero(is_kept))
+        if held is None or is_kept.any():
+            yield from held[0].slices() if held else ()
+            held = table, batch, is_kept
     if held is not None:
-        yield from _without_total(held, cells, request).slices()
+        table, batch, is_kept = held
+        yield from _without_total(table, batch.all_columns().filter(is_kept), request).slices()
+
+
+def _is_filled(columns: Iterable[Any], known: Mask) -> Mask:
+    """Return which rows are `known` to have a value, or have one in these columns."""
+    for column in columns:
+        known[~known] = _trimmed(column.filter(~known)).is_not_null().to_numpy()
+    return known
 
 
 def _first_name(request: Request) -> str:
@@ -94,7 +113,7 @@ def _first_name(request: Request) -> str:
 def _trimmed(column: pa.ChunkedArray | pl.Series) -> pl.Series:
     """Return text without padding, and null where that leaves nothing."""
     text = pl.Series(column)
-    if isinstance(column, pl.Series) or is_plain(column):
+    if isinstance(column, pl.Series) or _is_plain(column):
         return text
     bare = text.str.strip_chars().str.strip_chars_end("\x1a")  # how DOS ends a file
     # After a space, the parser does not see a quote as one.
@@ -104,17 +123,18 @@ def _trimmed(column: pa.ChunkedArray | pl.Series) -> pl.Series:
     return bare.replace("", None)
 
 
-def is_plain(column: pa.ChunkedArray, lowest: str = "!") -> bool:
-    """Return whether all text is ASCII from `lowest` up, which is far quicker than to trim it."""
+def _is_plain(column: pa.ChunkedArray) -> bool:
+    """Return whether all text is visible ASCII, which is far quicker than to trim it."""
     buffers = (np.frombuffer(chunk.buffers()[2] or b"", np.int8) for chunk in column.chunks)
-    return all(buffer.min(initial=127) >= ord(lowest) for buffer in buffers)
+    return all(buffer.min(initial=127) > ord(" ") for buffer in buffers)
 
 
 def _without_total(table: Table, cells: pa.Table, request: Request) -> Table:
     """Refuse or drop a last row that has the word "Total", and otherwise only numbers."""
     last = [_trimmed(column[-1:]).first() for column in cells.columns]
     filled = [(place, str(value)) for place, value in enumerate(last) if value]
-    if (rule := request.source.total_row) == "keep" or not filled:
+    rule = request.source.total_row or ("keep" if isinstance(request.source, PublicTable) else None)
+    if rule == "keep" or not filled:
         return table
     (place, word), *others = filled
     is_total = _TOTAL.fullmatch(word) and not any(value[0].isalpha() for _, value in others)

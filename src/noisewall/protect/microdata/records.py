@@ -1,7 +1,6 @@
 """A whole file of records, with its columns as codes, as numbers or as dates."""
 
 import logging
-import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -158,12 +157,7 @@ def read_lookup(data: Any, *named: str) -> Microdata:
 
     That row may be numbers or an entry itself, for which a file of records would be refused.
     """
-    try:
-        return Microdata(data, named, source=as_public())
-    except InputError as error:
-        if not (first := re.search(r"#header=(\d+)\.$", str(error))):
-            raise
-    return Microdata(data, source=as_public(Source(header=int(first[1]))))
+    return Microdata(data, named, source=as_public())
 
 
 def as_floats(ordered: pl.Series) -> Floats:
