@@ -15,7 +15,7 @@ from noisewall.io.categories import find_categories
 from noisewall.io.leaves import LeafFinder
 from noisewall.io.records import cited
 from noisewall.io.table import Table
-from noisewall.io.values import read_numbers
+from noisewall.io.values import is_missing, read_numbers
 from noisewall.privacy.records.keys import unit_keys
 from noisewall.spec.column import Column
 from noisewall.spec.model import DataSection
@@ -43,7 +43,7 @@ class Coder:
 
     def categories(self, attribute: Column) -> Ints:
         codes = find_categories(self.table, attribute)
-        self._outside(codes < 0, attribute.name, attribute.describe())
+        self._outside(codes < 0, attribute, attribute.describe())
         return codes
 
     def values(self, attribute: Column, whole: bool = False) -> pl.Series:
@@ -58,7 +58,7 @@ class Coder:
         numbers = pl.Series(own).scatter(others, None)
         if whole:
             is_fraction = (numbers != numbers.floor()).fill_null(False).to_numpy()
-            self._outside(is_fraction, attribute.name, "the whole numbers")
+            self._outside(is_fraction, attribute, "the whole numbers")
         return numbers
 
     def cells(self, schema: Schema) -> Ints:
@@ -79,11 +79,15 @@ class Coder:
             found = cited(self.table, rows, columns, "a combination that [[impossible]] rules out")
             raise InputError(f"{found}.\nCorrect the records, or the rule.")
 
-    def _outside(self, rows: Mask, column: str, domain: str) -> None:
-        is_empty = rows.any() and self.table[column].filter(rows).has_nulls()
-        fix = "Declare missing = true" if is_empty else "Add the value to the spec"
-        fix += ", or correct the record"
-        self._reject(rows, [column], f"a value outside {domain}", fix)
+    def _outside(self, rows: Mask, column: Column, domain: str) -> None:
+        fix = "Add the value to the spec"
+        if rows.any() and is_missing(self.table[column.name].filter(rows)).any():
+            fix = "Declare missing = true"
+        elif column.is_time:
+            fix = "Widen from and to, or say with format how its dates are spelt"
+        self._reject(
+            rows, [column.name], f"a value outside {domain}", f"{fix}, or correct the record"
+        )
 
     def _reject(self, rows: Mask, columns: Sequence[str], problem: str, fix: str) -> None:
         if rows.any() and (rows := rows & self.fits).any():
