@@ -14,13 +14,15 @@ from noisewall.errors import counted
 app = new_app("Measure what a publication leaks. The results are CONFIDENTIAL.")
 
 RecordsSpec = Annotated[Path, typer.Argument(metavar="SPEC", help="The spec of the records.")]
-Out = Annotated[Path | None, option("DIR", "Write the JSON and a page here.")]
-Known = Annotated[str | None, option("A,B", "What is known. Default: all but the secret.")]
-Secret = Annotated[str | None, option("A,B", "What is guessed. Default: the rest, or the last.")]
-_TABLES = "Published tables. Default: the spec's, exactly."
-_RELEASE = "Tables or microdata. Default: exact tables."
-_Level = Annotated[str | None, option("NAME", "Default: the lowest.")]
-_Hidden = Annotated[int, option("N", "What a suppressed count is known to be.")]
+Out = Annotated[Path | None, option("DIR", "Write the findings here, as JSON and as a web page.")]
+Known = Annotated[str | None, option("A,B", "Attributes known. Default: all but the secret.")]
+Secret = Annotated[
+    str | None, option("A,B", "Attributes to guess. Default: the rest, or the last.")
+]
+_TABLES = "A folder of published tables. Default: the spec's tables, with exact counts."
+_RELEASE = "Published tables or microdata. Default: the spec's tables, with exact counts."
+_Level = Annotated[str | None, option("NAME", "The level to attack. Default: the lowest.")]
+_Hidden = Annotated[int, option("N", "The least that a suppressed count is known to be.")]
 
 
 def names_if_given(listed: str | None) -> list[str] | None:
@@ -43,7 +45,7 @@ def reconstruct(
     tables: Annotated[Path | None, typer.Argument(metavar="[DIR]", help=_TABLES)] = None,
     level: _Level = None,
     hidden_at_least: _Hidden = 0,
-    most: Annotated[int, option("N", "Solutions to count in a unit.")] = 20,
+    most: Annotated[int, option("N", "The most solutions to count in a unit.")] = 20,
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
@@ -71,7 +73,7 @@ def link(
 @app.command()
 def statements(
     statements: Annotated[Path, typer.Argument(metavar="FILE", help="The statements, in TOML.")],
-    most: Annotated[int, option("N", "Solutions to count.")] = 100_000,
+    most: Annotated[int, option("N", "The most solutions to count.")] = 100_000,
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
@@ -81,11 +83,14 @@ def statements(
 
 @app.command()
 def sums(
-    sums: Annotated[str, typer.Argument(metavar="FILE", help="Answers, and 0 or 1 by person.")],
+    sums: Annotated[str, typer.Argument(metavar="FILE", help="A table of noisy sums.")],
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
-    """Rebuild a yes-or-no secret from noisy sums."""
+    """Rebuild a yes-or-no secret from noisy sums.
+
+    Each row has an `answer`, and a column for each person with 1 if the sum includes them, or 0.
+    """
     _run("solve_sums", **locals())
 
 
@@ -104,9 +109,9 @@ def uniques(
 @app.command()
 def hashes(
     data: Records,
-    column: Annotated[str, option("NAME", "The hashed identifiers.")],
-    pattern: Annotated[str, option("FORM", "Such as '[A-Z]{2}-[0-9]{4}'.")],
-    most: Annotated[int, option("N", "Identifiers to try.")] = 10_000_000,
+    column: Annotated[str, option("NAME", "The column of hashed identifiers.")],
+    pattern: Annotated[str, option("FORM", "Their form, such as '[A-Z]{2}-[0-9]{4}'.")],
+    most: Annotated[int, option("N", "The most identifiers to try.")] = 10_000_000,
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
@@ -117,7 +122,7 @@ def hashes(
 @app.command()
 def epsilon(
     spec: RecordsSpec,
-    runs: Annotated[int, option("N", "On each neighbour.")] = 200_000,
+    runs: Annotated[int, option("N", "Runs on each of two neighbouring data sets.")] = 200_000,
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
@@ -132,7 +137,7 @@ def anonymity(
     sensitive: Sensitive = "",
     missing: Missing = "category",
     second: Annotated[str | None, option("FILE", "Another release of the same people.")] = None,
-    people: Annotated[str | None, option("FILE", "With --second: their exact values.")] = None,
+    people: Annotated[str | None, option("FILE", "Exact values of the people in both.")] = None,
     hierarchies: Hierarchies = None,
     out: Annotated[Path | None, option("PATH", "A .json or .html file, or a folder.")] = None,
     as_json: AsJson = False,

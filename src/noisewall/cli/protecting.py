@@ -28,13 +28,13 @@ def listed(text: str) -> Any:
 
 # A table is named by text, since a Path would spoil a URL.
 Records = Annotated[str, typer.Argument(metavar="FILE", help="The records, in any format.")]
-Out = Annotated[Path, option("FILE", "The .csv or .parquet file to write.")]
+Out = Annotated[Path, option("FILE", "The .csv, .parquet, .json or .jsonl file to write.")]
 Quasi = Annotated[str, listed("The columns that an outsider could know.")]
 Sensitive = Annotated[str, listed("The columns that an outsider must not learn.")]
-Missing = Annotated[str, option("MEANING", "A missing value is a category, or a wildcard.")]
-Hierarchies = Annotated[Path | None, option("DIR", "A folder with a COLUMN.csv for each one.")]
+Missing = Annotated[str, option("MEANING", "A missing value is a category or a wildcard.")]
+Hierarchies = Annotated[Path | None, option("DIR", "A folder of hierarchies, as COLUMN.csv.")]
 K = Annotated[int, option("K", "The fewest records that may look alike.", "--k")]
-Seed = Annotated[int | None, option("N", "Repeatable, and NOT PRIVATE.")]
+Seed = Annotated[int | None, option("N", "Make the run repeatable. The result is NOT PRIVATE.")]
 Rules = list[str] | None
 
 
@@ -44,8 +44,8 @@ def recode(
     out: Out,
     maps: Annotated[Rules, option("COLUMN=FILE", "A table of old and new values.", "--map")] = None,
     bins: Annotated[Rules, option("COLUMN=0,18,65", "The edges of bands.")] = None,
-    top: Annotated[Rules, option("COLUMN=LIMIT", "A number, or as in 99%.")] = None,
-    bottom: Annotated[Rules, option("COLUMN=LIMIT", "A number, or as in 1%.")] = None,
+    top: Annotated[Rules, option("COLUMN=LIMIT", "An upper limit, such as 90 or 99%.")] = None,
+    bottom: Annotated[Rules, option("COLUMN=LIMIT", "A lower limit, such as 18 or 1%.")] = None,
     drop: Annotated[str, listed("Columns to remove.")] = "",
     as_json: AsJson = False,
 ) -> None:
@@ -62,15 +62,15 @@ def generalise(
     out: Out,
     quasi: Quasi,
     k: K,
-    method: Annotated[str, option("NAME", "optimal, or mondrian.")] = "optimal",
+    method: Annotated[str, option("NAME", "Either optimal or mondrian.")] = "optimal",
     hierarchies: Hierarchies = None,
     suppress: Annotated[float, option("SHARE", "Leave out at most this share of records.")] = 0,
     sensitive: Sensitive = "",
-    l: Annotated[float | None, option("L", "The fewest values in a class.", "--l")] = None,  # noqa: E741
+    l: Annotated[float | None, option("L", "The fewest secret values in a class.", "--l")] = None,  # noqa: E741
     entropy: Annotated[bool, typer.Option("--entropy", help="Measure --l by entropy.")] = False,
     c: Annotated[float | None, option("C", "Ask for recursive (c, l)-diversity.", "--c")] = None,
     t: Annotated[
-        float | None, option("T", "The most that a class's mix may differ.", "--t")
+        float | None, option("T", "How far a class's distribution may be from the file's.", "--t")
     ] = None,
     distance: Annotated[str | None, option("NAME", "For --t: equal, or ordered.")] = None,
     as_json: AsJson = False,
@@ -98,12 +98,12 @@ def microaggregate(
     data: Records,
     out: Out,
     k: K,
-    columns: Annotated[str, listed("Default: all that hold numbers.")] = "",
+    columns: Annotated[str, listed("Columns to average. Default: all that hold numbers.")] = "",
     by: Annotated[str, listed("Columns on which a group's members must agree.")] = "",
-    method: Annotated[str, option("NAME", "anneal, or mdav alone.")] = "anneal",
+    method: Annotated[str, option("NAME", "Either anneal, or the faster mdav.")] = "anneal",
     as_json: AsJson = False,
 ) -> None:
-    """Replace numbers by their means in groups of k or more like records."""
+    """Replace numbers by their means in groups of k or more similar records."""
     _apply("microaggregate", **locals())
 
 
@@ -116,7 +116,7 @@ def rank_swap(
     seed: Seed = None,
     as_json: AsJson = False,
 ) -> None:
-    """Exchange each number with one of nearly the same rank."""
+    """Exchange each number or date with one of nearly the same rank."""
     _apply("rank_swap", **locals())
 
 
@@ -126,13 +126,13 @@ def swap(
     out: Out,
     places: Annotated[str, listed("Every column that says where a household lives.")],
     rate: Annotated[float, option("SHARE", "The share of households to move, such as 0.05.")],
-    household: Annotated[str | None, option("COLUMN", "Their key. Default: one a record.")] = None,
+    household: Annotated[str | None, option("COLUMN", "Its id. Default: each record.")] = None,
     match: Annotated[str, listed("Columns on which partners must agree.")] = "",
-    risk: Annotated[str, listed("Rare households go first: by these, or by all categories.")] = "",
+    risk: Annotated[str, listed("Columns that define rarity. Default: all categories.")] = "",
     seed: Seed = None,
     as_json: AsJson = False,
 ) -> None:
-    """Exchange the places of like households."""
+    """Exchange the places of similar households."""
     _apply("swap", **locals())
 
 
@@ -141,7 +141,7 @@ def pram(
     data: Records,
     out: Out,
     columns: Annotated[str, listed("Columns of categories.")] = "",
-    keep: Annotated[float | None, option("SHARE", "The probability of not drawing anew.")] = None,
+    keep: Annotated[float | None, option("SHARE", "The probability of keeping a value.")] = None,
     by: Annotated[str, listed("Draw among the records that agree on these.")] = "",
     matrices: Annotated[Rules, option("COLUMN=FILE", "Your own probabilities.", "--matrix")] = None,
     seed: Seed = None,

@@ -16,15 +16,15 @@ from noisewall.errors import InputError, counted, quoted
 
 app = new_app()
 
-_TABLE = "Dimensions, with a slash between levels. Repeat it for linked tables."
+_TABLE = "Dimensions, as in region/town,sector. Repeat it for linked tables."
 
 Tables = Annotated[list[str], option("A/B,C", _TABLE, "--table")]
 Value = Annotated[str | None, option("COLUMN", "The amounts to sum. Default: count records.")]
 Weight = Annotated[str | None, option("COLUMN", "Survey weights.")]
 Count = Annotated[str | None, option("COLUMN", "How many records a row stands for.")]
-Hierarchies = Annotated[Rules, option("FILE", "Categories, and their groups.", "--hierarchy")]
-Encoding = Annotated[str | None, option("NAME", "Of a text file, if it cannot be told.")]
-Decimal = Annotated[str | None, option("MARK", "A point or a comma, if it cannot be told.")]
+Hierarchies = Annotated[Rules, option("FILE", "A table that groups categories.", "--hierarchy")]
+Encoding = Annotated[str | None, option("NAME", "The encoding of a text file, if it is unclear.")]
+Decimal = Annotated[str | None, option("MARK", "The decimal mark, if it is unclear.")]
 
 
 @app.command()
@@ -34,16 +34,16 @@ def suppress_table(
     out: Out,
     report: Annotated[Path | None, option("FILE", "All values and ranges: CONFIDENTIAL.")] = None,
     threshold: Annotated[int | None, option("N", "A safe cell has N contributors or more.")] = None,
-    dominance: Annotated[Rules, option("N,K", "Its N largest make at most K%.")] = None,
-    p_percent: Annotated[float | None, option("P", "Its largest cannot be told within P%.")] = None,
+    dominance: Annotated[Rules, option("N,K", "N contributors may hold K% at most.")] = None,
+    p_percent: Annotated[float | None, option("P", "Protect contributions to within P%.")] = None,
     hide_zeros: Annotated[bool, option("", "Zeros are sensitive too.", "--hide-zeros")] = False,
-    range_percent: Annotated[float, option("R", "Of an amount that is under the threshold.")] = 10,
-    cost: Annotated[str, option("value|cells", "What to hide least of.")] = "value",
+    range_percent: Annotated[float, option("R", "Protection range for --threshold, in %.")] = 10,
+    cost: Annotated[str, option("value|cells", "Hide least value, or fewest cells.")] = "value",
     ranges: Annotated[bool, typer.Option(help="Compute every hidden cell's range.")] = True,
     value: Value = None,
     weight: Weight = None,
     count: Count = None,
-    contributor: Annotated[str | None, option("COLUMN", "Its key, such as a firm's.")] = None,
+    contributor: Annotated[str | None, option("COLUMN", "The id of the firm or person.")] = None,
     hierarchies: Hierarchies = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
@@ -92,8 +92,8 @@ def round_table(
     tables: Tables,
     base: Annotated[int, option("B", "Round to multiples of B.")],
     out: Out,
-    steps: Annotated[int, option("N", "Multiples that a cell may go beyond the next.")] = 0,
-    seconds: Annotated[float, option("S", "The longest search.")] = 60,
+    steps: Annotated[int, option("N", "Let a cell move N multiples further.")] = 0,
+    seconds: Annotated[float, option("S", "The time limit of the search.")] = 60,
     value: Value = None,
     weight: Weight = None,
     count: Count = None,
@@ -113,7 +113,7 @@ def perturb_table(
     key_file: Annotated[Path, option("FILE", "The secret key. It is created on first use.")],
     out: Out,
     max_noise: Annotated[int, option("D", "The largest change.")] = 5,
-    variance: Annotated[float, option("V", "Of the noise.")] = 2,
+    variance: Annotated[float, option("V", "The variance of the noise.")] = 2,
     threshold: Annotated[int, option("N", "Publish no count between 0 and N.")] = 1,
     weight: Weight = None,
     hierarchies: Hierarchies = None,
