@@ -9,9 +9,19 @@ import typer
 
 import noisewall
 from noisewall.cli.auditing import Known, Out, RecordsSpec, Secret, names_if_given, show
-from noisewall.cli.common import AsJson, LedgerFile, OutFolder, names, new_app, numbers
+from noisewall.cli.common import (
+    AsJson,
+    JsonOut,
+    LedgerFile,
+    OutFolder,
+    names,
+    new_app,
+    numbers,
+    option,
+    passed_on,
+)
 from noisewall.cli.releasing import Epsilon, Method, Rho, Spec
-from noisewall.io.storage import refuse_to_overwrite, write_text
+from noisewall.io.storage import refuse_to_overwrite, write_json
 
 app = new_app()
 
@@ -20,36 +30,30 @@ app = new_app()
 def plan(
     spec: Spec,
     stand_in: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="A table of records that are not confidential."),
+        str | None, option("FILE", "A table of records that are not confidential.")
     ] = None,
     rho: Rho = None,
     epsilon: Epsilon = None,
     method: Method = None,
-    frontier: Annotated[
-        str, typer.Option(metavar="A,B", help="Budgets to try, in the spec's unit.")
-    ] = "",
-    compare: Annotated[str, typer.Option(metavar="A,B", help="methods, invariants, or both.")] = "",
+    frontier: Annotated[str, option("A,B", "Budgets to try, in the spec's unit.")] = "",
+    compare: Annotated[str, option("A,B", "methods, invariants, or both.")] = "",
     first_tables: Annotated[
-        str, typer.Option(metavar="A,B", help="Share the budget between these and the rest.")
+        str, option("A,B", "Share the budget between these and the rest.")
     ] = "",
     willingness: Annotated[
-        float | None, typer.Option(metavar="W", help="The accuracy that one unit of loss is worth.")
+        float | None, option("W", "The accuracy that one unit of loss is worth.")
     ] = None,
     html: Annotated[
         bool, typer.Option("--html", help="Write a page: plan.html, or --out.")
     ] = False,
     as_json: AsJson = False,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write JSON, or the page.")
-    ] = None,
+    out: Annotated[Path | None, option("FILE", "Write JSON, or the page.")] = None,
 ) -> None:
     """Predict errors and choose a budget, without the records and for free."""
     from noisewall.assessment.planning.words import plan_text
 
     page = (out or Path("plan.html")) if html else None
-    if out is not None:
-        refuse_to_overwrite(out)
+    refuse_to_overwrite(out)
     found = noisewall.plan(
         spec,
         stand_in,
@@ -75,38 +79,26 @@ def explain(
     ] = None,
     rho: Rho = None,
     epsilon: Epsilon = None,
-    delta: Annotated[
-        float | None, typer.Option(metavar="D", help="The delta of any epsilon. Default: 1e-10.")
-    ] = None,
+    delta: Annotated[float | None, option("D", "The delta of any epsilon. Default: 1e-10.")] = None,
     group: Annotated[
-        list[int] | None,
-        typer.Option(metavar="K", help="Explain groups of K records. Default: 2 and 4."),
+        list[int] | None, option("K", "Explain groups of K records. Default: 2 and 4.")
     ] = None,
     tightest: Annotated[
         bool, typer.Option("--tightest", help="Also give the tightest bound for the spec's noise.")
     ] = False,
     account: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Explain all that this account has spent.")
+        str | None, option("NAME", "Explain all that this account has spent.")
     ] = None,
     ledger: LedgerFile = None,
     as_json: AsJson = False,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JSON.")] = None,
+    out: JsonOut = None,
 ) -> None:
     """Say in plain words what a budget promises."""
+    options = passed_on(locals(), "group", "as_json", "out")
     from noisewall.assessment.planning.words import explanation_text
 
-    if out is not None:
-        refuse_to_overwrite(out)
-    found = noisewall.explain(
-        source,
-        rho=rho,
-        epsilon=epsilon,
-        delta=delta,
-        groups=group or (2, 4),
-        tightest=tightest,
-        account=account,
-        ledger=ledger,
-    )
+    refuse_to_overwrite(out)
+    found = noisewall.explain(**options, groups=group or (2, 4))
     _show(found, explanation_text, as_json, out)
 
 
@@ -119,7 +111,7 @@ def evaluate(
     ],
     out: OutFolder,
     method: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Also score a baseline, such as bottomup.")
+        str | None, option("NAME", "Also score a baseline, such as bottomup.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the JSON too.")] = False,
 ) -> None:
@@ -139,15 +131,10 @@ def evaluate(
 def compare(
     spec: RecordsSpec,
     budgets: Annotated[
-        str | None,
-        typer.Option(metavar="A,B", help="Budgets. Default: 0.1, 1 and 10 times the spec's."),
+        str | None, option("A,B", "Budgets. Default: 0.1, 1 and 10 times the spec's.")
     ] = None,
-    swap_rates: Annotated[
-        str, typer.Option(metavar="A,B", help="Shares of the records to move.")
-    ] = "0.01,0.05",
-    threshold: Annotated[
-        int, typer.Option(metavar="N", help="The least count that is not suppressed.")
-    ] = 3,
+    swap_rates: Annotated[str, option("A,B", "Shares of the records to move.")] = "0.01,0.05",
+    threshold: Annotated[int, option("N", "The least count that is not suppressed.")] = 3,
     known: Known = None,
     secret: Secret = None,
     out: Out = None,
@@ -171,10 +158,9 @@ def _show(
     found: dict[str, Any], words: Callable[[Any], str], as_json: bool, out: Path | None
 ) -> None:
     """Print a result as JSON or in words, and write its JSON to `out`."""
-    text = json.dumps(found, indent=2)
     if out is not None:
-        write_text(out, text + "\n")
-    print(text if as_json else words(found))
+        write_json(out, found)
+    print(json.dumps(found, indent=2) if as_json else words(found))
 
 
 def _summarise_synthetic(scores: dict[str, Any]) -> None:

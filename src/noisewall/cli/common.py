@@ -10,15 +10,24 @@ from noisewall.errors import InputError, quoted
 if TYPE_CHECKING:
     from noisewall import Release
 
-OutFolder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write.")]
+
+def option(metavar: str, text: str, *flags: str) -> Any:
+    """Return an option with its placeholder and its help."""
+    return typer.Option(*flags, metavar=metavar, help=text)
+
+
+OutFolder = Annotated[Path, option("DIR", "The folder to write.", "--out")]
 LedgerFile = Annotated[
-    Path | None,
-    typer.Option("--ledger", metavar="FILE", help="Default: one file in your data directory."),
+    Path | None, option("FILE", "Default: one file in your data directory.", "--ledger")
 ]
-Seed = Annotated[
-    int | None, typer.Option(metavar="N", help="Repeatable, uncharged and NOT PRIVATE.")
-]
+Seed = Annotated[int | None, option("N", "Repeatable, uncharged and NOT PRIVATE.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+JsonForCsv = Annotated[bool, typer.Option("--json", help="Print JSON in place of CSV.")]
+JsonOut = Annotated[Path | None, option("FILE", "Write JSON.")]
+TableOut = Annotated[Path | None, option("FILE", "Write CSV, Parquet or JSON.")]
+Unbiased = Annotated[
+    bool, typer.Option("--unbiased", help="Give unbiased estimates, which may be negative.")
+]
 
 
 def new_app(description: str | None = None, no_args_is_help: bool = True) -> typer.Typer:
@@ -33,17 +42,22 @@ def new_app(description: str | None = None, no_args_is_help: bool = True) -> typ
     )
 
 
+def passed_on(options: dict[str, Any], *own: str) -> dict[str, Any]:
+    """Return a command's options for its Python function, without those that it handles itself."""
+    return {name: value for name, value in options.items() if name not in own}
+
+
 def names(text: str) -> list[str]:
     """Return the names that an option lists with commas."""
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-def numbers(option: str, text: str) -> list[float]:
+def numbers(flag: str, text: str) -> list[float]:
     """Return the numbers that an option lists with commas."""
     try:
         return [float(number) for number in names(text)]
     except ValueError:
-        raise InputError(f"{option} is {quoted(text)}.\nGive numbers such as 0.1,0.5.") from None
+        raise InputError(f"{flag} is {quoted(text)}.\nGive numbers such as 0.1,0.5.") from None
 
 
 def stated_cost(privacy: dict[str, Any]) -> str:

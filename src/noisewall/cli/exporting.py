@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import noisewall
-from noisewall.cli.common import OutFolder, new_app
+from noisewall.cli.common import OutFolder, new_app, option
 
 app = new_app("Write a release in one of the Census Bureau's layouts.")
 
@@ -16,7 +16,7 @@ Finished = Annotated[Path, typer.Argument(metavar="DIR", help="A finished releas
 @app.command()
 def ppmf(
     release: Finished,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file to write.")],
+    out: Annotated[Path, option("FILE", "The CSV file to write.")],
 ) -> None:
     """Write the person file of the Privacy-Protected Microdata File."""
     print(f"Wrote {noisewall.export_ppmf(release, out, progress=True)}.")

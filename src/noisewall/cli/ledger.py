@@ -9,9 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import noisewall
-from noisewall.cli.common import AsJson, LedgerFile, new_app
+from noisewall.cli.common import (
+    AsJson,
+    JsonForCsv,
+    JsonOut,
+    LedgerFile,
+    new_app,
+    option,
+)
 from noisewall.errors import BudgetError, InputError
-from noisewall.io.storage import refuse_to_overwrite, write_text
+from noisewall.io.storage import refuse_to_overwrite, write_json, write_text
 
 if TYPE_CHECKING:
     from noisewall.privacy.accounts import Account, Amount, Charge
@@ -21,11 +28,8 @@ _HISTORY = ("time", "account", "event", "analyst", "unit", "amount", "exactly", 
 app = new_app("Show what each account has spent.", no_args_is_help=False)
 
 Name = Annotated[str, typer.Argument(metavar="ACCOUNT", help="The name in its specs.")]
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Kept in the ledger.")]
-Unit = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="rho, epsilon, or delta for selecting groups."),
-]
+Reason = Annotated[str, option("TEXT", "Kept in the ledger.")]
+Unit = Annotated[str | None, option("NAME", "rho, epsilon, or delta for selecting groups.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -33,7 +37,7 @@ def accounts(
     context: typer.Context,
     ledger: LedgerFile = None,
     as_json: AsJson = False,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JSON.")] = None,
+    out: JsonOut = None,
 ) -> None:
     context.obj = ledger
     if context.invoked_subcommand:
@@ -41,7 +45,7 @@ def accounts(
     found = noisewall.ledger(ledger)
     if out is not None:
         refuse_to_overwrite(out)
-        write_text(out, json.dumps(found, indent=2) + "\n")
+        write_json(out, found)
     elif as_json:
         print(json.dumps(found, indent=2))
     else:
@@ -58,7 +62,7 @@ def set_limit(
     ledger: LedgerFile = None,
     unit: Unit = None,
     delta: Annotated[
-        float | None, typer.Option(metavar="D", help="Keep the account in epsilon at this delta.")
+        float | None, option("D", "Keep the account in epsilon at this delta.")
     ] = None,
 ) -> None:
     """Raise or lower an account's lifetime limit. The change is logged."""
@@ -114,8 +118,8 @@ def allow(
 def history(
     context: typer.Context,
     ledger: LedgerFile = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of CSV.")] = False,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="CSV or JSON.")] = None,
+    as_json: JsonForCsv = False,
+    out: Annotated[Path | None, option("FILE", "CSV or JSON.")] = None,
 ) -> None:
     """List every charge, limit and allowance, one to a row."""
     import polars as pl

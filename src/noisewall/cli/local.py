@@ -8,47 +8,40 @@ from typing import Annotated, Literal
 
 import typer
 
-from noisewall.cli.common import AsJson, new_app
+import noisewall
+from noisewall.cli.common import AsJson, TableOut, Unbiased, new_app, option
 from noisewall.errors import InputError, counted, quoted
 
 app = new_app("Collect answers without a trusted curator.")
 
-Epsilon = Annotated[float, typer.Option(metavar="E", help="The privacy loss of each report.")]
-Values = Annotated[str | None, typer.Option(metavar="A,B", help="The public list of values.")]
-Decimal = Annotated[
-    Literal[".", ","] | None, typer.Option(metavar="MARK", help="The file's decimal mark.")
-]
-Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Write CSV, Parquet or JSON.")]
+Epsilon = Annotated[float, option("E", "The privacy loss of each report.")]
+Values = Annotated[str | None, option("A,B", "The public list of values.")]
+Decimal = Annotated[Literal[".", ","] | None, option("MARK", "The file's decimal mark.")]
 
 
 @app.command()
 def randomize(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A table of true answers.")],
-    column: Annotated[str, typer.Option(metavar="C", help="The answers, or LAT,LON for places.")],
+    column: Annotated[str, option("C", "The answers, or LAT,LON for places.")],
     epsilon: Epsilon,
-    out: Annotated[Path, typer.Option(metavar="REPORTS", help="The file to write.")],
+    out: Annotated[Path, option("REPORTS", "The file to write.")],
     values: Values = None,
-    bounds: Annotated[str | None, typer.Option(metavar="LOW,HIGH", help="For a mean.")] = None,
+    bounds: Annotated[str | None, option("LOW,HIGH", "For a mean.")] = None,
     radius: Annotated[
-        float | None,
-        typer.Option(metavar="METRES", help="For places: the distance that epsilon hides."),
+        float | None, option("METRES", "For places: the distance that epsilon hides.")
     ] = None,
     protocol: Annotated[
-        str, typer.Option(metavar="NAME", help="response, unary, hashing, sketch or rappor.")
+        str, option("NAME", "response, unary, hashing, sketch or rappor.")
     ] = "auto",
-    name: Annotated[str, typer.Option(metavar="TEXT", help="Tells surveys apart.")] = "",
-    id: Annotated[str | None, typer.Option(metavar="C", help="For RAPPOR: who answers.")] = None,
-    memory: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="For RAPPOR: its lasting secret.")
-    ] = None,
+    name: Annotated[str, option("TEXT", "Tells surveys apart.")] = "",
+    id: Annotated[str | None, option("C", "For RAPPOR: who answers.")] = None,
+    memory: Annotated[Path | None, option("FILE", "For RAPPOR: its lasting secret.")] = None,
     decimal: Decimal = None,
-    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Such as cp1252.")] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Repeatable, NOT PRIVATE.")] = None,
+    encoding: Annotated[str | None, option("NAME", "Such as cp1252.")] = None,
+    seed: Annotated[int | None, option("N", "Repeatable, NOT PRIVATE.")] = None,
 ) -> None:
     """Turn each answer into a report that protects it by itself."""
-    from noisewall import local
-
-    survey = local.Survey(
+    survey = noisewall.local.Survey(
         epsilon=epsilon,
         values=listed(values),
         bounds=None if bounds is None else _pair(bounds),
@@ -57,7 +50,7 @@ def randomize(
         name=name,
     )
     columns = column if radius is None else listed(column) or ()
-    used = local.randomize(
+    used = noisewall.local.randomize(
         file,
         survey,
         columns,
@@ -74,20 +67,15 @@ def randomize(
 @app.command()
 def aggregate(
     reports: Annotated[Path, typer.Argument(metavar="REPORTS", help="A file of reports.")],
-    out: Out = None,
-    values: Annotated[
-        str | None, typer.Option(metavar="A,B", help="For sketch and rappor: what to count.")
-    ] = None,
-    unbiased: Annotated[
-        bool, typer.Option("--unbiased", help="Give unbiased estimates, which may be negative.")
-    ] = False,
+    out: TableOut = None,
+    values: Annotated[str | None, option("A,B", "For sketch and rappor: what to count.")] = None,
+    unbiased: Unbiased = False,
     as_json: AsJson = False,
 ) -> None:
     """Estimate counts, a mean or places from reports."""
-    from noisewall import local
     from noisewall.io.writing import as_printed
 
-    found = local.aggregate(reports, out, values=listed(values), unbiased=unbiased)
+    found = noisewall.local.aggregate(reports, out, values=listed(values), unbiased=unbiased)
     if as_json or out is None:
         print(as_printed(found.table, as_json))
     else:
@@ -97,14 +85,12 @@ def aggregate(
 @app.command()
 def shuffled(
     epsilon: Epsilon,
-    reports: Annotated[int, typer.Option(metavar="N", help="How many honest people report.")],
-    delta: Annotated[float, typer.Option(metavar="D", help="Of the central guarantee.")] = 1e-10,
+    reports: Annotated[int, option("N", "How many honest people report.")],
+    delta: Annotated[float, option("D", "Of the central guarantee.")] = 1e-10,
     as_json: AsJson = False,
 ) -> None:
     """Compute the central epsilon that reports have once they are shuffled."""
-    from noisewall.local import shuffled_epsilon
-
-    central = shuffled_epsilon(epsilon, reports, delta)
+    central = noisewall.local.shuffled_epsilon(epsilon, reports, delta)
     found = {"epsilon": central, "delta": delta, "local_epsilon": epsilon, "reports": reports}
     words = (
         f"Shuffled, they have epsilon = {math.ceil(central * 1e4) / 1e4:g} at delta = {delta:g}."
@@ -113,7 +99,7 @@ def shuffled(
 
 
 def listed(text: str | None) -> list[str] | None:
-    """Items between commas. One that holds a comma goes in double quotes."""
+    """Return the items between commas. One that holds a comma goes in double quotes."""
     if text is None:
         return None
     return [

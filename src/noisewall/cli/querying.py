@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import noisewall
-from noisewall.cli.common import LedgerFile, Seed, new_app
+from noisewall.cli.common import (
+    JsonForCsv,
+    LedgerFile,
+    Seed,
+    TableOut,
+    new_app,
+    option,
+    passed_on,
+)
 from noisewall.cli.releasing import Analyst, Epsilon, Rho, Spec
 from noisewall.errors import counted
 
@@ -25,10 +33,8 @@ def query(
     sql: Annotated[str, typer.Argument(metavar="SQL", help="SELECT ... FROM data ...")],
     rho: Rho = None,
     epsilon: Epsilon = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write CSV, Parquet or JSON.")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of CSV.")] = False,
+    out: TableOut = None,
+    as_json: JsonForCsv = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show cost and noise.")] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Pay again for a repeat.")] = False,
     ledger: LedgerFile = None,
@@ -36,21 +42,10 @@ def query(
     seed: Seed = None,
 ) -> None:
     """Answer SQL privately, with intervals."""
+    answer = noisewall.query(**passed_on(locals(), "as_json"))
     from noisewall.io.writing import as_printed, marked
     from noisewall.sql.answers import as_record
 
-    answer = noisewall.query(
-        spec,
-        sql,
-        out=out,
-        rho=rho,
-        epsilon=epsilon,
-        ledger=ledger,
-        analyst=analyst,
-        seed=seed,
-        dry_run=dry_run,
-        fresh=fresh,
-    )
     if as_json:
         _print(json.dumps(as_record(answer), indent=2) + "\n", answer)
     elif dry_run:
@@ -68,26 +63,21 @@ def query(
 def serve(
     spec: Spec,
     synthetic: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", help="Published microdata, whose results analysts may verify."
-        ),
+        Path | None, option("FILE", "Published microdata, whose results analysts may verify.")
     ] = None,
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(metavar="N", help="0 takes any free port.")] = 8000,
+    host: Annotated[str, option("ADDRESS", "Where to listen.")] = "127.0.0.1",
+    port: Annotated[int, option("N", "0 takes any free port.")] = 8000,
     ledger: LedgerFile = None,
 ) -> None:
     """Answer analysts' queries on a web page and an API."""
-    noisewall.serve(spec, synthetic=synthetic, host=host, port=port, ledger=ledger)
+    noisewall.serve(**locals())
 
 
 @app.command()
 def token(
     spec: Spec,
     analyst: Annotated[str, typer.Argument(metavar="ANALYST", help="A name for the ledger.")],
-    allow: Annotated[
-        float | None, typer.Option(metavar="AMOUNT", help="What they may spend in all.")
-    ] = None,
+    allow: Annotated[float | None, option("AMOUNT", "What they may spend in all.")] = None,
     revoke: Annotated[bool, typer.Option("--revoke", help="Only withdraw their token.")] = False,
     ledger: LedgerFile = None,
 ) -> None:

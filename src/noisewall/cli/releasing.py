@@ -9,31 +9,33 @@ from typing import Annotated
 import typer
 
 import noisewall
-from noisewall.cli.common import LedgerFile, Seed, announce, new_app
+from noisewall.cli.common import (
+    JsonForCsv,
+    LedgerFile,
+    Seed,
+    TableOut,
+    Unbiased,
+    announce,
+    new_app,
+    option,
+)
 
 app = new_app()
 
 Spec = Annotated[Path, typer.Argument(metavar="SPEC", help="The release's TOML file.")]
-Rho = Annotated[float | None, typer.Option(metavar="R", help="Use this rho as the budget.")]
-Epsilon = Annotated[float | None, typer.Option(metavar="E", help="Use this epsilon as the budget.")]
-Method = Annotated[
-    str | None, typer.Option(metavar="NAME", help="shrinkage (default), topdown or bottomup.")
-]
+Rho = Annotated[float | None, option("R", "Use this rho as the budget.")]
+Epsilon = Annotated[float | None, option("E", "Use this epsilon as the budget.")]
+Method = Annotated[str | None, option("NAME", "shrinkage (default), topdown or bottomup.")]
 Intervals = Annotated[bool, typer.Option(help="Publish a 90% interval with each count.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Also write each table as CSV.")]
-Out = Annotated[str, typer.Option("--out", metavar="DIR", help="The folder or URI to write.")]
-Analyst = Annotated[str | None, typer.Option(metavar="NAME", help="Also charge their allowance.")]
-Engine = Annotated[str, typer.Option(metavar="NAME", help="local or spark.")]
-Master = Annotated[str | None, typer.Option(metavar="URL", help="The Spark master.")]
-Cores = Annotated[
-    int | None, typer.Option("--workers", metavar="N", help="The most cores to use. Default: all.")
-]
-Memory = Annotated[float | None, typer.Option(metavar="GB", help="Memory to use. Default: 80%.")]
+Out = Annotated[str, option("DIR", "The folder or URI to write.", "--out")]
+Analyst = Annotated[str | None, option("NAME", "Also charge their allowance.")]
+Engine = Annotated[str, option("NAME", "local or spark.")]
+Master = Annotated[str | None, option("URL", "The Spark master.")]
+Cores = Annotated[int | None, option("N", "The most cores to use. Default: all.", "--workers")]
+Memory = Annotated[float | None, option("GB", "Memory to use. Default: 80%.")]
 Spill = Annotated[
-    str | None,
-    typer.Option(
-        metavar="DIR", help="Where a large job keeps exact counts. Default: beside the ledger."
-    ),
+    str | None, option("DIR", "Where a large job keeps exact counts. Default: beside the ledger.")
 ]
 
 
@@ -83,7 +85,7 @@ def measure(
 @app.command()
 def estimate(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="What `measure` wrote.")],
-    out: Annotated[str | None, typer.Option(metavar="DIR", help="Write here instead.")] = None,
+    out: Annotated[str | None, option("DIR", "Write here instead.")] = None,
     method: Method = None,
     intervals: Intervals = True,
     csv: Csv = False,
@@ -99,22 +101,12 @@ def estimate(
 @app.command()
 def tabulate(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A finished release.")],
-    areas: Annotated[
-        Path, typer.Option(metavar="FILE", help="A table that assigns units to your areas.")
-    ],
-    table: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="May be repeated. Default: all.")
-    ] = None,
-    column: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The file's column of areas.")
-    ] = None,
-    unbiased: Annotated[
-        bool, typer.Option("--unbiased", help="Give unbiased estimates, which may be negative.")
-    ] = False,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write CSV, Parquet or JSON.")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of CSV.")] = False,
+    areas: Annotated[Path, option("FILE", "A table that assigns units to your areas.")],
+    table: Annotated[list[str] | None, option("NAME", "May be repeated. Default: all.")] = None,
+    column: Annotated[str | None, option("NAME", "The file's column of areas.")] = None,
+    unbiased: Unbiased = False,
+    out: TableOut = None,
+    as_json: JsonForCsv = False,
 ) -> None:
     """Count in districts of your own, with intervals, from a published release."""
     from noisewall.io.writing import as_printed

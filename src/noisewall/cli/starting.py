@@ -1,4 +1,4 @@
-"""demo, generate, init and import: four ways to a first spec."""
+"""The commands that lead to a first spec: `demo`, `generate`, `init` and `import`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,14 @@ from typing import Annotated
 import typer
 
 import noisewall
-from noisewall.cli.common import OutFolder, Seed, announce, new_app
+from noisewall.cli.common import (
+    OutFolder,
+    Seed,
+    announce,
+    names,
+    new_app,
+    option,
+)
 
 app = new_app()
 importers = new_app("Turn a public download into records, a geography and a spec.")
@@ -20,29 +27,23 @@ def demo(
         bool, typer.Option("--households", help="Put the people in households, and release both.")
     ] = False,
     inputs: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep the records, geography and spec here.")
+        Path | None, option("DIR", "Keep the records, geography and spec here.")
     ] = None,
     ledger: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A ledger to charge. Default: none is kept.")
+        Path | None, option("FILE", "A ledger to charge. Default: none is kept.")
     ] = None,
     seed: Seed = None,
 ) -> None:
     """Make up a small state and release it."""
-    announce(
-        noisewall.demo(
-            out, households=households, inputs=inputs, ledger=ledger, seed=seed, progress=True
-        )
-    )
+    announce(noisewall.demo(**locals(), progress=True))
 
 
 @app.command()
 def generate(
-    people: Annotated[int, typer.Option(metavar="N", help="From 1 to 2000000000.")],
+    people: Annotated[int, option("N", "From 1 to 2000000000.")],
     out: OutFolder,
-    seed: Annotated[int, typer.Option(metavar="N", help="Each seed gives another country.")] = 0,
-    schema: Annotated[
-        str, typer.Option(metavar="NAME", help="redistricting, age-sex or detailed.")
-    ] = "redistricting",
+    seed: Annotated[int, option("N", "Each seed gives another country.")] = 0,
+    schema: Annotated[str, option("NAME", "redistricting, age-sex or detailed.")] = "redistricting",
 ) -> None:
     """Make up a country of any size: records, a geography and a spec."""
     spec = noisewall.generate(people, out, seed=seed, schema=schema, progress=True)
@@ -54,22 +55,15 @@ def init(
     data: Annotated[
         Path, typer.Argument(metavar="DATA", help="A table of records, in any format.")
     ],
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Default: print the spec.")
-    ] = None,
-    levels: Annotated[
-        str, typer.Option(metavar="A,B", help="The columns that name places, from the top down.")
-    ] = "",
-    geography: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A public table of those places.")
-    ] = None,
+    out: Annotated[Path | None, option("FILE", "Default: print the spec.")] = None,
+    levels: Annotated[str, option("A,B", "The columns that name places, from the top down.")] = "",
+    geography: Annotated[Path | None, option("FILE", "A public table of those places.")] = None,
     count: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Says how many records a row stands for.")
+        str | None, option("COLUMN", "Says how many records a row stands for.")
     ] = None,
 ) -> None:
     """Draft a spec for your own file."""
-    columns = [level.strip() for level in levels.split(",") if level.strip()]
-    draft = noisewall.init(data, out, levels=columns, geography=geography, count=count)
+    draft = noisewall.init(data, out, levels=names(levels), geography=geography, count=count)
     if out is None:
         print(draft, end="")
     else:

@@ -2,10 +2,14 @@
 
 from typing import Annotated
 
-import typer
-
 import noisewall
-from noisewall.cli.common import LedgerFile, Seed, new_app, stated_cost
+from noisewall.cli.common import (
+    LedgerFile,
+    Seed,
+    new_app,
+    option,
+    stated_cost,
+)
 from noisewall.cli.releasing import Analyst, Epsilon, Out, Rho, Spec
 
 app = new_app()
@@ -15,9 +19,7 @@ app = new_app()
 def synth(
     spec: Spec,
     out: Out,
-    method: Annotated[
-        str | None, typer.Option(metavar="NAME", help="aim (default) or mst.")
-    ] = None,
+    method: Annotated[str | None, option("NAME", "aim (default) or mst.")] = None,
     rho: Rho = None,
     epsilon: Epsilon = None,
     ledger: LedgerFile = None,
@@ -25,16 +27,7 @@ def synth(
     seed: Seed = None,
 ) -> None:
     """Make private synthetic microdata, for tables with many columns."""
-    made = noisewall.synth(
-        spec,
-        out,
-        method=method,
-        rho=rho,
-        epsilon=epsilon,
-        ledger=ledger,
-        analyst=analyst,
-        seed=seed,
-    )
+    made = noisewall.synth(**locals())
     privacy = made.privacy
     loss = stated_cost(privacy)
     print(

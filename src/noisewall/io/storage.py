@@ -72,6 +72,11 @@ def write_text(path: Location, text: str) -> None:
         file.write(text.encode())
 
 
+def write_json(path: Location, content: Any) -> None:
+    """Write a whole file of JSON, indented for people to read."""
+    write_text(path, json.dumps(content, indent=2) + "\n")
+
+
 @contextmanager
 def stored_json(path: Location, newest: int, advice: str) -> Iterator[Any]:
     """Yield a versioned JSON file's content. A fault in reading or in using it gives `advice`."""
@@ -150,8 +155,8 @@ def check_writable(path: Location) -> None:
                 write_text(Path(trial, path.absolute().relative_to(folder)), "trial")
 
 
-def refuse_to_overwrite(*paths: Path) -> None:
-    """Raise an InputError if any of the paths exists."""
+def refuse_to_overwrite(*paths: str | Path | None) -> None:
+    """Raise an InputError if any of the paths exists. None stands for no output."""
     for path in paths:
-        if os.path.lexists(path):
+        if path is not None and os.path.lexists(Path(path)):
             raise InputError(f"{path} exists already.\nMove it away, or choose another place.")

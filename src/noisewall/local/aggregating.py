@@ -88,8 +88,7 @@ def aggregate(
         >>> int(local.aggregate("reports.txt").table["count"].sum())
         200
     """
-    if out is not None:
-        refuse_to_overwrite(Path(out))
+    refuse_to_overwrite(out)
     try:
         file = Path(reports).open("rb")  # noqa: SIM115
     except OSError as error:

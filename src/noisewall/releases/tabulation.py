@@ -78,8 +78,7 @@ def tabulate(
         >>> noisewall.tabulate(done.path, towns)["coast"].to_list()
         ['no', 'yes']
     """
-    if out is not None:
-        refuse_to_overwrite(Path(out))
+    refuse_to_overwrite(out)
     measurements = Measurements.completed(Path(release))
     check_finished(Path(release))
     facts, known = measurements.facts, measurements.facts.spec.tables

@@ -11,7 +11,7 @@ import polars as pl
 from filelock import FileLock
 
 from noisewall.errors import StorageError
-from noisewall.io.storage import stored_json, write_text, writing_to
+from noisewall.io.storage import stored_json, write_json, write_text, writing_to
 from noisewall.io.writing import write_table
 
 FORMAT_VERSION = 1
@@ -58,7 +58,7 @@ def after_storing(answer: Answer) -> Iterator[None]:
 
 def write_answer(answer: Answer, path: Path) -> None:
     if path.suffix.lower() == ".json":
-        write_text(path, json.dumps(as_record(answer), indent=2) + "\n")
+        write_json(path, as_record(answer))
     else:
         write_table(path, answer.table, answer.privacy["private"])
 

@@ -68,8 +68,7 @@ def init(
     if not is_path(data):
         raise InputError("a spec names a file of records.\nSave the data frame, and give its path.")
     folder = Path(out).parent if out else Path()
-    if out:
-        refuse_to_overwrite(Path(out))
+    refuse_to_overwrite(out or None)
     if geography and not levels:
         raise InputError("--geography needs --levels.\nName its columns, from the top down.")
     if levels and not (geography or out):

@@ -162,8 +162,7 @@ def show(
         >>> streams.show("calls", ledger="ledger.sqlite").columns
         ['period', 'total', 'low', 'high']
     """
-    if out is not None:
-        refuse_to_overwrite(Path(out))
+    refuse_to_overwrite(out)
     terms, periods = streams.published(Ledger.at(ledger), name)
     table = table_of(terms, periods)
     if out is not None:

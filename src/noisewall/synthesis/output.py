@@ -9,7 +9,7 @@ import polars as pl
 
 from noisewall.accounting.statement import listed, stated
 from noisewall.io.locations import Location
-from noisewall.io.storage import write_text
+from noisewall.io.storage import write_json, write_text
 from noisewall.io.writing import write_table
 from noisewall.privacy.distributions import DiscreteGaussian, TwoSidedGeometric
 from noisewall.privacy.guarantee import NOT_PRIVATE, Guarantee
@@ -37,7 +37,7 @@ def publish(
     write_table(folder / MICRODATA, rows := microdata(model, spec.synth), private)
     statement = heading | _guarantee(spec, guarantee) | {"method": spec.synth.method}
     statement |= {"rows": rows.height} | _spending(model)
-    write_text(folder / STATEMENT, json.dumps(statement, indent=2) + "\n")
+    write_json(folder / STATEMENT, statement)
 
 
 def microdata(model: AdaptiveModel, section: SynthSection) -> pl.DataFrame:

@@ -19,7 +19,7 @@ from noisewall.errors import InputError
 from noisewall.io.pages import render
 from noisewall.io.places import read_coordinates, read_facts
 from noisewall.io.specs import SpecSource, load_spec
-from noisewall.io.storage import refuse_to_overwrite, write_text
+from noisewall.io.storage import refuse_to_overwrite, write_json, write_text
 from noisewall.privacy.records.households import read_population
 from noisewall.releases.estimation.methods import check_method, estimate_levels
 from noisewall.releases.measurements.folder import check_finished, check_unpublished
@@ -98,11 +98,10 @@ def evaluate(
     else:
         found, page = _release_scores(load_spec(spec), release, data, method, progress)
         scores |= found
-    text = json.dumps(scores, indent=2)
     if out is not None:
         write_text(Path(out, "evaluation.html"), page(scores=scores))
-        write_text(Path(out, "evaluation.json"), text + "\n")
-    return json.loads(text)
+        write_json(Path(out, "evaluation.json"), scores)
+    return json.loads(json.dumps(scores))
 
 
 def _release_scores(

@@ -84,8 +84,7 @@ def plan(
         True
     """
     budgets = _checked_budgets(frontier, willingness)
-    if html is not None:
-        refuse_to_overwrite(Path(html))
+    refuse_to_overwrite(html)
     loaded = load_spec(spec, rho, epsilon, planning=True)
     check_method(method, "--method")
     check_method(loaded.spec.estimate.method, f"{loaded.name}, [estimate] method")

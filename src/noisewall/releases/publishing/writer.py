@@ -1,6 +1,5 @@
 """Writing a release. The statement comes last, so a release that has one is whole."""
 
-import json
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from noisewall.compute.storage import Bundle
 from noisewall.errors import counted
 from noisewall.io.locations import Location, remove_folder
 from noisewall.io.pages import render
-from noisewall.io.storage import write_text, writing_to
+from noisewall.io.storage import write_json, write_text, writing_to
 from noisewall.io.writing import write_table
 from noisewall.privacy.guarantee import NOT_PRIVATE
 from noisewall.releases.estimation.result import ReleaseEstimate
@@ -72,7 +71,7 @@ def publish(estimate: ReleaseEstimate, release: Location, csv: bool, job: Job) -
     )
     write_text(release / "report.html", report)
     forget_progress(release)
-    write_text(release / STATEMENT, json.dumps(statement, indent=2) + "\n")
+    write_json(release / STATEMENT, statement)
     if any(estimate.changes.get("rules_broken", ())):
         _log.warning("The invariants leave no way to keep every rule: see privacy.json.")
     if any(estimate.fallbacks):
