@@ -1,11 +1,15 @@
-"""The errors that a steward can act on. Anything else that is raised is a bug."""
+"""The errors and notes that a steward can act on. Anything else that is raised is a bug."""
 
 import difflib
 import importlib
+import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
+
+# All notes go to this one logger, since a worker's filter would miss those of its children.
+log = logging.getLogger("noisewall")
 
 # A database's password, after the user's name or among the URL's options.
 PASSWORD = re.compile(
@@ -68,6 +72,12 @@ def from_extra(module: str, extra: str, user: str) -> Any:
             f"{user} needs {module.partition('.')[0]}, which is not installed.\n"
             f'Run: pip install "noisewall[{extra}]"'
         ) from None
+
+
+def check_among(word: str, choices: Collection[str], problem: str) -> None:
+    """Refuse a word that is none of the choices: state the problem, and offer the closest."""
+    if word not in choices:
+        raise InputError(f"{problem}.\n{suggestion(str(word), choices)}")
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

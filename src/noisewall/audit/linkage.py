@@ -14,7 +14,7 @@ from noisewall.audit.rebuilding import Rebuilt, rebuild
 from noisewall.audit.reconstruction import Truth
 from noisewall.audit.report import Findings, Report, percent
 from noisewall.compute.arrays import Histogram, Ints, Mask, add_by, classify
-from noisewall.errors import InputError, counted, listing, quoted, suggestion
+from noisewall.errors import InputError, check_among, counted, listing, quoted
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.spec.facts import Facts
 
@@ -104,10 +104,7 @@ def _chosen_attributes(
     given = [[side] if isinstance(side, str) else side for side in (known, secret)]
     for option, side in zip(("--known", "--secret"), given, strict=True):
         for name in side or ():
-            if name not in choices:
-                raise InputError(
-                    f"{option}: there is no attribute {quoted(name)}.\n{suggestion(name, choices)}"
-                )
+            check_among(name, choices, f"{option}: there is no attribute {quoted(name)}")
 
     def rest(side: Sequence[str]) -> list[str]:
         return [name for name in names if name not in map(facts.schema.source_of, side)]

@@ -1,19 +1,19 @@
 """The tables of one level, as an attacker reads them."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Histogram, Ints, Mask
+from noisewall.compute.arrays import Histogram, Ints
 from noisewall.errors import InputError
 from noisewall.io.categories import find_categories
 from noisewall.io.leaves import find_leaves
-from noisewall.io.names import describe_path
+from noisewall.io.names import refuse_paths
 from noisewall.io.reading import as_public, read_rows
 from noisewall.io.records import MAX_RECORDS
-from noisewall.io.table import ROW
 from noisewall.io.values import as_text, is_missing, read_numbers
 from noisewall.releases.publishing.tables import Place
 from noisewall.spec.facts import Facts
@@ -109,12 +109,7 @@ def _read(path: Path, schema: Schema, marginal: Marginal, units: Geography) -> P
     unguarded = pl.col(pl.String).str.replace(r"^'([=+\-@])", "$1")  # Our own CSV guards these.
     table = replace(table, frame=table.frame.with_columns(unguarded))
 
-    def refuse(rows: Mask, columns: list[str], problem: str) -> None:
-        if rows.any():
-            first = table.first(pl.Series(rows))
-            where = f"{table.name}, {table.place(first[ROW])}"
-            raise InputError(f"{where}: {describe_path(first, columns) or 'the total'} {problem}")
-
+    refuse = partial(refuse_paths, table)
     unit = find_leaves(table, units)
     refuse(unit < 0, [*units.columns], "is not in the geography.\nRemove rows of totals or notes.")
     codes = [find_categories(table, dimension) for dimension in dimensions]

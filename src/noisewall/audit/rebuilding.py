@@ -16,13 +16,15 @@ from noisewall.audit.published import PublishedLevel
 from noisewall.audit.solver import Solutions
 from noisewall.audit.subproblems import Subproblem, subproblems
 from noisewall.audit.sums import least_absolute_errors
-from noisewall.audit.system import System, expand, systems
+from noisewall.audit.system import System, systems
 from noisewall.compute.arrays import (
     Array,
     Floats,
     Histogram,
     Ints,
     Mask,
+    owners,
+    ranks,
     running_starts,
     split_runs,
 )
@@ -137,8 +139,7 @@ def _unproved(
 
     Its confidence takes the unknown to be `lower` plus a Poisson count whose mean is `extra`.
     """
-    unknown, offset = expand(last - first)
-    reached = first[unknown] + offset + 1
+    unknown, reached = owners(last - first), ranks(last - first, first + 1)
     confidence = np.minimum(gammainc(reached - lower[unknown], extra[unknown]), _MAX_UNPROVED)
     return system.unit[unknown], system.kind[unknown], np.ones_like(unknown), reached, confidence
 

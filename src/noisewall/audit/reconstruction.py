@@ -13,7 +13,7 @@ from noisewall.audit.published import PublishedLevel, read_publication
 from noisewall.audit.rebuilding import MAX_LISTED, Rebuilt, rebuild
 from noisewall.audit.report import Findings, Report, percent, share
 from noisewall.compute.arrays import Floats, Histogram, Ints, Mask, sum_by
-from noisewall.errors import InputError, counted, quoted, suggestion
+from noisewall.errors import check_among, counted, quoted
 from noisewall.io.places import read_facts
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.writing import write_table
@@ -97,8 +97,8 @@ class Truth:
     def __init__(self, loaded: LoadedSpec, data: Any, level: str | None = None) -> None:
         self.facts, self.folder, self.data = read_facts(loaded), loaded.folder, data
         levels = self.facts.geography.levels
-        if level is not None and level not in levels:
-            raise InputError(f"--level: there is no {quoted(level)}.\n{suggestion(level, levels)}")
+        if level is not None:
+            check_among(level, levels, f"--level: there is no {quoted(level)}")
         depth = levels.index(level or levels[-1])
         self.place = places_of(self.facts)[depth]
         self.by_leaf = count_in_memory(self.facts, self.folder, data)

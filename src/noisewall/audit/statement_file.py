@@ -1,7 +1,6 @@
 """A file of published statements about one small group. docs/audit.md describes it."""
 
 import math
-import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
@@ -10,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from noisewall.errors import InputError, quoted, suggestion
+from noisewall.io.specs import read_toml
+from noisewall.spec.loading import blaming
 
 FORMAT_VERSION = 1
 MAX_RECORDS = 200
@@ -64,16 +65,10 @@ class Case:
 def read_case(source: str | Path | Mapping[str, Any]) -> Case:
     """Read and check a file of statements, or a dict with the same content."""
     name = "the statements" if isinstance(source, Mapping) else str(source)
-    try:
-        if not isinstance(source, Mapping):  # As a Decimal, 38.0 keeps its precision.
-            source = tomllib.loads(Path(source).read_text("utf-8-sig"), parse_float=Decimal)
+    if not isinstance(source, Mapping):  # As a Decimal, 38.0 keeps its precision.
+        source = read_toml(Path(source), parse_float=Decimal)
+    with blaming(name):
         return _case(source)
-    except OSError as error:
-        raise InputError(f"cannot read {name}: {error.strerror}.\nCheck its path.") from None
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
-        raise InputError(f"{name} is not valid TOML: {error}.\nSave it as TOML in UTF-8.") from None
-    except InputError as error:
-        raise InputError(f"{name}, {error}") from None
 
 
 def _case(content: Mapping[str, Any]) -> Case:

@@ -13,6 +13,8 @@ from noisewall.compute.arrays import (
     Ints,
     Mask,
     add_by,
+    owners,
+    ranks,
     running_starts,
     split_runs,
     sum_by,
@@ -96,15 +98,9 @@ def systems(publication: PublishedLevel, shown: Marginal) -> Iterator[System]:
     sizes = sum_by(listed.unit, widths[listed.cell], publication.place.units)
     for first, stop in pairwise(split_runs(sizes, _UNKNOWNS_AT_ONCE)):
         own = listed.between(first, stop)
-        entry, offset = expand(widths[own.cell])
+        entry, offset = owners(widths[own.cell]), ranks(widths[own.cell])
         kind = kinds[starts[own.cell[entry]] + offset]
         yield _system(publication, range(first, stop), own.unit[entry], kind, shown)
-
-
-def expand(sizes: Ints) -> tuple[Ints, Ints]:
-    """Return, for each item of runs with these sizes, its run and its place in that run."""
-    run = np.repeat(np.arange(len(sizes)), sizes)
-    return run, np.arange(len(run)) - running_starts(sizes)[run]
 
 
 def _system(

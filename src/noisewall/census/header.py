@@ -1,13 +1,12 @@
 """The records of the P.L. 94-171 geography header."""
 
-import logging
-
 import polars as pl
 
 from noisewall.census.pl94_files import AREAS, FIELDS, IN_NO_AREA, LEVELS, SUMMARY_LEVELS, WIDTHS
 from noisewall.census.segments import HOUSING_UNITS, POPULATION
 from noisewall.census.units import Units, geocode_parts, pad
 from noisewall.compute.arrays import Ints
+from noisewall.errors import log
 
 FILE_ID, ALL_PEOPLE = "PLST", "000"  # FILEID and CHARITER, which the segments repeat
 
@@ -36,7 +35,6 @@ _NUMBERED = {
 }
 _STATISTICAL = "S"
 
-_log = logging.getLogger("noisewall")
 
 _Values = dict[str, pl.Expr | pl.Series | str]
 
@@ -55,7 +53,7 @@ class GeographyHeader:
             if padded.str.contains(f"^{symbol}{{{width}}}$").all() and padded.is_unique().all():
                 self.areas[area] = padded
             else:
-                _log.info(
+                log.info(
                     'The area "%s" is left blank: its names are not %d-place codes.', area, width
                 )
 

@@ -1,7 +1,6 @@
 """What both exports do with their files."""
 
 import io
-import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,12 +9,11 @@ from typing import IO
 
 import polars as pl
 
+from noisewall.errors import log
 from noisewall.io.storage import refuse_to_overwrite, write_text
 from noisewall.privacy.guarantee import NOT_PRIVATE
 
 MARK = "NOT-PRIVATE.txt"
-
-_log = logging.getLogger("noisewall")
 
 
 @contextmanager
@@ -28,7 +26,7 @@ def new_files(paths: Sequence[Path], mark: Path, private: bool) -> Iterator[None
     own = list(paths)
     try:
         if not private:
-            _log.warning(NOT_PRIVATE)
+            log.warning(NOT_PRIVATE)
             if not os.path.lexists(mark):
                 own.append(mark)
                 write_text(mark, NOT_PRIVATE + "\n")

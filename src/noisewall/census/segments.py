@@ -1,6 +1,5 @@
 """The tables of the P.L. 94-171 segments. Arrays here are [field, unit]."""
 
-import logging
 from collections.abc import Iterable
 from itertools import pairwise
 
@@ -10,6 +9,7 @@ import polars as pl
 from noisewall.census.attributes import SHAPE
 from noisewall.census.pl94_files import RACE_FIELDS, RACE_SUBTOTALS
 from noisewall.compute.arrays import Array, Ints
+from noisewall.errors import log
 from noisewall.spec.geography import Geography
 
 # The segments' fields, one after another: P1 and P2; P3, P4 and H1; P5.
@@ -18,18 +18,16 @@ POPULATION, HOUSING_UNITS = 0, 288
 
 _INSTITUTIONAL_TYPES = 4
 
-_log = logging.getLogger("noisewall")
-
 
 def housing_counts(geography: Geography) -> list[Array]:
     """Return each block's total, occupied and vacant housing units, as far as they are public."""
     counts = geography.leaves.select(pl.selectors.integer())
     if "housing_units" not in counts:
-        _log.info("H1 is 0, because the release's geography does not count housing_units.")
+        log.info("H1 is 0, because the release's geography does not count housing_units.")
         return []
     total, occupied = counts["housing_units"], counts.get_column("occupied_units", default=None)
     if occupied is None or (occupied > total).any():
-        _log.info(
+        log.info(
             "H1 has 0 occupied and 0 vacant, because the release's geography does not count "
             "the occupied_units among its housing_units."
         )

@@ -24,7 +24,7 @@ from noisewall.cli import (
     synthesising,
 )
 from noisewall.cli.common import new_app
-from noisewall.errors import NoisewallError
+from noisewall.errors import NoisewallError, log
 
 app = new_app("Differentially private tables and microdata that add up across a geography.")
 app.add_typer(releasing.app)
@@ -72,7 +72,6 @@ def main() -> None:
     gc.set_threshold(200_000, 50, 100)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    log = logging.getLogger("noisewall")
     log.setLevel(logging.INFO)
     log.handlers = [_Notices()]
     try:

@@ -20,6 +20,17 @@ def running_starts(sizes: Array) -> Ints:
     return np.cumsum(np.append(0, sizes), dtype=np.int64)
 
 
+def owners(sizes: Array) -> Ints:
+    """Return the run that each item belongs to, for consecutive runs of these sizes."""
+    return np.repeat(np.arange(len(sizes)), sizes)
+
+
+def ranks(sizes: Array, firsts: Array | int = 0) -> Ints:
+    """Return each item's place in its run, counting from `firsts`."""
+    starts = running_starts(sizes)
+    return np.repeat(firsts - starts[:-1], sizes) + np.arange(starts[-1])
+
+
 def sum_by(labels: Array, counts: Array, size: int) -> Ints:
     """Return the exact sum of `counts` for each label from 0 to `size` - 1."""
     sums = np.zeros(size, np.int64)

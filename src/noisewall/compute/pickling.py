@@ -7,12 +7,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from noisewall.errors import NoisewallError
+from noisewall.errors import NoisewallError, log
 
 Work = Callable[[Any], Any]  # turns a task into its result
 Outcome = tuple[Any, list[tuple[int, str]]]  # a result or an error, and the messages logged
-
-_log = logging.getLogger("noisewall")
 
 
 def dumps(item: object, shared: Sequence[object]) -> bytes:
@@ -52,20 +50,20 @@ def outcome_of(work: Work, task: Any) -> Outcome:
         notes.append((record.levelno, record.getMessage()))
         return False
 
-    _log.addFilter(divert)
+    log.addFilter(divert)
     try:
         return work(task), notes
     except NoisewallError as error:
         return error, notes
     finally:
-        _log.removeFilter(divert)
+        log.removeFilter(divert)
 
 
 def unwrap(outcome: Outcome) -> Any:
     """Log a task's messages in this process, and return its result or raise its error."""
     result, notes = outcome
     for level, note in notes:
-        _log.log(level, "%s", note)
+        log.log(level, "%s", note)
     if isinstance(result, NoisewallError):
         raise result
     return result

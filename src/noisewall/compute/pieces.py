@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Histogram, narrow
+from noisewall.compute.arrays import Array, Histogram, narrow, owners
 from noisewall.compute.storage import ArrayStore, Bundle
 from noisewall.compute.tiles import Tile
 
@@ -85,7 +85,7 @@ class StoredCounts:
             cells.append(bundle[f"{self.key}.cell"][starts[0] : starts[-1]])
             counts.append(bundle[f"{self.key}.count"][starts[0] : starts[-1]])
         return Histogram(
-            np.repeat(np.arange(len(units)), np.concatenate(sizes)),
+            owners(np.concatenate(sizes)),
             np.concatenate(cells, dtype=np.int64),
             np.concatenate(counts, dtype=np.int64),
         )

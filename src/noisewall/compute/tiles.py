@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Ints, split_runs
+from noisewall.compute.arrays import Array, Ints, owners, split_runs
 from noisewall.spec.geography import Geography
 
 LARGEST_TILE = 2_500_000  # in noisy values; a single family may be larger
@@ -45,7 +45,7 @@ class Tile:
 
     def parent_of_unit(self, geography: Geography) -> Ints:
         """Return each unit's parent, counted from the tile's first parent."""
-        return np.repeat(np.arange(len(self.parents)), np.diff(self.children(geography)))
+        return owners(np.diff(self.children(geography)))
 
 
 def family_costs(geography: Geography, depth: int, each: int, values: Array | None = None) -> Ints:

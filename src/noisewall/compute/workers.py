@@ -15,7 +15,7 @@ import rich.progress
 
 from noisewall.compute import spark
 from noisewall.compute.local import Local
-from noisewall.errors import InputError, suggestion
+from noisewall.errors import InputError, check_among
 from noisewall.io.locations import Location
 
 GIGABYTE = 10**9
@@ -38,11 +38,7 @@ class Resources:
     memory: float | None = None  # in gigabytes
 
     def __post_init__(self) -> None:
-        if self.engine not in _ENGINES:
-            raise InputError(
-                f'--engine: there is no engine "{self.engine}".\n'
-                f"{suggestion(self.engine, _ENGINES)}"
-            )
+        check_among(self.engine, _ENGINES, f'--engine: there is no engine "{self.engine}"')
         if self.master is not None and self.engine != "spark":
             raise InputError("--master names a Spark master.\nAdd --engine spark, or leave it out.")
         if self.workers is not None and not (type(self.workers) is int and 0 < self.workers < 4096):

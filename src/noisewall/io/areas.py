@@ -8,7 +8,7 @@ import polars as pl
 from noisewall.compute.arrays import Ints
 from noisewall.errors import InputError, listing
 from noisewall.io.leaves import find_leaves
-from noisewall.io.names import check_letter_case, describe_path, place_names
+from noisewall.io.names import check_letter_case, place_names, refuse_paths
 from noisewall.io.reading import read_table
 from noisewall.io.table import ROW
 from noisewall.spec.geography import Geography, number_areas
@@ -52,12 +52,7 @@ def read_areas(source: Any, geography: Geography, column: str | None) -> tuple[p
         "is assigned a second time, to another area": area_of_unit[units] != areas,
     }
     for problem, rows in problems.items():
-        if rows.any():
-            first = table.first(pl.Series(rows))
-            raise InputError(
-                f"{table.name}: {describe_path(first, levels)} on {table.place(first[ROW])} "
-                f"{problem}.\nCorrect or remove that row."
-            )
+        refuse_paths(table, rows, levels, f"{problem}.\nCorrect or remove that row.")
     if names.is_empty():
         raise InputError(f'{table.name} names no area.\nFill in its column "{column}".')
     return names, area_of_unit[geography.ancestors(level, geography.lowest)]

@@ -7,11 +7,10 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Array, Ints, running_starts
+from noisewall.compute.arrays import Array, Ints, owners, ranks, running_starts
 from noisewall.compute.compiled import kernel
-from noisewall.errors import InputError
-from noisewall.io.names import describe_path, distinct_names
-from noisewall.io.table import ROW, Table
+from noisewall.io.names import distinct_names, refuse_paths
+from noisewall.io.table import Table
 from noisewall.spec.geography import Geography, codes
 from noisewall.spec.spelling import value_key
 
@@ -53,13 +52,11 @@ class LeafFinder:
                 return leaves
         # A path that matches one leaf exactly and no other loosely still finds that leaf.
         leaves = self._walk(paths, loosely=True)
-        if (unclear := leaves == _SEVERAL).any():
-            first = table.first(pl.Series(unclear))
-            raise InputError(
-                f"{table.name}: {describe_path(first, columns)} on {table.place(first[ROW])} could "
-                "be several units, whose names differ only by leading zeros or letter case.\n"
-                "Store the names as text, spelt exactly as in the geography file."
-            )
+        problem = (
+            "could be several units, whose names differ only by leading zeros or letter case.\n"
+            "Store the names as text, spelt exactly as in the geography file."
+        )
+        refuse_paths(table, leaves == _SEVERAL, columns, problem)
         return leaves
 
     def _walk(self, paths: Sequence[tuple[pl.Series, Array]], loosely: bool) -> Ints:
@@ -75,7 +72,7 @@ class LeafFinder:
                 continue
             forks = np.diff(starts)[places] * (units >= 0)
             rows = np.repeat(np.arange(count)[rows], forks)
-            units = level.children(np.repeat(units, forks), fitting[_runs(starts[places], forks)])
+            units = level.children(np.repeat(units, forks), fitting[ranks(forks, starts[places])])
         if isinstance(rows, slice):
             return units
         leaves, found = np.full(count, -1), units >= 0
@@ -119,7 +116,7 @@ class _Level:
         keys, starts, codes_by_key = self._loose_index
         places = _places(keys, _loose_keys(names))
         sizes = starts[1:][places] - starts[:-1][places]
-        return running_starts(sizes), codes_by_key[_runs(starts[:-1][places], sizes)]
+        return running_starts(sizes), codes_by_key[ranks(sizes, starts[:-1][places])]
 
     def children(self, parents: Ints, wanted: Ints) -> Ints:
         """Each parent's child with the wanted code. It is -1 if there is none, or either is -1."""
@@ -131,8 +128,7 @@ class _Level:
 
     @cached_property
     def _unit_keys(self) -> Ints:
-        parents = np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
-        return (parents << 32) | self.unit_codes
+        return (owners(np.diff(self.starts)) << 32) | self.unit_codes
 
     @cached_property
     def _loose_index(self) -> tuple[pl.Series, Ints, Ints]:
@@ -177,9 +173,3 @@ def _loose_keys(names: pl.Series) -> pl.Series:
     keys = names.str.strip_chars_start("0").replace("", "0")
     others = names.str.contains("[^0-9]").fill_null(False).arg_true()
     return keys.scatter(others, pl.Series(map(value_key, names.gather(others)), dtype=pl.String))
-
-
-def _runs(firsts: Ints, sizes: Ints) -> Ints:
-    """Runs of consecutive numbers, one after another."""
-    starts = running_starts(sizes)
-    return np.repeat(firsts - starts[:-1], sizes) + np.arange(starts[-1])

@@ -1,6 +1,5 @@
 """The names of places in a column. Work is done on the distinct names, and rows hold codes."""
 
-import logging
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,12 +7,10 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Array, Mask
-from noisewall.errors import InputError, quoted
+from noisewall.errors import InputError, log, quoted
 from noisewall.io.table import ROW, Table
 from noisewall.io.values import as_text, unclear_mark
 from noisewall.spec.spelling import EXPONENT, plain, value_key
-
-_log = logging.getLogger("noisewall")
 
 _MAX_SHARED_NAMES = 300_000
 _FOLDED = "\0folded"
@@ -105,6 +102,14 @@ def check_letter_case(table: Table, leaves: pl.DataFrame, above: list[str], colu
         )
 
 
+def refuse_paths(table: Table, rows: Mask | pl.Series, columns: list[str], problem: str) -> None:
+    """Refuse any of `rows`, and cite the first by its values. `problem` ends with the fix."""
+    if rows.any():
+        first = table.first(rows)
+        path = describe_path(first, columns) or "the total"
+        raise InputError(f"{table.name}, {table.place(first[ROW])}: {path} {problem}")
+
+
 def describe_path(row: dict[str, object], levels: list[str]) -> str:
     return ", ".join(
         f"{level} {quoted('' if row[level] is None else row[level])}" for level in levels
@@ -161,5 +166,5 @@ def _with_whole_numbers(
         return names
     changed = int(codes[(names != restored).fill_null(False).to_numpy()[codes].argmax()])
     example = f"{quoted(names[changed])} as {quoted(restored[changed])}"
-    _log.warning('%s, column "%s": read as whole numbers, %s.', table.name, column, example)
+    log.warning('%s, column "%s": read as whole numbers, %s.', table.name, column, example)
     return restored

@@ -1,12 +1,10 @@
 """A steward's table of counts by period. The errors and notes are for the steward alone."""
 
-import logging
-
 import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Ints
-from noisewall.errors import counted, listing
+from noisewall.errors import counted, listing, log
 from noisewall.io.categories import find_categories
 from noisewall.io.names import distinct_names
 from noisewall.io.reading import read_table
@@ -14,8 +12,6 @@ from noisewall.io.table import Table
 from noisewall.io.values import read_counts
 from noisewall.spec.column import Column
 from noisewall.spec.streams import Periods, StreamSettings
-
-_log = logging.getLogger("noisewall")
 
 
 def read_periods(given: Periods, terms: StreamSettings, closed: Ints) -> Ints:
@@ -38,9 +34,9 @@ def read_periods(given: Periods, terms: StreamSettings, closed: Ints) -> Ints:
     counts[: len(closed)] = closed
 
     if empty := len(np.setdiff1d(np.arange(len(closed), stop), periods)):
-        _log.warning("%s without rows will count as 0.", counted(empty, "period"))
+        log.warning("%s without rows will count as 0.", counted(empty, "period"))
     if later := int((~is_due).sum()):
-        _log.warning("%s of later periods will be left out.", counted(later, "row"))
+        log.warning("%s of later periods will be left out.", counted(later, "row"))
     return counts
 
 

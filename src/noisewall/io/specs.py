@@ -1,7 +1,7 @@
 """Reading a spec's file."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ def load_spec(
     if isinstance(source, Mapping):
         content, name, folder = dict(source), "the spec", Path()
     else:
-        content, name, folder = _read_toml(Path(source)), str(source), Path(source).parent
+        content, name, folder = read_toml(Path(source)), str(source), Path(source).parent
     with blaming(name):
         declared = parse_spec(content, lambda spec: with_code_lists(spec, folder))
         if declared.households:
@@ -66,13 +66,14 @@ def load_spec(
     return LoadedSpec(spec, name, folder, request)
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
+    """Return the content of a TOML file, or say why it cannot be read."""
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        return tomllib.loads(path.read_text("utf-8-sig"), parse_float=parse_float)
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.\nCheck the spec's path.") from None
+        raise InputError(f"cannot read {path}: {error.strerror}.\nCheck its path.") from None
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text.\nSave the spec as TOML in UTF-8.") from None
+        raise InputError(f"{path} is not UTF-8 text.\nSave it as TOML in UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{path} is not valid TOML: {error}.\n"

@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Mask
-from noisewall.errors import InputError, quoted
+from noisewall.errors import InputError
 from noisewall.io.formats.request import how_to_set
-from noisewall.io.table import ROW, Table
+from noisewall.io.table import Table
 
 MISSING_MARKS = frozenset({"", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n"})
 
@@ -62,12 +62,9 @@ def read_numbers(table: Table, column: str) -> pl.Series:
 
 
 def unclear_mark(table: Table, column: str, rows: pl.Series) -> InputError:
-    first = table.first(rows)
-    return InputError(
-        f'{table.name}, column "{column}": {quoted(first[column])} on {table.place(first[ROW])} '
-        "could have a decimal mark or a thousands separator.\n"
-        f"""To say which, {how_to_set("decimal", '","')}."""
-    )
+    problem = "could have a decimal mark or a thousands separator"
+    fix = how_to_set("decimal", '","')
+    return table.fault(column, rows, f"{problem}.\nTo say which, {fix}.")
 
 
 def read_counts(table: Table, column: str, whole: bool) -> pl.Series:

@@ -1,22 +1,19 @@
 """The one way out for tables. A new format is a function here and an entry in `FORMATS`."""
 
-import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path, PurePath
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import polars as pl
 import pyarrow.parquet as pq
 
-from noisewall.errors import InputError, listing
+from noisewall.errors import InputError, listing, log
 from noisewall.io.locations import Location
 from noisewall.io.storage import refuse_to_overwrite, whole_file
 from noisewall.io.table import uncoded
 from noisewall.privacy.guarantee import NOT_PRIVATE
-
-_log = logging.getLogger("noisewall")
 
 NOTE_KEY = "noisewall.protect"
 
@@ -61,7 +58,7 @@ def write_table(
     """
     kind, mode = _format_of(path), 0o600 if confidential else 0o666
     if PurePath(path.name).suffix.lower() not in (*FORMATS, "", ".txt"):
-        _log.warning("%s is written as CSV. The formats are: %s.", path, listing(FORMATS))
+        log.warning("%s is written as CSV. The formats are: %s.", path, listing(FORMATS))
     frames = iter([table] if isinstance(table, pl.DataFrame) else table)
     metadata = {"noisewall": NOT_PRIVATE} if not private else {}
     metadata |= {NOTE_KEY: note} if note else {"confidential": "true"} if confidential else {}
@@ -98,6 +95,14 @@ def as_printed(table: pl.DataFrame, as_json: bool = False) -> str:
     return table.write_json() if as_json else _without_formulas(table).write_csv()[:-1]
 
 
+def parquet_writer(file: BinaryIO, schema: Any) -> Any:
+    """Return Arrow's writer of a Parquet file, with the settings that all of ours have."""
+    # Without a stored Arrow schema, readers see plain text in place of dictionaries.
+    has_zones = any(getattr(kind, "tz", None) for kind in schema.types)
+    options = {"compression": "zstd", "store_schema": has_zones, "write_statistics": False}
+    return pq.ParquetWriter(file, schema, **options)
+
+
 def _format_of(path: Location) -> Format:
     return FORMATS.get(PurePath(path.name).suffix.lower(), FORMATS[".csv"])
 
@@ -106,7 +111,7 @@ def _write_csv(file: BinaryIO, output: Output) -> None:
     for number, frame in enumerate(output.frames):
         safe = _without_formulas(frame)
         if NOTE_KEY in output.metadata and not safe.equals(uncoded(frame)):
-            _log.warning(
+            log.warning(
                 "An apostrophe was put before text that a spreadsheet would run as a formula. "
                 "Parquet keeps such text as it is."
             )
@@ -122,10 +127,7 @@ def _write_csv(file: BinaryIO, output: Output) -> None:
 def _write_parquet(file: BinaryIO, output: Output) -> None:
     tables = (frame.to_arrow() for frame in output.frames)
     first = next(tables)
-    # Without a stored Arrow schema, readers see plain text in place of dictionaries.
-    has_zones = any(getattr(kind, "tz", None) for kind in first.schema.types)
-    options = {"compression": "zstd", "store_schema": has_zones, "write_statistics": False}
-    with pq.ParquetWriter(file, first.schema, **options) as writer:
+    with parquet_writer(file, first.schema) as writer:
         writer.add_key_value_metadata(dict(output.metadata))
         for table in chain([first], tables):
             if table.num_rows:

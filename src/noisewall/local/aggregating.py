@@ -1,7 +1,6 @@
 """The collector's side: a file of reports to a table of estimates."""
 
 import binascii
-import logging
 import re
 import tempfile
 from collections import Counter
@@ -16,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Array, Histogram
-from noisewall.errors import InputError, counted
+from noisewall.errors import InputError, counted, log
 from noisewall.io.storage import refuse_to_overwrite, writing_to
 from noisewall.io.writing import marked, write_table
 from noisewall.local import estimators
@@ -28,8 +27,6 @@ from noisewall.privacy.local.reports import in_order
 from noisewall.privacy.local.survey import EPSILONS, SEEDED, Survey
 from noisewall.releases.estimation.uncertainty import NORMAL_90
 from noisewall.spec.options import number_within, whole_within
-
-_log = logging.getLogger("noisewall")
 
 _BYTES_AT_ONCE = 1 << 21
 _LONGEST_LINE = 1 << 25
@@ -107,7 +104,7 @@ def aggregate(
             raise InputError(f"{reports} has no usable reports.\n{usable.summary() or 'Add some.'}")
         table = _table(survey, chain([first], batches), listed, unbiased)
     if summary := usable.summary():
-        _log.warning("%s: %s", reports, summary)
+        log.warning("%s: %s", reports, summary)
     private = not survey.name.startswith(SEEDED)
     table = marked(table, private)
     if out is not None:

@@ -1,6 +1,5 @@
 """DP-SGD for linear models: clipped gradients of Poisson samples, with integer noise."""
 
-import logging
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from noisewall.accounting.statement import above
 from noisewall.compute.arrays import Floats
+from noisewall.errors import log
 from noisewall.models.estimator import Price, PrivateClassifier, PrivateEstimator, PrivateRegressor
 from noisewall.models.pricing import Schedule
 from noisewall.models.survey import Frame, TrainingData
@@ -20,8 +20,6 @@ from noisewall.spec.options import number_within, whole_within
 _REPORTED_DELTA = 1e-6
 _MAX_CLIP = 64
 _MEMORY = 5  # steps over which gradients and their size are averaged
-
-_log = logging.getLogger("noisewall")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -47,7 +45,7 @@ class _Descent(PrivateEstimator):
             order = terms.order if terms.limited and terms.limit.delta else None
             is_in_rho = terms.limit.unit == "rho" or request.analyst  # as an allowance is
             if schedule.rate < 1 and is_in_rho:
-                _log.warning("Sampling earns nothing in rho, so each step takes every row.")
+                log.warning("Sampling earns nothing in rho, so each step takes every row.")
                 schedule = Schedule(Fraction(1), steps)
             step = schedule.step_for(access.budget, exact(float(self.epsilon)), delta, order)
         else:

@@ -1,13 +1,12 @@
 """Who pays for a model, how much, and whom it protects."""
 
-import logging
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, get_args
 
 from noisewall.accounting.statement import above, own_unit
-from noisewall.errors import ArgumentError, quoted
+from noisewall.errors import ArgumentError, log, quoted
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.privacy import accounts
 from noisewall.privacy.accounts import Request
@@ -17,8 +16,6 @@ from noisewall.spec.model import PrivacySection, Spec
 from noisewall.spec.options import number_within, whole_within
 
 _MIN_EPSILON = Fraction(1, 10**6)  # of one draw, whose noise then fits 64 bits
-
-_log = logging.getLogger("noisewall")
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ class Access:
         """Return the guarantee as the attribute `privacy_` shows it."""
         private, loss = self.request.seed is None, guarantee.loss
         if not private:
-            _log.warning(NOT_PRIVATE)
+            log.warning(NOT_PRIVATE)
         unit, amount = own_unit(loss)
         return {
             "private": private,

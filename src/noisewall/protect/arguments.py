@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from noisewall.errors import InputError, quoted, suggestion
+from noisewall.errors import InputError, check_among, quoted
 from noisewall.spec.options import whole_within
 
 Names = str | Sequence[str]
@@ -24,8 +24,7 @@ def check_apart(**options: Iterable[str]) -> None:
 
 def check_choice(option: str, word: str, choices: Sequence[str]) -> None:
     """Refuse a word that is not among the choices."""
-    if word not in choices:
-        raise InputError(f"{option} cannot be {quoted(word)}.\n{suggestion(word, choices)}")
+    check_among(word, choices, f"{option} cannot be {quoted(word)}")
 
 
 def check_whole(option: str, number: float, least: int, most: int) -> None:

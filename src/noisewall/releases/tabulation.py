@@ -13,7 +13,7 @@ from noisewall.compute.arrays import Ints, narrow
 from noisewall.compute.pieces import keep_counts
 from noisewall.compute.sums import tiles_for_sums
 from noisewall.compute.workers import workers
-from noisewall.errors import InputError, listing, suggestion
+from noisewall.errors import InputError, check_among, listing
 from noisewall.io.areas import read_areas
 from noisewall.io.storage import refuse_to_overwrite
 from noisewall.io.writing import marked, write_table
@@ -84,8 +84,7 @@ def tabulate(
     facts, known = measurements.facts, measurements.facts.spec.tables
     tables = [tables] if isinstance(tables, str) else list(dict.fromkeys(tables or known))
     for name in tables:
-        if name not in known:
-            raise InputError(f'the release has no table "{name}".\n{suggestion(name, known)}')
+        check_among(name, known, f'the release has no table "{name}"')
     names, area_of_leaf = read_areas(areas, facts.geography, column)
     table_column = "table"
     while table_column in facts.spec.dimensions:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from noisewall.errors import InputError, listing, suggestion
+from noisewall.errors import InputError, check_among, listing
 from noisewall.spec.household_rules import check_section
 from noisewall.spec.model import Spec
 from noisewall.spec.spelling import column_key
@@ -20,11 +20,8 @@ def check_rules(spec: Spec) -> None:
     """Refuse a spec whose sections do not fit together."""
     _check_columns(spec)
     for name, grouping in spec.groupings.items():
-        if grouping.of not in spec.attributes:
-            raise InputError(
-                f'[groupings] {name}: "{grouping.of}" is not in [attributes].\n'
-                f"{suggestion(grouping.of, spec.attributes)}"
-            )
+        problem = f'[groupings] {name}: "{grouping.of}" is not in [attributes]'
+        check_among(grouping.of, spec.attributes, problem)
     _check_file_names("[tables]", spec.tables)
     if spec.households:
         check_section(spec, spec.households)
@@ -70,10 +67,7 @@ def check_confirmed(spec: Spec) -> None:
 
 def check_attributes(spec: Spec, place: str, names: Iterable[str]) -> None:
     for name in names:
-        if name not in spec.dimensions:
-            raise InputError(
-                f'{place}: "{name}" is not in [attributes].\n{suggestion(name, spec.dimensions)}'
-            )
+        check_among(name, spec.dimensions, f'{place}: "{name}" is not in [attributes]')
 
 
 def query_attributes(spec: Spec, query: str) -> list[str]:
@@ -138,9 +132,8 @@ def _check_file_names(place: str, names: Iterable[str]) -> None:
 
 def _check_level(spec: Spec, place: str, level: str, areas: Iterable[str] = ()) -> None:
     """Refuse a name that is neither a level nor one of the `areas` that may stand for one."""
-    if level not in (known := [ROOT, *spec.level_columns, *areas]):
-        kind = "an area, not a level" if level in spec.areas else "not a level"
-        raise InputError(f'{place}: "{level}" is {kind}.\n{suggestion(level, known)}')
+    kind = "an area, not a level" if level in spec.areas else "not a level"
+    check_among(level, [ROOT, *spec.level_columns, *areas], f'{place}: "{level}" is {kind}')
 
 
 def _check_invariants(spec: Spec) -> None:
@@ -167,16 +160,10 @@ def _check_invariants(spec: Spec) -> None:
 
 def _check_workload(spec: Spec) -> None:
     for table, section in spec.workload.items():
-        if table not in spec.tables:
-            raise InputError(
-                f'[workload]: "{table}" is not in [tables].\n{suggestion(table, spec.tables)}'
-            )
+        check_among(table, spec.tables, f'[workload]: "{table}" is not in [tables]')
         for name in section.ranges:
-            if name not in spec.tables[table]:
-                raise InputError(
-                    f'[workload] {table}: the table has no "{name}" to take ranges of.\n'
-                    f"{suggestion(name, spec.tables[table])}"
-                )
+            problem = f'[workload] {table}: the table has no "{name}" to take ranges of'
+            check_among(name, spec.tables[table], problem)
     for table, names in spec.tables.items() if spec.workload else ():
         sources = [spec.groupings[name].of if name in spec.groupings else name for name in names]
         if len(set(sources)) < len(sources):

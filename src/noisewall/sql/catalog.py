@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from noisewall.errors import InputError, suggestion
+from noisewall.errors import InputError, check_among
 from noisewall.io.places import read_geography
 from noisewall.io.public import read_public
 from noisewall.spec.asking import QueryColumn
@@ -59,11 +59,9 @@ class Catalog:
     def declared(cls, loaded: LoadedSpec, tables: Mapping[str, Any]) -> "Catalog":
         """`tables` holds data frames or paths to use in place of the spec's."""
         spec, section = loaded.spec, loaded.spec.query
-        for name in tables.keys() - {*section.private, *section.public}:
-            raise InputError(
-                f'the table "{name}" is in neither [query.private] nor [query.public].\n'
-                + suggestion(name, [*section.private, *section.public])
-            )
+        for name in tables:
+            problem = f'the table "{name}" is in neither [query.private] nor [query.public]'
+            check_among(name, [*section.private, *section.public], problem)
         geography, key = read_geography(spec, loaded.folder), spec.data.id
         with blaming(loaded.name):
             check_confirmed(spec)

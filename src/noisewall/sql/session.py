@@ -1,13 +1,12 @@
 """Private SQL from Python."""
 
-import logging
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from noisewall.accounting.totals import standing
-from noisewall.errors import ArgumentError, before_the_charge
+from noisewall.errors import ArgumentError, before_the_charge, log
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import check_writable, refuse_to_overwrite
 from noisewall.privacy.ledger import Ledger
@@ -100,7 +99,7 @@ class Session:
         plan = self._runner.plan(sql, rho, epsilon)
         answer = self._runner.run(plan, analyst and analyst.strip(), seed, fresh, dry_run)
         if answer.privacy["repeat"] and not dry_run:
-            logging.getLogger("noisewall").warning(
+            log.warning(
                 "This answer was stored at %s. If the records have changed, ask for a fresh one.",
                 answer.privacy["answered"],
             )

@@ -1,13 +1,12 @@
 """One run of synthesis: check the limit, validate, charge, draw."""
 
-import logging
 from contextlib import ExitStack
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from noisewall.errors import InputError, before_the_charge, suggestion
+from noisewall.errors import InputError, before_the_charge, check_among, log
 from noisewall.io.locations import locate
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import check_writable
@@ -31,8 +30,6 @@ from noisewall.synthesis.tree import Graph
 
 _METHODS = ("aim", "mst")
 _WIDEST_NOISE = 1e6  # the standard deviation of a count that had a column's part of the budget
-
-_log = logging.getLogger("noisewall")
 
 
 def synth(
@@ -112,10 +109,7 @@ def _load(
     loaded = load_spec(source, rho, epsilon, needs_tables=False)
     if method is None:
         return loaded
-    if method not in _METHODS:
-        raise InputError(
-            f'--method: there is no method "{method}".\n{suggestion(method, _METHODS)}'
-        )
+    check_among(method, _METHODS, f'--method: there is no method "{method}"')
     section = loaded.spec.synth.model_copy(update={"method": method})
     return replace(loaded, spec=loaded.spec.model_copy(update={"synth": section}))
 
@@ -145,7 +139,7 @@ def _checked_layout(loaded: LoadedSpec) -> SynthesisSchema:
         "[consistent_with]": spec.consistent_with,
     }
     if names := [name for name, section in unused.items() if section]:
-        _log.warning("Synthetic data is made without %s.", ", ".join(names))
+        log.warning("Synthetic data is made without %s.", ", ".join(names))
     return layout
 
 

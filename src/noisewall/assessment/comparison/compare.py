@@ -17,7 +17,7 @@ from noisewall.audit.published import PublishedLevel
 from noisewall.audit.rebuilding import rebuild
 from noisewall.audit.reconstruction import Truth
 from noisewall.audit.report import Findings, Report, share
-from noisewall.compute.arrays import Histogram
+from noisewall.compute.arrays import Histogram, owners
 from noisewall.compute.workers import Workers, workers
 from noisewall.errors import InputError, listing
 from noisewall.io.specs import SpecSource, load_spec
@@ -131,7 +131,7 @@ def _check(budgets: Sequence[float], swap_rates: Sequence[float], threshold: int
 def _swapped(records: Histogram, rate: float) -> Histogram:
     """Return the counts after swapping single records between leaves."""
     frame = pl.DataFrame({"leaf": records.unit, "cell": records.cell})
-    frame = frame[np.repeat(np.arange(len(frame)), records.count)]
+    frame = frame[owners(records.count)]
     moved = swap(frame, places="leaf", rate=rate, seed=0).records
     return Histogram.tally(moved["leaf"].to_numpy(), moved["cell"].to_numpy(), np.ones(len(moved)))
 

@@ -12,7 +12,7 @@ from noisewall.assessment.evaluation.synthetic_models import (
     propensity,
 )
 from noisewall.assessment.evaluation.synthetic_rows import CodedRows, marginal_errors
-from noisewall.errors import InputError, suggestion
+from noisewall.errors import check_among
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import stored_json
 from noisewall.releases.measurements.folder import STATEMENT
@@ -36,11 +36,7 @@ def synthetic_scores(spec: SpecSource, folder: Path, data: Any) -> dict[str, Any
     with blaming(loaded.name):
         layout = SynthesisSchema.declared(loaded.spec)
         target = loaded.spec.synth.predict or layout.names[-1]
-        if target not in layout.names:
-            raise InputError(
-                f'[synth] predict: "{target}" is not in [attributes].\n'
-                f"{suggestion(target, layout.names)}"
-            )
+        check_among(target, layout.names, f'[synth] predict: "{target}" is not in [attributes]')
     real = CodedRows(layout, loaded.spec.data, loaded.folder, data)
     made = CodedRows(replace(layout, rules=()), DataSection(), Path(), folder / MICRODATA)
     random = np.random.default_rng(0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from noisewall.assessment.planning.prediction import predict
 from noisewall.assessment.planning.simulation import Scenario, Simulator
-from noisewall.errors import InputError, suggestion
+from noisewall.errors import InputError, check_among
 from noisewall.releases.strategy.plan import BLOCK_BY_BLOCK
 from noisewall.spec.model import BudgetSection, InvariantSection
 from noisewall.spec.rules import DETAILED, TOTAL
@@ -24,8 +24,7 @@ _Rival = tuple[Scenario, dict[str, list[str] | None]]  # with its curves, and th
 def rivals(scenario: Scenario, compare: Sequence[str], first_tables: Sequence[str]) -> list[_Rival]:
     """Return the scenario and those that it is compared with, or refuse an unknown name."""
     for name in compare:
-        if name not in _COMPARISONS:
-            raise InputError(f'--compare: there is no "{name}".\n{suggestion(name, _COMPARISONS)}')
+        check_among(name, _COMPARISONS, f'--compare: there is no "{name}"')
     found: list[_Rival] = [(scenario, {AS_PLANNED: None})]
     if "methods" in compare:
         found.append((scenario.by("topdown"), {"top-down": None}))
@@ -93,10 +92,7 @@ def _shared_budget(scenario: Scenario, first: Sequence[str]) -> Iterator[_Rival]
     """
     spec, levels = scenario.facts.spec, scenario.facts.geography.levels
     for name in first:
-        if name not in spec.tables:
-            raise InputError(
-                f'--first-tables: "{name}" is not in [tables].\n{suggestion(name, spec.tables)}'
-            )
+        check_among(name, spec.tables, f'--first-tables: "{name}" is not in [tables]')
     sets = [*dict.fromkeys(first)], [name for name in spec.tables if name not in first]
     if not sets[1]:
         raise InputError("--first-tables: no table is left to share the budget with.\nName fewer.")

@@ -1,6 +1,5 @@
 """The records that a plan is simulated on, which are never the spec's own."""
 
-import logging
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,17 +8,15 @@ from typing import Any
 import numpy as np
 
 from noisewall.assessment.truth import count_in_memory
-from noisewall.compute.arrays import Histogram
+from noisewall.compute.arrays import Histogram, owners
 from noisewall.compute.workers import Workers
-from noisewall.errors import InputError, counted
+from noisewall.errors import InputError, counted, log
 from noisewall.io.locations import matching_files
+from noisewall.releases.strategy.forecast import UNHINTED_LEAF
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import LoadedSpec
 
-_UNHINTED_LEAF = 100.0  # records, as the default split assumes
 _MAX_MADE_UP = 20_000_000
-
-_log = logging.getLogger("noisewall")
 
 
 def read_stand_in(loaded: LoadedSpec, facts: Facts, stand_in: Any, workers: Workers) -> Histogram:
@@ -63,7 +60,7 @@ def make_up_records(facts: Facts) -> Histogram:
     Sizes vary about the hints, categories follow Zipf's law, and each level varies its mix.
     """
     random, geography, schema = np.random.default_rng(0), facts.geography, facts.schema
-    scale = 1 if facts.spec.estimate.size_hint else _UNHINTED_LEAF
+    scale = 1 if facts.spec.estimate.size_hint else UNHINTED_LEAF
     sizes = facts.size_hints(geography.lowest) * scale
     if not 0 < sizes.sum() <= _MAX_MADE_UP:
         raise InputError(
@@ -71,7 +68,7 @@ def make_up_records(facts: Facts) -> Histogram:
             "made up.\nGive --stand-in FILE."
         )
     varied = np.ceil(sizes * random.gamma(4, 1 / 4, len(sizes))).astype(np.int64)
-    leaves = np.repeat(np.arange(len(sizes)), varied)
+    leaves = owners(varied)
     positions = np.zeros(len(leaves), np.int64)
     for index, attribute in enumerate(schema.attributes):
         tilt = np.zeros(len(sizes))
@@ -104,5 +101,5 @@ def within_bounds(facts: Facts, records: Histogram, quietly: bool) -> tuple[Fact
         notes += [f"{key} of {bound.place}" for key in dropped]
         bounds.append(replace(bound, section=bound.section.model_copy(update=dropped)))
     if notes and not quietly:
-        _log.warning("To fit the stand-in, the simulation leaves out: %s.", "; ".join(notes))
+        log.warning("To fit the stand-in, the simulation leaves out: %s.", "; ".join(notes))
     return replace(facts, bounds=tuple(bounds)), records

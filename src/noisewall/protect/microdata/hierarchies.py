@@ -1,7 +1,6 @@
 """Generalisation hierarchies, from the steward's files or from round numbers and dates."""
 
 import itertools
-import logging
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -13,14 +12,12 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Ints
-from noisewall.errors import InputError, listing
+from noisewall.errors import InputError, listing, log
 from noisewall.io.values import as_text, is_missing
 from noisewall.protect.microdata.labels import ANY
 from noisewall.protect.microdata.records import Microdata, read_lookup
 from noisewall.protect.values import Coded, find_rows
 from noisewall.spec.spelling import column_key
-
-_log = logging.getLogger("noisewall")
 
 Hierarchies = str | Path | Mapping[str, Any] | None
 
@@ -125,7 +122,7 @@ def _files_in(folder: Path, quasi: Sequence[str]) -> dict[str, Path]:
             f"Name each file after its column, such as {quasi[0]}.csv or hierarchy_{quasi[0]}.csv."
         )
     if without := [name for name in quasi if name not in found]:
-        _log.warning("%s has no hierarchy for: %s.", folder, listing(without))
+        log.warning("%s has no hierarchy for: %s.", folder, listing(without))
     return found
 
 

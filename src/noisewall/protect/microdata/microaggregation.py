@@ -1,6 +1,5 @@
 """Microaggregation: numbers are replaced by their means in groups of k or more like records."""
 
-import logging
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,15 +11,13 @@ import polars as pl
 
 from noisewall.compute.arrays import Floats, Ints, add_by, classify, running_starts
 from noisewall.compute.workers import Resources
-from noisewall.errors import InputError, counted, listing
+from noisewall.errors import InputError, counted, listing, log
 from noisewall.protect.arguments import Names, check_apart, check_choice
 from noisewall.protect.microdata.annealing import MAX_SWEEPS, anneal
 from noisewall.protect.microdata.mdav import mdav
 from noisewall.protect.microdata.output import Protected, Protection
 from noisewall.protect.microdata.records import Microdata
 from noisewall.spec.options import whole_within
-
-_log = logging.getLogger("noisewall")
 
 _PAIRS = 400_000_000  # of a record and another in its block: one block up to 20,000 records
 _SMALL_BLOCK = 2500
@@ -111,7 +108,7 @@ def _all_numbers(records: Microdata, but: list[str]) -> dict[str, Floats]:
     if not found:
         raise InputError(f"{records.name} has no column of numbers.\nName some with --columns.")
     if others := [name for name in names if name not in found]:
-        _log.warning("These columns hold text or codes, and stay unprotected: %s.", listing(others))
+        log.warning("These columns hold text or codes, and stay unprotected: %s.", listing(others))
     return found
 
 

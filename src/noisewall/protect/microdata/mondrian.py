@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Floats, Ints, Mask, classify, running_starts
+from noisewall.compute.arrays import Floats, Ints, Mask, classify, owners, ranks, running_starts
 from noisewall.io.values import as_text
 from noisewall.protect.microdata.hierarchies import Hierarchy
 from noisewall.protect.microdata.labels import MISSING, OR
@@ -147,8 +147,7 @@ def _cut_all(
         for index in np.unique(widest[is_trying]):
             chosen = np.flatnonzero(widest == index)
             widths[index, chosen] = -1
-            part = np.repeat(np.arange(len(chosen)), sizes[chosen])
-            within = np.arange(len(part)) - running_starts(sizes[chosen])[part]
+            part, within = owners(sizes[chosen]), ranks(sizes[chosen])
             places = starts[chosen][part] + within
             low, high = ends[index][:, chosen[part]]
             keys = axes[index].cuttable(axes[index].codes[rows[places]], low, high)

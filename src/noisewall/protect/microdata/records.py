@@ -1,6 +1,5 @@
 """A whole file of records, with its columns as codes, as numbers or as dates."""
 
-import logging
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -9,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Floats, Ints, Mask, classify
-from noisewall.errors import InputError
+from noisewall.errors import InputError, log
 from noisewall.io.dates import read_dates
 from noisewall.io.formats.request import find_column
 from noisewall.io.reading import PLAIN, as_public, is_path, read_rows, split_keys
@@ -18,8 +17,6 @@ from noisewall.io.values import as_text, is_missing, read_numbers
 from noisewall.protect.arguments import Names
 from noisewall.protect.values import Coded
 from noisewall.spec.base import Source
-
-_log = logging.getLogger("noisewall")
 
 _Rule = TypeVar("_Rule")
 
@@ -95,7 +92,7 @@ class Microdata:
             fault = self.table.fault(column, wrong, f"is not a number.\n{advice}")
             if refusal:
                 raise fault
-            _log.warning("%s", fault)
+            log.warning("%s", fault)
         return numbers if count and not wrong.any() else None
 
     def dates_if_any(self, column: str) -> pl.Series | None:
@@ -113,7 +110,7 @@ class Microdata:
             readings = [read_dates(self.table, column, form) for form in ("%d/%m/%Y", "%m/%d/%Y")]
         whole = [dates for dates in readings if dates.count() == is_given.sum()]
         if len(whole) > 1:
-            _log.warning('The dates of "%s" are taken as text. Write them as 2019-12-31.', column)
+            log.warning('The dates of "%s" are taken as text. Write them as 2019-12-31.', column)
         return whole[0] if len(whole) == 1 else None
 
     def ordered(self, column: str) -> pl.Series | None:

@@ -1,6 +1,5 @@
 """Geographic swapping: pairs of like households in different places exchange their places."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Ints, classify, running_starts
+from noisewall.errors import log
 from noisewall.privacy.records.keys import unit_keys
 from noisewall.protect.arguments import Names, check_apart
 from noisewall.protect.microdata.output import Protected, Protection
@@ -15,8 +15,6 @@ from noisewall.protect.microdata.randomness import RandomChoices
 from noisewall.protect.microdata.records import Microdata
 from noisewall.protect.values import Coded
 from noisewall.spec.options import number_within
-
-_log = logging.getLogger("noisewall")
 
 _MAX_CATEGORIES = 200  # by serial numbers or amounts, everyone would be unique
 
@@ -85,7 +83,7 @@ def swap(
     moved = partner != np.arange(len(heads))
     if moved.sum() < 2 * pairs:
         found = f"{moved.sum():,} of the {2 * pairs:,} households"
-        _log.warning("Only %s to be moved found a partner in another place.", found)
+        log.warning("Only %s to be moved found a partner in another place.", found)
 
     # All members take their place from one record, so that no spelling of it shows who moved.
     source = classify([place], len(place))[1][place[heads[partner]]]

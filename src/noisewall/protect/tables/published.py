@@ -8,9 +8,9 @@ import polars as pl
 
 from noisewall.compute.arrays import Floats, Ints, Mask
 from noisewall.errors import InputError, listing, quoted
-from noisewall.io.names import describe_path
+from noisewall.io.names import describe_path, refuse_paths
 from noisewall.io.reading import as_public
-from noisewall.io.table import ROW, Table
+from noisewall.io.table import Table
 from noisewall.protect.notes import Place, check_outputs, write_result
 from noisewall.protect.tables import reading
 from noisewall.protect.tables.cells import EMPTY, Cells
@@ -110,13 +110,11 @@ def _locate(table: Table, shapes: Shapes, total: str) -> tuple[LinkedTables, Int
         )
     layout = LinkedTables(shapes, text, total)
     rows = find(layout.paths, layout.rows)
-    if (rows < 0).any():
-        first = table.first(pl.Series(rows < 0))
-        raise InputError(
-            f"{table.name}, {table.place(first[ROW])}: {describe_path(first, columns)} is in none "
-            "of the tables, or has no rows below it.\nName every table in the file. A row of a "
-            "hierarchy needs all the levels above it, and a total needs its parts."
-        )
+    problem = (
+        "is in none of the tables, or has no rows below it.\nName every table in the file. A row "
+        "of a hierarchy needs all the levels above it, and a total needs its parts."
+    )
+    refuse_paths(table, rows < 0, columns, problem)
     return layout, rows
 
 

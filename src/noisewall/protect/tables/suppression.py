@@ -1,6 +1,5 @@
 """Cell suppression: the rules, the further cells that protect those they hide, and the proof."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Floats, Mask
-from noisewall.errors import InputError
+from noisewall.errors import InputError, log
 from noisewall.protect.arguments import check_choice
 from noisewall.protect.notes import Place, check_outputs, write_result
 from noisewall.protect.tables.cells import Cells
@@ -150,8 +149,7 @@ class _Problem:
         """Return a pattern of hidden cells that meets every demand at little `cost`."""
         fixed = (self._rise > 0) | ~self._listed
         if (sensitive := np.count_nonzero(self._rise)) > _MANY:
-            message = f"protecting {sensitive:,} sensitive cells may take many minutes."
-            logging.getLogger("noisewall").info(message)
+            log.info("protecting %s sensitive cells may take many minutes.", f"{sensitive:,}")
         costs = _costs(self._cells, self._found, cost)
         # Named by their first cells, so that the order of the records cannot change the pattern.
         sole = self._found.sole

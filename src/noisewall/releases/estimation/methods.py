@@ -1,11 +1,10 @@
 """The estimators by name, and the estimate of a whole release."""
 
-import logging
 from collections.abc import Callable, Iterator
 from functools import partial
 
 from noisewall.compute.job import Job
-from noisewall.errors import InputError, suggestion
+from noisewall.errors import check_among, log
 from noisewall.releases.estimation.result import (
     Estimate,
     LevelEstimate,
@@ -29,8 +28,8 @@ _METHODS: dict[str, Callable[[Measurements, Job], Iterator[LevelEstimate]]] = {
 
 
 def check_method(method: str | None, place: str) -> None:
-    if method is not None and method not in _METHODS:
-        raise InputError(f'{place}: there is no method "{method}".\n{suggestion(method, _METHODS)}')
+    if method is not None:
+        check_among(method, _METHODS, f'{place}: there is no method "{method}"')
 
 
 def method_for(measurements: Measurements, wish: str | None) -> str:
@@ -50,7 +49,7 @@ def estimate_release(
     levels, model = [*estimate_levels(measurements, method, job)], None
     if intervals:
         if not measurements.plan.measures_cells(facts.spec.attributes):
-            logging.getLogger("noisewall").warning(
+            log.warning(
                 "The detailed histogram was not measured, so the intervals are only a rough guide."
             )
         is_own = method == DEFAULT_METHOD and facts.earlier is None

@@ -1,6 +1,5 @@
 """Refusing, before the charge, a release that could not be finished."""
 
-import logging
 import math
 import shutil
 from contextlib import nullcontext
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from noisewall.compute.workers import GIGABYTE, Workers
-from noisewall.errors import InputError, StorageError
+from noisewall.errors import InputError, StorageError, log
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.strategy.needs import Needs, occupied_cells
 from noisewall.spec.loading import blaming
@@ -21,8 +20,6 @@ WIDEST_DEVIATION = 1e7
 
 _WIDEST_WITH_HOUSEHOLDS = 1e6  # the people whom noise invents must fit in memory too
 _BYTES_A_FILE = 4096
-
-_log = logging.getLogger("noisewall")
 
 
 def check_size(measurements: Measurements) -> None:
@@ -76,7 +73,7 @@ def check_disk(measurements: Measurements, rows: int, workers: Workers) -> None:
     needed += _BYTES_A_FILE * len(spec.tables) * (len(plan.queries) + len(spec.areas))
     if not workers.shares_memory:
         needed += needs.working_bytes
-        _log.info(
+        log.info(
             "This takes about %d min on one core, %.1f GB of memory a worker and %.1f GB of disk.",
             *(math.ceil(needs.core_seconds / 60), needs.memory / GIGABYTE, needed / GIGABYTE),
         )

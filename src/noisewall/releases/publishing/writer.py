@@ -1,6 +1,5 @@
 """Writing a release. The statement comes last, so a release that has one is whole."""
 
-import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +10,7 @@ import polars as pl
 
 from noisewall.compute.job import Job
 from noisewall.compute.storage import Bundle
-from noisewall.errors import counted
+from noisewall.errors import counted, log
 from noisewall.io.locations import Location, remove_folder
 from noisewall.io.pages import render
 from noisewall.io.storage import write_json, write_text, writing_to
@@ -33,8 +32,6 @@ from noisewall.releases.publishing.tables import (
     tables_of,
 )
 from noisewall.spec.questions import PEOPLE
-
-_log = logging.getLogger("noisewall")
 
 
 def publish(estimate: ReleaseEstimate, release: Location, csv: bool, job: Job) -> None:
@@ -73,9 +70,9 @@ def publish(estimate: ReleaseEstimate, release: Location, csv: bool, job: Job) -
     forget_progress(release)
     write_json(release / STATEMENT, statement)
     if any(estimate.changes.get("rules_broken", ())):
-        _log.warning("The invariants leave no way to keep every rule: see privacy.json.")
+        log.warning("The invariants leave no way to keep every rule: see privacy.json.")
     if any(estimate.fallbacks):
-        _log.warning(
+        log.warning(
             "%s could not be divided within the limits, and took the nearest solution. "
             "Invariants and sums hold; bounds are broken in %s.",
             counted(sum(estimate.fallbacks), "unit"),

@@ -12,7 +12,7 @@ from noisewall.privacy.budget import Budget
 from noisewall.spec.facts import Facts
 
 _MAX_CELLS = 500  # those further down the ranking are empty in all but the largest units
-_UNHINTED_LEAF = 100.0  # records
+UNHINTED_LEAF = 100.0  # records
 _UNMEASURED = 1e12
 _EXACT = 0.05  # an error that counts as none
 
@@ -33,7 +33,7 @@ class Forecast:
         geography, schema, spec = facts.geography, facts.schema, facts.spec
         leaves = geography.size(geography.lowest)
         hinted = spec.estimate.size_hint is not None and facts.size_hints(0)[0] >= leaves
-        records = facts.size_hints(0)[0] if hinted else _UNHINTED_LEAF * leaves
+        records = facts.size_hints(0)[0] if hinted else UNHINTED_LEAF * leaves
         units = np.array([geography.size(depth) for depth in geography.depths], float)
         ranks = np.arange(min(len(schema), _MAX_CELLS))
         means = np.outer(records / units, (ranks + 1.0) ** -2 / ((ranks + 1.0) ** -2).sum())

@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from noisewall.compute.tiles import family_costs
-from noisewall.errors import InputError, suggestion
+from noisewall.errors import InputError, check_among
 from noisewall.privacy.budget import Budget, exact
 from noisewall.privacy.distributions import Distribution
 from noisewall.releases.strategy.split import Choices, best_split
@@ -97,8 +97,7 @@ def make_plan(facts: Facts, budget: Budget) -> Plan:
     known = [dimension.name for dimension in facts.schema.dimensions]
     asked = (query_attributes(spec, query) for queries in given.values() for query in queries)
     for name in chain(*asked):
-        if name not in known:
-            raise InputError(f'[budget.queries]: there is no "{name}".\n{suggestion(name, known)}')
+        check_among(name, known, f'[budget.queries]: there is no "{name}"')
     levels = spec.budget.levels
     if levels is None and spec.estimate.method == BLOCK_BY_BLOCK:
         levels = {geography.levels[-1]: 1.0}

@@ -1,6 +1,5 @@
 """The HTTP side: who is asking, how much they may send, and which errors they may see."""
 
-import logging
 import time
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
@@ -10,7 +9,7 @@ import anyio
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 
-from noisewall.errors import BudgetError
+from noisewall.errors import BudgetError, log
 from noisewall.io.pages import render
 from noisewall.sql.server.service import AnalystService, Record
 from noisewall.sql.server.tokens import Tokens
@@ -54,7 +53,7 @@ def build_app(service: AnalystService, tokens: Tokens) -> FastAPI:
             except BudgetError as error:
                 return _error(403, str(error))
             except Exception:  # its message could name a file or a record
-                logging.getLogger("noisewall").error("A request failed.\n%s", format_exc())
+                log.error("A request failed.\n%s", format_exc())
                 return _error(500, "the server could not answer.\nThe steward's log says why.")
 
         return route

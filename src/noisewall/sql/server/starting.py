@@ -1,14 +1,13 @@
 """Starting the server."""
 
 import ipaddress
-import logging
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from noisewall.errors import InputError, from_extra
+from noisewall.errors import InputError, from_extra, log
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.privacy.ledger import Ledger
 from noisewall.sql.fields import check_paths
@@ -19,8 +18,6 @@ from noisewall.sql.server.verification import SyntheticData
 
 if TYPE_CHECKING:
     import uvicorn
-
-_log = logging.getLogger("noisewall")
 
 
 def serve(
@@ -51,8 +48,8 @@ def serve(
     with prepared(spec, synthetic, host, port, ledger) as (server, listener):
         address, port = listener.getsockname()[:2]
         if not ipaddress.ip_address(address).is_loopback:
-            _log.warning("Tokens travel unencrypted. Put a proxy with TLS in front of this server.")
-        _log.info("Serving on http://%s:%s/", f"[{address}]" if ":" in address else address, port)
+            log.warning("Tokens travel unencrypted. Put a proxy with TLS in front of this server.")
+        log.info("Serving on http://%s:%s/", f"[{address}]" if ":" in address else address, port)
         with suppress(KeyboardInterrupt):
             server.run([listener])
 
@@ -75,7 +72,7 @@ def prepared(
     service = AnalystService(runner, published)
     tokens = Tokens(runner.ledger.path, runner.loaded.request.account)
     if not tokens.hashes:
-        _log.warning("No analyst has a token yet. Give one with `noisewall token`.")
+        log.warning("No analyst has a token yet. Give one with `noisewall token`.")
     config = uvicorn.Config(build_app(service, tokens), log_config=None, server_header=False)
     with _listener(host, port) as listener:
         yield uvicorn.Server(config), listener

@@ -3,7 +3,6 @@
 import hashlib
 import hmac
 import json
-import logging
 import math
 import secrets
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from noisewall.accounting.words import amount_text
-from noisewall.errors import InputError, quoted
+from noisewall.errors import InputError, log, quoted
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import stored_json, whole_file, writing_to
 from noisewall.privacy.budget import exact
@@ -84,7 +83,7 @@ def grant_token(spec: SpecSource, analyst: str, allow: float | None, ledger: Pat
         raise InputError(f"{quoted(analyst)} has no allowance yet.\nGive one with --allow AMOUNT.")
     token = f"nw_{secrets.token_hex(16)}"
     tokens.put(analyst, token)
-    logging.getLogger("noisewall").info(
+    log.info(
         "%s may spend %s in all. The token is shown only now.",
         *(quoted(analyst), amount_text(account.analysts[analyst])),
     )

@@ -9,9 +9,9 @@ leaves at its top right. So every area is contiguous, and its edges ignore those
 import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Array, Floats, Ints, running_starts
+from noisewall.compute.arrays import Array, Floats, Ints, owners, ranks, running_starts
 from noisewall.starters.country import draws
-from noisewall.starters.country.draws import Random, owners, ranks, running_shares, varied
+from noisewall.starters.country.draws import Random, running_shares, varied
 from noisewall.starters.country.plan import CountryPlan, in_proportion
 
 _LANE = 5  # blocks across

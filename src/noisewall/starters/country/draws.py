@@ -78,13 +78,3 @@ def deal(total: int, weights: Floats, least: int = 1) -> Ints:
     spare = total - least * len(weights)
     claims = np.maximum(weights / weights.sum() * total - least, 1e-6)
     return least + apportion(np.array([spare]), claims, np.array([len(weights)]))
-
-
-def owners(sizes: Ints) -> Ints:
-    """Return, for each item of consecutive runs, the number of its run."""
-    return np.repeat(np.arange(len(sizes)), sizes)
-
-
-def ranks(sizes: Ints) -> Ints:
-    """Return, for each item of consecutive runs, its place in its run."""
-    return np.arange(sizes.sum()) - np.repeat(running_starts(sizes)[:-1], sizes)

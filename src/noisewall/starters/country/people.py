@@ -6,8 +6,16 @@ from itertools import combinations
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, Ints, Mask, running_starts, sum_by
-from noisewall.starters.country.draws import Random, Sampler, apportion, owners, uniforms, varied
+from noisewall.compute.arrays import (
+    Array,
+    Floats,
+    Ints,
+    Mask,
+    owners,
+    running_starts,
+    sum_by,
+)
+from noisewall.starters.country.draws import Random, Sampler, apportion, uniforms, varied
 from noisewall.starters.country.plan import SEGREGATION, CountryPlan
 
 FACILITY_TYPES = range(1, 8)  # hhgq 0 is a household

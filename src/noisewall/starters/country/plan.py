@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from noisewall.compute.arrays import Floats, Ints, running_starts, sum_by
+from noisewall.compute.arrays import Floats, Ints, owners, ranks, running_starts, sum_by
 from noisewall.starters.country import draws
-from noisewall.starters.country.draws import apportion, deal, owners, ranks, skewed, varied
+from noisewall.starters.country.draws import apportion, deal, skewed, varied
 
 _US_PEOPLE = 331_000_000
 _LARGEST_STATE = 0.12  # of the country

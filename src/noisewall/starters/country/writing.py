@@ -9,13 +9,13 @@ from typing import BinaryIO
 import numpy as np
 import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from noisewall.census.pl94_files import AREAS, LEVELS
 from noisewall.compute.arrays import Array, split_runs
 from noisewall.compute.workers import workers
-from noisewall.errors import InputError, StorageError, quoted, suggestion
+from noisewall.errors import InputError, StorageError, check_among, quoted
 from noisewall.io.storage import refuse_to_overwrite, whole_file, write_text, writing_to
+from noisewall.io.writing import parquet_writer
 from noisewall.spec.options import whole_within
 from noisewall.starters.census_spec import census_spec
 from noisewall.starters.country.atlas import Atlas
@@ -69,8 +69,7 @@ def generate(
     people = whole_within("--people", people, 1, _MAX_PEOPLE)
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"{quoted(seed)} is no seed.\nSet --seed to a whole number, 0 or more.")
-    if schema not in SCHEMAS:
-        raise InputError(f"{quoted(schema)} is no schema.\n{suggestion(str(schema), SCHEMAS)}")
+    check_among(schema, SCHEMAS, f"{quoted(schema)} is no schema")
     out, chosen = Path(out), SCHEMAS[schema]
     refuse_to_overwrite(out / _PARTS, out / GEOGRAPHY, out / SPEC)
     _check_room(out, people * chosen.bytes_per_person)
@@ -123,12 +122,10 @@ def _make_batch(
 def _write(
     batches: Iterator[tuple[pa.Table, pl.DataFrame]], parts: Path, geography: BinaryIO
 ) -> None:
-    # Without a stored Arrow schema, readers see plain text in place of dictionaries.
-    options = {"compression": "zstd", "store_schema": False, "write_statistics": False}
     for part, first in enumerate(batches):
         with (
             whole_file(parts / f"part-{part:05}.parquet") as file,
-            pq.ParquetWriter(file, first[0].schema, **options) as writer,
+            parquet_writer(file, first[0].schema) as writer,
         ):
             for records, blocks in chain([first], islice(batches, _BATCHES_PER_PART - 1)):
                 writer.write_table(records)

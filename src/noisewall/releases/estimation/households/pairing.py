@@ -9,7 +9,16 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from noisewall.compute.arrays import Floats, Histogram, Ints, Mask, add_by, rank, running_starts
+from noisewall.compute.arrays import (
+    Floats,
+    Histogram,
+    Ints,
+    Mask,
+    add_by,
+    rank,
+    ranks,
+    running_starts,
+)
 from noisewall.compute.compiled import kernel
 from noisewall.releases.estimation.result import PartEstimate
 
@@ -34,7 +43,7 @@ def pair(
     order = np.lexsort((turn, columns.unit))
     starts = running_starts((stop - first)[order])
     column = np.repeat(order, np.diff(starts))
-    row = np.arange(len(column)) - np.repeat(starts[:-1] - first[order], np.diff(starts))
+    row = ranks(np.diff(starts), first[order])
     kinds = rows.cell[row], columns.cell[column]
     is_allowed = allowed(*kinds)
     weights = np.where(is_allowed, 1, _FORBIDDEN)

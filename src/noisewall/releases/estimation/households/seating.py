@@ -8,7 +8,9 @@ from noisewall.compute.arrays import (
     Ints,
     add_by,
     classify,
+    owners,
     rank,
+    ranks,
     scatter_key,
     sum_by,
 )
@@ -97,8 +99,7 @@ def seated(
     of_person, of_home = households.joined_parts
     kind_of_cell, cell_of_kind = classify([of_person, *(r.cells for r in rules)], len(of_person))
 
-    home = np.repeat(np.arange(len(homes.size)), homes.size)
-    seat = np.arange(len(home)) - np.searchsorted(home, home)
+    home, seat = owners(homes.size), ranks(homes.size)
     roles = len(rules) + 1
     role = np.searchsorted(np.cumsum([rule.seats for rule in rules]), seat, "right")
     kind_of_seat = of_home[homes.sized_cells(households)][home] * roles + role

@@ -9,7 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from noisewall.compute.arrays import Array, Floats, Ints, add_by, running_starts, scatter_key
+from noisewall.compute.arrays import (
+    Array,
+    Floats,
+    Ints,
+    add_by,
+    owners,
+    ranks,
+    scatter_key,
+)
 from noisewall.releases.estimation.totals import UNKNOWN
 from noisewall.releases.measurements.store import Measurements
 from noisewall.spec.questions import SIZES
@@ -91,8 +99,7 @@ def _level(
 ) -> _RankedHouseholds:
     """Return one level's households, given its pooled counts and the level above."""
     units, last = len(homes), measured.cumulative_sizes
-    unit = np.repeat(np.arange(units), homes)
-    place = np.arange(len(unit)) - running_starts(homes)[unit]
+    unit, place = owners(homes), ranks(homes)
     excess, of_excess = _largest(measured, depth, unit, place)
     # One very large household hardly shows in the cumulative counts, so it is set apart.
     clear = (_CLEARLY_LARGE + np.log(units) / 2) * np.sqrt(_noise(measured, depth))
