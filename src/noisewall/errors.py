@@ -21,7 +21,7 @@ PASSWORD = re.compile(
 
 
 class NoisewallError(Exception):
-    """A problem whose message names its place and its fix."""
+    """This is a problem whose message names its place and its fix."""
 
     exit_code = 2
 
@@ -34,7 +34,7 @@ class InputError(NoisewallError):
 
 
 class ArgumentError(InputError, ValueError, TypeError):
-    """An InputError that is also what scikit-learn and pickle expect."""
+    """An argument is wrong. This is also the error that scikit-learn and pickle expect."""
 
 
 class StorageError(NoisewallError):
@@ -81,7 +81,7 @@ def check_among(word: str, choices: Collection[str], problem: str) -> None:
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest of `choices`, or lists them."""
+    """Return a sentence that offers the closest of `choices`, or lists them."""
     by_folded = {choice.casefold(): choice for choice in choices}
     swapped = [choice for choice in by_folded if sorted(choice) == sorted(word.casefold())]
     if close := swapped or difflib.get_close_matches(word.casefold(), by_folded, n=1):
@@ -95,7 +95,7 @@ def listing(items: Iterable[object], most: int = 12) -> str:
 
 
 def quoted(value: object) -> str:
-    """A user's value, cut short and with control characters made visible."""
+    """Return a user's value in quotes, cut short and with control characters made visible."""
     text = str(value)
     return f'"{repr(text[:60])[1:-1]}{"..." * (len(text) > 60)}"'
 

@@ -16,7 +16,7 @@ from noisewall.spec.spelling import column_key
 
 
 def read_areas(source: Any, geography: Geography, column: str | None) -> tuple[pl.Series, Ints]:
-    """The areas' names, and each leaf's place among them, or -1.
+    """Return the areas' names, and each leaf's place among them, or -1.
 
     The file may list the units of any one level. Those that it leaves out are in no area.
     """

@@ -39,7 +39,7 @@ def numbers_of(table: Table, column: Column) -> Floats:
 
 
 def _by_label_or_code(table: Table, column: Column) -> Ints:
-    """Of a value that has a label in its file, the label is tried first, and then the code."""
+    """Return each row's category. A labelled value is tried by its label, and then by its code."""
     codes = _look_up(replace(table, label_codes={}), column)
     if table.label_codes.get(column.name):
         frame = table.frame.with_columns(table.codes(column.name).alias(column.name))
@@ -71,7 +71,10 @@ def _look_up(table: Table, column: Column) -> Ints:
 
 
 def _codes_of_text(texts: Iterable[str], column: Column, were_numbers: bool) -> dict[str, int]:
-    """An exact spelling wins. A loose one, or a label, counts only if one category fits it."""
+    """Return the code of each text, or -1.
+
+    An exact spelling wins. A loose one, or a label, counts only if one category fits it.
+    """
     exact = {} if were_numbers else column.code_of_text  # 1 may have been "01" or "1"
     loose = _by_key((label, code) for code, label in enumerate(column.labels))
     if column.steps and not column.is_time:  # True and false are 1 and 0.

@@ -15,7 +15,7 @@ MAX_ROWS = 50_000_000
 
 @dataclass(frozen=True)
 class LocatedRows:
-    """Located rows, which can still say where they came from."""
+    """These rows have their leaves and cells, and can still cite their file and line."""
 
     frame: pl.DataFrame
     files: list[Table]
@@ -24,7 +24,7 @@ class LocatedRows:
         return self.frame[column].to_numpy()
 
     def refuse(self, rows: Mask, problem: str, fix: str) -> None:
-        """`{key}` in `problem` stands for that of the first of the rows."""
+        """Refuse any of `rows`. In `problem`, `{key}` stands for the first one's key."""
         if rows.any():
             first = self.frame.row(int(rows.argmax()), named=True)
             key = quoted(str(first.get("key")).replace("\0", " "))
@@ -47,7 +47,7 @@ def check_size(records: float, file: str) -> None:
 
 
 def check_room(households: Households, members: LocatedRows, rows: LocatedRows) -> None:
-    """Where nobody is linked, each unit's households must still be able to hold its residents."""
+    """Refuse a unit whose households cannot hold its residents, where no key links them."""
     geography = households.people.geography
     leaves, cells = (np.repeat(rows[column], rows["count"]) for column in ("leaf", "cell"))
     size = geography.size(geography.lowest)

@@ -19,18 +19,18 @@ _LEAVES_WORTH_A_KERNEL = 100_000  # starting Numba takes longer than a search am
 
 
 def find_leaves(table: Table, geography: Geography) -> Ints:
-    """`LeafFinder.find`, for a single table."""
+    """Return each row's leaf, or -1. For several tables, keep a `LeafFinder`."""
     return LeafFinder(geography).find(table)
 
 
 @dataclass(frozen=True)
 class LeafFinder:
-    """It prepares what it needs on first use, and keeps it for later tables."""
+    """A finder builds its indexes on first use, and keeps them for later tables."""
 
     geography: Geography
 
     def find(self, table: Table) -> Ints:
-        """Each row's leaf, or -1. Paths that match no leaf exactly may match one loosely."""
+        """Return each row's leaf, or -1. A path that fits no leaf exactly may fit one loosely."""
         columns = list(self.geography.columns)
         if not columns:
             return np.zeros(table.frame.height, np.int64)
@@ -99,9 +99,10 @@ class LeafFinder:
 
 @dataclass(frozen=True)
 class _Level:
-    """`exact_codes` and `loose_codes` return a run of codes for each name, and the runs' starts.
+    """This is the index of one level's names.
 
-    A name that fits nothing has the one code -1.
+    A name can fit several codes, so `exact_codes` and `loose_codes` return the starts of one run of
+    codes for each name, and then the codes. A name that fits nothing has the one code -1.
     """
 
     names: pl.Series  # in order, so that a name's place is its code
@@ -119,7 +120,7 @@ class _Level:
         return running_starts(sizes), codes_by_key[ranks(sizes, starts[:-1][places])]
 
     def children(self, parents: Ints, wanted: Ints) -> Ints:
-        """Each parent's child with the wanted code. It is -1 if there is none, or either is -1."""
+        """Return each parent's child with the wanted code, or -1 if it has none or either is -1."""
         if self.is_large:
             return _bisect_children(self.starts, self.unit_codes, parents, wanted)
         keys = (parents << 32) | wanted
@@ -132,7 +133,10 @@ class _Level:
 
     @cached_property
     def _loose_index(self) -> tuple[pl.Series, Ints, Ints]:
-        """The distinct keys in order, and a run of codes for each. A last run holds -1."""
+        """Return the sorted loose keys, the starts of their runs of codes, and the codes.
+
+        A last run holds -1, for the names that fit nothing.
+        """
         keys = _loose_keys(self.names)
         order = keys.arg_sort()
         runs = keys.gather(order).rle().struct.unnest()
@@ -158,7 +162,7 @@ def _bisect_children(starts: Ints, unit_codes: Array, parents: Ints, wanted: Int
 
 
 def _places(ordered: pl.Series, names: pl.Series) -> Ints:
-    """Each name's place in `ordered`, or -1."""
+    """Return each name's place in `ordered`, or -1."""
     order = names.arg_sort()  # neighbouring searches share the cache
     names = names.gather(order)
     nearest = ordered.search_sorted(names).clip(upper_bound=len(ordered) - 1)
@@ -169,7 +173,7 @@ def _places(ordered: pl.Series, names: pl.Series) -> Ints:
 
 
 def _loose_keys(names: pl.Series) -> pl.Series:
-    """Each name's `value_key`. Digits, which may come in millions, do without Python."""
+    """Return each name's `value_key`. Names of digits can be millions, so Polars does those."""
     keys = names.str.strip_chars_start("0").replace("", "0")
     others = names.str.contains("[^0-9]").fill_null(False).arg_true()
     return keys.scatter(others, pl.Series(map(value_key, names.gather(others)), dtype=pl.String))

@@ -31,7 +31,7 @@ class RemoteError(InputError, StorageError):
 
 @dataclass(frozen=True)
 class Remote(JoinablePath):  # type: ignore[misc]
-    """A path on one of Arrow's file systems, with the methods of `Path` that noisewall uses.
+    """This is a path on one of Arrow's file systems, with the methods of `Path` that we use.
 
     It prints as a URI that has the store's endpoint, and no password or key.
     """

@@ -18,7 +18,7 @@ _FOLDED = "\0folded"
 
 @dataclass(frozen=True)
 class CodedTable(Table):
-    """A table whose columns hold each name's place in `names`."""
+    """In this table, a column holds each name's place in `names` instead of the name."""
 
     names: dict[str, pl.Series] = field(default_factory=dict)
 
@@ -28,7 +28,7 @@ class CodedTable(Table):
 
 
 class NameCoder:
-    """Gives the names of one column codes as its batches arrive.
+    """A coder numbers the names of one column as its batches arrive.
 
     Once there are very many, as when no two rows share one, every row gets a code of its own.
     """
@@ -39,7 +39,7 @@ class NameCoder:
         self.names = pl.Series([None], dtype=pl.String)
 
     def codes(self, text: pl.Series) -> Array:
-        """Each value's place in `names`, in the narrowest type."""
+        """Return each value's place in `names`, in the narrowest type."""
         known = len(self.names)
         if known > _MAX_SHARED_NAMES:
             self.names.append(text)
@@ -56,7 +56,10 @@ class NameCoder:
 
 
 def distinct_names(table: Table, column: str) -> tuple[pl.Series, Array]:
-    """A list of names, with null for none, and each row's place in it. Few names come twice."""
+    """Return a column's names, and each row's place among them.
+
+    Null stands for an empty value. A few names may be listed twice.
+    """
     values = table[column]
     if isinstance(table, CodedTable):
         return table.names[column], values.to_numpy()
@@ -70,7 +73,7 @@ def distinct_names(table: Table, column: str) -> tuple[pl.Series, Array]:
 
 
 def place_names(table: Table, column: str) -> pl.Series:
-    """Names as they are in the file, less what a spreadsheet does to whole numbers.
+    """Return a column's names, undoing what a spreadsheet does to whole numbers.
 
     They come as an Enum of those that occur, in order.
     """
@@ -85,7 +88,10 @@ def place_names(table: Table, column: str) -> pl.Series:
 
 
 def check_letter_case(table: Table, leaves: pl.DataFrame, above: list[str], column: str) -> None:
-    """Two spellings of one place would silently split it in two. `leaves` has `place_names`."""
+    """Refuse two spellings of one place, which would silently split it in two.
+
+    The columns of `leaves` come from `place_names`.
+    """
     folded = leaves[column].unique().cast(pl.String).to_frame().with_columns(_folded(column))
     alike = folded.filter(pl.col(_FOLDED).is_duplicated())[column]
     if alike.is_empty():
@@ -121,7 +127,7 @@ def _folded(column: str) -> pl.Expr:
 
 
 def _classes(numbers: pl.Series) -> tuple[Array, Array]:
-    """One row for each distinct integer or null, and each row's place among them."""
+    """Return one row for each distinct integer or null, and each row's place among those."""
     labels = numbers.cast(pl.Int64, strict=False).fill_null(-1).to_numpy()
     if labels.min(initial=0) < 0 or labels.max(initial=0) > 4 * len(labels) + 100_000:
         labels = numbers.rank("dense").fill_null(0).cast(pl.Int64).to_numpy()
@@ -134,7 +140,7 @@ def _classes(numbers: pl.Series) -> tuple[Array, Array]:
 
 
 def _usual_spellings(names: pl.Series, codes: Array) -> pl.Series:
-    """Of names that look the same, the commonest stands for all, or else the first in order."""
+    """Replace names that look the same by the commonest of them, or else the first in order."""
     if not names.str.contains(r"[^!-~]").any():
         return names
     uses = pl.DataFrame({"name": names, "rows": np.bincount(codes, minlength=len(names))})

@@ -32,7 +32,7 @@ def read_facts(loaded: LoadedSpec) -> Facts:
 
 
 def read_coordinates(loaded: LoadedSpec, geography: Geography) -> tuple[Floats, Floats] | None:
-    """Each leaf's `lat` and `lon`, if the geography file has them in a form that can be read."""
+    """Return each leaf's `lat` and `lon`, or None if the geography file has no readable ones."""
     section = loaded.spec.geography
     if section is None or section.path is None:
         return None
@@ -49,7 +49,7 @@ def read_coordinates(loaded: LoadedSpec, geography: Geography) -> tuple[Floats, 
 
 
 def read_geography(spec: Spec, folder: Path) -> Geography:
-    """The geography, with only the columns that the spec names."""
+    """Read the geography, with only the columns that the spec names."""
     if spec.geography is None:
         return Geography.of(pl.DataFrame(), [])
     if spec.geography.path is None:
@@ -78,7 +78,7 @@ def _checked_leaves(batches: Iterator[Table], spec: Spec) -> pl.DataFrame:
 def _gather(
     batches: Iterator[Table], named: list[str], counted: list[str]
 ) -> tuple[CodedTable, list[pl.Series] | InputError]:
-    """The names as codes, and the numbers in narrow types or else what is wrong with them.
+    """Return the names as codes, and the numbers in narrow types or else their error.
 
     That error waits, since the names tell better what is wrong with a row of totals or notes.
     """
@@ -105,7 +105,10 @@ def _gather(
 
 
 class _GrowingColumn:
-    """Numbers in the widest type so far. It grows in place: joining pieces takes twice the room."""
+    """This column grows in place, since joining pieces would take twice the memory.
+
+    Its type is the widest that it has been given so far.
+    """
 
     def __init__(self) -> None:
         self._bytes = bytearray()
@@ -144,7 +147,7 @@ def _check_paths(table: Table, leaves: pl.DataFrame, levels: list[str]) -> None:
 
 
 def _may_repeat(leaves: pl.DataFrame, levels: list[str]) -> bool:
-    """Whether two paths have one hash. This takes far less memory than comparing them."""
+    """Return whether two paths have one hash, which takes far less memory than comparing them."""
     hashes = np.zeros(leaves.height, np.uint64)
     for level in levels:
         hashes *= _HASH_MULTIPLIER

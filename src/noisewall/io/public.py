@@ -13,7 +13,7 @@ from noisewall.spec.base import PublicTable
 
 
 def read_public(name: str, source: PublicTable, folder: Path, given: Any) -> pl.DataFrame:
-    """`given` is a data frame or a path, to use in place of the source's."""
+    """Read a public table. `given` is a data frame or a path to use in place of the source's."""
     if given is None and source.path is None:
         raise InputError(f'[query.public] {name} has no path.\nAdd path = "..." for its file.')
     table = read_table(given, None, source, folder)
@@ -26,7 +26,10 @@ def column_names(path: Path) -> list[str]:
 
 
 def _public_values(table: Table, column: str) -> pl.Series:
-    """A public column's type may come from its values. Codes with leading zeros stay text."""
+    """Return a column in the type that its values suggest, which is safe for a public table.
+
+    Codes with leading zeros stay text.
+    """
     values = table[column]
     if values.dtype == pl.Boolean:
         return values

@@ -15,7 +15,7 @@ ROWS_IN_A_BATCH = 1 << 17
 
 @dataclass(frozen=True)
 class Table:
-    """Columns under the names that were asked for, and the column `ROW`."""
+    """A table has its columns under the names that were asked for, and the column `ROW`."""
 
     name: str
     frame: pl.DataFrame

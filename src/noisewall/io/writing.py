@@ -24,7 +24,7 @@ _SIGNED_NUMBER = r"^[+-][\d.,]*([eE][+-]?\d+)?$"
 
 @dataclass(frozen=True)
 class Output:
-    """What a format is given to write."""
+    """This is what a format is given to write."""
 
     frames: Iterator[pl.DataFrame]  # at least one
     metadata: Mapping[str, str]

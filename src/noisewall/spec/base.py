@@ -81,7 +81,7 @@ class Section(BaseModel):
 
 
 class Source(Section):
-    """Where a table is, and what cannot always be told from its content."""
+    """A source says where a table is, and what cannot always be told from its content."""
 
     path: Annotated[str | None, Field(repr=False), PlainSerializer(_without_password)] = None
     encoding: str | None = None
@@ -104,7 +104,7 @@ class Source(Section):
 
 
 class PublicTable(Source):
-    """It holds no records, so its header may look like one, and "Total" is a name like others."""
+    """This table holds no records, so its header may look like a row, and "Total" is a name."""
 
     @model_validator(mode="before")
     @classmethod

@@ -17,7 +17,7 @@ UNBOUNDED = float(2**40)
 
 @dataclass(frozen=True)
 class Bound:
-    """A least and a greatest number of records in some cells, for each leaf."""
+    """A bound gives each leaf a least and a greatest number of records in some cells."""
 
     place: str  # in the spec
     cells: Mask

@@ -20,7 +20,7 @@ from noisewall.spec.steps import Steps
 
 @dataclass(frozen=True)
 class Column:
-    """A column's categories: any steps or bins, and then the listed values.
+    """A column's categories are any steps or bins, and then the listed values.
 
     A category's code is its place in that order. A column with both `steps` and `edges` has bins
     that hold runs of steps, and its edges are ticks. Steps are listed only when `categories` is
@@ -90,7 +90,7 @@ class Column:
 
     @property
     def ordered(self) -> int:
-        """The number of categories that are bins or steps."""
+        """Return the number of categories that are bins or steps."""
         return len(self.edges) - 1 if self.edges else len(self.steps or ())
 
     @property
@@ -106,7 +106,7 @@ class Column:
 
     @cached_property
     def numbers(self) -> Floats:
-        """Each category's number, or a bin's least, or NaN if it has none."""
+        """Return each category's number, or a bin's lower edge, or NaN if it has neither."""
         first = self.steps.numbers(self._ticks) if self.steps else self.edges[:-1]
         numbers = [value if type(value) in (int, float) else None for value in self.listed]
         return np.append(first, np.array(numbers, float))
@@ -160,7 +160,7 @@ class Column:
 
     @cached_property
     def code_of_text(self) -> dict[str, int]:
-        """The codes of the bins and the listed values, by their plain spelling."""
+        """Return the codes of the bins and the listed values, by their plain spelling."""
         named = self.categories if self.edges else self.listed
         pairs = enumerate(named, len(self) - len(named))
         return {plain(as_text(value)): code for code, value in pairs if value is not None}

@@ -14,7 +14,7 @@ from noisewall.spec.steps import End, Steps
 
 
 def _end(given: Any) -> End:
-    """Dates may come as text, which is how JSON stores them."""
+    """Return one end of a range. Dates may come as text, which is how JSON stores them."""
     if isinstance(given, str):
         with suppress(ValueError):
             given = (datetime if ":" in given else date).fromisoformat(

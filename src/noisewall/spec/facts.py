@@ -23,7 +23,7 @@ _ROWS_AT_ONCE = 1 << 18
 
 @dataclass(frozen=True)
 class ExactTable:
-    """A table that is exact at `depth` and above it."""
+    """An invariant makes this table exact at `depth` and above it."""
 
     attributes: tuple[str, ...]
     depth: int
@@ -32,7 +32,7 @@ class ExactTable:
 
 @dataclass(frozen=True)
 class Earlier:
-    """An earlier release, whose table of these attributes is kept in every unit."""
+    """Every unit keeps the table of these attributes that an earlier release published."""
 
     attributes: tuple[str, ...]
     statement: dict[str, Any]  # what its own privacy statement says of its loss
@@ -59,7 +59,7 @@ def stated_guarantee(statement: dict[str, Any]) -> Guarantee:
 
 
 def stated_unit(kind: Any) -> PrivacyUnit:
-    """A published folder names no key, so its kind stands in for that."""
+    """Return the unit of privacy of a published folder. It names no key, so the kind stands in."""
     return PrivacyUnit(kind, None if kind == "record" else kind)
 
 
@@ -87,22 +87,26 @@ class Facts:
         return cls(spec, schema, geography, bounds, tuple(invariants))
 
     def on(self, geography: Geography) -> "Facts":
-        """The same facts on an equal geography."""
+        """Return the same facts on an equal geography."""
         bounds = tuple(replace(bound, geography=geography) for bound in self.bounds)
         return replace(self, geography=geography, bounds=bounds)
 
     def is_invariant(self, marginal: Marginal, depth: int) -> bool:
-        """Whether an invariant already gives this table exactly."""
+        """Return whether an invariant already gives this table exactly."""
         return any(i.depth >= depth and i.marginal.refines(marginal) for i in self.invariants)
 
     def is_fixed(self, marginal: Marginal, depth: int) -> bool:
-        """Whether no measurement can change this table."""
+        """Return whether an invariant or an earlier release already gives this table."""
         kept = self.earlier and self.schema.marginal(self.earlier.attributes).refines(marginal)
         return bool(kept) or self.is_invariant(marginal, depth)
 
     @cached_property
     def closures(self) -> list[tuple[Array, Mask]]:
-        """By depth: each unit's pattern, and [pattern, bound]: whether the bound allows none."""
+        """Return, for each depth, which bounds allow no records in each unit.
+
+        Units that agree on this share a pattern. A depth has each unit's pattern, and a mask by
+        pattern and bound.
+        """
         geography = self.geography
 
         def open_bits(leaves: range) -> Array:
@@ -119,7 +123,7 @@ class Facts:
         return by_depth[::-1]
 
     def open_cells(self, depth: int) -> Iterator[Mask]:
-        """For each of the level's patterns, the cells that no bound forces to zero."""
+        """Yield, for each of the level's patterns, the cells that no bound forces to zero."""
         for closed in self.closures[depth][1]:
             is_open = np.ones(len(self.schema), bool)
             for bound in compress(self.bounds, closed):
@@ -127,7 +131,7 @@ class Facts:
             yield is_open
 
     def has_shape_of(self, other: "Facts") -> bool:
-        """Whether both have the same units and cells."""
+        """Return whether both have the same units and cells."""
         return (
             self.schema.attributes == other.schema.attributes
             and np.array_equal(self.schema.positions, other.schema.positions)
@@ -135,7 +139,7 @@ class Facts:
         )
 
     def size_hints(self, depth: int, units: range | None = None) -> Floats:
-        """The hint of each unit, or else its number of leaves."""
+        """Return each unit's size hint, or else its number of leaves."""
         geography, column = self.geography, self.spec.estimate.size_hint
         starts = geography.starts(depth, geography.lowest, units)
         if column is None:
@@ -145,7 +149,7 @@ class Facts:
 
 
 def _distinct_rows(table: Array) -> tuple[Array, Array]:
-    """Each row's number among the distinct rows, and those, with no wide array of every row."""
+    """Return each row's place among the distinct rows, and those rows, using little memory."""
     numbers: dict[bytes, int] = {}
     pieces = []
     for rows in np.split(table, range(_ROWS_AT_ONCE, len(table), _ROWS_AT_ONCE)):

@@ -16,7 +16,7 @@ from noisewall.spec.model import Spec
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """A column as SQL sees it.
+    """A field is a column as SQL sees it.
 
     A "place" has one of `values` for each leaf, and a "category" one for each code. A "number" is
     the record's own, or its step, which may also be a date.
@@ -51,7 +51,7 @@ class Relations(NamedTuple):
 
 
 class ContributionBounds(NamedTuple):
-    """The most that is kept of one unit of privacy."""
+    """These limit how much is kept of one unit of privacy."""
 
     rows: int
     groups: int
@@ -59,7 +59,7 @@ class ContributionBounds(NamedTuple):
 
 
 class Scalar(NamedTuple):
-    """An expression on one row."""
+    """A scalar is an expression on one row."""
 
     sql: str
     type: str  # DOUBLE, VARCHAR or BOOLEAN

@@ -29,7 +29,7 @@ class Geography:
 
     @classmethod
     def of(cls, leaves: pl.DataFrame, columns: list[str]) -> "Geography":
-        """The tree of leaves with distinct paths. With no columns, a single unit."""
+        """Return the tree of leaves with distinct paths. With no columns, it is a single unit."""
         if not columns:
             return cls(pl.DataFrame(), (), (ROOT,), ())
         leaves = pl.DataFrame([compact(column) for column in leaves])
@@ -63,7 +63,7 @@ class Geography:
         return len(self.first_leaves[depth]) - 1
 
     def starts(self, depth: int, below: int, units: range | None = None) -> Ints:
-        """Each unit's first descendant at the depth `below`, and then the end of the last's."""
+        """Return each unit's first descendant at the depth `below`, and then the last end."""
         units = range(self.size(depth)) if units is None else units
         if depth == below:
             return np.arange(units.start, units.stop + 1)
@@ -77,19 +77,19 @@ class Geography:
         return range(first, stop)
 
     def ancestors(self, depth: int, below: int, units: range | None = None) -> Ints:
-        """For each of the `units` at the depth `below`, its ancestor at `depth`."""
+        """Return the ancestor at `depth` of each of the `units` at the depth `below`."""
         own = self.starts(below, self.lowest, units)[:-1]
         if depth == self.lowest:
             return own
         return np.searchsorted(self.first_leaves[depth], own, "right") - 1
 
     def add_up(self, values: Array, depth: int, below: int, units: range | None = None) -> Array:
-        """Sums at `depth` of one row of `values` for each descendant at the depth `below`."""
+        """Sum `values`, which has a row for each descendant at the depth `below`, up to `depth`."""
         starts = self.starts(depth, below, units)
         return np.add.reduceat(values, starts[:-1] - starts[0], axis=0)
 
     def runs_of_leaves(self) -> Iterator[range]:
-        """All leaves, in runs whose arrays stay small."""
+        """Yield all leaves, in runs whose arrays stay small."""
         count = self.size(self.lowest)
         for first in range(0, count, _LEAVES_AT_ONCE):
             yield range(first, min(first + _LEAVES_AT_ONCE, count))
@@ -100,34 +100,37 @@ class Geography:
 
     @cached_property
     def _names(self) -> dict[str, pl.Series]:
-        """Polars takes long to hand over a large Enum's categories."""
+        """Return each Enum's categories. They are cached, since Polars is slow to give many."""
         kinds = self.leaves.schema.items()
         return {
             name: kind.categories.alias(name) for name, kind in kinds if isinstance(kind, pl.Enum)
         }
 
     def _for_writing(self, column: pl.Series) -> pl.Series:
-        """Every batch that is written repeats its Enums' categories, so many are a burden."""
+        """Return a column as it is written.
+
+        Every batch repeats an Enum's categories, so an Enum with many of them becomes text.
+        """
         if (names := self._names.get(column.name)) is None:
             return column.cast(pl.Float64)
         return column if len(names) <= _MAX_CODED_NAMES else names.gather(column.to_physical())
 
     def stored_leaves(self, leaves: range) -> pl.DataFrame:
-        """The columns as they are stored, with every number as a float."""
+        """Return the leaves' columns as they are stored, with every number as a float."""
         return pl.DataFrame([*map(self._for_writing, self.leaves.slice(leaves.start, len(leaves)))])
 
     def coded_paths(self, depth: int, units: range | None = None) -> list[pl.Series]:
-        """The columns that name the units of a level."""
+        """Return the columns that name the units of a level."""
         named = self.columns[: len(self.columns) - (self.lowest - depth)]
         leaves = self.starts(depth, self.lowest, units)[:-1]
         return [self._for_writing(self.leaves[column].gather(leaves)) for column in named]
 
     def paths(self, depth: int, units: range | None = None) -> list[pl.Series]:
-        """The same as text."""
+        """Return the columns that name the units of a level, as text."""
         return [column.cast(pl.String) for column in self.coded_paths(depth, units)]
 
     def area(self, column: str, leaves: range | None = None) -> tuple[pl.Series, Ints]:
-        """An area column's names, and each leaf's place among them, or -1."""
+        """Return an area column's names, and each leaf's place among them, or -1."""
         return self.area_names(column), _places(self.column(column, leaves))
 
     def area_names(self, column: str) -> pl.Series:
@@ -148,7 +151,7 @@ class Geography:
 
 
 def compact(column: pl.Series) -> pl.Series:
-    """Names as an Enum of those that occur, in order, and whole numbers in the narrowest type."""
+    """Return names as a sorted Enum of those in use, and whole numbers in the narrowest type."""
     if column.dtype.is_unsigned_integer():
         return column.shrink_dtype().rechunk()
     if column.dtype.is_numeric():

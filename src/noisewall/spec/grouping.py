@@ -94,7 +94,10 @@ def _periods(period: str, fine: Column, place: str) -> tuple[list[str], Ints]:
 
 
 def _bands(width: Fraction, fine: Column, place: str) -> tuple[list[str], Ints]:
-    """Bands start at the multiples of the width, and are cut to the attribute's range."""
+    """Return the bands' labels, and each category's band.
+
+    Bands start at the multiples of the width, and are cut to the attribute's range.
+    """
     is_number = ~np.isnan(fine.numbers)
     if fine.steps:
         is_number[fine.ordered :] = False

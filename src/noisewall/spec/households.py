@@ -43,7 +43,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class Households:
-    """What is public about households.
+    """These are the public facts about households.
 
     Three histograms describe them. `own` has the declared attributes, `sized` has those and a class
     of sizes, and `joined` counts people by their own and their household's attributes.
@@ -109,12 +109,12 @@ class Households:
 
     @property
     def linked(self) -> bool:
-        """Whether a key says who lives in which household."""
+        """Return whether a key says who lives in which household."""
         return bool(self.section.key)
 
     @property
     def split(self) -> BudgetSection:
-        """How the parts share their budgets among levels: as the people do, unless they say."""
+        """Return how the parts share their budgets among levels: by default, as the people do."""
         keys = {"levels", "priorities", "caps"}
         own, people = (
             budget.model_dump(include=keys, exclude_defaults=True)
@@ -124,12 +124,12 @@ class Households:
 
     @property
     def occupied(self) -> Mask:
-        """By own cell, whether such a household has members."""
+        """Return, for each own cell, whether such a household has members."""
         return self.largest > 0
 
     @cached_property
     def classes(self) -> Ints:
-        """The least size of each class. Beyond the exact ones they grow by about 40% each."""
+        """Return the least size of each class. Beyond the exact ones, each is about 40% larger."""
         most = self.section.max_size or 1
         grown = (round(_EXACT_SIZES * 2 ** (step / 2)) + 1 for step in count())
         edges = {*range(min(most, _EXACT_SIZES) + 1), *takewhile(lambda e: e <= most, grown)}
@@ -137,7 +137,7 @@ class Households:
 
     @cached_property
     def class_ends(self) -> Ints:
-        """The greatest size of each class."""
+        """Return the greatest size of each class."""
         return np.append(self.classes[1:] - 1, max(self.largest.max(), self.classes[-1]))
 
     def class_of(self, sizes: Ints) -> Ints:
@@ -145,7 +145,7 @@ class Households:
 
     @cached_property
     def sized(self) -> Facts:
-        """The facts of the histogram of households that is measured."""
+        """Return the facts of the histogram of households that is measured."""
         section, classes = self.section, self.classes
         spec = _with_sizes(self.own.spec, section, classes.tolist())
         # These follow from the households' sizes, with no join.
@@ -177,13 +177,13 @@ class Households:
 
     @property
     def joined_tables(self) -> dict[str, list[str]]:
-        """The tables of residents that count by some attribute of people."""
+        """Return the tables of residents that count by some attribute of people."""
         of_people = set(self.people.spec.dimensions)
         return {name: t for name, t in self.section.joined.items() if of_people & set(t)}
 
     @property
     def _joined_dimensions(self) -> tuple[Column, ...]:
-        """Those that any joined table counts by, with the people's first."""
+        """Return the dimensions that any joined table counts by, with the people's first."""
         used = {name for table in self.joined_tables.values() for name in table}
         return tuple(
             facts.schema.dimensions[facts.schema.index(name)]
@@ -194,7 +194,7 @@ class Households:
 
     @cached_property
     def joined(self) -> Facts | None:
-        """The facts of the joined histogram, whose cells are all combinations, if any is needed."""
+        """Return the facts of the joined histogram, if one is needed. It has every combination."""
         if not self.joined_tables:
             return None
         attributes = self._joined_dimensions
@@ -211,13 +211,13 @@ class Households:
 
     @property
     def parts(self) -> dict[str, Facts]:
-        """The facts of each histogram that the release has."""
+        """Return the facts of each histogram that the release has."""
         joined = {JOINED: self.joined} if self.joined else {}
         return {PEOPLE: self.people, HOUSEHOLDS: self.sized} | joined
 
     @cached_property
     def own_cell(self) -> Ints:
-        """The own cell of each sized cell."""
+        """Return the own cell of each sized cell."""
         positions = self.sized.schema.positions // (len(self.classes) if self.linked else 1)
         return np.searchsorted(self.own.schema.positions, positions)
 
@@ -233,7 +233,7 @@ class Households:
 
     @cached_property
     def joined_parts(self) -> tuple[Ints, Ints]:
-        """What a person's cell and the household's sized cell add to the joined cell."""
+        """Return what each person's cell and each sized cell add to the joined cell's number."""
         parts = np.zeros(len(self.people.schema), np.int64), np.zeros_like(self.own_cell)
         joined = self.joined.schema if self.joined else Schema((), np.zeros(1, np.int64))
         for index, name in enumerate(joined.names):

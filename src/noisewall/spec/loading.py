@@ -92,7 +92,7 @@ def _explain(problem: Mapping[str, Any]) -> str:
 
 
 def _keys_at(path: tuple[str | int, ...]) -> list[str]:
-    """The keys of the section that a path leads to."""
+    """Return the keys of the section that a path leads to."""
     kind: Any = Spec
     for step in path:
         is_section = get_origin(kind) is None

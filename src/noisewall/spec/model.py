@@ -40,7 +40,7 @@ class DataSection(Source):
 
     @property
     def keeps_some(self) -> bool:
-        """Whether a record's text can decide, without an error, that it or another is left out."""
+        """Return whether a record's text can leave it or another out, without an error."""
         return self.unknown == "drop" or self.max_rows is not None
 
 
@@ -80,7 +80,7 @@ class PrivacySection(Section):
         return accounts.Amount("rho" if self.epsilon is None else "epsilon", exact(value))
 
     def in_own_terms(self, amount: float) -> Budget:
-        """An amount in this section's unit. An (epsilon, delta) is spent as a rho."""
+        """Return an amount in this section's unit as a budget. One with a delta becomes a rho."""
         if self.delta is not None:
             return Budget("rho", rho_for(exact(amount), exact(self.delta)), self.neighbors)
         unit: Unit = "epsilon" if self.epsilon is not None else "rho"
@@ -221,7 +221,7 @@ class Spec(Section):
 
     @property
     def dimensions(self) -> list[str]:
-        """What a table can count by."""
+        """Return the names that a table can count by."""
         return [*self.attributes, *self.groupings]
 
     @property
@@ -245,14 +245,14 @@ class Spec(Section):
 
     @property
     def privacy_unit(self) -> PrivacyUnit:
-        """What neighbouring data sets differ in: all the records that share one key."""
+        """Return what neighbouring data sets differ in: all the records that share one key."""
         if self.households and self.households.protect == "household":
             return PrivacyUnit("household", ", ".join(map(column_key, self.households.key)))
         return PrivacyUnit("person", column_key(self.data.id)) if self.data.id else PrivacyUnit()
 
     @property
     def row_unit(self) -> PrivacyUnit:
-        """The unit that is protected if the rows of one table are bounded by [data] id alone."""
+        """Return the unit that is protected if one table's rows are bounded by [data] id alone."""
         key = self.data.id and column_key(self.data.id)
         if key == self.privacy_unit.key:
             return self.privacy_unit
@@ -264,7 +264,7 @@ class Spec(Section):
         return list(dict.fromkeys(self.bound_columns + hint))
 
     def published(self) -> dict[str, Any]:
-        """The spec without what concerns only the steward's own files and account.
+        """Return the spec without what concerns only the steward's own files and account.
 
         Defaults are left out, so that a key added in a later version changes no run's digest.
         """

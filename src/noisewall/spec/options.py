@@ -11,7 +11,7 @@ from noisewall.spec.spelling import plain
 
 
 def declared_values(values: Iterable[Any], fewest: int, most: int) -> tuple[str, ...]:
-    """A public list of categories, as text."""
+    """Return a public list of categories as text, or refuse one that is not valid."""
     is_list = isinstance(values, Iterable) and not isinstance(values, str | set | frozenset)
     texts = tuple(plain(str(value)) for value in islice(values if is_list else (), most + 1))
     if not fewest <= len(texts) <= most:

@@ -14,7 +14,7 @@ DigestPart = bytes | Callable[[], Iterable[bytes]]  # a large part comes in slic
 
 
 class Questions(NamedTuple):
-    """The noise of each query on one histogram. The kernel works out what that costs."""
+    """These give the noise of each query on one histogram. The kernel works out the cost."""
 
     dense: Sequence[Sequence[Distribution]]  # by depth and query
     layouts: Sequence[Any]  # by depth, of which the kernel reads only the arrays

@@ -18,7 +18,7 @@ MAX_CELLS = 4_000_000
 
 
 def _bands(spec: Spec, attributes: tuple[Column, ...]) -> Iterator[Grouping]:
-    """Runs of 2, 4, 8 and more categories, which let ranges be measured in few pieces."""
+    """Yield groupings into runs of 2, 4, 8 and more categories, so that a range has few pieces."""
     ranged = {name for section in spec.workload.values() for name in section.ranges}
     for source, attribute in enumerate(attributes):
         for power in range(1, (len(attribute) - 1).bit_length() * (attribute.name in ranged)):
@@ -29,7 +29,7 @@ def _bands(spec: Spec, attributes: tuple[Column, ...]) -> Iterator[Grouping]:
 
 @dataclass(frozen=True)
 class Marginal:
-    """A table of some attributes. Its rows are the combinations that can occur, in order."""
+    """A marginal counts by some attributes. Its rows are the possible combinations, in order."""
 
     attributes: tuple[int, ...]  # places among the schema's dimensions
     row_of_cell: Ints
@@ -40,7 +40,7 @@ class Marginal:
         return len(self.first_cell)
 
     def refines(self, other: "Marginal") -> bool:
-        """Whether the other table, of the same schema, is a sum of this one's rows."""
+        """Return whether the other table, of the same schema, is a sum of this one's rows."""
         if other.attributes not in self._refined:
             by_own_row = other.row_of_cell[self.first_cell][self.row_of_cell]
             self._refined[other.attributes] = np.array_equal(by_own_row, other.row_of_cell)
@@ -83,19 +83,19 @@ class Schema:
 
     @property
     def dimensions(self) -> tuple[Column, ...]:
-        """What a table can count by: the attributes, and then their groupings."""
+        """Return what a table can count by: the attributes, and then their groupings."""
         return (*self.attributes, *(grouping.coarse for grouping in self.groupings))
 
     def index(self, name: str) -> int:
         return [dimension.name for dimension in self.dimensions].index(name)
 
     def source_of(self, name: str) -> str:
-        """The attribute that a dimension is, or groups."""
+        """Return the attribute that a dimension is, or that it groups."""
         grouping = self.index(name) - len(self.attributes)
         return name if grouping < 0 else self.attributes[self.groupings[grouping].source].name
 
     def group_of_category(self, name: str) -> Ints:
-        """A dimension's category for each one of its source."""
+        """Return a dimension's category for each category of its source."""
         if (index := self.index(name)) < len(self.attributes):
             return np.arange(len(self.attributes[index]))
         return self.groupings[index - len(self.attributes)].group_of_category
@@ -104,7 +104,7 @@ class Schema:
         return math.prod(map(len, self.attributes[index + 1 :]))
 
     def codes(self, index: int, cells: Ints | None = None) -> Ints:
-        """Each cell's category of one dimension."""
+        """Return each cell's category of one dimension."""
         if index >= len(self.attributes):
             grouping = self.groupings[index - len(self.attributes)]
             return grouping.group_of_category[self.codes(grouping.source, cells)]
@@ -127,7 +127,7 @@ class Schema:
         return self._marginals[indices]
 
     def labels(self, marginal: Marginal) -> list[pl.Series]:
-        """The categories of each row of a marginal."""
+        """Return the categories of each row of a marginal."""
         return [
             self.dimensions[index].column()[self.codes(index, marginal.first_cell)]
             for index in marginal.attributes

@@ -20,17 +20,20 @@ def as_text(value: object) -> str:
 
 
 def plain(text: str) -> str:
-    """Text without differences that a reader cannot see, or that only a keyboard made."""
+    """Return text without differences that a reader cannot see, or that only a keyboard made."""
     return " ".join(unicodedata.normalize("NFKC", text).replace("\0", "").split())
 
 
 def column_key(name: str) -> str:
-    """Equal for "block_group", "Block Group" and "block-group"."""
+    """Return a key that is equal for "block_group", "Block Group" and "block-group"."""
     return re.sub(r"[ _\-.\ufeff]", "", plain(name).casefold())
 
 
 def value_key(value: str) -> str:
-    """Equal across letter case, and for "1000", "01000", "1000.0", "1E+03" and "1,000"."""
+    """Return a key that ignores letter case and the spelling of a whole number.
+
+    It is equal for "1000", "01000", "1000.0", "1E+03" and "1,000".
+    """
     text = plain(value).casefold()
     if re.fullmatch(EXPONENT, text):
         text = re.sub(r"\.0*$", "", f"{Decimal(text):f}")

@@ -22,7 +22,7 @@ _SECONDS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 
 @dataclass(frozen=True)
 class Steps:
-    """The values `offset + tick * step`. A moment in time is a number of seconds since 1970."""
+    """The values are `offset + tick * step`. A moment in time counts in seconds since 1970."""
 
     kind: Kind
     ticks: range
@@ -32,7 +32,10 @@ class Steps:
 
     @classmethod
     def between(cls, first: End, last: End, step: float | str | None = None) -> "Steps":
-        """Without a `step`, it is the largest unit that both ends are whole numbers of."""
+        """Return the steps from `first` to `last`.
+
+        The default `step` is the largest unit that both ends are whole numbers of.
+        """
         low, high = _exact(first), _exact(last)
         if isinstance(first, date) != isinstance(last, date):
             raise ValueError("from and to must both be numbers, or both be dates")

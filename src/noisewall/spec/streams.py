@@ -23,7 +23,7 @@ _EARLIEST_ZONE = timedelta(hours=14)
 
 @dataclass(frozen=True)
 class StreamMeasurement:
-    """All that a period reveals."""
+    """This is all that a period reveals."""
 
     noisy: Ints  # a row for each sum that was noised, and a column for each value
     share: Fraction = Fraction(0)  # of the budget, under a window
@@ -31,7 +31,7 @@ class StreamMeasurement:
 
 @dataclass(frozen=True)
 class Periods:
-    """The steward's counts, and the last period that they close."""
+    """These are the steward's counts, and the last period that they close."""
 
     data: Any  # a table or a path
     source: Source
@@ -61,7 +61,7 @@ class StreamSettings:
 
     @cached_property
     def spans(self) -> list[int]:
-        """The periods in a sum of each level. A window has only single periods."""
+        """Return how many periods a sum of each level holds. A window has only single periods."""
         return [1] if self.window else tree_spans(self.periods, self.branches)
 
     @property
@@ -78,12 +78,12 @@ class StreamSettings:
         return f"{self.unit} = {show(self.budget.amount)} protects {protected}."
 
     def labels(self, stop: int) -> Any:
-        """The names of the first periods: whole numbers, or text."""
+        """Return the names of the first periods, as whole numbers or as text."""
         periods = moment(self.first) + np.arange(stop)
         return periods if periods.dtype.kind == "i" else periods.astype(str)
 
     def index(self, label: object) -> int | None:
-        """A period's place, from 0. None if the label is not the start of such a period."""
+        """Return a period's place, from 0, or None if the label is not the start of a period."""
         first, found = moment(self.first), moment(label)
         if found is None or type(found) is not type(first):
             return None
@@ -93,7 +93,7 @@ class StreamSettings:
         return int((start - first).astype(np.int64)) if is_fine and start == found else None
 
     def closed_by(self, through: object) -> int:
-        """How many periods there are up to and with this one."""
+        """Return how many periods there are, up to and including this one."""
         index = self.index(through)
         if index is None or not 0 <= index < self.periods:
             last = moment(self.first) + (self.periods - 1)
@@ -113,7 +113,7 @@ def tree_spans(periods: int, branches: int) -> list[int]:
 
 
 def moment(label: object) -> Any:
-    """A whole number, or a month, day, hour, minute or second in ISO form. Otherwise None."""
+    """Return a label as a whole number, or as an ISO month, day or time, or else None."""
     text = str(label).strip()
     if number := re.fullmatch(r"(\d{1,15})(\.0)?", text):
         return np.int64(number[1])
