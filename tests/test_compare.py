@@ -12,9 +12,11 @@ import pytest
 
 import noisewall
 from noisewall import audit
+from noisewall.assessment.comparison.compare import _swapped
 from noisewall.assessment.comparison.suppressing import suppressed
 from noisewall.audit.rebuilding import rebuild
 from noisewall.audit.reconstruction import Truth
+from noisewall.compute.arrays import Histogram
 from noisewall.io.specs import load_spec
 from noisewall.protect import suppress_table
 from support import LEVELS
@@ -100,3 +102,11 @@ def test_the_examples_of_the_audits(quick_study, monkeypatch, command):
 def test_the_public_names():
     assert all(callable(getattr(audit, name)) for name in audit.__all__)
     assert callable(noisewall.compare)
+
+
+def test_swapping_moves_the_rarest_records_however_many_cells_there_are():
+    common = [(leaf, cell) for leaf in range(20) for cell in range(250) for _ in range(2 + leaf)]
+    rare = [(19, cell) for cell in range(250, 300)]  # in the largest unit
+    leaves, cells = np.array(common + rare).T
+    moved = _swapped(Histogram.tally(leaves, cells, np.ones(len(cells))), 100 / len(cells))
+    assert (moved.unit[moved.cell >= 250] != 19).mean() > 0.9

@@ -1,6 +1,7 @@
 """The models as estimators: against scikit-learn, closed forms and simulated truth."""
 
 import copy
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -190,7 +191,8 @@ def test_bounds_go_by_column_name_and_confine_what_is_predicted():
 
 
 def test_the_estimators_name_their_extra(monkeypatch):
-    monkeypatch.setattr(models, "find_spec", lambda _: None)
+    monkeypatch.delattr(models, "PCA")
+    monkeypatch.setitem(sys.modules, "sklearn", None)
     with pytest.raises(noisewall.InputError, match=r"noisewall\[models\]"):
         models.PCA  # noqa: B018
 

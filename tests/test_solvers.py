@@ -9,13 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from benchmarks import general_solvers
 from noisewall import InputError
 from noisewall.compute.solver import LinearProgram, Status, cp_sat
 from noisewall.releases.estimation import topdown
 from noisewall.releases.estimation.flow import FREE, GRID, FlowNetwork, cheapest_flow
 from noisewall.releases.estimation.groups import restrict, satisfies
 from noisewall.releases.estimation.rounding import round_table
+
+pytest.importorskip("ortools")
+general_solvers = pytest.importorskip("benchmarks.general_solvers")
 
 seeds = st.integers(0, 10**6)
 

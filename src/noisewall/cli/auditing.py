@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from noisewall import audit
-from noisewall.cli.common import AsJson, names, new_app
-from noisewall.cli.protecting import Hierarchies, Missing, Quasi, Records, Sensitive, option
+from noisewall.cli.common import AsJson, names, new_app, option
+from noisewall.cli.protecting import Hierarchies, Missing, Quasi, Records, Sensitive
 from noisewall.errors import counted
 
 app = new_app("Measure what a publication leaks. The results are CONFIDENTIAL.")

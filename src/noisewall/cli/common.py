@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from noisewall import Release
 
 
-def option(metavar: str, text: str, *flags: str) -> Any:
+def option(metavar: str, text: str, *flags: str, **settings: Any) -> Any:
     """Return an option with its placeholder and its help."""
-    return typer.Option(*flags, metavar=metavar, help=text)
+    return typer.Option(*flags, metavar=metavar, help=text, **settings)
 
 
 OutFolder = Annotated[Path, option("DIR", "The folder to write.", "--out")]

@@ -10,15 +10,10 @@ from typing import Annotated, Any
 import typer
 
 import noisewall
-from noisewall.cli.common import AsJson, names, new_app
+from noisewall.cli.common import AsJson, names, new_app, option
 from noisewall.errors import InputError, quoted, without_passwords
 
 app = new_app("Classical protections of records and tables, with no formal guarantee.")
-
-
-def option(metavar: str, text: str, *flags: str, **settings: Any) -> Any:
-    """Return an option with its placeholder and its help."""
-    return typer.Option(*flags, metavar=metavar, help=text, **settings)
 
 
 def listed(text: str) -> Any:

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import typer
 
 import noisewall
-from noisewall.cli.common import new_app
-from noisewall.cli.protecting import Out, Records, Rules, option
+from noisewall.cli.common import new_app, option
+from noisewall.cli.protecting import Out, Records, Rules
 from noisewall.errors import InputError, counted, quoted
 
 app = new_app()

@@ -2,7 +2,6 @@
 
 import difflib
 import json
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, replace
@@ -13,13 +12,11 @@ from sqlite3 import Connection
 
 import platformdirs
 
-from noisewall.errors import BudgetError, InputError, suggestion
+from noisewall.errors import BudgetError, InputError, log, suggestion
 from noisewall.io.storage import transaction
 from noisewall.privacy.accounts import Account, Amount, Change, Charge, Cost, Request, Terms
 from noisewall.privacy.guarantee import Guarantee, PrivacyUnit
 from noisewall.privacy.ledger_format import bring_up_to_date
-
-_log = logging.getLogger("noisewall")
 
 
 @dataclass(frozen=True)
@@ -174,9 +171,9 @@ def _announce(database: Connection, account: Account, request: Request) -> None:
     if (before := _find(database, account.name)) is None:
         names = {name.casefold(): name for name in _names(database)}
         for near in difflib.get_close_matches(account.name.casefold(), names, 1, 0.75):
-            _log.warning('Opened a new account "%s". Did you mean "%s"?', account.name, names[near])
+            log.warning('Opened a new account "%s". Did you mean "%s"?', account.name, names[near])
     elif not (unit.covers(request.terms.protects) and unit.covers(before.terms.protects)):
-        _log.warning('The total of account "%s" holds for one %s only.', account.name, unit.kind)
+        log.warning('The total of account "%s" holds for one %s only.', account.name, unit.kind)
 
 
 def _save(database: Connection, account: Account, source: str = "") -> None:

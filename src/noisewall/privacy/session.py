@@ -9,7 +9,6 @@ charge: it gets the answers that it had, and fresh noise only for those that it 
 
 import hashlib
 import json
-import logging
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -20,7 +19,7 @@ from typing import NoReturn, Self
 import numpy as np
 
 from noisewall.compute.arrays import Array, Ints
-from noisewall.errors import BudgetError, InputError, KernelError, StorageError
+from noisewall.errors import BudgetError, InputError, KernelError, StorageError, log
 from noisewall.privacy.accounts import Charge, Request
 from noisewall.privacy.budget import Budget, Sensitivities
 from noisewall.privacy.guarantee import Guarantee, Loss
@@ -64,7 +63,7 @@ class MeteredSession:
         vault = Vault(self._ledger)
         digest, is_release = vault.digest(records), bool(self._run)
         if self.resumes and self._resumed(vault, digest):
-            logging.getLogger("noisewall").info("Resuming an unfinished run under its charge.")
+            log.info("Resuming an unfinished run under its charge.")
         elif self.resumes and is_release:
             raise InputError(
                 "the records, the geography or the spec have changed since the release was begun, "

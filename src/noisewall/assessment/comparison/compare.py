@@ -132,7 +132,7 @@ def _swapped(records: Histogram, rate: float) -> Histogram:
     """Return the counts after swapping single records between leaves."""
     frame = pl.DataFrame({"leaf": records.unit, "cell": records.cell})
     frame = frame[owners(records.count)]
-    moved = swap(frame, places="leaf", rate=rate, seed=0).records
+    moved = swap(frame, places="leaf", rate=rate, risk="cell", seed=0).records
     return Histogram.tally(moved["leaf"].to_numpy(), moved["cell"].to_numpy(), np.ones(len(moved)))
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import logging
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from noisewall.errors import InputError, counted
+from noisewall.errors import InputError, counted, log
 from noisewall.io.formats import grid
 from noisewall.io.formats.request import Request, how_to_set
 from noisewall.io.table import Table
@@ -64,7 +63,7 @@ def _encoding(file: IO[bytes], request: Request) -> str:
         return guess
     if given or guess in (None, "ascii"):
         return "utf-8"
-    logging.getLogger("noisewall").warning(
+    log.warning(
         "%s was read as %s. If that is wrong, save it as UTF-8 or set encoding in a spec.",
         request.name,
         guess,

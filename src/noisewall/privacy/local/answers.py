@@ -1,6 +1,5 @@
 """A table of true answers to a file of reports."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Array, Floats, Ints
-from noisewall.errors import InputError, counted, listing, quoted
+from noisewall.errors import InputError, counted, listing, log, quoted
 from noisewall.io.categories import find_categories
 from noisewall.io.formats.delimited import UNICODE
 from noisewall.io.reading import read_batches
@@ -25,8 +24,6 @@ from noisewall.spec.base import Source
 from noisewall.spec.column import Column
 from noisewall.spec.spelling import plain, value_key
 
-_log = logging.getLogger("noisewall")
-
 
 def randomize(
     data: Any,
@@ -40,11 +37,29 @@ def randomize(
     encoding: str | None = None,
     seed: int | None = None,
 ) -> Survey:
-    """Write one report for each row of a file or data frame, in a random order.
+    """Randomise each row's answer, and write the reports in a random order.
 
-    Places take two columns: latitude and longitude. RAPPOR needs the `id` column of people, and
-    its `memory`. A file for a sketch or RAPPOR must be Unicode, or have its `encoding` named.
-    The result is the survey as the header states it.
+    Args:
+        data: The true answers, as a path or a data frame.
+        survey: What was asked, and how it is randomised.
+        column: The column of answers. Places take two: latitude and longitude.
+        out: A new file for the reports.
+        id: For RAPPOR, the column that tells people apart.
+        memory: For RAPPOR, the file of its lasting secret.
+        decimal: The file's decimal mark.
+        encoding: The file's encoding. For a sketch or RAPPOR it is Unicode unless named.
+        seed: Makes the reports repeatable, and NOT PRIVATE.
+
+    Returns:
+        The survey as the header of the reports states it.
+
+    Raises:
+        InputError: If an answer does not fit the survey, or `out` exists.
+
+    Example:
+        >>> survey = Survey(epsilon=1, values=["yes", "no"])
+        >>> randomize(pl.DataFrame({"smokes": ["no"]}), survey, "smokes", "reports").protocol
+        'response'
     """
     columns = [column] if isinstance(column, str) else list(column)
     if (
@@ -86,7 +101,7 @@ def randomize(
         if not rows:
             raise InputError(f"{table.name} has no rows.\nCheck that it is the right table.")
         if outside:
-            _log.warning("%s outside the bounds counted as a bound.", counted(outside, "answer"))
+            log.warning("%s outside the bounds counted as a bound.", counted(outside, "answer"))
 
     with whole_file(Path(out)) as file:
         file.write(f"{survey.header}\n".encode())

@@ -1,7 +1,6 @@
 """A lasting secret in a file of the steward's choice, for pseudonyms and record keys."""
 
 import hmac
-import logging
 import os
 import re
 import secrets
@@ -9,15 +8,13 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from noisewall.errors import InputError
+from noisewall.errors import InputError, log
 from noisewall.io.storage import sync_file, sync_folder, writing_to
 
 __all__ = ["key_from"]
 
 _HEADING = b"noisewall key 1"
 _CONTENT = re.compile(rb"(?:\xef\xbb\xbf)?" + _HEADING + rb"\s+([0-9a-f]{64})\s*")
-
-log = logging.getLogger(__name__)
 
 
 def key_from(path: Path, purpose: str) -> bytes:

@@ -5,7 +5,6 @@ the order of a hash until a bound is reached. A group that keeps k of the unit's
 at even steps through their sorted values, from a start that the hash gives, so each is as likely.
 """
 
-import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -17,7 +16,7 @@ import pyarrow.compute as pc
 
 from noisewall.compute.arrays import Array, Ints, classify, rank
 from noisewall.compute.compiled import kernel
-from noisewall.errors import counted
+from noisewall.errors import counted, log
 from noisewall.io.reading import Section
 from noisewall.io.records import repeated_key
 from noisewall.privacy.records.keys import hashes, unit_keys
@@ -65,7 +64,7 @@ def report_cut(found: Sequence[Section], rules: DataSection, cut: Ints, records:
     """Tell the steward of the units that lost records, by hash. Without max_rows, none may."""
     if len(cut) and rules.max_rows:
         lost = counted(int(records), "record")
-        logging.getLogger("noisewall").warning("%s left out, as over max_rows.", lost)
+        log.warning("%s left out, as over max_rows.", lost)
     elif len(cut):
 
         def own_keys(values: pl.Series) -> pl.Series:

@@ -3,14 +3,13 @@
 Each value is read on its own, so no record affects another. Messages are for the steward alone.
 """
 
-import logging
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Ints, Mask
-from noisewall.errors import InputError
+from noisewall.errors import InputError, log
 from noisewall.io.categories import find_categories
 from noisewall.io.leaves import LeafFinder
 from noisewall.io.records import cited
@@ -96,4 +95,4 @@ class Coder:
                 other = 'Without [households], unknown = "drop" under [data] drops such records'
                 raise InputError(f"{found}.\n{fix}. {other}.")
             if not self._quiet:
-                logging.getLogger("noisewall").warning("%s, and will be dropped.", found)
+                log.warning("%s, and will be dropped.", found)

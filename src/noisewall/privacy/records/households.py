@@ -1,6 +1,5 @@
 """From a steward's people and households to their exact histograms. Both are held in memory."""
 
-import logging
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ import polars as pl
 from noisewall.compute.arrays import Histogram, Ints, sum_by
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import StoredCounts
-from noisewall.errors import counted
+from noisewall.errors import counted, log
 from noisewall.io import households as files
 from noisewall.io.leaves import LeafFinder
 from noisewall.io.reading import Section
@@ -131,7 +130,7 @@ def _within_cap(population: Population, cap: int) -> People:
         owners, bounds = people.home[rows], ContributionBounds(cap, 1, cap)
         columns = [homes.hashes[owners], people.cell[rows]]
         counts[rows] = kept_counts(owners, columns, 0, counts[rows], bounds)
-        logging.getLogger("noisewall").warning(
+        log.warning(
             "%s over max_size: %s left out wherever the cap applies.",
             counted(int((homes.size > cap).sum()), "household"),
             counted(int((people.count - counts).sum()), "member"),

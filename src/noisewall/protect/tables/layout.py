@@ -119,7 +119,7 @@ class LinkedTables:
         self.rows = rows[self.places]
 
     def frame(self, *values: pl.Series, rows: Any = slice(None)) -> pl.DataFrame:
-        """Return the labels of rows beside their `values`, which get "cell_" if a name is taken."""
+        """Return the labels of rows beside their `values`, which get `cell_` if a name is taken."""
         columns = {
             column: pl.concat([pl.Series([self._total]), names]).gather(codes + 1)
             for (column, names), codes in zip(self.names.items(), self.rows[rows].T, strict=True)

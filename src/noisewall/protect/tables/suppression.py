@@ -27,7 +27,7 @@ _MANY = 10_000
 class SuppressedTable:
     """What `suppress_table` returns. Both frames have a row for each cell and margin.
 
-    A column whose name a dimension has taken gets "cell_" before it, as in `cell_status`.
+    A column whose name a dimension has taken gets `cell_` before it, as in `cell_status`.
 
     Attributes:
         table: The values, null where hidden, and a `status` of "published" or "suppressed". It
