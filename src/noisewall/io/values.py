@@ -63,8 +63,8 @@ def read_numbers(table: Table, column: str) -> pl.Series:
 
 def unclear_mark(table: Table, column: str, rows: pl.Series) -> InputError:
     problem = "could have a decimal mark or a thousands separator"
-    fix = how_to_set("decimal", '","')
-    return table.fault(column, rows, f"{problem}.\nTo say which, {fix}.")
+    fix, option = how_to_set("decimal", '","'), " or else give --decimal where a command has it"
+    return table.fault(column, rows, f"{problem}.\nTo say which, {fix},{option}.")
 
 
 def read_counts(table: Table, column: str, whole: bool) -> pl.Series:

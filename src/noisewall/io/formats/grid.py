@@ -96,7 +96,8 @@ def tables(
             held = table, batch, is_kept
     if held is not None:
         table, batch, is_kept = held
-        yield from _without_total(table, batch.all_columns().filter(is_kept), request).slices()
+        cells = batch.all_columns().filter(pl.Series(is_kept).to_arrow())  # NumPy's loads pandas.
+        yield from _without_total(table, cells, request).slices()
 
 
 def _is_filled(columns: Iterable[Any], known: Mask) -> Mask:
