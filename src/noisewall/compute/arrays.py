@@ -101,7 +101,10 @@ def is_missing(value: Any) -> bool:
 
 @dataclass(frozen=True)
 class Histogram:
-    """The non-zero counts of a table of units by cells, sorted by unit and then by cell."""
+    """The non-zero counts of a table of units by cells, sorted by unit and then by cell.
+
+    A cell is a number, or in a wide schema a row of words. `at` and `dense` need numbers.
+    """
 
     unit: Ints
     cell: Ints
@@ -110,6 +113,8 @@ class Histogram:
     @classmethod
     def tally(cls, unit: Array, cell: Array, count: Array) -> "Histogram":
         """Sort entries, add up repeated ones and leave out zeros."""
+        if cell.ndim > 1:
+            return cls._tally_rows(unit, cell, count)
         width = int(cell.max(initial=0)) + 1
         keys = unit.astype(np.int64) * width + cell
         order = np.argsort(keys, kind="stable")
@@ -120,15 +125,26 @@ class Histogram:
         return cls(units, cells, sums[sums != 0])
 
     @classmethod
+    def _tally_rows(cls, unit: Array, cell: Array, count: Array) -> "Histogram":
+        order, is_first = np.lexsort((*cell.T[::-1], unit)), np.arange(len(unit)) == 0
+        for column in (unit, *cell.T):
+            is_first[1:] |= np.diff(column[order]) != 0
+        sums = np.add.reduceat(count[order].astype(np.int64), np.flatnonzero(is_first))
+        kept = order[is_first][sums != 0]
+        return cls(unit[kept].astype(np.int64), cell[kept].astype(np.int64), sums[sums != 0])
+
+    @classmethod
     def merge(cls, pieces: Iterable[Iterable[Array]]) -> "Histogram":
         """Tally histograms, or pieces of (unit, cell, count), with few unmerged at a time."""
-        merged, waiting, size = cls(*[np.zeros(0, np.int64)] * 3), [], 0
+        waiting, size, most = [], 0, MERGED_AT_ONCE
         for piece in pieces:
             waiting.append(tuple(piece))
-            if (size := size + len(waiting[-1][0])) > len(merged.unit) + MERGED_AT_ONCE:
-                merged = cls.tally(*map(np.concatenate, zip(merged, *waiting, strict=True)))
-                waiting, size = [], 0
-        return cls.tally(*map(np.concatenate, zip(merged, *waiting, strict=True)))
+            if (size := size + len(waiting[-1][0])) > most:
+                waiting = [tuple(cls.tally(*map(np.concatenate, zip(*waiting, strict=True))))]
+                size, most = 0, len(waiting[0][0]) + MERGED_AT_ONCE
+        if not waiting:
+            return cls(*[np.zeros(0, np.int64)] * 3)
+        return cls.tally(*map(np.concatenate, zip(*waiting, strict=True)))
 
     def __iter__(self) -> Iterator[Ints]:
         return iter((self.unit, self.cell, self.count))

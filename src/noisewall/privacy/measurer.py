@@ -106,8 +106,10 @@ class Measurer:
             counts = self.records[depth].read(units)
             pattern = layout.pattern[units.start : units.stop].astype(np.int64)
             for index, noise in enumerate(self.questions.dense[depth]):
-                starts, rows = running_starts(layout.width[index, pattern]), layout.rows[index]
-                places = starts[counts.unit] + layout.place[pattern[counts.unit], rows[counts.cell]]
+                starts = running_starts(layout.width[index, pattern])
+                table = self.facts.schema.marginal(layout.attributes[index])
+                rows = layout.starts[index] + table.row_of_cell[counts.cell]
+                places = starts[counts.unit] + layout.place[pattern[counts.unit], rows]
                 label = f"{self.prefix}{depth}/{units.start}/{index}"
                 noisy.append(source.noisy(sum_by(places, counts.count, starts[-1]), noise, label))
             store.write_part(part, np.concatenate(noisy))

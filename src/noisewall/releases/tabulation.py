@@ -24,8 +24,9 @@ from noisewall.releases.estimation.uncertainty import NORMAL_90
 from noisewall.releases.measurements.folder import check_finished
 from noisewall.releases.measurements.progress import resumable_job
 from noisewall.releases.measurements.store import Measurements
+from noisewall.releases.publishing.marginal_sums import sums_of
 from noisewall.releases.publishing.microdata import read_microdata
-from noisewall.releases.publishing.sums import Areas, Sums
+from noisewall.releases.publishing.sums import Areas
 from noisewall.releases.strategy.needs import prepare_workers
 
 _MAX_COUNTS = 50_000_000
@@ -81,10 +82,10 @@ def tabulate(
     refuse_to_overwrite(out)
     measurements = Measurements.completed(Path(release))
     check_finished(Path(release))
-    facts, known = measurements.facts, measurements.facts.spec.tables
+    facts, known = measurements.facts, measurements.facts.tables_at(None)
     tables = [tables] if isinstance(tables, str) else list(dict.fromkeys(tables or known))
     for name in tables:
-        check_among(name, known, f'the release has no table "{name}"')
+        check_among(name, known, f'the release has no table "{name}" for its smallest units')
     names, area_of_leaf = read_areas(areas, facts.geography, column)
     table_column = "table"
     while table_column in facts.spec.dimensions:
@@ -107,9 +108,9 @@ def tabulate(
         linear = Unbiased(measurements, job) if unbiased else None
         model = None if unbiased else error_model(measurements, job)
         counts = read_microdata(Path(release, "microdata.parquet"), facts)
-        tiles = tiles_for_sums(facts.geography, facts.geography.lowest, len(facts.schema))
+        tiles = tiles_for_sums(facts.geography, facts.geography.lowest, facts.schema.combinations)
         leaves = keep_counts(job.array_store, f"{job.group}/microdata", tiles, counts)
-        sums = Sums.of(job, PartEstimate(measurements, leaves, model), [*marginals.values()], own)
+        sums = sums_of(job, PartEstimate(measurements, leaves, model), [*marginals.values()], own)
 
         def frame_of(name: str) -> pl.DataFrame:
             frame = sums.area_frame(marginals[name], 0, names, zeros=True)

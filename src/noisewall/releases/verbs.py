@@ -18,8 +18,8 @@ from noisewall.releases.measurements.progress import forget_progress, resumable_
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.measuring.run import Run
 from noisewall.releases.publishing.writer import publish
+from noisewall.releases.strategy.choice import BLOCK_BY_BLOCK
 from noisewall.releases.strategy.needs import prepare_workers
-from noisewall.releases.strategy.plan import BLOCK_BY_BLOCK
 from noisewall.spec.loading import LoadedSpec
 
 

@@ -30,6 +30,14 @@ def _value(value: Any) -> Value:
     return value
 
 
+def _value_or_range(given: Any) -> Value | dict[str, Value]:
+    if not isinstance(given, dict):
+        return _value(given)
+    if not given or given.keys() - {"from", "to"}:
+        raise ValueError("a range has the keys from and to, or one of them, and no others")
+    return {end: _value(value) for end, value in given.items()}
+
+
 def _column_or_count(value: Any) -> str | int:
     if isinstance(value, str) or (type(value) is int and 0 <= value <= 2**40):
         return value
@@ -71,7 +79,8 @@ Size = Annotated[int, Field(strict=True, ge=1, le=1_000_000)]
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[Name], BeforeValidator(as_list), AfterValidator(_distinct)]
 PublicCount = Annotated[Any, PlainValidator(_column_or_count)]
-Where = dict[str, Annotated[list[AnyValue], BeforeValidator(as_list), Field(min_length=1)]]
+Matched = Annotated[Any, PlainValidator(_value_or_range)]
+Where = dict[str, Annotated[list[Matched], BeforeValidator(as_list), Field(min_length=1)]]
 
 
 class Section(BaseModel):

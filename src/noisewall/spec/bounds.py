@@ -68,20 +68,21 @@ class Bound:
         )
 
 
-def check_compatible(bounds: tuple[Bound, ...], geography: Geography) -> None:
+def check_compatible(bounds: tuple[Bound, ...], schema: Schema, geography: Geography) -> None:
     """Refuse a bound that asks for more records than a bound around it allows."""
     for inner, outer in product(bounds, repeat=2):
-        if (inner.cells & ~outer.cells).any():
+        inside, around = _on_examples(schema, inner, outer)
+        if (inside & ~around).any():
             continue
         found = [
-            run.start + np.flatnonzero(inner.low(run) > outer.high(run) * inner.cells.any())
+            run.start + np.flatnonzero(inner.low(run) > outer.high(run) * inside.any())
             for run in geography.runs_of_leaves()
         ]
         if len(leaves := np.concatenate(found)) == 0:
             continue
         first = range(leaves[0], leaves[0] + 1)
         other, allowed = "it" if outer is inner else outer.place, outer.high(first)[0]
-        if not inner.cells.any():
+        if not inside.any():
             other, allowed = "[[impossible]]", 0
         raise InputError(
             f"{inner.place}: the bounds contradict each other in {counted(len(leaves), 'unit')}. "
@@ -89,3 +90,15 @@ def check_compatible(bounds: tuple[Bound, ...], geography: Geography) -> None:
             f"but {other} allows at most {allowed:,.0f}.\n"
             "Correct the bound, or the geography column that it names."
         )
+
+
+def _on_examples(schema: Schema, *bounds: Bound) -> list[Mask]:
+    """Return which of the same cells each bound has, with a cell for every way they can overlap."""
+    if not schema.is_wide:
+        return [bound.cells for bound in bounds]
+    masks: dict[int, list[Mask]] = {}
+    for bound in bounds:
+        for index, mask in schema.condition(bound.section.where, bound.place).items():
+            masks.setdefault(index, []).append(mask)
+    cells = schema.wide.examples(masks)
+    return [bound.cells[cells] for bound in bounds]

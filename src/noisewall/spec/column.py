@@ -1,5 +1,6 @@
 """The one description of a column's public domain."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Floats, Ints
+from noisewall.compute.arrays import Floats, Ints, Mask
 from noisewall.errors import InputError, listing, quoted
 from noisewall.spec.asking import QueryColumn
 from noisewall.spec.base import Value
@@ -157,6 +158,25 @@ class Column:
                 f"{self.describe()}.\n{advice}"
             )
         return code
+
+    def matching(self, values: Iterable[Any], place: str) -> Mask:
+        """Return whether each category is among a spec's values, or lies in one of its ranges.
+
+        A range includes its ends, and follows the order of the categories. Without an end it runs
+        to the first or the last category, but not on to the missing one.
+        """
+        matched = np.zeros(len(self), bool)
+        end = self.ordered or len(self) - (self.missing == len(self) - 1)
+        for value in values:
+            span = value if isinstance(value, dict) else {"from": value, "to": value}
+            first = self.code_in_spec(span["from"], place) if "from" in span else 0
+            last = self.code_in_spec(span["to"], place) if "to" in span else end - 1
+            if first > last:
+                raise InputError(
+                    f'{place}: a range of "{self.name}" ends before it starts.\nSwap from and to.'
+                )
+            matched[first : last + 1] = True
+        return matched
 
     @cached_property
     def code_of_text(self) -> dict[str, int]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, Mask, classify, narrow
+from noisewall.compute.arrays import Array, Floats, Ints, Mask, classify, narrow
 from noisewall.privacy import guarantee
 from noisewall.privacy.budget import Budget, Unit, exact
 from noisewall.privacy.guarantee import Guarantee, PrivacyUnit
@@ -17,6 +17,7 @@ from noisewall.spec.geography import Geography
 from noisewall.spec.model import Spec
 from noisewall.spec.rules import invariant_attributes
 from noisewall.spec.schema import Marginal, Schema
+from noisewall.spec.spelling import as_text, plain
 
 _ROWS_AT_ONCE = 1 << 18
 
@@ -78,7 +79,7 @@ class Facts:
             Bound.declared(number, section, schema, geography)
             for number, section in enumerate(spec.bounds, 1)
         )
-        check_compatible(bounds, geography)
+        check_compatible(bounds, schema, geography)
         invariants = []
         for section in spec.invariants:
             names = tuple(invariant_attributes(spec, section.table))
@@ -90,6 +91,35 @@ class Facts:
         """Return the same facts on an equal geography."""
         bounds = tuple(replace(bound, geography=geography) for bound in self.bounds)
         return replace(self, geography=geography, bounds=bounds)
+
+    def deepest(self, table: str) -> int:
+        """Return the lowest depth at which a table is published."""
+        level = self.spec.table_sections[table].down_to
+        return self.geography.lowest if level is None else self.geography.depth_of(level)
+
+    def tables_at(self, depth: int | None) -> dict[str, list[str]]:
+        """Return the tables of a level. None stands for areas, which have the lowest level's."""
+        depth = self.geography.lowest if depth is None else depth
+        return {name: by for name, by in self.spec.tables.items() if self.deepest(name) >= depth}
+
+    @cached_property
+    def places(self) -> dict[int, tuple[int, Ints]]:
+        """Return the attributes that list the units of a level, such as a place of work.
+
+        Each has that level's depth, and each category's unit or -1.
+        """
+        found, geography = {}, self.geography
+        for index, attribute in enumerate(self.schema.attributes):
+            for depth in geography.depths[1:]:
+                if not (size := geography.size(depth)) / 2 <= len(attribute) <= 2 * size:
+                    continue
+                names = geography.paths(depth)[-1]
+                unit_of = {plain(name): unit for unit, name in enumerate(names)}
+                texts = ("" if own is None else as_text(own) for own in attribute.categories)
+                units = np.array([unit_of.get(plain(text), -1) for text in texts])
+                if len(unit_of) == size and (units >= 0).mean() > 0.5:
+                    found[index] = depth, units
+        return found
 
     def is_invariant(self, marginal: Marginal, depth: int) -> bool:
         """Return whether an invariant already gives this table exactly."""
@@ -135,6 +165,7 @@ class Facts:
         return (
             self.schema.attributes == other.schema.attributes
             and np.array_equal(self.schema.positions, other.schema.positions)
+            and (not self.schema.is_wide or self.spec.impossible == other.spec.impossible)
             and self.geography.has_units_of(other.geography)
         )
 

@@ -72,10 +72,10 @@ class Households:
         shared = ("attributes", "groupings", "invariants", "bounds", "impossible")
         spec = _derived(people.spec, **{name: getattr(section, name) for name in shared})
         sized = _with_sizes(spec, section, [1])
-        check_rules(sized.model_copy(update={"tables": section.tables, "budget": section.budget}))
+        check_rules(sized.with_tables(section.tables, budget=section.budget))
         if not (sized.attributes or sized.geography):
             raise InputError("[attributes]: there is nothing to tabulate by.\nAdd an attribute.")
-        spec = spec.model_copy(update={"tables": section.tables})
+        spec = spec.with_tables(section.tables)
         own = Facts.of(spec, Schema.declared(spec), people.geography)
         residents = _matching(people, section.residents, "residents")
         rules = _rules(people, section, residents)
@@ -167,7 +167,7 @@ class Households:
                 if depth not in given and not self.own.is_invariant(own, depth)
             }
         budget = self.split.model_copy(update={"queries": queries, "sparse_from": False})
-        spec = spec.model_copy(update={"tables": tables or {"total": []}, "budget": budget})
+        spec = spec.with_tables(tables or {"total": []}, budget=budget)
         schema = Schema.declared(spec)
         if self.linked:
             fits = classes <= self.largest[:, None]
@@ -203,9 +203,8 @@ class Households:
         spec = _derived(
             self.people.spec,
             attributes={own.name: ColumnSection.model_validate([0]) for own in attributes},
-            tables=self.joined_tables,
             budget=self.split.model_copy(update={"queries": queries, "sparse_from": False}),
-        )
+        ).with_tables(self.joined_tables)
         cells = np.arange(np.prod([len(attribute) for attribute in attributes]))
         return Facts.of(spec, Schema(attributes, cells), self.people.geography)
 

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     Field,
     PlainValidator,
+    SerializerFunctionWrapHandler,
+    model_serializer,
     model_validator,
 )
 
@@ -115,7 +117,23 @@ class BudgetSection(Section):
     queries: dict[str, dict[str, Share]] = {}
     priorities: dict[str, Share] = {}
     caps: dict[str, Annotated[float, Field(strict=True, gt=0, le=1)]] = {}
+    measure: Literal["tables", "histogram"] | None = None
     sparse_from: Annotated[Any, PlainValidator(level_or_false)] = None
+
+
+class TableSection(Section):
+    by: Names = []
+    down_to: Name | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _list_means_by(cls, given: Any) -> Any:
+        return given if isinstance(given, dict) else {"by": given}
+
+    @model_serializer(mode="wrap")
+    def _shortest_form(self, whole: SerializerFunctionWrapHandler) -> Any:
+        """Keep a plain table a list, as the digests of earlier runs have it."""
+        return self.by if self.down_to is None else whole(self)
 
 
 class WorkloadSection(Section):
@@ -205,7 +223,7 @@ class Spec(Section):
     geography: GeographySection | None = None
     attributes: dict[str, ColumnSection] = {}
     groupings: dict[str, GroupingSection] = {}
-    tables: dict[str, Names] = {}
+    table_sections: dict[str, TableSection] = Field(default={}, alias="tables")
     privacy: PrivacySection = Field(default_factory=PrivacySection)
     invariants: list[InvariantSection] = []
     bounds: list[BoundSection] = []
@@ -218,6 +236,16 @@ class Spec(Section):
     households: HouseholdsSection | None = None
     query: QuerySection = Field(default_factory=QuerySection)
     synth: SynthSection = Field(default_factory=SynthSection)
+
+    @property
+    def tables(self) -> dict[str, list[str]]:
+        """Return what each published table counts by."""
+        return {name: section.by for name, section in self.table_sections.items()}
+
+    def with_tables(self, tables: dict[str, list[str]], **sections: Any) -> "Spec":
+        """Return the spec with other tables, published at every level, and other `sections`."""
+        own = {name: TableSection(by=by) for name, by in tables.items()}
+        return self.model_copy(update={"table_sections": own, **sections})
 
     @property
     def dimensions(self) -> list[str]:

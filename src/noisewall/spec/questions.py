@@ -17,7 +17,7 @@ class Questions(NamedTuple):
     """These give the noise of each query on one histogram. The kernel works out the cost."""
 
     dense: Sequence[Sequence[Distribution]]  # by depth and query
-    layouts: Sequence[Any]  # by depth, of which the kernel reads only the arrays
+    layouts: Sequence[Any]  # by depth, of which the kernel reads only names and arrays
     edges: Sequence[list[int]]  # by depth: where its parts start, and where the last one ends
     sparse: Mapping[int, Distribution]  # by depth
     areas: Mapping[str, Distribution]

@@ -31,6 +31,8 @@ def check_rules(spec: Spec) -> None:
     _check_file_names("[geography]", spec.level_columns + spec.areas)
     for name, attributes in spec.tables.items():
         check_attributes(spec, f"[tables] {name}", attributes)
+        if level := spec.table_sections[name].down_to:
+            _check_level(spec, f"[tables] {name} down_to", level)
     for number, bound in enumerate(spec.bounds, 1):
         check_attributes(spec, f"[[bounds]] number {number} where", bound.where)
     for number, where in enumerate(spec.impossible, 1):

@@ -89,7 +89,8 @@ class BinnedColumn:
 
 def _cuts(column: Column, spec: Spec) -> Iterator[int]:
     """Yield the places before which a rule, a grouping or the missing value needs a new cell."""
-    named = [value for where in spec.impossible for value in where.get(column.name, ())]
+    matched = [value for where in spec.impossible for value in where.get(column.name, ())]
+    named = [end for own in matched for end in (own.values() if isinstance(own, dict) else [own])]
     for name, section in spec.groupings.items():
         if section.of == column.name and section.groups:
             named += (

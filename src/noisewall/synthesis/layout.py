@@ -70,6 +70,6 @@ def _rule(where: Where, ways: dict[str, Grouping], place: str) -> Rule:
     masks: dict[int, Mask] = {}
     for name, values in where.items():
         way = ways[name]
-        wanted = [way.coarse.code_in_spec(value, place) for value in values]
-        masks[way.source] = np.isin(way.group_of_category, wanted) & masks.get(way.source, True)
+        matched = way.coarse.matching(values, place)[way.group_of_category]
+        masks[way.source] = matched & masks.get(way.source, True)
     return dict(sorted(masks.items()))

@@ -28,7 +28,7 @@ from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.measuring.run import Run
 from noisewall.releases.publishing.microdata import read_microdata
 from noisewall.releases.publishing.tables import Place, places_of
-from noisewall.releases.strategy.plan import BLOCK_BY_BLOCK
+from noisewall.releases.strategy.choice import BLOCK_BY_BLOCK
 from noisewall.spec.households import Households
 from noisewall.spec.loading import LoadedSpec
 from noisewall.spec.model import BudgetSection

@@ -28,7 +28,6 @@ from noisewall.privacy.session import MeteredMechanism, MeteredSession
 from noisewall.privacy.vault import Vault
 from noisewall.spec import questions
 from noisewall.spec.facts import Facts
-from noisewall.spec.geography import Geography
 from noisewall.spec.households import Households, invariants_of, parts_of
 from noisewall.spec.questions import PEOPLE, SIZES, DigestPart, ReleaseQuestions
 
@@ -74,7 +73,7 @@ class PrivateCounts(MeteredMechanism):
             leaves = {PEOPLE: count_records(people, found, self._job.within(PEOPLE))}
         self._records = {}
         for part, own in leaves.items():
-            job, cells = self._job.within(part), len(self._facts[part].schema)
+            job, cells = self._job.within(part), self._facts[part].schema.combinations
             self._records[part] = sum_upwards(job, people.geography, cells, own)
 
     def count_earlier(self, coarse: Facts, release: Location) -> list[StoredCounts]:
@@ -107,7 +106,7 @@ class PrivateCounts(MeteredMechanism):
     def measure_dense(self, stores: Mapping[str, questions.MeasurementStore]) -> None:
         """The people come last, so that a run with all their parts has everything."""
         asked, geography = self._asked, self._facts[PEOPLE].geography
-        source = self._session.lend(_fingerprint(asked, geography), self._cost)
+        source = self._session.lend(_fingerprint(asked, self._facts), self._cost)
         for depth, (width, noise) in asked.sizes.items():
             exact = households.size_counts(
                 geography, depth, self._homes[0], asked.cumulative, width
@@ -133,12 +132,14 @@ class PrivateCounts(MeteredMechanism):
             self._session.close()
 
 
-def _fingerprint(asked: ReleaseQuestions, geography: Geography) -> bytes:
+def _fingerprint(asked: ReleaseQuestions, facts: Mapping[str, Facts]) -> bytes:
     """Of all that decides which exact count each draw of noise is added to."""
     digest = hashlib.sha256(repr((asked.sizes, asked.cumulative)).encode())
     for part, own in asked.parts.items():
         digest.update(repr((part, own.dense, own.edges, own.sparse, own.areas)).encode())
-        arrays = ((at.rows, at.place, at.width, at.pattern) for at in own.layouts)
+        schema, geography = facts[part].schema, facts[part].geography
+        rows = (schema.marginal(by).definition for at in own.layouts for by in at.attributes)
+        arrays = (rows, *((at.starts, at.place, at.width, at.pattern) for at in own.layouts))
         areas = (geography.area(name)[1] for name in own.areas)
         for array in chain(*arrays, geography.first_leaves, areas):
             digest.update(repr((array.shape, array.dtype)).encode())

@@ -61,11 +61,9 @@ class Coder:
         return numbers
 
     def cells(self, schema: Schema) -> Ints:
-        positions = np.zeros(len(self.fits), np.int64)
-        for index, attribute in enumerate(schema.attributes):
-            positions += self.categories(attribute) * schema.stride(index)
-        cells = np.minimum(np.searchsorted(schema.positions, positions), len(schema) - 1)
-        self._forbid(schema.positions[cells] != positions, schema.names)
+        codes = [*map(self.categories, schema.attributes)]
+        cells, possible = schema.cells_of(codes, len(self.fits))
+        self._forbid(~possible, schema.names)
         return cells
 
     def forbid(self, rules: Iterable[dict[int, Mask]], codes: list[Ints], names: list[str]) -> None:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -103,24 +104,28 @@ class _Reader:
     def bound(self, bucket: tuple[int, list[str]]) -> _Spills:
         """Spill the records that the people of one bucket keep."""
         rows = np.concatenate([self.store.get(name)["people"] for name in bucket[1]], axis=1)
-        leaves, cells, counts, one, two = rows
-        kept = kept_of_each(one, two, [leaves, cells], counts, self.facts.spec.data.max_rows or 1)
-        prefix = f"{self.group}/spills/kept/{bucket[0]}"
-        names = _spill_by_tile(Histogram.tally(leaves, cells, kept), self.tiles, self.store, prefix)
+        (*record, counts, one, two), prefix = rows, f"{self.group}/spills/kept/{bucket[0]}"
+        kept = kept_of_each(one, two, record, counts, self.facts.spec.data.max_rows or 1)
+        names = _spill_by_tile(self._tally(*record, kept), self.tiles, self.store, prefix)
         return _Spills("", (counts - kept).sum(), names, one[kept < counts])
 
     def _spill(self, table: Table, name: str) -> list[tuple[Any, str]]:
         coder, prefix = Coder(table, rules := self.facts.spec.data), f"{self.group}/spills/{name}"
-        columns = [coder.leaves(self.finder), coder.cells(self.facts.schema), table[RECORDS]]
+        leaves, cells = coder.leaves(self.finder), coder.cells(self.facts.schema)
+        columns = [leaves, *np.atleast_2d(cells.T), table[RECORDS]]
         columns += hashes(coder.keys(rules.id)) if rules.id else ()
         rows = np.array(columns) if coder.fits.all() else np.array(columns)[:, coder.fits]
         if not rules.id:
-            return _spill_by_tile(Histogram.tally(*rows), self.tiles, self.store, prefix)
+            return _spill_by_tile(self._tally(*rows), self.tiles, self.store, prefix)
         names = []
-        for bucket in np.flatnonzero(np.bincount(buckets := rows[3] % self.buckets)).tolist():
+        for bucket in np.flatnonzero(np.bincount(buckets := rows[-2] % self.buckets)).tolist():
             names.append((bucket, f"{prefix}-bucket-{bucket}"))
             self.store.put(names[-1][1], {"people": rows[:, buckets == bucket]})
         return names
+
+    def _tally(self, leaves: Ints, *columns: Ints) -> Histogram:
+        cells = np.column_stack(columns[:-1]) if self.facts.schema.is_wide else columns[0]
+        return Histogram.tally(leaves, cells, columns[-1])
 
 
 def _tiles(facts: Facts) -> tuple[Tile, ...]:
@@ -164,7 +169,8 @@ def _added_up(facts: Facts, job: Job, spills: list[_Spills]) -> StoredCounts:
 
 
 def _add_up(facts: Facts, store: ArrayStore, spills: dict[Tile, list[str]], tile: Tile) -> Bundle:
-    counts = Histogram.merge(read_entries(store.get(n), "spill") for n in spills.get(tile, ()))
+    spilled = (read_entries(store.get(name), "spill") for name in spills.get(tile, ()))
+    counts = Histogram.merge(chain([facts.schema.no_records], spilled))
     broken = np.zeros((len(facts.bounds), 2), np.int64)  # how many leaves, and the first
     for row, bound in zip(broken, facts.bounds, strict=True):
         leaves = bound.broken(counts, tile.units)

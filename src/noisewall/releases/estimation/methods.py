@@ -4,7 +4,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from noisewall.compute.job import Job
-from noisewall.errors import check_among, log
+from noisewall.compute.sums import sum_upwards
+from noisewall.errors import InputError, check_among, log
+from noisewall.releases.estimation.marginals.descent import Posterior, posterior_of
+from noisewall.releases.estimation.marginals.estimate import records_near
 from noisewall.releases.estimation.result import (
     Estimate,
     LevelEstimate,
@@ -14,7 +17,7 @@ from noisewall.releases.estimation.result import (
 from noisewall.releases.estimation.shrinkage import estimate_shrinkage
 from noisewall.releases.estimation.topdown import estimate_plainly
 from noisewall.releases.measurements.store import Measurements
-from noisewall.releases.strategy.plan import BLOCK_BY_BLOCK
+from noisewall.releases.strategy.choice import BLOCK_BY_BLOCK
 from noisewall.spec.households import Households
 from noisewall.spec.questions import PEOPLE
 
@@ -38,7 +41,17 @@ def method_for(measurements: Measurements, wish: str | None) -> str:
 
 def estimate_levels(measurements: Measurements, method: str, job: Job) -> Iterator[LevelEstimate]:
     """Yield one histogram's estimate level by level, from the root down."""
-    return _METHODS[method](measurements, job.within(method))
+    job, facts = job.within(method), measurements.facts
+    if measurements.plan.by_tables and method == DEFAULT_METHOD:
+        leaves = records_near(measurements, posterior_of(measurements, job), job)[0]
+        by_depth = sum_upwards(job, facts.geography, facts.schema.combinations, leaves)
+        return (LevelEstimate(counts.pieces) for counts in by_depth)
+    if facts.schema.is_wide:
+        raise InputError(
+            f'the method "{method}" needs the histogram of all attributes, which has '
+            f"{facts.schema.combinations:,} cells.\nUse the default method."
+        )
+    return _METHODS[method](measurements, job)
 
 
 def estimate_release(
@@ -46,9 +59,16 @@ def estimate_release(
 ) -> ReleaseEstimate:
     """Estimate every part of a release, by the method that is wished for or else the spec's."""
     facts, method = measurements.facts, method_for(measurements, wish)
-    levels, model = [*estimate_levels(measurements, method, job)], None
+    plan, model = measurements.plan, None
+    if plan.by_tables and method == DEFAULT_METHOD:
+        posterior = posterior_of(measurements, job.within(method))
+        counts, fallbacks = records_near(measurements, posterior, job.within(method))
+        return ReleaseEstimate(
+            method, intervals, fallbacks, {PEOPLE: PartEstimate(measurements, counts, posterior)}
+        )
+    levels = [*estimate_levels(measurements, method, job)]
     if intervals:
-        if not measurements.plan.measures_cells(facts.spec.attributes):
+        if not plan.by_tables and not plan.measures_cells(facts.spec.attributes):
             log.warning(
                 "The detailed histogram was not measured, so the intervals are only a rough guide."
             )
@@ -63,11 +83,13 @@ def estimate_release(
     return with_households(estimate, households, job.within(method))
 
 
-def error_model(measurements: Measurements, job: Job) -> Estimate:
+def error_model(measurements: Measurements, job: Job) -> Estimate | Posterior:
     """Return the estimate that intervals come from.
 
     It ignores an earlier release, whose counts would pass for exact.
     """
+    if measurements.plan.by_tables:
+        return posterior_of(measurements, job.within(DEFAULT_METHOD))
     if measurements.facts.earlier is None:
         return [*estimate_levels(measurements, DEFAULT_METHOD, job)]
     return [*estimate_shrinkage(measurements, job.within("unconstrained"), keep_earlier=False)]

@@ -10,6 +10,7 @@ from noisewall.compute.arrays import Array, Floats, Ints, rank
 from noisewall.compute.pieces import Pieces, StoredCounts
 from noisewall.compute.tiles import Tile
 from noisewall.releases.estimation import tuning
+from noisewall.releases.estimation.marginals.descent import Posterior
 from noisewall.releases.measurements.store import Measurements
 from noisewall.spec.households import Households
 from noisewall.spec.population import Population
@@ -88,7 +89,7 @@ class PartEstimate:
 
     measurements: Measurements
     counts: StoredCounts  # by leaf
-    model: Estimate | None  # that gives its intervals; None if it has none, or is invariant
+    model: Estimate | Posterior | None  # that gives its intervals, if it has any
 
 
 @dataclass(frozen=True)

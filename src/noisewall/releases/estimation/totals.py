@@ -132,11 +132,11 @@ def round_by_area(totals: Floats, parents: Ints, areas: AreaTotals, first: int) 
     pieces, firsts = classify((parents, *areas.area_of_leaf), len(totals))
     sums, ties = add_by(pieces, totals), scatter_key(first + np.arange(len(totals)))
     of_parents = add_by(parents, totals).round()
-    whole_sums = _largest_remainders(sums, parents[firsts], of_parents, ties[firsts])
-    return _largest_remainders(totals, pieces, whole_sums, ties)
+    whole_sums = largest_remainders(sums, parents[firsts], of_parents, ties[firsts])
+    return largest_remainders(totals, pieces, whole_sums, ties)
 
 
-def _largest_remainders(values: Floats, groups: Ints, sums: Floats, ties: Array) -> Floats:
+def largest_remainders(values: Floats, groups: Ints, sums: Floats, ties: Array) -> Floats:
     floors = np.floor(values)
     order = np.lexsort((ties, floors - values, groups))
     rank = np.empty(len(values), np.int64)

@@ -107,6 +107,7 @@ class Manifest:
                 "neighbors": budget.neighbors,
                 **({"records": budget.records} if budget.records > 1 else {}),
             },
+            **({"by_tables": True} if plan.by_tables else {}),
             "levels": [
                 {"name": name, "parts": parts, "queries": list(map(described, queries))}
                 for name, parts, queries in levels
@@ -186,7 +187,8 @@ def _read_plan(content: dict[str, Any]) -> Plan:
     amount, records = Fraction(terms["amount"]), terms.get("records", 1)
     queries = tuple(tuple(map(query, level["queries"])) for level in content["levels"])
     areas = {area["name"]: Query(TOTAL, (), Fraction(area["share"])) for area in content["areas"]}
-    return Plan(Budget(terms["unit"], amount, terms["neighbors"], records), queries, areas)
+    budget = Budget(terms["unit"], amount, terms["neighbors"], records)
+    return Plan(budget, queries, areas, by_tables=content.get("by_tables", False))
 
 
 def _read_leaves(path: Location, manifest: dict[str, Any]) -> pl.DataFrame:

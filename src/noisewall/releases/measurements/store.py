@@ -37,6 +37,7 @@ _VALUES_IN_A_PART = 1_000_000
 _FILES_IN_A_TASK = 64
 
 # These belong to the format.
+_COORDINATES, _NOWHERE = "coordinates", 10**9
 _LEAVES_IN_AN_EARLIER_PART = 1 << 15
 _MAX_CUMULATIVE = 24
 _RANKS_IN_A_LEVEL, _MIN_RANKS, _MAX_RANKS = 1 << 20, 32, 1 << 14
@@ -242,6 +243,18 @@ class Measurements(Manifest):
         names = self.facts.geography.area_names(area)
         return np.array(self.files.read(self._area(area), (len(names),)), np.int64)
 
+    def write_coordinates(self, degrees: Floats) -> None:
+        """Store each leaf's latitude and longitude, in millionths of a degree."""
+        is_known = np.abs(degrees) <= 360
+        self.files.write(_COORDINATES, np.where(is_known, degrees * 1e6, _NOWHERE).astype(np.int64))
+
+    def read_coordinates(self) -> Floats | None:
+        if not self.files.path(_COORDINATES).exists():
+            return None
+        geography = self.facts.geography
+        stored = self.files.read(_COORDINATES, (2, geography.size(geography.lowest)))
+        return np.where(stored.astype(np.int64) == _NOWHERE, np.nan, stored / 1e6)
+
     def write_invariant(self, index: int, counts: Ints) -> None:
         self.files.write(f"{self.prefix}invariant-{index}", counts)
 
@@ -312,7 +325,7 @@ class Measurements(Manifest):
 
 def _edges(layouts: tuple[LevelLayout, ...]) -> manifest.Edges:
     return tuple(
-        split_runs(layout.unit_sizes(), _VALUES_IN_A_PART) if len(layout.rows) else [0]
+        split_runs(layout.unit_sizes(), _VALUES_IN_A_PART) if layout.attributes else [0]
         for layout in layouts
     )
 

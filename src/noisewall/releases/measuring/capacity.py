@@ -43,7 +43,8 @@ def _check_histogram(measurements: Measurements) -> None:
     values = sum(int(layout.unit_sizes().sum()) for layout in measurements.layouts)
     if values > MAX_VALUES:
         raise _too_large(f"It needs {values:,} noisy values, and the limit is {MAX_VALUES:,}")
-    for depth in geography.depths[1 : measurements.plan.sparse_from]:
+    whole_families = geography.depths[1 : measurements.plan.sparse_from]
+    for depth in () if measurements.plan.by_tables else whole_families:
         children = int(np.diff(geography.starts(depth - 1, depth)).max())
         if children * len(facts.schema) > most:
             raise _too_large(
@@ -62,14 +63,13 @@ def check_disk(measurements: Measurements, rows: int, workers: Workers) -> None:
     """
     spec, plan, needs = measurements.facts.spec, measurements.plan, Needs(measurements)
     _, *others = measurements.histograms.values()
-    leaves, cells = len(measurements.layouts[-1].pattern), len(measurements.facts.schema)
+    leaves, cells = len(measurements.layouts[-1].pattern), measurements.facts.schema.combinations
     needed = 100_000 + 40 * leaves
     widest = max(plan.variance(q) for level in plan.queries for q in level)
     needed += needs.values * (2 if math.sqrt(widest) < 2000 else 4)
     needed += 4 * sum(Needs(other).values for other in others)
-    needed += (
-        4 * int(leaves * occupied_cells(np.array(rows / leaves), cells)) * (len(spec.tables) + 4)
-    )
+    occupied = occupied_cells(np.array(rows / leaves), min(cells, 2**60))
+    needed += 4 * int(leaves * occupied) * (len(spec.tables) + 4)
     needed += _BYTES_A_FILE * len(spec.tables) * (len(plan.queries) + len(spec.areas))
     if not workers.shares_memory:
         needed += needs.working_bytes

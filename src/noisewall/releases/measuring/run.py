@@ -19,11 +19,13 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from noisewall.compute.pieces import StoredCounts
 from noisewall.compute.workers import Workers
 from noisewall.errors import InputError, KernelError, NoisewallError, before_the_charge
 from noisewall.io.locations import Location
-from noisewall.io.places import read_facts
+from noisewall.io.places import read_coordinates, read_facts
 from noisewall.privacy.guarantee import Guarantee, Loss
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.mechanisms.counts import PrivateCounts
@@ -66,6 +68,8 @@ class Run:
                 counts = cleanup.enter_context(self._counts(measurements, facts, is_paid))
                 folder, prepare = self.loaded.folder, partial(self._prepare, measurements, is_paid)
                 counts.read(Reading(folder, self.data, prepare, self.spill, self.release))
+                has_flows = measurements.plan.by_tables and facts.places
+                coordinates = read_coordinates(self.loaded, facts.geography) if has_flows else None
                 kept = earlier.count(counts) if earlier else None
                 if begun and not begun.private:  # a seeded run starts afresh
                     forget_progress(self.release)
@@ -74,6 +78,8 @@ class Run:
             if is_paid:
                 measurements.verify(self.workers)
             if measurements.lacks_values():
+                if coordinates:
+                    measurements.write_coordinates(np.array(coordinates))
                 self._draw(counts, measurements, kept)
             counts.finish()
             if not measurements.complete:

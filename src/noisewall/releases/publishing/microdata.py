@@ -19,13 +19,19 @@ from noisewall.spec.population import Population
 
 def microdata_frames(facts: Facts, leaves: StoredCounts) -> Iterator[pl.DataFrame]:
     """Yield a row for each record, in slices, sorted by all columns."""
-    labels = _cell_labels(facts)
-    order = pl.DataFrame(labels).to_struct().arg_sort().to_numpy() if labels else np.zeros(1, int)
-    labels, place_in_order = [coded(label)[order] for label in labels], np.argsort(order)
+    schema = facts.schema.wide
+    columns = [attribute.column() for attribute in schema.attributes]
+    orders = [column.arg_sort().to_numpy() for column in columns]
+    labels = [coded(column)[order] for column, order in zip(columns, orders, strict=True)]
+    ranks = [*map(np.argsort, orders)]
     for tile in leaves.pieces.tiles:
-        counts = leaves.read(tile.units).regroup(new_cell=place_in_order)
+        unit, cell, count = leaves.read(tile.units)
+        codes = {index: own[facts.schema.codes(index, cell)] for index, own in enumerate(ranks)}
+        order = np.lexsort((*schema.packing.pack(codes, len(unit)).T[::-1], unit))
         paths = facts.geography.coded_paths(tile.depth, tile.units)
-        entries, starts = table_frame(paths, labels, counts, {}), running_starts(counts.count)
+        named = [column[unit[order]] for column in paths]
+        entries = pl.DataFrame(named + [own[codes[n][order]] for n, own in enumerate(labels)])
+        starts = running_starts(count[order])
         for first in range(0, max(starts[-1], 1), ROWS_AT_ONCE):
             repeats = np.diff(starts.clip(first, first + ROWS_AT_ONCE))
             yield entries[np.repeat(np.arange(len(repeats), dtype=np.uint32), repeats)]
@@ -54,7 +60,10 @@ def read_microdata(path: Path, facts: Facts) -> Histogram:
         rows = pl.scan_parquet(path, glob=False).group_by(pl.all()).len("count").collect()
     except (OSError, pl.exceptions.PolarsError) as error:
         raise InputError(f"cannot read {path}: {error}.\nName a finished release.") from None
-    cells = _numbers(rows, _cell_labels(facts), path)
+    codes = [_numbers(rows, [attribute.column()], path) for attribute in facts.schema.attributes]
+    cells, possible = facts.schema.cells_of(codes, rows.height)
+    if not possible.all():
+        raise _mismatch(path)
     return Histogram.tally(leaves_of(rows, facts.geography, path), cells, rows["count"].to_numpy())
 
 
@@ -78,5 +87,9 @@ def _numbers(rows: pl.DataFrame, columns: list[pl.Series], path: Path) -> Ints:
         known.with_row_index(), known.columns, "left", nulls_equal=True, maintain_order="left"
     )["index"]
     if found.has_nulls():
-        raise InputError(f"{path} does not match its measurements.\nRestore it from a copy.")
+        raise _mismatch(path)
     return found.to_numpy().astype(np.int64)
+
+
+def _mismatch(path: Path) -> InputError:
+    return InputError(f"{path} does not match its measurements.\nRestore it from a copy.")

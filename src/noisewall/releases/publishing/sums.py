@@ -73,6 +73,7 @@ class Sums:
     ) -> "Sums":
         """Tabulate a part at every level, and in the spec's areas or else one's `own`."""
         facts, plan, model = part.measurements.facts, part.measurements.plan, part.model
+        model = model if isinstance(model, list) else None
         areas = [own] if own else [Areas.published(plan, name) for name in facts.spec.areas]
         total = [facts.schema.marginal(())] * all(table.attributes for table in tables)
         sums = cls(facts, (*tables, *total), tuple(areas), part.counts, model)

@@ -20,6 +20,7 @@ from noisewall.releases.estimation.result import ReleaseEstimate
 from noisewall.releases.measurements.folder import STATEMENT
 from noisewall.releases.measurements.progress import forget_progress
 from noisewall.releases.publishing.households import HouseholdTables, measured_by
+from noisewall.releases.publishing.marginal_sums import MarginalSums, sums_of
 from noisewall.releases.publishing.microdata import housed_microdata, microdata_frames
 from noisewall.releases.publishing.statement import privacy_statement
 from noisewall.releases.publishing.sums import Sums
@@ -82,17 +83,24 @@ def publish(estimate: ReleaseEstimate, release: Location, csv: bool, job: Job) -
 
 def _write_tables(
     estimate: ReleaseEstimate, tables: list[Table], writer: "_Writer", job: Job
-) -> tuple[Sums, dict[tuple[str, str], Bundle]]:
+) -> tuple[Sums | MarginalSums, dict[tuple[str, str], Bundle]]:
     """Return the people's sums, and the margin of each file by its place and table."""
     sums, margins = {}, dict[tuple[str, str], Bundle]()
     for name, part in estimate.parts.items():
         facts, own = part.measurements.facts, [table for table in tables if table.part == name]
         needed = dict.fromkeys(tuple(by) for t in own for by in (t.dimensions, measured_by(t)))
         part = part if estimate.intervals else replace(part, model=None)
-        sums[name] = Sums.of(job.within(name), part, [*map(facts.schema.marginal, needed)])
+        sums[name] = sums_of(job.within(name), part, [*map(facts.schema.marginal, needed)])
         if name == PEOPLE or estimate.housing is None:
             # The largest files come first, so that the workers finish together.
-            files = [*product([*facts.geography.levels[::-1], *facts.spec.areas], own)]
+            places = [*enumerate(facts.geography.levels)][::-1] + [
+                (None, a) for a in facts.spec.areas
+            ]
+            files = [
+                (place, table)
+                for (depth, place), table in product(places, own)
+                if name != PEOPLE or table.name in facts.tables_at(depth)
+            ]
             is_linked = estimate.housing and estimate.housing[0].linked
             tasks = [*files] if is_linked else [None, *files]
             written = job.each("files", "Writing", partial(writer.from_sums, sums[name]), tasks)
@@ -124,7 +132,7 @@ class _Writer:
         if not self.private:
             write_text(self.release / "NOT-PRIVATE.txt", NOT_PRIVATE + "\n")
 
-    def from_sums(self, sums: Sums, file: tuple[str, Table] | None) -> Bundle:
+    def from_sums(self, sums: Sums | MarginalSums, file: tuple[str, Table] | None) -> Bundle:
         """Write a table at a level or in a column of areas. None stands for the microdata."""
         if file is None:
             frames = in_row_groups(microdata_frames(sums.facts, sums.published))

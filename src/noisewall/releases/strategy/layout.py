@@ -7,22 +7,25 @@ row by row.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, Ints, running_starts
+from noisewall.compute.arrays import Array, Floats, Ints, owners, running_starts
 from noisewall.compute.pieces import within
 from noisewall.errors import InputError
 from noisewall.releases.strategy.plan import Query
 from noisewall.spec.facts import Facts
+from noisewall.spec.schema import Schema
 
 _MAX_PLACES = 200_000_000
 
 
 @dataclass(frozen=True)
 class LevelLayout:
-    rows: Array  # [query, cell]: the row that counts the cell, numbered across all queries
-    query_of_row: Array
+    schema: Schema
+    attributes: tuple[tuple[str, ...], ...]  # by query
+    starts: Ints  # of each query's rows, which are numbered across all queries
     pattern: Array  # by unit
     place: Array  # [pattern, row]: its place among a unit's values for the query, or -1
     width: Ints  # [query, pattern]: a unit's number of values
@@ -30,6 +33,8 @@ class LevelLayout:
     @classmethod
     def of(cls, facts: Facts, depth: int, queries: tuple[Query, ...]) -> "LevelLayout":
         pattern, closed = facts.closures[depth]
+        if facts.schema.is_wide:  # Every row is measured.
+            pattern, closed = np.zeros_like(pattern), closed[:1]
         marginals = [facts.schema.marginal(query.attributes) for query in queries]
         starts = running_starts(np.array([len(marginal) for marginal in marginals], int))
         if len(closed) * int(starts[-1]) > _MAX_PLACES:
@@ -37,19 +42,29 @@ class LevelLayout:
                 "the histogram is too large to measure at level "
                 f'"{facts.geography.levels[depth]}".\nUse fewer attributes, queries or bounds.'
             )
-        rows = np.empty((len(queries), len(facts.schema)), np.int32)
         place = np.empty((len(closed), starts[-1]), np.int32)
         width = np.empty((len(queries), len(closed)), np.int64)
-        for query, marginal in enumerate(marginals):
-            rows[query] = starts[query] + marginal.row_of_cell
-        for index, is_open in enumerate(facts.open_cells(depth) if queries else ()):
+        open_cells = [None] if facts.schema.is_wide else facts.open_cells(depth)
+        for index, is_open in enumerate(open_cells if queries else ()):
             for query, marginal in enumerate(marginals):
                 kept = np.zeros(len(marginal), bool)
-                kept[marginal.row_of_cell[is_open]] = True
+                kept[slice(None) if is_open is None else marginal.row_of_cell[is_open]] = True
                 place[index, starts[query] : starts[query + 1]] = np.cumsum(kept) * kept - 1
                 width[query, index] = kept.sum()
-        query_of_row = np.repeat(np.arange(len(queries), dtype=np.int32), np.diff(starts))
-        return cls(rows, query_of_row, pattern, place, width)
+        attributes = tuple(query.attributes for query in queries)
+        return cls(facts.schema, attributes, starts, pattern, place, width)
+
+    @cached_property
+    def rows(self) -> Array:
+        """Return the row that counts each cell, by query and cell."""
+        rows = np.empty((len(self.attributes), len(self.schema)), np.int32)
+        for query, names in enumerate(self.attributes):
+            rows[query] = self.starts[query] + self.schema.marginal(names).row_of_cell
+        return rows
+
+    @cached_property
+    def query_of_row(self) -> Array:
+        return owners(np.diff(self.starts)).astype(np.int32)
 
     def patterns(self, units: range) -> Ints:
         return self.pattern[units.start : units.stop].astype(np.int64)
@@ -61,11 +76,13 @@ class LevelLayout:
     def offsets(self, units: range) -> Ints:
         """Return where each query's values for each unit start in a run, and at last end."""
         starts = running_starts(self.width[:, self.patterns(units)].ravel())
-        return starts[np.arange(len(self.rows))[:, None] * len(units) + np.arange(len(units) + 1)]
+        return starts[
+            np.arange(len(self.attributes))[:, None] * len(units) + np.arange(len(units) + 1)
+        ]
 
     def gather(self, units: range, stored: Iterable[tuple[range, Array]]) -> Floats:
         """Return the values of a run of units, from those of the stored runs that overlap it."""
-        by_query: list[list[Array]] = [[] for _ in self.rows]
+        by_query: list[list[Array]] = [[] for _ in self.attributes]
         for run, values in stored:
             spans = self.offsets(run)[:, within(units, run)]
             for pieces, (low, high) in zip(by_query, spans, strict=True):

@@ -12,6 +12,10 @@ from noisewall.releases.measurements.store import CHOSEN_CELLS, Measurements
 _MAX_LEAVES_OF_A_SMALL_JOB = 50_000
 _MAX_VALUES_OF_A_SMALL_JOB = 60_000_000
 
+# The same for a plan of tables, in published counts, and how many of those a worker holds.
+_MAX_COUNTS_OF_A_SMALL_JOB, _COUNTS_AT_ONCE = 20_000_000, 3_000_000
+
+_BYTES_A_COUNT = 200
 _BYTES_A_PROCESS = 450_000_000
 _BYTES_A_VALUE = 20
 _BYTES_AN_ENTRY = 150  # of a family's table
@@ -34,11 +38,34 @@ class Needs:
 
     def __init__(self, measurements: Measurements) -> None:
         facts = measurements.facts
-        geography, cells = facts.geography, len(facts.schema)
-        leaves = geography.size(geography.lowest)
+        leaves = facts.geography.size(facts.geography.lowest)
         records = _UNHINTED_LEAF * leaves
         if facts.spec.estimate.size_hint:
             records = max(2 * facts.size_hints(0)[0], leaves)
+        (self._of_tables if measurements.plan.by_tables else self._of_cells)(measurements, records)
+
+    def _of_tables(self, measurements: Measurements, records: float) -> None:
+        facts, layouts = measurements.facts, measurements.layouts
+        geography, schema = facts.geography, facts.schema
+        widths = [
+            sum(len(schema.wide.marginal(by)) for by in facts.tables_at(depth).values())
+            for depth in geography.depths
+        ]
+        counts = sum(width * geography.size(depth) for depth, width in enumerate(widths))
+        self.values = sum(int(layout.unit_sizes().sum()) for layout in layouts)
+        self.large = counts > _MAX_COUNTS_OF_A_SMALL_JOB
+        self.memory = _BYTES_A_PROCESS + (widths[0] + min(counts, _COUNTS_AT_ONCE)) * _BYTES_A_COUNT
+        self.memory += 2 * int(geography.leaves.estimated_size())
+        self.memory += (
+            0 if schema.is_wide else len(schema) * len(facts.spec.tables) * _BYTES_A_TABLE
+        )
+        self.working_bytes = int(24 * counts + 30 * records)
+        self.core_seconds = 5 + 1.5e-6 * counts + 2e-6 * records * len(schema.attributes)
+
+    def _of_cells(self, measurements: Measurements, records: float) -> None:
+        facts = measurements.facts
+        geography, cells = facts.geography, len(facts.schema)
+        leaves = geography.size(geography.lowest)
         features = _BYTES_AN_ATTRIBUTE * len(facts.schema.attributes)
         values, entries, largest = 0, cells, cells * (_BYTES_A_CELL + features)
         for depth, layout in enumerate(measurements.layouts):
@@ -53,7 +80,8 @@ class Needs:
         largest += cells * len(facts.spec.tables) * _BYTES_A_TABLE
         largest += min(values, LARGEST_TILE) * _BYTES_A_VALUE
         public = int(geography.leaves.estimated_size()) + sum(
-            layout.place.nbytes + layout.rows.nbytes for layout in measurements.layouts
+            layout.place.nbytes + 4 * cells * len(layout.attributes)
+            for layout in measurements.layouts
         )
         pooled = sum(int(layout.unit_sizes().sum()) for layout in measurements.layouts[:-1])
         self.large = leaves > _MAX_LEAVES_OF_A_SMALL_JOB or values > _MAX_VALUES_OF_A_SMALL_JOB

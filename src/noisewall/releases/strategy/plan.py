@@ -9,17 +9,18 @@ from typing import TypeVar
 
 import numpy as np
 
+from noisewall.compute.arrays import Floats
 from noisewall.compute.tiles import family_costs
 from noisewall.errors import InputError, check_among
 from noisewall.privacy.budget import Budget, exact
 from noisewall.privacy.distributions import Distribution
+from noisewall.releases.strategy.choice import BLOCK_BY_BLOCK, measures_tables
+from noisewall.releases.strategy.marginals import LevelChoices, split_among_tables
 from noisewall.releases.strategy.split import Choices, best_split
 from noisewall.releases.strategy.workload import Strategy, WorkloadTable
 from noisewall.spec.facts import Facts
 from noisewall.spec.model import Spec, WorkloadSection
 from noisewall.spec.rules import DETAILED, ROOT, TOTAL, query_attributes
-
-BLOCK_BY_BLOCK = "bottomup"  # the method that uses the lowest level alone
 
 # Dense noise is too large for a family beyond the first, or for a level beyond both of the others.
 _MAX_IN_A_FAMILY = 50_000_000
@@ -46,6 +47,7 @@ class Plan:
     queries: tuple[tuple[Query, ...], ...]  # by depth; none where a level is not measured
     areas: dict[str, Query]  # the total of each area column that is measured
     sparse_from: int | None = None  # the first depth that is measured only on its parents' cells
+    by_tables: bool = False  # whether it is estimated table by table, and not cell by cell
 
     def sparse_query(self, depth: int) -> Query | None:
         if self.sparse_from is None or depth < self.sparse_from:
@@ -81,12 +83,14 @@ def make_plan(facts: Facts, budget: Budget) -> Plan:
     """Return the spec's split and queries where it gives them, and the best ones elsewhere."""
     spec, geography = facts.spec, facts.geography
     budget = replace(budget, records=spec.data.max_rows or budget.records)
-    total, detailed = facts.schema.marginal(()), facts.schema.marginal(spec.attributes)
-    if facts.is_invariant(detailed, geography.lowest):
+    if _is_all_exact(facts):
         raise InputError(
             "[[invariants]]: they publish every record exactly, and leave nothing to protect.\n"
             "Set them at a higher level, or on fewer attributes."
         )
+    if measures_tables(facts):
+        return _plan_of_tables(facts, budget)
+    total, detailed = facts.schema.marginal(()), facts.schema.marginal(spec.attributes)
     if facts.is_fixed(detailed, geography.lowest):
         raise InputError(
             "[consistent_with]: the earlier release has every attribute of this one, so nothing "
@@ -145,6 +149,38 @@ def make_plan(facts: Facts, budget: Budget) -> Plan:
     }
     queries = tuple(map(queries_at, geography.depths))
     return Plan(budget, queries, areas, _sparse_from(facts, queries))
+
+
+def _is_all_exact(facts: Facts) -> bool:
+    schema, lowest = facts.schema, facts.geography.lowest
+    if schema.is_wide or not facts.invariants:
+        return False
+    return facts.is_invariant(schema.marginal(schema.names), lowest)
+
+
+def _plan_of_tables(facts: Facts, budget: Budget) -> Plan:
+    spec, count = facts.spec, len(facts.geography.levels)
+    places = range(count + len(spec.areas))
+
+    def entries(section: str, default: float) -> Floats:
+        given = _by_place(facts, getattr(spec.budget, section) or {}, section)
+        return np.array([given.get(place, default) for place in places])
+
+    priorities, caps = entries("priorities", 1.0), entries("caps", 1.0)
+    fixed = None if spec.budget.levels is None else entries("levels", 0.0)
+    by_level, of_areas = split_among_tables(
+        facts, budget.unit, LevelChoices(priorities, caps, fixed)
+    )
+    shares = _normalised(
+        {(depth, by): share for depth, own in enumerate(by_level) for by, share in own.items()}
+        | {(place, ()): share for place, share in enumerate(of_areas, count)}
+    )
+    queries: list[list[Query]] = [[] for _ in places]
+    for (place, by), share in shares.items():
+        name = DETAILED if by and [*by] == facts.schema.names else "*".join(by) or TOTAL
+        queries[place].append(Query(name, by, share))
+    areas = {area: own[0] for area, own in zip(spec.areas, queries[count:], strict=True) if own}
+    return Plan(budget, tuple(map(tuple, queries[:count])), areas, by_tables=True)
 
 
 def workload_of(spec: Spec) -> list[WorkloadTable]:

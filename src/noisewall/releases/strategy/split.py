@@ -38,15 +38,12 @@ def best_split(facts: Facts, budget: Budget, choices: Choices) -> tuple[Floats, 
     on_total = np.where(is_free, 0.25, choices.on_total)
     if choices.shares is not None and not is_free.any():
         return choices.shares, on_total
-    if choices.shares is None and choices.caps.sum() < 1 - 1e-9:
-        raise InputError(
-            f"[budget.caps]: together they allow only {choices.caps.sum():g} of the budget.\n"
-            "Raise a cap, or lower the budget."
-        )
+    if choices.shares is None:
+        check_caps(choices.caps)
     forecast, is_level = Forecast(facts, budget), np.arange(len(choices.caps)) < levels
     floors = np.minimum(choices.caps, np.where(is_level, min(_LEAST_LEVEL, 0.5 / levels), 1e-5))
     weights = choices.priorities * np.where(is_level, 1, _AREA_WEIGHT)
-    shares = _within(weights, floors, choices.caps)
+    shares = shares_within(weights, floors, choices.caps)
     if choices.shares is not None:
         shares = choices.shares / choices.shares.sum()
 
@@ -55,15 +52,25 @@ def best_split(facts: Facts, budget: Budget, choices: Choices) -> tuple[Floats, 
         of_total, of_cells, of_areas = _gains(forecast, weights, shares, on_total)
         on_total = np.where(is_free, (of_total / (of_total + of_cells)).clip(1e-4, 0.9), on_total)
         if choices.shares is None:
-            shares = _within(np.concatenate((of_total + of_cells, of_areas)), floors, choices.caps)
+            shares = shares_within(
+                np.concatenate((of_total + of_cells, of_areas)), floors, choices.caps
+            )
 
     on_total[is_free & (on_total * shares[:levels] < _LEAST_USEFUL) & (on_total < 0.1)] = 0
     if choices.shares is not None:
         return choices.shares, on_total.round(3)
     caps = choices.caps * (is_level | (shares >= _LEAST_USEFUL))
     if caps.sum() >= 1:
-        shares = _within(shares, np.minimum(floors, caps), caps)
+        shares = shares_within(shares, np.minimum(floors, caps), caps)
     return _tidy(shares, choices.caps), on_total.round(3)
+
+
+def check_caps(caps: Floats) -> None:
+    if caps.sum() < 1 - 1e-9:
+        raise InputError(
+            f"[budget.caps]: together they allow only {caps.sum():g} of the budget.\n"
+            "Raise a cap, or lower the budget."
+        )
 
 
 def _gains(forecast: Forecast, weights: Floats, shares: Floats, on_total: Floats) -> list[Floats]:
@@ -90,7 +97,7 @@ def _importance(units: Floats) -> tuple[Floats, Floats]:
     return 1.08 + np.minimum(magnitude, 3) / 12, 0.7 + 8 * magnitude**4 / (magnitude**4 + 120)
 
 
-def _within(wanted: Floats, floors: Floats, caps: Floats) -> Floats:
+def shares_within(wanted: Floats, floors: Floats, caps: Floats) -> Floats:
     """Return shares that add up to one, in proportion to `wanted` between floors and caps."""
     low, high = -80.0, 80.0
     for _ in range(60):

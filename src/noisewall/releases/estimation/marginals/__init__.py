@@ -1,0 +1,1 @@
+"""The default estimator, for measurements of tables that need not share one histogram."""

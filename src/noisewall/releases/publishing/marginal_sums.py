@@ -1,0 +1,175 @@
+"""Every table at every level and area, with intervals from the posterior of its own counts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from noisewall.compute.arrays import Floats, Histogram, Ints, rank
+from noisewall.compute.job import Job
+from noisewall.compute.pieces import StoredCounts
+from noisewall.releases.estimation.marginals import tuning
+from noisewall.releases.estimation.marginals.descent import Posterior
+from noisewall.releases.estimation.marginals.levels import TINY, runs_of
+from noisewall.releases.estimation.result import PartEstimate
+from noisewall.releases.estimation.uncertainty import NORMAL_90
+from noisewall.releases.publishing.sums import Areas, Sums
+from noisewall.releases.publishing.tables import coded, table_frame
+from noisewall.spec.facts import Facts
+from noisewall.spec.schema import Marginal
+
+
+@dataclass(frozen=True)
+class MarginalSums:
+    """The tabulations of a release that measured tables. It answers as `Sums` does."""
+
+    facts: Facts
+    areas: tuple[Areas, ...]
+    published: StoredCounts  # by leaf
+    model: Posterior | None
+
+    @property
+    def records(self) -> int:
+        return sum(int(self.published.read(run).count.sum()) for run in self.published.runs)
+
+    @property
+    def units_outside_bounds(self) -> list[int]:
+        runs = self.published.runs
+        return [
+            sum(int(bound.broken(self.published.read(run), run).sum()) for run in runs)
+            for bound in self.facts.bounds
+        ]
+
+    def frames(self, table: Marginal, place: str) -> Iterator[pl.DataFrame]:
+        """Yield a table's counts above zero at a level or in a column of areas, in slices."""
+        geography, areas = self.facts.geography, self.facts.spec.areas
+        if place in areas:
+            yield self.area_frame(table, areas.index(place), geography.area_names(place))
+            return
+        depth, labels = (
+            geography.levels.index(place),
+            [*map(coded, self.facts.schema.labels(table))],
+        )
+        for tile in runs_of(geography, depth, len(table)):
+            leaves = geography.descendants(depth, geography.lowest, tile.units)
+            units = geography.ancestors(depth, geography.lowest, leaves) - tile.units.start
+            counts = self._counts(table, leaves, units)
+            columns = {"count": counts.count}
+            if self.model:
+                mean, variance = self._posterior(table, depth, tile.units)
+                columns |= self._ends(table, depth, counts, mean, variance)
+            yield table_frame(geography.coded_paths(depth, tile.units), labels, counts, columns)
+
+    def area_frame(
+        self, table: Marginal, column: int, names: pl.Series, zeros: bool = False
+    ) -> pl.DataFrame:
+        """Return a table's counts in one of the `areas`, which have these `names`."""
+        areas, geography = self.areas[column], self.facts.geography
+        of_leaf = (
+            geography.area(areas.name)[1]
+            if areas.of_leaf is None
+            else areas.of_leaf.astype(np.int64)
+        )
+        counts = self._counts(table, range(len(of_leaf)), of_leaf)
+        if zeros:
+            units, rows = np.divmod(np.arange(len(names) * len(table)), len(table))
+            counts = Histogram(units, rows, counts.dense(len(names), len(table)).ravel())
+        columns = {"count": counts.count}
+        if self.model and areas.depth is not None:
+            posterior = self._posterior(table, areas.depth, range(len(names)))
+            columns |= self._ends(table, areas.depth, counts, *posterior)
+        elif self.model:
+            mean, variance = self._in_areas(table, of_leaf, len(names))
+            if areas.noise is not None and len(table) == 1:
+                mean = counts.dense(len(names), 1) + 0.0
+                variance *= areas.noise / (variance + areas.noise)
+            columns |= self._ends(table, geography.lowest, counts, mean, variance)
+        return table_frame([names], self.facts.schema.labels(table), counts, columns)
+
+    def _counts(self, table: Marginal, leaves: range, unit_of_leaf: Ints) -> Histogram:
+        pieces = (
+            range(max(own.start, leaves.start), min(own.stop, leaves.stop))
+            for own in self.published.runs
+        )
+
+        def counted(run: range) -> tuple[Ints, Ints, Ints]:
+            own = self.published.read(run)
+            units = unit_of_leaf[run.start - leaves.start + own.unit]
+            keys = (units * len(table) + table.row_of_cell[own.cell])[units >= 0]
+            places, distinct = rank(keys)
+            return *np.divmod(distinct, len(table)), np.bincount(places, own.count[units >= 0])
+
+        return Histogram.merge(map(counted, filter(None, pieces)))
+
+    def _posterior(
+        self, table: Marginal, depth: int, units: range, alone: bool = False
+    ) -> tuple[Floats, Floats]:
+        lattice, level = self.model.lattice, self.model.levels[depth]  # type: ignore[union-attr]
+        names = [lattice.schema.dimensions[index].name for index in table.attributes]
+        mean, variance = (level.read_alone if alone else level.read)(units, lattice.node(names))
+        rows = lattice.rows_of(names)
+        return mean[:, rows], variance[:, rows]
+
+    def _in_areas(self, table: Marginal, area_of_leaf: Ints, count: int) -> tuple[Floats, Floats]:
+        """Return the means and variances by area and row.
+
+        Siblings add up to their parent, so what an area has of their errors partly cancels, and
+        the rest is its share of the parent's error.
+        """
+        geography, (mean, variance) = self.facts.geography, np.zeros((2, count, len(table)))
+        units = np.flatnonzero(area_of_leaf >= 0)
+        areas, shares = area_of_leaf[units], np.ones((len(units), 1))
+        for depth in reversed(geography.depths):
+            parents = geography.ancestors(depth - 1, depth) if depth else np.zeros(1, np.int64)
+            pair, pairs = rank(parents[units] * count + areas)
+            inside, families = (np.zeros((n, len(table))) for n in (len(pairs), parents[-1] + 1))
+            for tile in runs_of(geography, depth, len(table)):
+                own = slice(*np.searchsorted(units, (tile.units.start, tile.units.stop)))
+                alone, at = (
+                    self._posterior(table, depth, tile.units, True)[1],
+                    units[own] - tile.units.start,
+                )
+                np.add.at(families, parents[tile.units.start : tile.units.stop], alone)
+                np.add.at(inside, pair[own], alone[at] * shares[own])
+                np.add.at(variance, areas[own], alone[at] * shares[own] ** 2)
+                if depth == geography.lowest:
+                    np.add.at(mean, areas[own], self._posterior(table, depth, tile.units)[0][at])
+            units, areas = np.divmod(pairs, count)
+            shares = inside / (families[units] + TINY)
+            if depth:
+                np.subtract.at(variance, areas, inside * shares)
+        return mean, tuning.SHARED_ERRORS * np.maximum(variance, 0)
+
+    def _ends(
+        self, table: Marginal, depth: int, counts: Histogram, mean: Floats, variance: Floats
+    ) -> dict[str, Ints]:
+        if self.facts.is_invariant(table, depth):
+            return {"low": counts.count, "high": counts.count}
+        low, high = skewed_interval(
+            mean[counts.unit, counts.cell], variance[counts.unit, counts.cell]
+        )
+        return {"low": np.minimum(low, counts.count), "high": high.clip(counts.count.clip(1))}
+
+
+def skewed_interval(mean: Floats, variance: Floats) -> tuple[Ints, Ints]:
+    """Return the whole numbers that hold the central 90% of a gamma distribution.
+
+    The cube root of such a variable is nearly normal (Wilson and Hilferty 1931).
+    """
+    spread = np.minimum(tuning.INTERVAL_WIDENING * variance / (9 * mean**2 + TINY), 0.5)
+    low, high = (
+        mean * np.maximum(1 - spread + z * np.sqrt(spread), 0) ** 3 for z in (-NORMAL_90, NORMAL_90)
+    )
+    return np.round(low).astype(np.int64), np.round(high).astype(np.int64)
+
+
+def sums_of(
+    job: Job, part: PartEstimate, tables: list[Marginal], own: Areas | None = None
+) -> Sums | MarginalSums:
+    """Return a part's tabulations at every level, and in the spec's areas or else one's `own`."""
+    facts, plan = part.measurements.facts, part.measurements.plan
+    areas = [own] if own else [Areas.published(plan, name) for name in facts.spec.areas]
+    if plan.by_tables and not isinstance(part.model, list):
+        return MarginalSums(facts, tuple(areas), part.counts, part.model)
+    return Sums.of(job, part, tables, own)

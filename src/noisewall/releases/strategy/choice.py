@@ -1,0 +1,50 @@
+"""Whether a release measures its tables, or the histogram of all its attributes."""
+
+from noisewall.errors import InputError
+from noisewall.spec.facts import Facts
+
+BLOCK_BY_BLOCK = "bottomup"  # the method that uses the lowest level alone
+ON_CELLS = ("topdown", BLOCK_BY_BLOCK)
+
+# A histogram is compact if it has no more cells than this, nor so many times the published counts.
+_MOST_CELLS, _MOST_CELLS_A_COUNT = 10_000, 16
+_MANY_LEAVES = 50_000
+
+
+def measures_tables(facts: Facts) -> bool:
+    """Return the spec's choice, or else the one that suits its tables and public facts.
+
+    A compact histogram suits a census of blocks. It leaves out the cells that bounds close, fits
+    the lowest level to areas, and is the quicker for millions of units.
+    """
+    spec, schema, geography = facts.spec, facts.schema, facts.geography
+    if need := _need_of_cells(facts):
+        if schema.is_wide or spec.budget.measure == "tables":
+            other = "Remove an attribute" if schema.is_wide else 'Remove measure = "tables"'
+            raise InputError(
+                f"{need} needs the histogram of all attributes, which has {schema.combinations:,} "
+                f"cells and is not measured.\n{other}, or do without it."
+            )
+        return False
+    if spec.budget.measure == "histogram":
+        return not len(schema)  # This refuses one that is too large.
+    if spec.budget.measure == "tables" or schema.is_wide:
+        return True
+    published = sum(len(schema.wide.marginal(by)) for by in facts.tables_at(None).values())
+    is_compact = len(schema) <= min(_MOST_CELLS, _MOST_CELLS_A_COUNT * published)
+    is_census = spec.bounds or spec.areas or geography.size(geography.lowest) > _MANY_LEAVES
+    return not (is_compact and (is_census or spec.households or spec.workload))
+
+
+def _need_of_cells(facts: Facts) -> str | None:
+    """Return the first thing in a spec that works only on the histogram."""
+    spec = facts.spec
+    needs = {
+        f'[estimate] method: "{spec.estimate.method}"': spec.estimate.method in ON_CELLS,
+        "[budget] sparse_from: it": spec.budget.sparse_from is not None,
+        "[budget.queries]: it": spec.budget.queries,
+        "[workload]: ranges": any(section.ranges for section in spec.workload.values()),
+        "[consistent_with]: it": spec.consistent_with,
+        "[households]: it": spec.households and facts.schema.is_wide,
+    }
+    return next((place for place, applies in needs.items() if applies), None)

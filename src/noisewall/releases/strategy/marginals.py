@@ -1,0 +1,182 @@
+"""Which tables to measure at which levels, chosen from the published tables and public facts.
+
+A table's counts are a sum of orthogonal interactions, one for each of its margins, and the
+geography's levels split each interaction further. The least-squares variance of every published
+table then has a closed form, as in ResidualPlanner (Xiao, He, Zhang and Kifer 2023). It is exact for
+even groups and an even geography. The shares minimise a weighted mean of the errors, each as a
+ratio to that of plain noise, and no table is left worse than plain noise.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from noisewall.compute.arrays import Floats, Mask
+from noisewall.errors import InputError
+from noisewall.releases.strategy.lattice import Lattice
+from noisewall.releases.strategy.split import check_caps, shares_within
+from noisewall.spec.facts import Facts
+
+_ROUNDS = 300
+_SIZE_POWER = 0.75  # a table weighs by its number of counts to this power
+_LARGEST_RATIO = 0.95  # of a table's error to plain noise's, unless the spec's weights ask for more
+_LEAST_SHARE = 0.02  # of an even share; a query with less is not worth storing
+_LARGEST_UNION = 4  # times the published counts of a unit
+_UNMEASURED = 1e-24
+
+Queries = dict[tuple[str, ...], float]  # their attributes and their shares
+
+
+@dataclass(frozen=True)
+class LevelChoices:
+    """What the spec says of each level's share."""
+
+    priorities: Floats
+    caps: Floats
+    shares: Floats | None
+
+
+class LinearErrors:
+    """The variances of least squares, for any shares of the candidates by table and depth.
+
+    Attributes:
+        wanted: The weight of each published table that no invariant gives.
+        candidates: Whether each may be measured.
+    """
+
+    def __init__(self, facts: Facts, power: int) -> None:
+        spec, geography, self._power = facts.spec, facts.geography, power
+        exact = [own.attributes for own in facts.invariants]
+        union = _union(facts)
+        self.lattice = lattice = Lattice(facts.schema, [*spec.tables.values(), *exact, *union])
+        nodes, depths = lattice.nodes, np.array(geography.depths)
+        self._within = np.array([[low <= high for high in nodes] for low in nodes], float)
+        self._above = np.triu(np.ones((len(depths), len(depths))))
+        self.rows = np.array([len(lattice.tables[node]) for node in nodes], float)
+        units = np.array([geography.size(depth) for depth in depths], float)
+        freedom = np.linalg.solve(self._within.T, self.rows).clip(0)
+        self._freedom = np.outer(freedom, np.diff(units, prepend=0))
+        self._counts = np.outer(self.rows, units)
+
+        def marked(names: list[str] | tuple[str, ...], deepest: int) -> Mask:
+            return np.outer([node == lattice.node(names) for node in nodes], depths <= deepest)
+
+        self.wanted, known = np.zeros_like(self._counts), np.zeros_like(self._counts)
+        for name, by in spec.tables.items():
+            weight = spec.workload[name].weight if name in spec.workload else 1
+            self.wanted = np.maximum(self.wanted, weight * marked(by, facts.deepest(name)))
+        for own in facts.invariants:
+            known += marked(own.attributes, own.depth)
+        is_known = self._within @ known > 0
+        self._freedom[is_known], self.wanted[is_known] = 0, 0
+        self.candidates = (self._within @ self.wanted > 0) & ~is_known
+        for names in union:
+            self.candidates |= marked(names, min(map(facts.deepest, spec.tables))) & ~is_known
+
+    def variances(self, shares: Floats) -> Floats:
+        """Return those of a count, if the whole budget would give one query the variance 1."""
+        parts = self._freedom / self._precisions(shares)
+        return self._within.T @ parts @ self._above / self._counts**2
+
+    def gains(self, shares: Floats, slopes: Floats) -> Floats:
+        """Return what one per cent more for each query takes off a loss with these slopes."""
+        of_parts = self._within @ (slopes / self._counts**2) @ self._above.T
+        of_precisions = of_parts * self._freedom / self._precisions(shares) ** 2
+        return self._within.T @ of_precisions @ self._above * shares**self._power / self._counts
+
+    def _precisions(self, shares: Floats) -> Floats:
+        return self._within @ (shares**self._power / self._counts) @ self._above.T + _UNMEASURED
+
+
+def split_among_tables(
+    facts: Facts, unit: str, choices: LevelChoices
+) -> tuple[list[Queries], list[float]]:
+    """Return the queries of each level, and the share of each area column's totals."""
+    levels, given, caps = len(facts.geography.levels), choices.shares, choices.caps
+    if given is None:
+        check_caps(caps)
+        tables = sum(len(facts.tables_at(depth)) for depth in facts.geography.depths)
+        weights = choices.priorities[levels:] / max(choices.priorities[:levels].mean(), 1e-9)
+        areas = np.minimum(weights / (tables + weights.sum()), caps[levels:])
+        if (lacking := 1 - caps[:levels].sum() - areas.sum()) > 0 and len(areas):
+            areas += (caps[levels:] - areas) * lacking / (caps[levels:] - areas).sum()
+    else:
+        areas, given = given[levels:] / given.sum(), given[:levels]
+    rest = 1 - areas.sum()
+    own = LevelChoices(choices.priorities[:levels] + 1e-6, caps[:levels] / rest, given)
+    by_level = _best_queries(facts, unit, own)
+    shares = [{by: round(rest * share, 12) for by, share in level.items()} for level in by_level]
+    return shares, areas.round(12).tolist()
+
+
+def _best_queries(facts: Facts, unit: str, choices: LevelChoices) -> list[Queries]:
+    """Return the attributes and the share of each query, by depth. The shares add up to one."""
+    power = 1 if unit == "rho" else 2
+    errors = LinearErrors(facts, power)
+    wanted, candidates = errors.wanted, errors.candidates
+    if not wanted.any():  # Invariants give every table, so the budget goes to the microdata.
+        lowest = facts.geography.lowest
+        exact = [facts.is_invariant(facts.schema.marginal([n]), lowest) for n in facts.schema.names]
+        return [{}] * lowest + [{(facts.schema.names[np.argmin(exact)],): 1.0}]
+    weights = (wanted > 0) * errors.rows[:, None] ** _SIZE_POWER
+    weights *= wanted * choices.priorities / np.maximum(weights.sum(axis=0), 1e-300)
+    importance = wanted * choices.priorities
+    plain = float((wanted > 0).sum()) ** power
+    allowed = _LARGEST_RATIO * np.sqrt(importance.max() / np.maximum(importance, 1e-12))
+    is_free = choices.shares is None and choices.caps.min() >= 1
+
+    def by_level(shares: Floats) -> Floats:
+        own = shares.sum(axis=0)
+        levels = choices.shares
+        if levels is None and not is_free:
+            levels = shares_within(own / own.sum(), 0 * own, choices.caps * (own > 0))
+        levels = own if levels is None else levels * (own > 0)
+        if not levels.any():
+            raise InputError(
+                "[budget]: no level with a table to measure has a share.\nGive a share to a level "
+                "whose tables are published and not invariant."
+            )
+        return shares * (levels / levels.sum() / np.maximum(own, 1e-300))
+
+    # Under pure privacy the problem has many local optima, so the search starts at plain noise.
+    shares = by_level((wanted > 0) + 0.1 * candidates + 0.0)
+    penalties = np.zeros_like(weights)
+    for step in range(_ROUNDS):
+        if step == _ROUNDS * 2 // 3:
+            shares = by_level(shares * _worth_keeping(errors, shares))
+        variances = np.maximum(errors.variances(shares), 1e-300)
+        ratios = np.sqrt(variances / plain)
+        if is_free:
+            excess = np.minimum(ratios / allowed, 2) - 1
+            penalties = (penalties + excess * (penalties + 0.05 * weights.max())).clip(0, 1e6)
+        gains = errors.gains(shares, (weights + penalties * (wanted > 0)) * ratios / variances)
+        shares = by_level(np.sqrt(shares * (gains + 1e-12 * gains.max() * shares)))
+    names = [*map(errors.lattice.names, errors.lattice.nodes)]
+    return [
+        {own: float(share) for own, share in zip(names, level, strict=True) if share}
+        for level in shares.T
+    ]
+
+
+def _worth_keeping(errors: LinearErrors, shares: Floats) -> Mask:
+    """Return the queries that have a real share, and the slivers that some table depends on."""
+    kept = shares >= _LEAST_SHARE * shares.sum(axis=0) / np.maximum(
+        errors.wanted.any(axis=1).sum(), 1
+    )
+    kept &= shares >= _LEAST_SHARE / (errors.wanted > 0).sum()
+    harmed = (errors.variances(shares * kept) > 1.2 * errors.variances(shares)) & (
+        errors.wanted > 0
+    )
+    return kept | harmed
+
+
+def _union(facts: Facts) -> list[list[str]]:
+    """Return the table of everything that is published, if it is small enough to be a candidate."""
+    schema, tables = facts.schema.wide, facts.spec.tables.values()
+    names = [*dict.fromkeys(name for by in tables for name in by)]
+    lattice = Lattice(schema, ())
+    cells = np.prod(
+        [len(schema.dimensions[i]) for i in lattice.axes(lattice.node(names))], dtype=float
+    )
+    published = sum(len(schema.marginal(by)) for by in tables)
+    return [names] * bool(cells <= min(_LARGEST_UNION * published, 1_000_000))
