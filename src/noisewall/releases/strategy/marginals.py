@@ -2,8 +2,8 @@
 
 A table's counts are a sum of orthogonal interactions, one for each of its margins, and the
 geography's levels split each interaction further. The least-squares variance of every published
-table then has a closed form, as in ResidualPlanner (Xiao, He, Zhang and Kifer 2023). It is exact for
-even groups and an even geography. The shares minimise a weighted mean of the errors, each as a
+table then has a closed form, as in ResidualPlanner (Xiao, He, Zhang and Kifer 2023). It is exact
+for even groups and an even geography. The shares minimise a weighted mean of the errors, each as a
 ratio to that of plain noise, and no table is left worse than plain noise.
 """
 

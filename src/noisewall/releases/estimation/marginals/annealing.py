@@ -62,7 +62,7 @@ def sweep(
     for leaf in range(len(leaf_starts) - 1):
         weights = cumulative[unit_of_leaf[leaf]]
         for record in range(leaf_starts[leaf], leaf_starts[leaf + 1]):
-            old = best = np.int64(codes[record, attribute])
+            old = best = codes[record, attribute] + 0
             for table in range(tables):
                 place, gain = 0, 0.0
                 for other in range(other_starts[table], other_starts[table + 1]):
@@ -77,7 +77,7 @@ def sweep(
             for attempt in range(min(size, tries)):
                 state = _next(state)
                 along = (state >> np.uint64(20) & np.uint64(0xFFFFFFF)) / 2**28
-                new = np.int64(attempt)
+                new = attempt
                 if size > tries and attempt % 3 == 2 and kin_runs[old, 1] > 1:
                     new = kin[kin_runs[old, 0] + int(along * kin_runs[old, 1])]
                 elif size > tries:

@@ -7,7 +7,6 @@ import numpy as np
 from noisewall.compute.arrays import Floats, Ints, add_by
 from noisewall.compute.tiles import Tile
 from noisewall.releases.estimation.marginals.levels import add_rows, children_of
-from noisewall.releases.strategy.lattice import Lattice, Node
 from noisewall.spec.facts import Facts
 
 _DECAYS = (1, 2)  # the powers of distance by which a flow may fall
@@ -37,8 +36,8 @@ class Distances:
             return _means(geography.ancestors(level, geography.lowest), leaves)
 
         places = {}
-        for attribute, (level, units) in facts.places.items():
-            own = np.where(units[:, None] < 0, np.nan, centres(level)[units])
+        for attribute, (level, listed) in facts.places.items():
+            own = np.where(listed[:, None] < 0, np.nan, centres(level)[listed])
             for index in range(len(schema.dimensions)):
                 if schema.source(index) == attribute:
                     places[index] = _means(schema.groups(index), own)
@@ -49,16 +48,15 @@ class Distances:
             return None
         return cls(facts, depth, units, places, float(np.median(nearest[np.isfinite(nearest)])))
 
-    def axes(self, node: Node, lattice: Lattice) -> list[int]:
-        return [axis for axis in lattice.axes(node) if axis in self.places]
-
     def _attractions(self, units: range, axis: int) -> list[Floats]:
         squares = _squares(self.units[units.start : units.stop], self.places[axis]) / self.nearby
         squares = np.nan_to_num(squares, nan=1e6)
-        return [(1 + squares) ** (-decay / 2) for decay in _DECAYS] + [1.0 + (squares < 1e-6)]
+        return [(1 + squares) ** (-decay / 2) for decay in _DECAYS] + [
+            np.where(squares < 1e-6, 2.0, 1.0)
+        ]
 
     def of_families(self, parents: Tile) -> dict[str, Floats]:
-        """Return each place's mean attraction for a parent's children, which the parent reflects."""
+        """Return each place's mean attraction for a family. The parent's flows reflect that."""
         geography, found = self.facts.geography, {}
         for axis, places in self.places.items():
             sums = np.zeros((len(parents.units), (len(_DECAYS) + 1) * len(places) + 1))
@@ -79,11 +77,12 @@ class Distances:
 
 
 def _means(groups: Ints, points: Floats) -> Floats:
-    is_known = ~np.isnan(points).any(axis=1)
+    is_known = ~np.isnan(points[:, 0])
     sums = np.column_stack([add_by(groups, np.where(is_known, own, 0)) for own in points.T])
     counts = add_by(groups, is_known)[:, None]
     return np.divide(sums, counts, np.full_like(sums, np.nan), where=counts > 0)
 
 
 def _squares(these: Floats, those: Floats) -> Floats:
-    return sum((these[:, [axis]] - those[:, axis]) ** 2 for axis in range(3))  # type: ignore[return-value]
+    across, along, up = ((these[:, [axis]] - those[:, axis]) ** 2 for axis in range(3))
+    return across + along + up

@@ -1,20 +1,24 @@
 """Each measured table's noisy counts, pooled up the geography."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from noisewall.compute.arrays import Floats
+from noisewall.compute.arrays import Array, Floats
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import Pieces
 from noisewall.compute.storage import Bundle
 from noisewall.compute.tiles import Tile
 from noisewall.releases.estimation.marginals.levels import Columns, add_rows, children_of, runs_of
+from noisewall.releases.estimation.marginals.margins import row_sums
 from noisewall.releases.measurements.store import Measurements
-from noisewall.releases.strategy.lattice import Lattice
+from noisewall.releases.strategy.lattice import Lattice, Node
 
 EXACT = 1e-9  # the variance of an invariant
+
+_UNMEASURED = 1e-24  # as a precision
 
 
 @dataclass(frozen=True)
@@ -33,13 +37,32 @@ class Evidence:
             return self.pooled.rows("values", units), self.pooled.rows("variance", units)
         return _averaged(self, *self.own(units))
 
+    def tables(self, runs: list[range]) -> Callable[[Node], tuple[Floats, Floats]]:
+        """Return a function from any table to its unbiased counts in some units, and their
+        variances. It averages the sums of all measured tables that give it."""
+        values, noise = map(np.concatenate, zip(*map(self.read, runs), strict=True))
+        measured = {n: np.ascontiguousarray(values[:, own]) for n, own in self.columns.items()}
+
+        def combined(node: Node) -> tuple[Floats, Floats]:
+            shape = len(noise), len(self.lattice.tables[node])
+            weighted, precision = np.zeros(shape), np.full(shape, _UNMEASURED)
+            for index, (fine, counts) in enumerate(measured.items()):
+                if node <= fine:
+                    rows = self.lattice.rows(fine, node)
+                    weight = 1 / (noise[:, [index]] * np.bincount(rows))
+                    weighted += weight * row_sums(counts, rows, shape[1])
+                    precision += weight
+            return weighted / precision, 1 / precision
+
+        return combined
+
     def own(self, units: range) -> tuple[Floats, Floats]:
         """Return the level's own measurements times their precisions, and those precisions."""
         store, lattice, nodes = self.measurements, self.lattice, [*self.columns]
         weighted = np.zeros((len(units), self.columns.width))
         precision = np.zeros((len(units), len(nodes)))
 
-        def add(names: tuple[str, ...], counts: Floats, variance: float) -> None:
+        def add(names: tuple[str, ...], counts: Array, variance: float) -> None:
             node = lattice.node(names)
             weighted[:, self.columns[node]] += (
                 counts[:, np.argsort(lattice.rows_of(names))] / variance
@@ -57,7 +80,7 @@ class Evidence:
                 add(query.attributes, counts, max(store.plan.variance(query), EXACT * 1e3))
         for index, invariant in enumerate(store.facts.invariants):
             if invariant.depth == self.depth:
-                add(invariant.attributes, store.read_invariant(index, units) + 0.0, EXACT)
+                add(invariant.attributes, store.read_invariant(index, units), EXACT)
         return weighted, precision
 
 

@@ -6,31 +6,19 @@ convex problem. Annealing then fits the published tables together.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, Ints, owners, running_starts
+from noisewall.compute.arrays import Array, Ints, owners, running_starts
 from noisewall.compute.packing import Lookup
 from noisewall.releases.estimation.marginals import tuning
 from noisewall.releases.estimation.marginals.annealing import EXPONENTIALS, Proposals, Terms, sweep
+from noisewall.releases.estimation.marginals.targets import Target, Targets
 from noisewall.releases.strategy.lattice import Lattice, Node, finest
 from noisewall.spec.possible import Linked
 
 _FORBIDDEN = 1e30
-
-
-@dataclass(frozen=True)
-class Target:
-    """One table at one level, by unit and row. A unit is its part within the run of leaves."""
-
-    counts: Floats
-    weights: Floats
-    unit_of_leaf: Ints
-
-
-Targets = dict[Node, list[Target]]  # from the root down
 
 
 class Records:
@@ -103,7 +91,7 @@ class Records:
             if len(lattice.tables[node]) < size:
                 kin = self.lookup(node).offsets[attribute]
         order = np.argsort(kin, kind="stable")
-        first, stop = (np.searchsorted(kin[order], kin, side) for side in ("left", "right"))  # type: ignore[call-overload]
+        first, stop = (np.searchsorted(kin[order], kin, side) for side in ("left", "right"))
         is_useful = attribute in self.classes or kin.any()
         runs = np.column_stack((first, (stop - first) * is_useful))
         cumulative = np.ascontiguousarray(weights.cumsum(axis=1))

@@ -103,10 +103,11 @@ class Level:
         mean, variance = self.read_alone(units, node)
         if self.families is None:
             return mean, variance
-        tile, columns = tile_of(self.geography, self.depth, units), self.columns.get(node)  # type: ignore[arg-type]
+        tile = tile_of(self.geography, self.depth, units)
+        columns = slice(None) if node is None else self.columns[node]
         parents = parents_in(self.geography, tile) if len(tile.parents) > 1 else slice(None)
         pull, scale, inherited = (
-            stored_rows(self.families, key, tile.parents, columns or slice(None))[parents]
+            stored_rows(self.families, key, tile.parents, columns)[parents]
             for key in ("pull", "scale", "inherited")
         )
         given = np.maximum(variance + variance**2 * inherited, 0)

@@ -1,14 +1,20 @@
 """Making tables agree with their margins. Arrays have a row for each unit."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from noisewall.compute.arrays import Floats, Ints
 from noisewall.compute.compiled import kernel
 from noisewall.releases.estimation.marginals.levels import TINY
 
-Margin = tuple[Ints, Floats]  # the row that each of the table's rows adds to, and the counts
-
 _ROUNDS = 4
+
+
+class Margin(NamedTuple):
+    rows: Ints  # that each of the table's rows adds to
+    counts: Floats
+    variance: Floats
 
 
 @kernel
@@ -24,7 +30,7 @@ def row_sums(table: Floats, rows: Ints, size: int) -> Floats:
 def raked(table: Floats, margins: list[Margin]) -> Floats:
     """Return the table with the same odds ratios and these margins, by proportional fitting."""
     table = np.maximum(table, TINY)
-    for rows, wanted in margins * (_ROUNDS if len(margins) > 1 else 1):
+    for rows, wanted, _ in margins * (_ROUNDS if len(margins) > 1 else 1):
         _scale(table, rows, wanted)
     return np.maximum(table, TINY)
 
@@ -39,15 +45,13 @@ def _scale(table: Floats, rows: Ints, wanted: Floats) -> None:
             table[unit, row] *= sums[unit, rows[row]]
 
 
-def conditioned(
-    mean: Floats, variance: Floats, margins: list[Margin], errors: list[Floats]
-) -> tuple[Floats, Floats]:
-    """Return a posterior's means and variances, given margins that have the variances `errors`."""
+def conditioned(mean: Floats, variance: Floats, margins: list[Margin]) -> tuple[Floats, Floats]:
+    """Return a posterior's means and variances, given those of its margins."""
     mean, variance = mean + TINY, variance + TINY
-    for rows, wanted in margins * (_ROUNDS if len(margins) > 1 else 2):
+    for rows, wanted, _ in margins * (_ROUNDS if len(margins) > 1 else 2):
         _tilt(mean, variance, rows, wanted)
     free, inherited = variance.copy(), np.zeros_like(variance)
-    for (rows, _), error in zip(margins, errors, strict=True):
+    for rows, _, error in margins:
         share = variance / row_sums(variance, rows, error.shape[1])[:, rows]
         inherited = inherited * (1 - share) + share**2 * error[:, rows]
         free *= 1 - share

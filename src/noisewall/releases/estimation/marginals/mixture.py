@@ -48,9 +48,9 @@ class Mixture:
 
     def posterior(self, values: Floats, noise: Floats, expected: Floats) -> tuple[Floats, Floats]:
         """Return the mean and the variance of each true count."""
-        flat = [np.ascontiguousarray(own).ravel() for own in (values, noise, expected)]
+        flat = values.ravel(), noise.ravel(), expected.ravel()
         classes = np.searchsorted(self.edges, flat[2])
-        mean, variance = _posteriors(*flat, classes, np.log(self.weights), DISPERSIONS)  # type: ignore[call-arg]
+        mean, variance = _posteriors(*flat, classes, np.log(self.weights), DISPERSIONS)
         return mean.reshape(values.shape), variance.reshape(values.shape)
 
 
@@ -133,17 +133,17 @@ def component(value: float, noise: float, mean: float, ratio: float) -> tuple[fl
 @kernel
 def _summed(value: float, noise: float, shape: float, odds: float) -> tuple[float, float, float]:
     """Sum over the whole numbers around the posterior's mode, where all its mass lies."""
-    chance, at_zero = odds / (1 + odds), -shape * math.log1p(odds)
+    probability, at_zero = odds / (1 + odds), -shape * math.log1p(odds)
     start, log = 0.0, at_zero
     if (value * value > 40 * noise and value > 0.5) or shape * odds > _FAR_FROM_ZERO:
         start = max(value, 0.0)
         for _ in range(12):  # Newton's method
-            slope = math.log((start + shape) / (start + 1) * chance) - (start - value) / noise
+            slope = math.log((start + shape) / (start + 1) * probability) - (start - value) / noise
             bend = min(1 / (start + shape) - 1 / (start + 1), 0.0) - 1 / noise
             start = max(start - slope / bend, start / 4)
         start = math.floor(start + 0.5)
         log += math.lgamma(start + shape) - math.lgamma(start + 1) - math.lgamma(shape)
-        log += start * math.log(chance)
+        log += start * math.log(probability)
     log -= 0.5 * (start - value) ** 2 / noise
     narrowing, mass, first, second = math.exp(-1 / noise), 1.0, 0.0, 0.0
     for sign in (1.0, -1.0):
@@ -151,7 +151,7 @@ def _summed(value: float, noise: float, shape: float, odds: float) -> tuple[floa
         factor = math.exp(min((sign * (value - start) - 0.5) / noise, 200.0))
         while start + offset + sign >= 0 and abs(offset) < 400:
             lower = start + min(offset, offset + sign)
-            rise = (lower + shape) / (lower + 1) * chance
+            rise = (lower + shape) / (lower + 1) * probability
             change = factor * (rise if sign > 0 else 1 / rise)
             term, factor, offset = term * change, factor * narrowing, offset + sign
             mass, first, second = mass + term, first + term * offset, second + term * offset**2

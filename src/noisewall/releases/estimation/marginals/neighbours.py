@@ -74,6 +74,8 @@ class Regression:
         cls, features: list[Floats], values: Floats, noise: Floats, expected: Floats
     ) -> "Regression":
         """Fit by quasi-likelihood. A feature that says nothing gets no weight."""
+        if not features:
+            return cls(np.zeros(0))
         design = np.column_stack([np.ones(len(values)), *features])
         weights, ridge = np.zeros(design.shape[1]), tuning.FEATURE_PRECISION
         for _ in range(_ROUNDS):
