@@ -52,9 +52,9 @@ def test_a_draft_is_refused_until_it_is_confirmed(study, command):
             noisewall.release(spec, study.new_out())
         spec.write_text(spec.read_text().replace("confirmed = false", "confirmed = true", 1))
     release = noisewall.release(spec, study.new_out(), rho=1e6)
-    assert tally(release.microdata(), study.records.columns) == tally(
-        study.records, study.records.columns
-    )
+    for attribute in ("home", "adult", "group"):
+        columns = [*LEVELS, attribute]
+        assert tally(release.microdata(), columns) == tally(study.records, columns)
 
 
 def write_pl94(path, year, people, group_quarters):

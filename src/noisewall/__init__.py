@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from noisewall.sql.session import Session, query
     from noisewall.starters.country.writing import generate
     from noisewall.starters.demo import demo
-    from noisewall.starters.draft import init
+    from noisewall.starters.draft.drafting import init
     from noisewall.synthesis.synth import synth
 
 __all__ = [

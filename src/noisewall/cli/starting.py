@@ -14,6 +14,7 @@ from noisewall.cli.common import (
     new_app,
     option,
 )
+from noisewall.errors import InputError, quoted
 
 app = new_app()
 importers = new_app("Turn a public download into records, a geography and a spec.")
@@ -25,6 +26,9 @@ def demo(
     out: OutFolder = Path("demo"),
     households: Annotated[
         bool, typer.Option("--households", help="Put the people in households, and release both.")
+    ] = False,
+    deaths: Annotated[
+        bool, typer.Option("--deaths", help="Make up a health department's deaths instead.")
     ] = False,
     inputs: Annotated[
         Path | None, option("DIR", "Keep the records, geography and spec here.")
@@ -59,11 +63,25 @@ def init(
     levels: Annotated[str, option("A,B", "The columns that name places, from the top down.")] = "",
     geography: Annotated[Path | None, option("FILE", "A public table of those places.")] = None,
     count: Annotated[
-        str | None, option("COLUMN", "Says how many records a row stands for.")
+        str | None, option("COLUMN", "Says how many records a row stands for. No survey weight.")
+    ] = None,
+    lists: Annotated[
+        list[str] | None,
+        option("COLUMN=FILE", "A public list of a column's codes. May be repeated.", "--list"),
     ] = None,
 ) -> None:
     """Draft a spec for your own file."""
-    draft = noisewall.init(data, out, levels=names(levels), geography=geography, count=count)
+    files = {}
+    for pair in lists or ():
+        column, _, file = map(str.strip, pair.partition("="))
+        if not (column and file) or column in files:
+            raise InputError(
+                f"--list is {quoted(pair)}.\nName each column once, as in --list cause=causes.csv."
+            )
+        files[column] = file
+    draft = noisewall.init(
+        data, out, levels=names(levels), geography=geography, count=count, lists=files
+    )
     if out is None:
         print(draft, end="")
     else:

@@ -11,9 +11,11 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Floats, Ints
+from noisewall.errors import InputError
 from noisewall.releases.measurements.folder import check_not_finished
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.verbs import Release, estimate, release
+from noisewall.starters import demo_deaths
 from noisewall.starters.country.atlas import zero_padded
 from noisewall.starters.demo_households import HOUSEHOLDS_SPEC, in_households
 from noisewall.starters.inputs import GEOGRAPHY, RECORDS, check_free, write_inputs
@@ -80,6 +82,7 @@ def demo(
     out: str | Path,
     *,
     households: bool = False,
+    deaths: bool = False,
     inputs: str | Path | None = None,
     ledger: str | Path | None = None,
     seed: int | None = None,
@@ -92,6 +95,7 @@ def demo(
     Args:
         out: A new or empty folder for the release.
         households: Whether the people live in households, which are released with them.
+        deaths: Whether to make up a health department's year of deaths in place of the people.
         inputs: A folder in which to keep the records, the geography and the spec.
         ledger: A ledger's file to charge. By default the charge goes to one that is thrown away.
         seed: Makes the run repeatable and free, and therefore NOT PRIVATE.
@@ -101,7 +105,8 @@ def demo(
         The release.
 
     Raises:
-        InputError: If `out` holds a finished release or other files, or `inputs` holds inputs.
+        InputError: If `out` holds a finished release or other files, `inputs` holds inputs, or
+            both `households` and `deaths` are asked for.
         BudgetError: If `ledger` has paid for as many demos as the spec's limit allows.
 
     Example:
@@ -109,8 +114,11 @@ def demo(
         >>> noisewall.demo("demo").table("county", "total")["county"].to_list()
         ['Alder', 'Birch', 'Cedar', 'Dogwood']
     """
+    if households and deaths:
+        raise InputError("the made-up deaths have no households.\nGive --households or --deaths.")
     earlier = Measurements.find(Path(out))
-    if earlier and earlier.facts.spec.name == _NAME and not (inputs or ledger):
+    name = demo_deaths.NAME if deaths else _NAME
+    if earlier and earlier.facts.spec.name == name and not (inputs or ledger):
         # An interrupted demo cannot resume as a release does: its ledger was thrown away.
         check_not_finished(Path(out))
         if earlier.complete and bool(earlier.facts.spec.households) == households:
@@ -118,15 +126,19 @@ def demo(
         earlier.remove()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(inputs or scratch)
-        check_free(folder)
-        (records, blocks), text = make_state(), _SPEC
-        if households:
-            draws = np.random.default_rng(1990).random((3, records.height))
-            records = in_households(records, _LEVELS, [*map(pl.Series, draws)])
-            blocks, text = blocks.with_columns(facilities=0), text + HOUSEHOLDS_SPEC
-        spec = write_inputs(folder, records, blocks, text)
+        spec = demo_deaths.write(folder) if deaths else _write_state(folder, households)
         ledger = ledger or Path(scratch, "ledger.sqlite")
         return release(spec, out, ledger=ledger, seed=seed, progress=progress)
+
+
+def _write_state(folder: Path, households: bool) -> Path:
+    check_free(folder)
+    (records, blocks), text = make_state(), _SPEC
+    if households:
+        draws = np.random.default_rng(1990).random((3, records.height))
+        records = in_households(records, _LEVELS, [*map(pl.Series, draws)])
+        blocks, text = blocks.with_columns(facilities=0), text + HOUSEHOLDS_SPEC
+    return write_inputs(folder, records, blocks, text)
 
 
 def make_state() -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -1,0 +1,173 @@
+"""The command `init`, which puts a draft together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from noisewall.errors import InputError, log
+from noisewall.io.formats.request import find_column
+from noisewall.io.reading import PLAIN, as_public, is_path, read_rows
+from noisewall.io.storage import refuse_to_overwrite, write_text
+from noisewall.io.table import ROW, Table
+from noisewall.io.values import read_numbers
+from noisewall.spec.spelling import column_key
+from noisewall.starters.draft import sections
+from noisewall.starters.draft.attribute import Attribute, LeftOut
+from noisewall.starters.draft.codes import from_list
+from noisewall.starters.draft.columns import drafted
+from noisewall.starters.draft.places import Places
+from noisewall.starters.draft.tables import RHO, proposed, rough_size
+from noisewall.starters.draft.text import line, name_of, source_keys
+from noisewall.starters.draft.weights import weight_warning
+
+_MOST_A_ROW = 2**40  # A release refuses a larger count.
+
+_PREFACE = """\
+# A draft. Lists marked confirmed = false were read from the confidential records, so keep this
+# file private until you have checked them. Make each list, range and bin one that you could have
+# written without the records (add what could occur; drop what only one person explains), then set
+# confirmed = true. The comments tell of the records too, so delete them before you share this file.
+"""
+_PRIVACY = f"""\
+[privacy]
+rho = {RHO}  # smaller is more private
+neighbors = "replace"
+# limit = 2.0  # for all releases of this data set together
+"""
+
+
+def init(
+    data: str | Path,
+    out: str | Path | None = None,
+    *,
+    levels: Sequence[str] = (),
+    geography: str | Path | None = None,
+    count: str | None = None,
+    lists: Mapping[str, str | Path] | None = None,
+) -> str:
+    """Draft a spec for a table of records.
+
+    The draft's categories come from the records, so each is marked unconfirmed. A release refuses
+    the spec until you have checked them.
+
+    Args:
+        data: The path of the records, in any format that noisewall reads.
+        out: A new file for the draft.
+        levels: The columns that name places, from the top down.
+        geography: The public list of those places. Without it, the places in the records are
+            written beside `out`, unconfirmed like the categories.
+        count: The column that says how many records a row stands for. One that looks like a
+            survey weight gets a warning.
+        lists: For a column of codes, the path of their public list. Its labels and groups are
+            found. A long list that is not given is written beside `out`, unconfirmed.
+
+    Returns:
+        The text of the draft.
+
+    Raises:
+        InputError: If the records cannot be read, lack a column or fit no list, or `out` exists.
+
+    Example:
+        >>> _ = Path("staff.csv").write_text("grade\\nA\\nB\\n")
+        >>> 'grade = {values = ["A", "B"], confirmed = false}' in init("staff.csv")
+        True
+    """
+    if not is_path(data):
+        raise InputError("a spec names a file of records.\nSave the data frame, and give its path.")
+    folder = Path(out).parent if out else Path()
+    refuse_to_overwrite(out or None)
+    if geography and not levels:
+        raise InputError("--geography needs --levels.\nName its columns, from the top down.")
+    if levels and not (geography or out):
+        raise InputError(
+            "--levels needs a list of places.\nAdd --geography, or --out to draft one."
+        )
+    table = read_rows(data, None, PLAIN, [*levels, *filter(None, [count]), *(lists or ())])
+    table = replace(table, label_codes={})  # A spec reads better with labels than with codes.
+    columns = [column for column in table.frame.columns if column != ROW]
+    levels = [find_column(table.name, level, columns) for level in levels]
+    count = count or next((column for column in columns if column_key(column) == "count"), None)
+    count = count and find_column(table.name, count, columns)
+    others = [column for column in columns if column not in (*levels, count)]
+    lists = {find_column(table.name, name, columns): path for name, path in (lists or {}).items()}
+    for column in lists.keys() - others:
+        raise InputError(
+            f'--list: "{column}" is a level or the count.\nGive a list of places as --geography.'
+        )
+
+    places = Places.of(table, levels, geography)
+    if geography:
+        lists = {own: geography for own in others if places.are_named_in(table[own])} | lists
+    found = {column: _column(table, column, lists.get(column), folder) for column in others}
+    left_out = {column: own for column, own in found.items() if isinstance(own, LeftOut)}
+    kept = {column: own for column, own in found.items() if isinstance(own, Attribute)}
+    kept, files = _with_list_files(kept, out)
+    attributes = sections.named(kept, [*levels, *filter(None, [count])])
+
+    warning = weight_warning(table, count, levels, others) if count else None
+    drops = bool(places.note) or any(own.has_strays for own in attributes.values())
+    total = read_numbers(table, count).clip(0, _MOST_A_ROW).sum() if count else table.frame.height
+    records = rough_size(float(total))
+
+    lines = [_PREFACE, line("name", name_of(data)), ""]
+    lines += sections.data_lines(source_keys(data, folder), count, warning, drops)
+    if levels:
+        path = geography or _beside(out, "geography")
+        files |= {} if geography else {Path(path): places.leaves}
+        lines += sections.geography_lines(source_keys(path, folder), places)
+    lines += sections.attribute_lines(attributes, left_out) + sections.grouping_lines(attributes)
+    lines += sections.table_lines(proposed(attributes, places.units, records), records)
+    lines += [_PRIVACY]
+    if hint := places.size_hint:
+        lines += ["[estimate]", line("size_hint", hint), ""]
+    if warning:
+        log.warning("%s", warning)
+    if not (attributes or levels):
+        log.warning("No column of %s can be an attribute. The draft says why.", table.name)
+
+    text = "\n".join(lines)
+    refuse_to_overwrite(*files)
+    for file, frame in files.items():
+        write_text(file, frame.write_csv())
+    if out:
+        write_text(Path(out), text)
+    return text
+
+
+def _column(
+    table: Table, column: str, codes: str | Path | None, folder: Path
+) -> Attribute | LeftOut:
+    if codes is None:
+        return drafted(table, column)
+    keys = source_keys(codes, folder)
+    source = keys if len(keys) > 1 else keys["path"]
+    return from_list(table, column, read_rows(codes, None, as_public()), source)
+
+
+def _with_list_files(
+    attributes: dict[str, Attribute], out: str | Path | None
+) -> tuple[dict[str, Attribute], dict[Path, pl.DataFrame]]:
+    """Move the long lists to files beside the draft, and return what to write to each.
+
+    A printed draft keeps its lists, and does without the groupings that only a file can hold.
+    """
+    attributes, files, names = dict(attributes), {}, sections.Names(["geography"])
+    for column, attribute in attributes.items():
+        if attribute.codes is not None and out:
+            path = _beside(out, names.new(sections.file_stem(column)))
+            files[path] = attribute.codes
+            rest: dict[str, Any] = {k: v for k, v in attribute.domain.items() if k != "values"}
+            attributes[column] = replace(
+                attribute, domain={"list": path.name, "code": "code"} | rest
+            )
+        elif attribute.codes is not None:
+            attributes[column] = replace(attribute, groupings=())
+    return attributes, files
+
+
+def _beside(out: str | Path | None, name: str) -> Path:
+    draft = Path(out or "")
+    return draft.parent / f"{draft.stem}-{name}.csv"
