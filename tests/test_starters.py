@@ -52,8 +52,11 @@ def test_a_draft_is_refused_until_it_is_confirmed(study, command):
             noisewall.release(spec, study.new_out())
         spec.write_text(spec.read_text().replace("confirmed = false", "confirmed = true", 1))
     release = noisewall.release(spec, study.new_out(), rho=1e6)
+    tables = tomllib.loads(spec.read_text())["tables"]
     for attribute in ("home", "adult", "group"):
-        columns = [*LEVELS, attribute]
+        table = tables[f"by_{attribute}"]
+        depth = LEVELS.index(table["down_to"]) + 1 if "down_to" in table else len(LEVELS)
+        columns = [*LEVELS[:depth], attribute]
         assert tally(release.microdata(), columns) == tally(study.records, columns)
 
 

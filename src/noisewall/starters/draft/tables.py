@@ -36,7 +36,8 @@ def proposed(
     if all tables and levels shared the budget evenly. `units` has the size of each level from the
     root down.
     """
-    views = {name: _views(name, own) for name, own in attributes.items() if own.size > 1}
+    views = {name: _views(name, own) for name, own in attributes.items()}
+    views = {name: own for name, own in views.items() if own}
     sizes = {view: size for own in views.values() for view, size in own.items()}
     first_views = {name: next(iter(own)) for name, own in views.items()}
     ranked = sorted(views, key=lambda name: _rank(name, attributes[name]))
@@ -64,7 +65,8 @@ def _views(name: str, attribute: Attribute) -> dict[str, int]:
     views = {grouping.name: grouping.size for grouping in attribute.groupings}
     if not any(grouping.rule for grouping in attribute.groupings):
         views[name] = attribute.size
-    return {view: size + ("missing" in attribute.domain) for view, size in views.items()}
+    views = {view: size + ("missing" in attribute.domain) for view, size in views.items()}
+    return {view: size for view, size in views.items() if size > 1}
 
 
 def _rank(name: str, attribute: Attribute) -> tuple[bool, bool, bool]:
