@@ -23,6 +23,11 @@ def test_the_demo_is_a_private_release_of_its_inputs(tmp_path):
     assert not (tmp_path / "user-data").exists()
 
 
+def test_the_demo_of_deaths_has_no_households(tmp_path):
+    with pytest.raises(noisewall.InputError, match="--households or --deaths"):
+        noisewall.demo(tmp_path / "out", deaths=True, households=True)
+
+
 def test_an_interrupted_demo_can_be_run_again(tmp_path, monkeypatch):
     monkeypatch.setattr("noisewall.starters.demo._SIDE", 9)
     statement = noisewall.demo(tmp_path / "out").path / "privacy.json"
@@ -52,11 +57,7 @@ def test_a_draft_is_refused_until_it_is_confirmed(study, command):
             noisewall.release(spec, study.new_out())
         spec.write_text(spec.read_text().replace("confirmed = false", "confirmed = true", 1))
     release = noisewall.release(spec, study.new_out(), rho=1e6)
-    tables = tomllib.loads(spec.read_text())["tables"]
-    for attribute in ("home", "adult", "group"):
-        table = tables[f"by_{attribute}"]
-        depth = LEVELS.index(table["down_to"]) + 1 if "down_to" in table else len(LEVELS)
-        columns = [*LEVELS[:depth], attribute]
+    for columns in (LEVELS, ["home", "adult"], ["home", "group"], ["adult", "group"]):
         assert tally(release.microdata(), columns) == tally(study.records, columns)
 
 
