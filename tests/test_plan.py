@@ -5,12 +5,17 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+import tomlkit
 from scipy import stats
 
 import noisewall
 from browser import CHROMIUM, in_browser
 from noisewall.assessment.planning.frontier import optimum
+from noisewall.assessment.planning.stand_in import make_up_records
+from noisewall.io.places import read_facts
+from noisewall.io.specs import load_spec
 from support import LEVELS, small_world
+from wide_world import wide_records, wide_spec
 
 
 @pytest.fixture(scope="module")
@@ -141,6 +146,106 @@ def test_rivals_lie_on_the_same_axes(study):
     assert first[0] < first[1]
 
 
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    return wide_spec(tmp_path_factory.mktemp("wide")), wide_records(0), wide_records(1)
+
+
+def test_a_plan_of_tables_predicts_real_errors_with_and_without_fitting_records(wide, tmp_path):
+    spec, records, stand_in = wide
+    measured = []
+    for seed in range(2):
+        release = noisewall.release(spec, tmp_path / str(seed), data=records, seed=seed)
+        measured.append(noisewall.evaluate(spec, release.path, data=records)["levels"])
+    found = noisewall.plan(spec, stand_in, frontier=[0.5, 8])
+    quick, richer = found["frontier"]["as planned"]
+    assert [*found["mae"]["all"]] == [*spec["tables"]]
+    for place in ("town", "ward"):
+        assert [*found["mae"][place]] == [*quick["mae"][place]] == ["total", "job", "age_sex"]
+    for place, table in [
+        ("all", "cause"),
+        ("town", "job"),
+        ("town", "age_sex"),
+        ("ward", "age_sex"),
+    ]:
+        error, plain = (
+            np.mean([scores[place]["tables"][table][key] for scores in measured])
+            for key in ("mae", "plain_mae")
+        )
+        for own in (found, quick):
+            assert own["mae"][place][table] == pytest.approx(error, rel=0.2)
+            assert own["plain_mae"][place][table] == pytest.approx(plain, rel=0.05)
+        assert richer["mae"][place][table] < 0.7 * error
+    assert found["plain_noise"]["levels"]["town"]["ratio"] < 1
+
+
+@pytest.mark.parametrize("causes", [3, 400])  # Only the larger makes the schema wide.
+def test_made_up_records_are_as_many_as_stated_and_all_possible(tmp_path, causes):
+    spec = wide_spec(tmp_path) | {"estimate": {"records": 400_000}}
+    spec["attributes"]["cause"] = {"from": 1, "to": causes}
+    spec["impossible"] += [{"sex": "f", "cause": 1}, {"cause": 2, "job": 0}]
+    facts = read_facts(load_spec(spec))
+    records = make_up_records(facts, by_tables=True)
+    sex, age, job, cause, _ = (facts.schema.codes(index, records.cell) for index in range(5))
+    assert records.count.sum() == 400_000 and facts.schema.is_wide == (causes > 3)
+    assert not (
+        (age < 15) & (job > 0) | (sex == 0) & (cause == 0) | (cause == 1) & (job == 0)
+    ).any()
+    assert len(set(job)) == 8 and len(set(cause)) == causes
+
+
+def test_a_wide_plan_is_shown_beside_plain_noise_without_the_rivals_it_cannot_have(
+    wide, command, tmp_path
+):
+    (path := tmp_path / "wide.toml").write_text(tomlkit.dumps(wide[0]))
+    options = ["--frontier", 0.5, "--compare", "methods", "--first-tables", "cause"]
+    code, text, _ = command("plan", path, *options, "--html", "--out", tmp_path / "plan.html")
+    found = noisewall.plan(path, frontier=[0.5], compare="methods", first_tables="cause")
+    assert code == 0 and [*found["left_out"]] == ["top-down", "block by block"]
+    mae, plain = (found[key]["all"]["cause"] for key in ("mae", "plain_mae"))
+    assert ["cause", f"{mae:.3g}", f"({plain:.3g})", "-", "-"] in map(str.split, text.splitlines())
+    for shown in (text, (tmp_path / "plan.html").read_text("utf-8")):
+        assert "top-down is left out" in shown and f"({plain:.3g})" in shown
+    poor, rich = (found["frontier"][f"cause with {part}"][0]["accuracy"] for part in ("10%", "90%"))
+    assert [*poor] == ["all"] and poor["all"] < rich["all"]
+    code, _, error = command("plan", path, "--method", "topdown")
+    assert code == 2 and "needs the histogram" in error
+
+
+def test_a_plan_of_tables_meets_its_targets_in_real_releases(wide, tmp_path):
+    spec, records, stand_in = wide
+    targets = [
+        {"level": "town", "table": "job", "within": 3, "share": 0.8},
+        {"level": "town", "table": ["sex"], "within": 5, "share": 0.8},  # a margin of a table
+    ]
+    spec = spec | {"targets": targets}
+    found = noisewall.plan(spec, stand_in)
+
+    def met(part, seed):
+        out, rho = tmp_path / f"{part}-{seed}", part * found["budget"]
+        noisewall.release(spec | found["spec"], out, data=records, seed=seed, rho=rho)
+        verdict = noisewall.evaluate(spec, out, data=records)["verdict"]
+        return all(target["met"] for target in verdict["targets"])
+
+    assert met(1, 20) and met(1, 21) and not met(0.25, 22)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"), [("cause", "Lower its down_to"), (["job", "sex"], "Add it to")]
+)
+def test_a_target_needs_a_table_at_its_level(wide, table, message):
+    with pytest.raises(noisewall.InputError, match=message):
+        noisewall.plan(wide[0] | {"targets": [{"level": "town", "table": table, "within": 3}]})
+
+
+def test_a_level_below_every_table_is_left_out(study, command, tmp_path):
+    study.spec["tables"] = {"age": {"by": ["adult"], "down_to": "town"}}
+    options = ["--html", "--out", tmp_path / "plan.html", "--frontier", "1", "--json"]
+    assert [*json.loads(command("plan", study.write(), *options)[1])["mae"]] == ["all", *LEVELS[:2]]
+    scores = noisewall.evaluate(study.write(), study.release(seed=0).path, tmp_path / "scores")
+    assert [*scores["levels"]] == ["all", *LEVELS[:2]]
+
+
 def test_the_optimum_is_where_the_slope_equals_the_willingness_to_pay():
     curve = [{"budget": b, "accuracy": {"block": 1 - 0.04 / b}} for b in (0.25, 0.5, 1, 2, 4, 6)]
     assert optimum(curve, 0.01)["block"]["budget"] == pytest.approx(2, rel=0.01)
@@ -194,7 +299,7 @@ def test_moving_the_slider_trades_error_for_risk_in_a_browser(study, command, tm
             element => element.getBoundingClientRect().height);
         return [
             seen('#amount span').map(span => span.innerText),
-            seen('#errors tr').slice(4).map(row => row.cells[3].innerText),
+            seen('#errors tr').slice(3).map(row => row.cells[4].innerText),
             seen('p strong').map(strong => strong.innerText),
             seen('svg [id*=budget] path').map(path => path.getAttribute('d')),
             seen('svg').map(svg => svg.ariaLabel),
@@ -206,10 +311,12 @@ def test_moving_the_slider_trades_error_for_risk_in_a_browser(study, command, tm
     assert (shown["scripts"], shown["loaded"]) == (2, 0) and shown["overflow"] <= 0
     ends = found["frontier"]["as planned"][::2]
     for seen, point, place in zip(shown["asked"], ends, ("all", "block"), strict=True):
-        (amount,), (block_error, _), (right,), lines, charts, caption = seen
+        (amount,), (block_errors,), (right,), lines, charts, caption = seen
         assert f"= {point['budget']:g}, or" in amount and "picks" in caption
         assert len(lines) == 2 and charts[1:] == [f"Accuracy at {place}"]
-        assert float(block_error) == pytest.approx(point["mae"]["block"]["full"], rel=0.01)
+        errors = [float(number.strip("()")) for number in block_errors.split()]
+        wanted = [point[key]["block"]["full"] for key in ("mae", "plain_mae")]
+        assert errors == pytest.approx(wanted, rel=0.01)
         expected = noisewall.explain(rho=point["budget"])["attacker"][3]["true_positive"]
         assert float(right.rstrip("%")) == pytest.approx(100 * expected, abs=0.11)
     assert not set(shown["asked"][0][3]) & set(shown["asked"][1][3])

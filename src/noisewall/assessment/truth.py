@@ -20,6 +20,11 @@ def count_in_memory(
     if (source := facts.spec.data).max_rows:
         source = source.model_copy(update={"id": None, "max_rows": None})
         facts = replace(facts, spec=facts.spec.model_copy(update={"data": source}))
+    return count_kept(facts, folder, data, workers)
+
+
+def count_kept(facts: Facts, folder: Path, data: Any, workers: Workers | None = None) -> Histogram:
+    """Count the records that a release would measure."""
     job = Job(workers or Workers(Resources()), ArrayStore())
     return count_records(facts, find_sections(facts, folder, data), job).read()
 

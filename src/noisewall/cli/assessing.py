@@ -1,6 +1,7 @@
 """The commands `plan`, `explain`, `evaluate` and `compare`."""
 
 import json
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -122,6 +123,8 @@ def evaluate(
         return
     if scores.get("kind") == "synthetic":
         _summarise_synthetic(scores)
+    else:
+        _summarise_verdict(scores["verdict"])
     for place, found in scores.get("levels", {}).items():
         print(f"{place}: accuracy {found['accuracy']:.4f}")
     print(f"CONFIDENTIAL: the details are in {out / 'evaluation.html'}.")
@@ -161,6 +164,19 @@ def _show(
     if out is not None:
         write_json(out, found)
     print(json.dumps(found, indent=2) if as_json else words(found))
+
+
+def _summarise_verdict(verdict: dict[str, Any]) -> None:
+    from noisewall.assessment.evaluation.verdict import count_name, verdict_sentences
+
+    for sentence in verdict_sentences(verdict):
+        print(textwrap.fill(sentence, 88, subsequent_indent="  "))
+    if worst := verdict["worst_counts"][:5]:
+        print("The worst counts are:")
+    for row in worst:
+        counts = f"{row['published']:,} for {row['true']:,}"
+        print(f"  {row['table']} at {row['level']}, {count_name(row)}: published {counts}")
+    print()
 
 
 def _summarise_synthetic(scores: dict[str, Any]) -> None:

@@ -215,6 +215,7 @@ class HouseholdsSection(Source):
 class EstimateSection(Section):
     method: str | None = None
     size_hint: Name | None = None
+    records: Annotated[int, Field(strict=True, ge=1, le=2_000_000_000)] | None = None
 
 
 class Spec(Section):

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from noisewall.assessment.evaluation.scores import size_classes
-from noisewall.compute.arrays import Histogram
+from noisewall.assessment.tabulated import Tabulated, published_at
 from noisewall.errors import InputError
 from noisewall.releases.publishing.tables import Place, table_frame
 from noisewall.spec.facts import Facts
@@ -18,16 +18,15 @@ _COUNTS = (1, 10, 100, np.inf)
 _ROW = "\0row"
 
 
-def coverage(release: Path, facts: Facts, truth: Histogram, place: Place) -> dict[str, Any] | None:
+def coverage(release: Path, facts: Facts, truth: Tabulated, place: Place) -> dict[str, Any] | None:
     """Return the coverage of published counts that are neither zero nor invariant, if any are."""
     depth = facts.geography.lowest if place.depth is None else place.depth
     found = []
-    for name, attributes in facts.spec.tables.items():
-        table = facts.schema.marginal(attributes)
+    for name, table in published_at(facts, place).items():
         path = release / "tables" / place.name / f"{name}.parquet"
         if facts.is_invariant(table, depth) or not path.exists():
             continue
-        counts = truth.regroup(place.unit_of_leaf, table.row_of_cell)
+        counts = truth.table(place, table)
         labels = facts.schema.labels(table)
         true = table_frame(place.columns, labels, counts, {"count": counts.count})
         both = beside_truth(path, true)

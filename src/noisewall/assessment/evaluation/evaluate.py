@@ -12,7 +12,10 @@ from noisewall.assessment.evaluation.coverage import coverage
 from noisewall.assessment.evaluation.households import household_scores
 from noisewall.assessment.evaluation.scores import Comparison
 from noisewall.assessment.evaluation.synthetic import is_synthetic, synthetic_scores
-from noisewall.assessment.truth import count_in_memory, count_microdata
+from noisewall.assessment.evaluation.verdict import count_name, verdict, verdict_sentences
+from noisewall.assessment.plain_noise import PlainNoise
+from noisewall.assessment.tabulated import Tabulated, places_with_tables, published_at
+from noisewall.assessment.truth import count_in_memory, count_kept, count_microdata
 from noisewall.compute.arrays import Histogram
 from noisewall.compute.workers import Workers, workers
 from noisewall.errors import InputError
@@ -20,6 +23,7 @@ from noisewall.io.pages import render
 from noisewall.io.places import read_coordinates, read_facts
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import refuse_to_overwrite, write_json, write_text
+from noisewall.privacy.budget import Budget
 from noisewall.privacy.records.households import read_population
 from noisewall.releases.estimation.methods import check_method, estimate_levels
 from noisewall.releases.measurements.folder import check_finished, check_unpublished
@@ -28,7 +32,7 @@ from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.measuring.run import Run
 from noisewall.releases.publishing.microdata import read_microdata
 from noisewall.releases.publishing.tables import Place, places_of
-from noisewall.releases.strategy.choice import BLOCK_BY_BLOCK
+from noisewall.releases.strategy.choice import BLOCK_BY_BLOCK, ON_CELLS
 from noisewall.spec.households import Households
 from noisewall.spec.loading import LoadedSpec
 from noisewall.spec.model import BudgetSection
@@ -61,9 +65,11 @@ def evaluate(
         progress: Whether to show progress bars.
 
     Returns:
-        A dict. Its `levels` has each level's and area's `accuracy`, errors by table, bias and
-        interval `coverage`, and `baseline` and `households` follow where they apply. For synthetic
-        data it has `marginals`, `propensity`, `intervals` and `prediction` instead.
+        A dict. Its `verdict` judges the release by the spec's targets, plain noise and the coverage
+        of its intervals, and names the worst counts. Its `levels` has each level's and area's
+        `accuracy`, errors by table, bias and interval `coverage`, and `baseline` and `households`
+        follow where they apply. For synthetic data it has `marginals`, `propensity`, `intervals`
+        and `prediction` instead.
 
     Raises:
         InputError: The spec, the records or the release is wrong or unfinished, or `out` already
@@ -109,6 +115,12 @@ def _release_scores(
 ) -> tuple[dict[str, Any], partial[str]]:
     """Return the scores of a release or a microdata file, and the function that makes its page."""
     facts, measurements = read_facts(loaded), None
+    if method in ON_CELLS and facts.schema.is_wide:
+        raise InputError(
+            f'--method: "{method}" needs the histogram of all attributes, which has '
+            f"{facts.schema.combinations:,} cells.\nLeave the option out: plain noise is always "
+            "scored."
+        )
     if release.is_dir():
         measurements = Measurements.completed(release)
         check_finished(release)
@@ -120,26 +132,45 @@ def _release_scores(
         truth = count_in_memory(facts, loaded.folder, data)
     path = release / "microdata.parquet" if measurements else release
     released = read_microdata(path, facts) if own_tables else count_microdata(facts, path)
-    comparison, places = Comparison(facts, truth, released), places_of(facts)
+    comparison = Comparison(facts, Tabulated(truth), Tabulated(released))
+    places = places_with_tables(facts)
+    plain = PlainNoise(facts, measurements.plan.budget if measurements else _budget(loaded))
+    is_cut = facts.spec.data.max_rows and not households
+    kept = Tabulated(count_kept(facts, loaded.folder, data)) if is_cut else None
 
     def score(place: Place) -> dict[str, Any]:
-        return comparison.errors(place) | {
+        found = comparison.errors(place)
+        for name, table in published_at(facts, place).items():
+            true, counts = comparison.truth.table(place, table), place.units * len(table)
+            own = kept.table(place, table) if kept else None
+            found["tables"][name]["plain_mae"] = plain.mae(true, counts, own)
+        return found | {
             "bias_by_size": comparison.by_size(place),
             "bias_by_share": comparison.by_share(place),
-            "coverage": coverage(release, facts, truth, place) if own_tables else None,
+            "coverage": coverage(release, facts, comparison.truth, place) if own_tables else None,
         }
 
     with workers(progress) as pool:
         by_place = zip(places, pool.map("Scoring", score, places), strict=True)
-        scores = {"name": facts.spec.name, "records": int(truth.count.sum()), "baseline": None}
-        scores["levels"] = {place.name: found for place, found in by_place}
+        levels = {place.name: found for place, found in by_place}
+        scores: dict[str, Any] = {"verdict": verdict(comparison, levels), "name": facts.spec.name}
+        scores |= {"records": int(truth.count.sum()), "baseline": None, "levels": levels}
         if method is not None:
-            rival = Comparison(facts, truth, _simulate(loaded, measurements, data, method, pool))
+            simulated = Tabulated(_simulate(loaded, measurements, data, method, pool))
+            rival = replace(comparison, released=simulated)
             levels = {place.name: rival.errors(place) for place in places}
             scores["baseline"] = {"method": method, "levels": levels}
     if households:
-        scores["households"] = household_scores(households, population, release, places)
+        scores["households"] = household_scores(households, population, release, places_of(facts))
     return scores, partial(_page, comparison, places, loaded)
+
+
+def _budget(loaded: LoadedSpec) -> Budget:
+    """Return the spec's budget, with the most records that its unit of privacy has."""
+    spec = loaded.spec
+    members = spec.households.max_size if spec.households else None
+    records = members if spec.protected_unit == "household" else spec.data.max_rows
+    return replace(loaded.request.budget, records=records or 1)
 
 
 def _simulate(
@@ -153,7 +184,8 @@ def _simulate(
         loaded = replace(loaded, request=replace(loaded.request, budget=like.budget))
     with tempfile.TemporaryDirectory() as scratch:
         (out := Path(scratch, "out")).mkdir()
-        run = Run(loaded.paid_by(Path(scratch, "unused"), seed=0), out, data, pool, method)
+        seeded = loaded.paid_by(Path(scratch, "unused"), seed=0)
+        run = Run(seeded, out, data, pool, method, warns=False)
         *_, leaves = estimate_levels(run.measure(), method, resumable_job(run.release, pool))
         return leaves.counts.read()
 
@@ -165,12 +197,15 @@ def _page(
     levels = {p.name: comparison.totals(p) for p in reversed(places) if p.depth is not None}
     areas = {p.name: comparison.totals(p) for p in places if p.depth is None}
     groups = {"The totals of units": levels, "The totals of districts and other areas": areas}
-    coordinates = read_coordinates(loaded, geography)
+    lowest = next(iter(levels))
+    coordinates = read_coordinates(loaded, geography) if lowest == geography.levels[-1] else None
     return render(
         "noisewall.assessment.evaluation",
         "evaluation.html",
         scores=scores,
-        lowest=geography.levels[-1],
+        sentences=verdict_sentences(scores["verdict"]),
+        count_name=count_name,
+        lowest=lowest,
         scatter_plots={name: error_against_size(name, own) for name, own in groups.items() if own},
-        map=coordinates and error_map(*coordinates, *levels[geography.levels[-1]]),
+        map=coordinates and error_map(*coordinates, *levels[lowest]),
     )

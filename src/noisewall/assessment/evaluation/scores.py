@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from noisewall.assessment.tabulated import Tabulated, difference, published_at
 from noisewall.compute.arrays import Array, Floats, Histogram, Ints, Mask, sum_by
 from noisewall.releases.publishing.tables import Place
 from noisewall.spec.facts import Facts
+from noisewall.spec.schema import Marginal
 
 _SIZES = (0, 1, 10, 50, 250, 1000, 10_000, 100_000, np.inf)
 _SHARES = (0, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 1)
@@ -18,23 +20,24 @@ _PERCENTILES = (50, 90, 99)
 
 @dataclass(frozen=True)
 class Comparison:
-    """The true and the released counts, by leaf and cell."""
+    """The true and the released counts."""
 
     facts: Facts
-    truth: Histogram
-    released: Histogram
+    truth: Tabulated
+    released: Tabulated
+
+    def gaps(self, place: Place, table: Marginal) -> Histogram:
+        """Return a table's errors that are not zero, by unit and row."""
+        return difference(self.released.table(place, table), self.truth.table(place, table))
 
     def errors(self, place: Place) -> dict[str, Any]:
         """Return the errors of each table, and the accuracy over all of them.
 
         Accuracy is one less the tables' mean total variation distance, as a share of the records.
         """
-        true, released = (h.regroup(place.unit_of_leaf) for h in (self.truth, self.released))
-        difference = Histogram.merge([released, (true.unit, true.cell, -true.count)])
         tables, distances = {}, []
-        for name, attributes in self.facts.spec.tables.items():
-            table = self.facts.schema.marginal(attributes)
-            errors = np.abs(difference.regroup(new_cell=table.row_of_cell).count).astype(float)
+        for name, table in published_at(self.facts, place).items():
+            errors = np.abs(self.gaps(place, table).count).astype(float)
             counts = max(place.units * len(table), 1)
             distances.append(errors.sum() / 2)
             tables[name] = {
@@ -44,12 +47,13 @@ class Comparison:
                 "percentiles": _percentiles(errors, counts),
                 "max": errors.max(initial=0),
             }
-        accuracy = 1 - np.mean(distances) / max(true.count.sum(), 1)
+        accuracy = 1 - np.mean(distances) / max(self.totals(place)[0].sum(), 1)
         return {"units": place.units, "accuracy": accuracy, "tables": tables}
 
     def totals(self, place: Place) -> tuple[Ints, Ints]:
         """Return each unit's true total, and its error."""
-        true, released = (h.regroup(place.unit_of_leaf) for h in (self.truth, self.released))
+        total = self.facts.schema.marginal(())
+        true, released = (own.table(place, total) for own in (self.truth, self.released))
         sizes = sum_by(true.unit, true.count, place.units)
         return sizes, sum_by(released.unit, released.count, place.units) - sizes
 
@@ -61,13 +65,14 @@ class Comparison:
     def by_share(self, place: Place) -> list[dict[str, Any]]:
         """Return the errors of groups, by their true share of their unit. A group is one category.
 
+        Only the attributes and groupings of the place's tables count.
         Shrinkage that erased minorities or flattened enclaves would show here as a bias.
         """
         sizes, shares, errors = self.totals(place)[0], [np.zeros(0)], [np.zeros(0, np.int64)]
-        for name in self.facts.schema.names:
-            rows = self.facts.schema.marginal([name]).row_of_cell
-            true = self.truth.regroup(place.unit_of_leaf, rows)
-            released = self.released.regroup(place.unit_of_leaf, rows)
+        tables = self.facts.tables_at(place.depth).values()
+        for name in dict.fromkeys(name for by in tables for name in by):
+            table = self.facts.schema.marginal([name])
+            true, released = (own.table(place, table) for own in (self.truth, self.released))
             shares.append(true.count / sizes[true.unit])
             errors.append(released.at(true.unit, true.cell) - true.count)
         share = np.concatenate(shares)

@@ -1,16 +1,17 @@
 """Accuracy against privacy loss: the frontier, its rivals, and the best point on it."""
 
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from noisewall.assessment.planning.prediction import predict
-from noisewall.assessment.planning.simulation import Scenario, Simulator
+from noisewall.assessment.planning.simulation import Scenario, Simulator, query_name
 from noisewall.errors import InputError, check_among
 from noisewall.releases.strategy.choice import BLOCK_BY_BLOCK
 from noisewall.spec.model import BudgetSection, InvariantSection
-from noisewall.spec.rules import DETAILED, TOTAL
 
 AS_PLANNED = "as planned"
 
@@ -21,20 +22,35 @@ Curve = list[dict[str, Any]]
 _Rival = tuple[Scenario, dict[str, list[str] | None]]  # with its curves, and the tables of each
 
 
-def rivals(scenario: Scenario, compare: Sequence[str], first_tables: Sequence[str]) -> list[_Rival]:
-    """Return the scenario and those that it is compared with, or refuse an unknown name."""
+def rivals(
+    scenario: Scenario, compare: Sequence[str], first_tables: Sequence[str]
+) -> tuple[list[_Rival], dict[str, str]]:
+    """Return the scenario and those that it is compared with, or refuse an unknown name.
+
+    The second result names the rivals that this spec cannot have, each with the reason.
+    """
     for name in compare:
         check_among(name, _COMPARISONS, f'--compare: there is no "{name}"')
-    found: list[_Rival] = [(scenario, {AS_PLANNED: None})]
+    found: list[_Rival] = []
     if "methods" in compare:
-        found.append((scenario.by("topdown"), {"top-down": None}))
+        on_cells = scenario.facts.spec.budget.model_copy(update={"measure": None})
+        found.append((scenario.changed(budget=on_cells).by("topdown"), {"top-down": None}))
         leaves_only = scenario.changed(budget=BudgetSection()).by(BLOCK_BY_BLOCK)
         found.append((leaves_only, {"block by block": None}))
     if "invariants" in compare:
         found += _invariant_levels(scenario)
     if first_tables:
         found += _shared_budget(scenario, first_tables)
-    return found
+    possible: list[_Rival] = [(scenario, {AS_PLANNED: None})]
+    left_out: dict[str, str] = {}
+    for rival, names in found:
+        try:
+            rival.check()
+            possible.append((rival, names))
+        except InputError as error:
+            reason = re.sub(r"^\[.*?: ", "", str(error).partition("\n")[0])  # without its place
+            left_out |= dict.fromkeys(names, reason)
+    return possible, left_out
 
 
 def frontier(
@@ -44,10 +60,10 @@ def frontier(
     curves: dict[str, Curve] = {name: [] for _, names in found for name in names}
     for scenario, names in found:
         for budget in budgets:
-            prediction = predict(simulator, scenario.at(budget))
+            prediction = predict(simulator, scenario.at(budget), quick=True)
             for name, tables in names.items():
-                accuracy = prediction.accuracy(tables)
-                curves[name].append({"budget": budget, "accuracy": accuracy, "mae": prediction.mae})
+                point = {"budget": budget, "accuracy": prediction.accuracy(tables)}
+                curves[name].append(point | {"mae": prediction.mae, "plain_mae": prediction.plain})
     return curves
 
 
@@ -80,7 +96,7 @@ def _invariant_levels(scenario: Scenario) -> Iterator[_Rival]:
             '--compare invariants: they need neighbors = "replace".\nSet that under [privacy].'
         )
     yield scenario.changed(invariants=[]), {"no invariant": None}
-    for level in facts.geography.levels[: None if len(facts.schema) > 1 else -1]:
+    for level in facts.geography.levels[: None if facts.schema.combinations > 1 else -1]:
         invariant = InvariantSection(table=[], level=level)
         yield scenario.changed(invariants=[invariant]), {f"total exact by {level}": None}
 
@@ -90,19 +106,26 @@ def _shared_budget(scenario: Scenario, first: Sequence[str]) -> Iterator[_Rival]
 
     Each table is measured directly, with an even share of its set's part.
     """
-    spec, levels = scenario.facts.spec, scenario.facts.geography.levels
+    facts, spec = scenario.facts, scenario.facts.spec
     for name in first:
         check_among(name, spec.tables, f'--first-tables: "{name}" is not in [tables]')
     sets = [*dict.fromkeys(first)], [name for name in spec.tables if name not in first]
     if not sets[1]:
         raise InputError("--first-tables: no table is left to share the budget with.\nName fewer.")
     for part in _PARTS:
-        queries: dict[str, float] = {}
-        for tables, share in zip(sets, (part, 1 - part), strict=True):
-            for attributes in (spec.tables[name] for name in tables):
-                is_all = set(spec.attributes) <= set(attributes)
-                query = DETAILED if is_all else "*".join(attributes) or TOTAL
-                queries[query] = queries.get(query, 0) + round(share / len(tables), 6)
-        budget = spec.budget.model_copy(update={"queries": dict.fromkeys(levels, queries)})
+        shares = {
+            name: round(share / len(tables), 6)
+            for tables, share in zip(sets, (part, 1 - part), strict=True)
+            for name in tables
+        }
+        if scenario.plan.by_tables:
+            rival = replace(scenario, table_shares=shares)
+        else:
+            queries: dict[str, dict[str, float]] = {}
+            for depth, level in enumerate(facts.geography.levels):
+                for name, attributes in facts.tables_at(depth).items():
+                    own, query = queries.setdefault(level, {}), query_name(spec, attributes)
+                    own[query] = own.get(query, 0) + shares[name]
+            rival = scenario.changed(budget=spec.budget.model_copy(update={"queries": queries}))
         names = (f"{', '.join(sets[0])} with {part:.0%}", f"the other tables with {1 - part:.0%}")
-        yield scenario.changed(budget=budget), dict(zip(names, sets, strict=True))
+        yield rival, dict(zip(names, sets, strict=True))

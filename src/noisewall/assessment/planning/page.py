@@ -34,6 +34,7 @@ def render_page(plan: dict[str, Any], scenario: Scenario) -> str:
         "plan.html",
         plan=plan,
         facts=scenario.facts,
+        lowest=[level for level in scenario.facts.geography.levels if level in plan["mae"]][-1],
         budgets=budgets,
         start=np.abs(np.log(np.array(budgets) / plan["budget"])).argmin(),
         risks=risks,
@@ -48,9 +49,9 @@ def render_page(plan: dict[str, Any], scenario: Scenario) -> str:
     )
 
 
-def _error_at(curve: Curve, budget: float, place: str, table: str) -> float:
+def _error_at(curve: Curve, key: str, budget: float, place: str, table: str) -> float:
     """Interpolate a table's mean absolute error, which falls roughly as a power of the budget."""
-    known, errors = np.array([(p["budget"], p["mae"][place][table]) for p in curve]).T
+    known, errors = np.array([(p["budget"], p[key][place][table]) for p in curve]).T
     if not errors.any():
         return 0
     return np.exp(np.interp(np.log(budget), np.log(known), np.log(errors + 1e-9)))
@@ -69,6 +70,8 @@ def _plot_attacker(risks: list[dict[str, Any]], axes: "Axes") -> None:
 def _plot_frontier(plan: dict[str, Any], place: str, budgets: list[float], axes: "Axes") -> None:
     legend, number = {}, list(plan["mae"]).index(place)
     for name, curve in plan["frontier"].items():
+        if place not in curve[0]["accuracy"]:  # Its tables stop above this place.
+            continue
         points = [(point["budget"], point["accuracy"][place]) for point in curve]
         (legend[name],) = axes.plot(*np.transpose(points), marker=".")
     for stop, budget in enumerate(budgets):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from noisewall.assessment.plain_noise import beside_plain_noise
 from noisewall.assessment.planning import frontier as frontiers
 from noisewall.assessment.planning.page import render_page
 from noisewall.assessment.planning.prediction import predict
@@ -15,10 +16,11 @@ from noisewall.assessment.planning.stand_in import make_up_records, read_stand_i
 from noisewall.assessment.planning.targets import meet_targets
 from noisewall.compute.workers import workers
 from noisewall.errors import InputError
-from noisewall.io.places import read_facts
+from noisewall.io.places import read_coordinates, read_facts
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import refuse_to_overwrite, write_text
 from noisewall.releases.estimation.methods import check_method
+from noisewall.releases.strategy.fitness import fitness_warnings
 from noisewall.spec.loading import blaming
 
 FORMAT_VERSION = 1
@@ -62,8 +64,10 @@ def plan(
 
     Returns:
         A dict with the `budget` and its `unit`, the `shares` and `queries` of each level and area,
-        the mean absolute error `mae` by place and table, and the `accuracy` by place. Where they
-        apply, it also has `frontier`, `optimum`, `targets` and the sections of the `spec` that
+        the mean absolute error `mae` by place and table, and the `accuracy` by place. `plain_mae`
+        is the error of plain noise on each table, `plain_noise` has the ratios to it, and
+        `warnings` are those that a release would give. Where they apply, it also has `frontier`,
+        the rivals that were `left_out`, `optimum`, `targets` and the sections of the `spec` that
         meet those.
 
     Raises:
@@ -98,29 +102,36 @@ def plan(
     facts = read_facts(loaded)
     compare = [compare] if isinstance(compare, str) else compare
     first_tables = [first_tables] if isinstance(first_tables, str) else first_tables
-    frontiers.rivals(Scenario(facts), compare, first_tables)  # This refuses bad names early.
+    scenario = Scenario(facts) if method is None else Scenario(facts).by(method)
+    with blaming(loaded.name):
+        scenario.check()
+    frontiers.rivals(scenario, compare, first_tables)  # This refuses bad names early.
+    coordinates = read_coordinates(loaded, facts.geography) if facts.places else None
     with workers(progress) as pool:
         if stand_in is None:
-            records = make_up_records(facts)
+            records = make_up_records(facts, scenario.plan.by_tables)
         else:
             records = read_stand_in(loaded, facts, stand_in, pool)
-        facts, records = within_bounds(facts, records, quietly=stand_in is None)
-        simulator, scenario = Simulator(facts, records, pool), Scenario(facts)
-        scenario = scenario if method is None else scenario.by(method)
+        facts, records = within_bounds(scenario.facts, records, quietly=stand_in is None)
+        simulator = Simulator(facts, records, pool, np.array(coordinates) if coordinates else None)
+        scenario, size = Scenario(facts), int(records.count.sum())
         found: dict[str, Any] = {"format": FORMAT_VERSION, "name": facts.spec.name}
-        found["stand_in"] = None if stand_in is None else {"records": int(records.count.sum())}
+        found |= {"stand_in": None if stand_in is None else {"records": size}, "records": size}
         with blaming(loaded.name):
             if facts.spec.targets and rho is None and epsilon is None:
                 scenario, found["targets"] = meet_targets(simulator, scenario)
-                found["spec"] = {
-                    "privacy": scenario.facts.spec.privacy.model_dump(exclude_defaults=True),
-                    "budget": scenario.facts.spec.budget.model_dump(exclude_defaults=True),
-                }
-            found |= _prediction(simulator, scenario)
+                sections = {"privacy", "budget"} | (
+                    {"workload"} if scenario.plan.by_tables else set()
+                )
+                found["spec"] = scenario.facts.spec.model_dump(
+                    include=sections, exclude_defaults=True
+                )
+            # Made-up records are too rough to be worth the fitting of records.
+            found |= _prediction(simulator, scenario, quick=stand_in is None)
             if budgets or compare or first_tables or html is not None or willingness is not None:
                 around = np.geomspace(scenario.amount / 16, scenario.amount * 4, 7)
                 budgets = budgets or [float(f"{budget:.3g}") for budget in around]
-                rivals = frontiers.rivals(scenario, compare, first_tables)
+                rivals, found["left_out"] = frontiers.rivals(scenario, compare, first_tables)
                 found["frontier"] = frontiers.frontier(simulator, rivals, budgets)
     if willingness is not None:
         best = frontiers.optimum(found["frontier"][frontiers.AS_PLANNED], willingness)
@@ -130,9 +141,9 @@ def plan(
     return found
 
 
-def _prediction(simulator: Simulator, scenario: Scenario) -> dict[str, Any]:
+def _prediction(simulator: Simulator, scenario: Scenario, quick: bool) -> dict[str, Any]:
     """Return a scenario's split of the budget and its predicted errors."""
-    prediction, plan = predict(simulator, scenario), scenario.plan
+    prediction, plan = predict(simulator, scenario, quick), scenario.plan
     levels = scenario.facts.geography.levels
     queries = dict.fromkeys(levels, ()) | plan.by_place(levels)
     return {
@@ -143,6 +154,9 @@ def _prediction(simulator: Simulator, scenario: Scenario) -> dict[str, Any]:
         "queries": {place: {q.name: float(q.share) for q in own} for place, own in queries.items()},
         "mae": prediction.mae,
         "accuracy": prediction.accuracy(),
+        "plain_mae": prediction.plain,
+        "plain_noise": beside_plain_noise(scenario.facts, prediction.mae, prediction.plain),
+        "warnings": fitness_warnings(scenario.facts, plan),
     }
 
 

@@ -10,19 +10,15 @@ from statistics import fmean
 
 import numpy as np
 
-from noisewall.assessment.planning.simulation import Scenario, Simulator, Trial
-from noisewall.compute.arrays import Floats, Histogram
+from noisewall.assessment.plain_noise import PlainNoise
+from noisewall.assessment.planning.simulation import Scenario, Simulator
+from noisewall.assessment.tabulated import difference, published_at
 from noisewall.releases.estimation.methods import DEFAULT_METHOD
-from noisewall.releases.estimation.result import PartEstimate
-from noisewall.releases.estimation.tuning import SHARED_ERRORS
-from noisewall.releases.publishing.sums import Sums
-from noisewall.releases.strategy.forecast import mean_error
-from noisewall.spec.schema import Marginal
 
 _MODEL_WEIGHT = 60  # The model counts for as much as this many simulated errors.
 _AREA_MODEL_WEIGHT = 15
 _LEAVES_IN_ALL_RUNS = 20_000
-_MAX_RUNS = 6
+_MAX_RUNS = 3  # More would take over three times as long as the release.
 _CENSUS_CELLS = 2016  # A leaf with more cells counts as several.
 
 
@@ -31,38 +27,41 @@ class Prediction:
     """The errors to expect, by place and table."""
 
     mae: dict[str, dict[str, float]]
+    plain: dict[str, dict[str, float]]  # the same of plain noise
     distance: dict[str, dict[str, float]]  # the share of records that are in the wrong count
 
     def accuracy(self, tables: list[str] | None = None) -> dict[str, float]:
-        """Return the accuracy at each place as `evaluate` defines it, over these tables or all."""
+        """Return the accuracy as `evaluate` defines it, over these tables or all.
+
+        A place that publishes none of them is left out.
+        """
         return {
-            place: 1 - fmean(distances[table] for table in tables or distances)
+            place: 1 - fmean(own)
             for place, distances in self.distance.items()
+            if (own := [distances[table] for table in tables or distances if table in distances])
         }
 
 
-def predict(simulator: Simulator, scenario: Scenario) -> Prediction:
-    """Return the errors to expect of a scenario, from as many simulations as are quick to run."""
-    facts, places = scenario.facts, simulator.places
-    tables = {name: facts.schema.marginal(table) for name, table in facts.spec.tables.items()}
-    measures_cells = scenario.plan.measures_cells(facts.spec.attributes)
-    has_model = scenario.method == DEFAULT_METHOD and measures_cells
-    work = places[facts.geography.lowest].units * max(len(facts.schema), _CENSUS_CELLS)
-    runs = min(max(_LEAVES_IN_ALL_RUNS * _CENSUS_CELLS // work, 1 if has_model else 3), _MAX_RUNS)
-    found, expected, evidence = np.zeros((3, len(places), len(tables)))
+def predict(simulator: Simulator, scenario: Scenario, quick: bool = False) -> Prediction:
+    """Return the errors to expect of a scenario. If `quick`, a plan of tables fits no records."""
+    facts, plan, places = scenario.facts, scenario.plan, simulator.places
+    has_model = plan.by_tables or (
+        scenario.method == DEFAULT_METHOD and plan.measures_cells(facts.spec.attributes)
+    )
+    runs, names = _runs(scenario, has_model), [*facts.spec.tables]
+    rows = {place.name: row for row, place in enumerate(places)}
+    published = [(place, *own) for place in places for own in published_at(facts, place).items()]
+    truth = [simulator.truth.table(place, table) for place, _, table in published]
+    found, expected, evidence = np.zeros((3, len(places), len(names)))
     for seed in range(runs):
-        trial = simulator.trial(scenario, seed)
-        for row, place in enumerate(places):
-            true = simulator.truth[place.name]
-            gaps = Histogram.merge([trial.counts(place), (true.unit, true.cell, -true.count)])
-            found[row] += [
-                np.abs(gaps.regroup(new_cell=t.row_of_cell).count).sum() for t in tables.values()
-            ]
-        if not has_model:
-            continue
-        for row, column, errors in _modelled(trial, [*tables.values()]):
-            expected[row, column] += errors.sum()
-            evidence[row, column] += errors.sum() ** 2 / max(errors @ errors, 1e-300)
+        trial = simulator.trial(scenario, seed, quick=quick)
+        for (place, name, table), true in zip(published, truth, strict=True):
+            gaps = difference(trial.table(place, table), true)
+            found[rows[place.name], names.index(name)] += np.abs(gaps.count).sum()
+        for place, name, errors in trial.modelled(places) if has_model else ():
+            at = rows[place.name], names.index(name)
+            expected[at] += errors.sum()
+            evidence[at] += errors.sum() ** 2 / max(errors @ errors, 1e-300)
     # Areas share the model's mistakes, and together have enough errors to show them.
     areas = slice(len(facts.geography.levels), None)
     ratios = evidence[areas] * found[areas] / np.maximum(expected[areas], 1e-300)
@@ -70,31 +69,21 @@ def predict(simulator: Simulator, scenario: Scenario) -> Prediction:
     expected[areas] *= (ratios.sum(axis=0) + _AREA_MODEL_WEIGHT) / weights
     trust = np.where(expected > 0, evidence / (evidence + _MODEL_WEIGHT), 1)
     summed = (trust * found + (1 - trust) * expected) / runs
-    prediction = Prediction({}, {})
-    for place, totals in zip(places, summed, strict=True):
-        counts = np.maximum([place.units * len(table) for table in tables.values()], 1)
-        records = max(simulator.truth[place.name].count.sum(), 1)
-        prediction.mae[place.name] = dict(zip(tables, (totals / counts).tolist(), strict=True))
-        prediction.distance[place.name] = dict(zip(tables, totals / 2 / records, strict=True))
+
+    prediction, plain = Prediction({}, {}, {}), PlainNoise(facts, plan.budget)
+    for (place, name, table), true in zip(published, truth, strict=True):
+        error = float(summed[rows[place.name], names.index(name)])
+        counts, records = max(place.units * len(table), 1), max(int(true.count.sum()), 1)
+        prediction.mae.setdefault(place.name, {})[name] = error / counts
+        prediction.plain.setdefault(place.name, {})[name] = plain.mae(true, counts)
+        prediction.distance.setdefault(place.name, {})[name] = error / 2 / records
     return prediction
 
 
-def _modelled(trial: Trial, tables: list[Marginal]) -> list[tuple[int, int, Floats]]:
-    """Return the expected error of each count above the leaves, by place and table."""
-    facts, model = trial.measurements.facts, trial.estimate
-    part, lowest = PartEstimate(trial.measurements, model[-1].counts, model), facts.geography.lowest
-    sums, found = Sums.of(trial.job, part, tables), []
-    for index, table in enumerate(tables):
-        for depth in range(lowest):
-            if not facts.is_invariant(table, depth):
-                found.append((depth, index, mean_error(sums.level_variances(index, depth).values)))
-        if facts.is_invariant(table, lowest):
-            continue
-        for column, area in enumerate(sums.areas):
-            variance = sums.area_variances(index, column).values
-            if area.noise is not None and len(table) == 1:
-                variance = variance * area.noise / (variance + area.noise)
-            else:  # Intervals leave room for rare large errors, which the mean does not need.
-                variance = variance / SHARED_ERRORS
-            found.append((lowest + 1 + column, index, mean_error(variance)))
-    return found
+def _runs(scenario: Scenario, has_model: bool) -> int:
+    """Return how many simulations are worth their time."""
+    if scenario.plan.by_tables:
+        return 1
+    geography, cells = scenario.facts.geography, len(scenario.facts.schema)
+    work = geography.size(geography.lowest) * max(cells, _CENSUS_CELLS)
+    return min(max(_LEAVES_IN_ALL_RUNS * _CENSUS_CELLS // work, 1 if has_model else 2), _MAX_RUNS)

@@ -1,13 +1,17 @@
 """Real releases of a stand-in, with seeded noise, that are scored and thrown away."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from noisewall.compute.arrays import Histogram
+from noisewall.assessment.planning.trials import CellTrial, TableTrial, Trial
+from noisewall.assessment.tabulated import Tabulated
+from noisewall.compute.arrays import Floats, Histogram
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import StoredCounts, keep_counts
 from noisewall.compute.storage import ArrayStore
@@ -17,15 +21,15 @@ from noisewall.errors import InputError
 from noisewall.privacy.measurer import LentSecret, Measurer
 from noisewall.privacy.noise import NoiseSource
 from noisewall.releases.estimation.methods import DEFAULT_METHOD, estimate_levels
-from noisewall.releases.estimation.result import Estimate
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.measuring.capacity import check_size
 from noisewall.releases.measuring.sparse import between_levels
-from noisewall.releases.publishing.tables import Place, places_of
-from noisewall.releases.strategy.plan import Plan, make_plan
+from noisewall.releases.publishing.tables import places_of
+from noisewall.releases.strategy.plan import Plan, Query, make_plan
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import overridden
 from noisewall.spec.model import Spec
+from noisewall.spec.rules import DETAILED, TOTAL
 
 
 def check_one_table(spec: Spec) -> None:
@@ -39,15 +43,20 @@ def check_one_table(spec: Spec) -> None:
 
 @dataclass(frozen=True)
 class Scenario:
-    """A release that might be made."""
+    """A release that might be made.
+
+    Attributes:
+        table_shares: If given, each table is measured itself, and with this share of the budget.
+    """
 
     facts: Facts
+    table_shares: dict[str, float] | None = None
 
     def changed(self, **sections: Any) -> "Scenario":
         """Return it with other sections of the spec, which keep its cells, units and bounds."""
         old = self.facts
         new = Facts.of(old.spec.model_copy(update=sections), old.schema, old.geography)
-        return Scenario(replace(new, bounds=old.bounds))
+        return replace(self, facts=replace(new, bounds=old.bounds))
 
     def at(self, amount: float) -> "Scenario":
         """Return it with another budget, in the spec's unit."""
@@ -71,37 +80,58 @@ class Scenario:
     def method(self) -> str:
         return self.facts.spec.estimate.method or DEFAULT_METHOD
 
+    def check(self) -> None:
+        """Refuse what a release would refuse to measure."""
+        check_size(self.planned(Path()))
+
+    def planned(self, folder: Path) -> Measurements:
+        """Lay out its measurements in a folder. Nothing is written yet."""
+        return Measurements.planned(folder, self.facts, self.plan, None)
+
     @cached_property
     def plan(self) -> Plan:
-        return make_plan(self.facts, self.facts.spec.privacy.budget)
+        facts = self.facts
+        plan = make_plan(facts, facts.spec.privacy.budget)
+        if self.table_shares is None:
+            return plan
+        shares: list[dict[tuple[str, ...], Fraction]] = [{} for _ in facts.geography.depths]
+        for name, by in facts.spec.tables.items():
+            table, depths = facts.schema.marginal(by), range(facts.deepest(name) + 1)
+            free = [depth for depth in depths if not facts.is_invariant(table, depth)]
+            for depth in free:
+                share = Fraction(self.table_shares[name]).limit_denominator() / len(free)
+                shares[depth][tuple(by)] = shares[depth].get(tuple(by), 0) + share
+        whole = sum(share for own in shares for share in own.values())
+        queries = tuple(
+            tuple(Query(query_name(facts.spec, by), by, share / whole) for by, share in own.items())
+            for own in shares
+        )
+        return replace(plan, queries=queries, areas={}) if whole else plan
 
 
-@dataclass(frozen=True)
-class Trial:
-    """One simulated release."""
-
-    measurements: Measurements
-    estimate: Estimate
-    job: Job
-
-    def counts(self, place: Place) -> Histogram:
-        """Return the released counts of a level or an area."""
-        if place.depth is not None:
-            return self.estimate[place.depth].counts.read()
-        return self.estimate[-1].counts.read().regroup(place.unit_of_leaf)
+def query_name(spec: Spec, attributes: Sequence[str]) -> str:
+    """Return the name of the query that counts by these attributes."""
+    is_all = attributes and set(spec.attributes) <= set(attributes)
+    return DETAILED if is_all else "*".join(attributes) or TOTAL
 
 
 class Simulator:
-    """The exact counts of a stand-in, from which any scenario can be released."""
+    """The exact counts of a stand-in, from which any scenario can be released.
 
-    def __init__(self, facts: Facts, records: Histogram, workers: Workers) -> None:
-        geography, cells, job = facts.geography, len(facts.schema), Job(workers, ArrayStore())
-        self.workers, self.places = workers, places_of(facts)
-        self.truth = {place.name: records.regroup(place.unit_of_leaf) for place in self.places}
-        tiles = tiles_for_sums(geography, geography.lowest, cells)
+    Args:
+        coordinates: Each leaf's latitude and longitude, which a release of flows uses.
+    """
+
+    def __init__(
+        self, facts: Facts, records: Histogram, workers: Workers, coordinates: Floats | None = None
+    ) -> None:
+        geography, cells = facts.geography, facts.schema.combinations
+        self.workers, self.places, self.truth = workers, places_of(facts), Tabulated(records)
+        job, tiles = Job(workers, ArrayStore()), tiles_for_sums(geography, geography.lowest, cells)
         self._records: list[StoredCounts] = sum_upwards(
             job, geography, cells, keep_counts(job.array_store, "stand-in", tiles, records)
         )
+        self._coordinates = coordinates
 
     def measure(self, measurements: Measurements, secret: LentSecret) -> Measurer:
         """Measure the dense levels, and return the measurer that can do the sparse ones."""
@@ -110,16 +140,27 @@ class Simulator:
         measurer.measure_dense(measurements, self.workers)
         return measurer
 
-    def trial(self, scenario: Scenario, seed: int, levels: int | None = None) -> Trial:
-        """Simulate a release. With `levels`, only so many from the root are estimated."""
+    def trial(
+        self, scenario: Scenario, seed: int, levels: int | None = None, quick: bool = False
+    ) -> Trial:
+        """Simulate a release.
+
+        Args:
+            levels: How many are needed, from the root down.
+            quick: Whether a plan of tables stops at its posterior, and fits no records.
+        """
         job = Job(self.workers, ArrayStore())
         with tempfile.TemporaryDirectory() as scratch:
-            measurements = Measurements.planned(Path(scratch), scenario.facts, scenario.plan, None)
+            measurements = scenario.planned(Path(scratch))
             secret = LentSecret.of(NoiseSource.from_seed(seed), job.array_store)
             measurer = self.measure(measurements, secret)
+            if scenario.plan.by_tables:
+                if self._coordinates is not None:
+                    measurements.write_coordinates(self._coordinates)
+                return TableTrial.of(measurements, job, seed, quick)
             estimates = between_levels(
                 measurements,
                 estimate_levels(measurements, scenario.method, job),
                 partial(measurer.measure_cells, self.workers),
             )
-            return Trial(measurements, [*islice(estimates, levels)], job)
+            return CellTrial(measurements, [*islice(estimates, levels)], job)

@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 
 from noisewall.assessment.truth import count_in_memory
-from noisewall.compute.arrays import Histogram, owners
+from noisewall.compute.arrays import Histogram, Ints, owners, ranks
 from noisewall.compute.workers import Workers
 from noisewall.errors import InputError, counted, log
 from noisewall.io.locations import matching_files
 from noisewall.releases.strategy.forecast import UNHINTED_LEAF
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import LoadedSpec
+from noisewall.spec.possible import Linked
 
 _MAX_MADE_UP = 20_000_000
+# Beyond both of these, each record that is drawn stands for several.
+_DRAWN_IN_ALL, _DRAWN_IN_A_LEAF = 300_000, 50
 
 
 def read_stand_in(loaded: LoadedSpec, facts: Facts, stand_in: Any, workers: Workers) -> Histogram:
@@ -54,32 +57,50 @@ def _is_same_file(one: Any, other: Any) -> bool:
     return one == other
 
 
-def make_up_records(facts: Facts) -> Histogram:
+def make_up_records(facts: Facts, by_tables: bool) -> Histogram:
     """Return records that are made up from the spec alone.
 
-    Sizes vary about the hints, categories follow Zipf's law, and each level varies its mix.
+    Sizes vary about the hints, categories follow Zipf's law, and each level varies its mix. A
+    census-like histogram has most records in a few cells, so there the law is steeper.
     """
     random, geography, schema = np.random.default_rng(0), facts.geography, facts.schema
-    scale = 1 if facts.spec.estimate.size_hint else UNHINTED_LEAF
-    sizes = facts.size_hints(geography.lowest) * scale
-    if not 0 < sizes.sum() <= _MAX_MADE_UP:
+    sizes, estimate = facts.size_hints(geography.lowest), facts.spec.estimate
+    if estimate.records and sizes.any():
+        sizes = sizes * estimate.records / sizes.sum()
+    elif not estimate.size_hint:
+        sizes = sizes * UNHINTED_LEAF
+    varied = sizes * random.gamma(4, 1 / 4, len(sizes))
+    if estimate.records and sizes.any():
+        varied = np.diff(np.round(varied.cumsum() * estimate.records / varied.sum()), prepend=0)
+    varied = np.ceil(varied).astype(np.int64)
+    most = np.ceil(varied * (_DRAWN_IN_ALL / max(varied.sum(), 1))).clip(_DRAWN_IN_A_LEAF)
+    drawn = np.minimum(varied, most.astype(np.int64))
+    if not 0 < drawn.sum() <= _MAX_MADE_UP:
         raise InputError(
             f"the spec suggests {sizes.sum():,.0f} records, and only 1 to {_MAX_MADE_UP:,} can be "
             "made up.\nGive --stand-in FILE."
         )
-    varied = np.ceil(sizes * random.gamma(4, 1 / 4, len(sizes))).astype(np.int64)
-    leaves = owners(varied)
-    positions = np.zeros(len(leaves), np.int64)
+    leaves, codes = owners(drawn), {}
     for index, attribute in enumerate(schema.attributes):
         tilt = np.zeros(len(sizes))
         for depth in geography.depths:
             by_unit = random.normal(0, 0.4, geography.size(depth))
             tilt += by_unit[geography.ancestors(depth, geography.lowest)]
-        edges = np.cumsum(np.arange(1, len(attribute) + 1) ** -2.0)
+        edges = np.cumsum(np.arange(1, len(attribute) + 1) ** (-1.0 if by_tables else -2.0))
         draws = random.random(len(leaves)) ** np.exp(tilt)[leaves]
-        positions += np.searchsorted(edges[:-1] / edges[-1], draws) * schema.stride(index)
-    cells = np.minimum(np.searchsorted(schema.positions, positions), len(schema) - 1)
-    return Histogram.tally(leaves, cells, np.ones(len(leaves)))
+        codes[index] = np.searchsorted(edges[:-1] / edges[-1], draws)
+        for rule in (own for own in schema.linked if index in own.classes):
+            _make_possible(codes, index, rule)
+    cells = schema.cells_of([*codes.values()], len(leaves))[0]
+    return Histogram.tally(leaves, cells, (varied[leaves] + ranks(drawn)) // drawn[leaves])
+
+
+def _make_possible(codes: dict[int, Ints], attribute: int, rule: Linked) -> None:
+    """Give each record that breaks the rule the first category that its other attributes allow."""
+    wrong = np.flatnonzero(~rule.allows(codes))
+    for category in np.sort(np.unique(rule.classes[attribute], return_index=True)[1]):
+        codes[attribute][wrong] = category
+        wrong = wrong[~rule.allows({index: own[wrong] for index, own in codes.items()})]
 
 
 def within_bounds(facts: Facts, records: Histogram, quietly: bool) -> tuple[Facts, Histogram]:

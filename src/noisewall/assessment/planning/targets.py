@@ -3,6 +3,9 @@
 Each target gets a budget of its own, for the queries that answer it best. A tenth more goes by the
 default split, so that every table is measured. Simulated releases then move each target's budget
 until its errors just fit.
+
+A plan of tables has no queries in the spec, so there the levels' shares and the tables' weights
+steer the budget towards the targets.
 """
 
 import math
@@ -13,70 +16,47 @@ from typing import Any
 import numpy as np
 from scipy.special import betaincinv
 
-from noisewall.assessment.planning.simulation import Scenario, Simulator
-from noisewall.compute.arrays import Floats, Histogram, add_by, scatter_key
+from noisewall.assessment.planning.simulation import Scenario, Simulator, query_name
+from noisewall.assessment.targets import Target
+from noisewall.compute.arrays import Floats, scatter_key
 from noisewall.errors import InputError
 from noisewall.releases.estimation.methods import DEFAULT_METHOD
 from noisewall.releases.strategy.forecast import area_cuts
 from noisewall.spec.facts import Facts
-from noisewall.spec.model import BudgetSection
-from noisewall.spec.rules import DETAILED, TOTAL, invariant_attributes
+from noisewall.spec.model import BudgetSection, WorkloadSection
+from noisewall.spec.rules import TOTAL
 
 _ASSURANCE = 0.96  # the probability that a release meets all targets
 _DEFAULT_SPLIT_SHARE = 0.1
 _ROUGH_ROUNDS, _FINE_ROUNDS = 3, 6
 _MAX_STEP = 30.0
+_LEAST_TABLE_SHARE = 0.01
 _MIN_BUDGET, _MAX_BUDGET = 1e-6, 1e6
 
 _Split = dict[tuple[str, str], float]  # shares, by place and query
 
 
-class Target:
-    """One of the spec's `[[targets]]`, with the stand-in's true counts of its table."""
+class _Goal(Target):
+    """A target with what the search for its budget needs."""
 
-    def __init__(self, number: int, facts: Facts, simulator: Simulator) -> None:
-        self.section = section = facts.spec.targets[number]
-        name = section.level
-        if name not in facts.spec.areas:
-            name = facts.geography.levels[facts.geography.depth_of(name)]
-        self.place = next(place for place in simulator.places if place.name == name)
-        self.attributes = invariant_attributes(facts.spec, section.table)
-        self.table = facts.schema.marginal(self.attributes)
-        self.truth = simulator.truth[name].regroup(new_cell=self.table.row_of_cell)
-        self.sizes = add_by(self.truth.unit, self.truth.count, self.place.units)
-        over = (-1 if section.measure == "count" else 0) if section.over is None else section.over
-        self.units = np.flatnonzero(self.sizes > over)  # those that the target applies to
+    def check(self, facts: Facts) -> None:
+        """Refuse a target that no budget could be found for."""
+        place, level = f"[[targets]] number {self.number + 1}", self.place.name
+        if self.withheld:
+            raise InputError(
+                f'{place}: the table {self.withheld} is not published at "{level}".\n'
+                "Lower its down_to, or set the target at a higher level."
+            )
+        if self.source is None and facts.schema.is_wide:
+            raise InputError(
+                f"{place}: no table counts by {' and '.join(self.attributes)}, so that is not "
+                "measured.\nAdd it to [tables]."
+            )
         if len(self.units) == 0:
             raise InputError(
-                f'[[targets]] number {number + 1}: no "{name}" of the stand-in has over {over:,} '
-                "records.\nLower over."
+                f'{place}: no "{level}" of the stand-in has over {self.over:,} records.\n'
+                "Lower over."
             )
-
-    def describe(self) -> str:
-        """Return the target in words."""
-        section = self.section
-        units = self.place.name + (f" over {section.over:,}" if section.over is not None else "")
-        by = " and ".join(self.attributes)
-        if section.measure == "count":
-            return f"{units}: {f'each count by {by}' if by else 'total'} within {section.within:g}"
-        return f"{units}: largest share by {by} within {section.within:g} points"
-
-    def errors(self, released: Histogram) -> Floats:
-        """Return each unit's error: that of its worst count, or of its largest share in points."""
-        true, count = self.truth, self.place.units
-        found = released.regroup(new_cell=self.table.row_of_cell)
-        errors = np.zeros(count)
-        if self.section.measure == "count":
-            gaps = Histogram.merge([found, (true.unit, true.cell, -true.count)])
-            np.maximum.at(errors, gaps.unit, np.abs(gaps.count))
-            return errors[self.units]
-        order = np.lexsort((-true.count, true.unit))
-        largest = order[np.flatnonzero(np.diff(true.unit[order], prepend=-1))]
-        units, cells = true.unit[largest], true.cell[largest]
-        totals = np.maximum(add_by(found.unit, found.count, count)[units], 1)
-        true_shares = true.count[largest] / self.sizes[units]
-        errors[units] = 100 * np.abs(found.at(units, cells) / totals - true_shares)
-        return errors[self.units]
 
     @property
     def tolerance(self) -> float:
@@ -102,8 +82,7 @@ class Target:
         An area's table is pieced together from the levels that its border cuts.
         """
         facts = scenario.facts
-        is_detailed = len(self.table) == len(facts.schema) > 1
-        query = DETAILED if is_detailed else "*".join(self.attributes) or TOTAL
+        query = query_name(facts.spec, self.attributes)
         if self.place.depth is not None or (query == TOTAL and scenario.method == DEFAULT_METHOD):
             return {(self.place.name, query): 1.0}
         is_free = [not facts.is_invariant(self.table, depth) for depth in facts.geography.depths]
@@ -115,7 +94,10 @@ class Target:
 def meet_targets(simulator: Simulator, scenario: Scenario) -> tuple[Scenario, list[dict[str, Any]]]:
     """Return the cheapest scenario that meets the targets, and how well it meets each."""
     facts = scenario.facts
-    targets = [Target(number, facts, simulator) for number in range(len(facts.spec.targets))]
+    numbers = range(len(facts.spec.targets))
+    targets = [_Goal(number, facts, simulator.places, simulator.truth) for number in numbers]
+    for target in targets:
+        target.check(facts)
     depths = [facts.geography.lowest if t.place.depth is None else t.place.depth for t in targets]
     if all(facts.is_invariant(t.table, depth) for t, depth in zip(targets, depths, strict=True)):
         raise InputError(
@@ -123,8 +105,12 @@ def meet_targets(simulator: Simulator, scenario: Scenario) -> tuple[Scenario, li
         )
     power = 1 if scenario.plan.budget.unit == "rho" else 2  # Variance falls as this power.
     rates = [target.needed_rate(_ASSURANCE ** (1 / len(targets))) for target in targets]
-    splits = [target.split(scenario, power) for target in targets]
-    default = scenario.changed(budget=BudgetSection(sparse_from=facts.spec.budget.sparse_from))
+    own = facts.spec.budget
+    default = scenario.changed(
+        budget=BudgetSection(sparse_from=own.sparse_from, measure=own.measure)
+    )
+    if default.plan.by_tables and not all(target.source for target in targets):
+        default = scenario.changed(budget=BudgetSection(measure="histogram"))
     amounts = np.array([_first_guess(t, rates[i], scenario, power) for i, t in enumerate(targets)])
     pool: list[tuple[Floats, list[Floats]]] = []
 
@@ -135,8 +121,10 @@ def meet_targets(simulator: Simulator, scenario: Scenario) -> tuple[Scenario, li
         )
 
     for seed in range(_ROUGH_ROUNDS + _FINE_ROUNDS):
-        trial = simulator.trial(_scenario_for(default, splits, amounts), seed, max(depths) + 1)
-        errors = [t.unrounded(t.errors(trial.counts(t.place)), seed) for t in targets]
+        trial = simulator.trial(
+            _scenario_for(default, targets, amounts, power), seed, max(depths) + 1, quick=True
+        )
+        errors = [t.unrounded(t.errors(trial.table(t.place, t.table)), seed) for t in targets]
         if seed <= _ROUGH_ROUNDS:  # Rough rounds are too far from the answer to be pooled.
             pool.clear()
         pool.append((amounts, errors))
@@ -149,7 +137,7 @@ def meet_targets(simulator: Simulator, scenario: Scenario) -> tuple[Scenario, li
             f"[[targets]] number {excess.argmax() + 1}: no budget up to {amounts.sum():.3g} meets "
             "it.\nAllow a larger error, or leave out small units with over."
         )
-    return _scenario_for(default, splits, amounts), [
+    return _scenario_for(default, targets, amounts, power), [
         {
             "target": target.describe(),
             "units": len(target.units),
@@ -160,7 +148,7 @@ def meet_targets(simulator: Simulator, scenario: Scenario) -> tuple[Scenario, li
     ]
 
 
-def _first_guess(target: Target, rate: float, scenario: Scenario, power: int) -> float:
+def _first_guess(target: _Goal, rate: float, scenario: Scenario, power: int) -> float:
     """Return the budget at which a single noisy count would meet the target."""
     records = target.tolerance
     if target.section.measure != "count":
@@ -171,7 +159,7 @@ def _first_guess(target: Target, rate: float, scenario: Scenario, power: int) ->
     return min(max(amount, _MIN_BUDGET), _MAX_BUDGET)
 
 
-def _quantile(errors: Floats, rate: float, target: Target) -> float:
+def _quantile(errors: Floats, rate: float, target: _Goal) -> float:
     """Return a quantile of the errors, leaning on a normal tail where few lie beyond it."""
     rounding = 1 / 12 if target.section.measure == "count" and target.tolerance < 2 else 0
     normal = _normal_quantile(rate) * math.sqrt(max(np.mean(errors**2) - rounding, 0))
@@ -184,7 +172,7 @@ def _normal_quantile(rate: float) -> float:
     return max(NormalDist().inv_cdf((1 + rate) / 2), 0.01)
 
 
-def _scenario_for(default: Scenario, splits: list[_Split], amounts: Floats) -> Scenario:
+def _scenario_for(default: Scenario, targets: list[_Goal], amounts: Floats, power: int) -> Scenario:
     """Return the scenario that gives each target its amount, and the default split the rest."""
     amount = float(f"{amounts.sum() / (1 - _DEFAULT_SPLIT_SHARE):.3g}")
     plan = default.at(amount).plan
@@ -192,14 +180,35 @@ def _scenario_for(default: Scenario, splits: list[_Split], amounts: Floats) -> S
     for place, measured in plan.by_place(default.facts.geography.levels).items():
         for query in measured:
             queries[place][query.name] += _DEFAULT_SPLIT_SHARE * float(query.share)
-    for split, part in zip(splits, amounts / amounts.sum(), strict=True):
-        for (place, name), share in split.items():
-            queries[place][name] += (1 - _DEFAULT_SPLIT_SHARE) * part * share
+    parts = (1 - _DEFAULT_SPLIT_SHARE) * amounts / amounts.sum()
+    for target, part in zip(targets, parts, strict=True):
+        for (place, name), share in target.split(default, power).items():
+            queries[place][name] += part * share
 
     def short(share: float) -> float:
         return float(f"{100 * share:.3g}")
 
     levels = {place: short(sum(own.values())) for place, own in queries.items()}
+    if plan.by_tables:
+        budget = BudgetSection(levels=levels, measure="tables")
+        return default.changed(budget=budget, workload=_weights(default, targets, parts)).at(amount)
     rounded = {place: {name: short(s) for name, s in own.items()} for place, own in queries.items()}
     budget = default.facts.spec.budget.model_copy(update={"levels": levels, "queries": rounded})
     return default.changed(budget=budget).at(amount)
+
+
+def _weights(default: Scenario, targets: list[_Goal], parts: Floats) -> dict[str, WorkloadSection]:
+    """Weigh each target's table by how many times its default share the target asks for."""
+    spec, schema, factors = default.facts.spec, default.facts.schema, dict[str, float]()
+    for target, part in zip(targets, parts, strict=True):
+        name, depth = str(target.source), target.place.depth
+        table = schema.marginal(spec.tables[name])
+        share = _LEAST_TABLE_SHARE + sum(
+            float(query.share) * len(table) / len(measured)
+            for query in default.plan.queries[-1 if depth is None else depth]
+            if (measured := schema.marginal(query.attributes)).refines(table)
+        )
+        factors[name] = max(factors.get(name, 1), part / (_DEFAULT_SPLIT_SHARE * share))
+    given = {name: spec.workload.get(name, WorkloadSection()).weight for name in factors}
+    weights = {name: float(f"{given[name] * factor:.3g}") for name, factor in factors.items()}
+    return spec.workload | {name: WorkloadSection(weight=own) for name, own in weights.items()}

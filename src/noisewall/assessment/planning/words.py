@@ -8,6 +8,9 @@ from typing import Any
 import tomlkit
 
 from noisewall.accounting.words import balance_text, invariant_sentence, total_sentences
+from noisewall.assessment.plain_noise import plain_noise_sentence
+
+_PLACES_IN_A_ROW = 4
 
 
 def explanation_text(found: dict[str, Any]) -> str:
@@ -103,7 +106,10 @@ def _account(found: dict[str, Any]) -> Iterator[str]:
 def _plan(found: dict[str, Any]) -> Iterator[str]:
     budget = f"{found['unit']} = {found['budget']:g}"
     if found["stand_in"] is None:
-        yield "With no --stand-in, records are made up from the spec, so all errors are rough."
+        yield (
+            f"With no --stand-in, {found['records']:,} records are made up from the spec, so all "
+            "errors are rough. If that number is far off, state a better one as [estimate] records."
+        )
     if "targets" in found:
         yield f"The targets need {budget}. Put this in place of the spec's own:"
         yield textwrap.indent(tomlkit.dumps(found["spec"]).strip(), "    ")
@@ -112,16 +118,21 @@ def _plan(found: dict[str, Any]) -> Iterator[str]:
             for row in found["targets"]
         ]
         yield _table(["target", "asked", "expected"], rows)
-    yield f"Predicted mean absolute error of a count at {budget}, zeros included:"
-    places, rows = found["mae"], []
-    for place, errors in places.items():
-        share, accuracy = f"{found['shares'].get(place, 0):.1%}", f"{found['accuracy'][place]:.4f}"
-        rows.append([place, share, *(f"{error:.3g}" for error in errors.values()), accuracy])
-    yield _table(["level", "share", *next(iter(places.values())), "accuracy"], rows)
+    yield (
+        f"Predicted mean absolute error of a count at {budget}, zeros included. In brackets is "
+        "that of plain noise on each table at the same budget, whose tables would not add up."
+    )
+    yield _errors(found)
+    yield plain_noise_sentence(found["plain_noise"])
+    for warning in found["warnings"]:
+        yield from warning.splitlines()
     for name, points in found.get("frontier", {}).items():
         yield f"Accuracy of simulated releases, {name}:"
+        places = points[0]["accuracy"]
         rows = [[place, *(f"{p['accuracy'][place]:.4f}" for p in points)] for place in places]
         yield _table(["level", *(f"{point['budget']:g}" for point in points)], rows)
+    for name, reason in found.get("left_out", {}).items():
+        yield f"The rival {name} is left out: {reason}"
     if "optimum" in found:
         yield f"Where one more unit of {found['unit']} buys {found['willingness']:g} of accuracy:"
         rows = []
@@ -129,6 +140,31 @@ def _plan(found: dict[str, Any]) -> Iterator[str]:
             note = " (the end of the range)" if best["at_edge"] else ""
             rows.append([place, f"{best['budget']:.3g}{note}", f"{best['accuracy']:.4f}"])
         yield _table(["level", found["unit"], "accuracy"], rows)
+
+
+def _errors(found: dict[str, Any]) -> str:
+    """Return a row for each table, with a column for each level and area, a few at a time."""
+    mae, plain, blocks = found["mae"], found["plain_mae"], []
+    for first in range(0, len(mae), _PLACES_IN_A_ROW):
+        places = [*mae][first : first + _PLACES_IN_A_ROW]
+        rows = [
+            [
+                name,
+                *(
+                    f"{_error(mae[p][name])} ({_error(plain[p][name])})" if name in mae[p] else "-"
+                    for p in places
+                ),
+            ]
+            for name in dict.fromkeys(name for place in places for name in mae[place])
+        ]
+        rows.append(["accuracy", *(f"{found['accuracy'][place]:.4f}" for place in places)])
+        rows.append(["budget share", *(f"{found['shares'].get(p, 0):.1%}" for p in places)])
+        blocks.append(_table(["table", *places], rows))
+    return "\n\n".join(blocks)
+
+
+def _error(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def _loss(row: dict[str, Any]) -> str:

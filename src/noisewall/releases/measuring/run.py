@@ -23,7 +23,7 @@ import numpy as np
 
 from noisewall.compute.pieces import StoredCounts
 from noisewall.compute.workers import Workers
-from noisewall.errors import InputError, KernelError, NoisewallError, before_the_charge
+from noisewall.errors import InputError, KernelError, NoisewallError, before_the_charge, log
 from noisewall.io.locations import Location
 from noisewall.io.places import read_coordinates, read_facts
 from noisewall.privacy.guarantee import Guarantee, Loss
@@ -37,6 +37,7 @@ from noisewall.releases.measuring.capacity import check_disk, check_size
 from noisewall.releases.measuring.digest import digest_parts
 from noisewall.releases.measuring.earlier import EarlierRelease
 from noisewall.releases.measuring.sparse import between_levels
+from noisewall.releases.strategy.fitness import fitness_warnings
 from noisewall.releases.strategy.needs import prepare_workers
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import LoadedSpec, blaming
@@ -56,6 +57,7 @@ class Run:
     workers: Workers
     method: str | None = None  # that chooses the cells of sparse levels
     spill: Location | None = None  # by default beside the ledger
+    warns: bool = True  # of tables that will be mostly noise
 
     def measure(self) -> Measurements:
         """Start a run, or go on with the one that the folder holds."""
@@ -140,6 +142,8 @@ class Run:
         with blaming(self.loaded.name):
             measurements = Measurements.within_budget(self.release, facts, request.budget, run)
             check_size(measurements)
+        for warning in fitness_warnings(facts, measurements.plan) if self.warns else ():
+            log.warning("%s", warning)
         return measurements
 
     def _counts(self, measurements: Measurements, facts: Facts, is_paid: bool) -> PrivateCounts:

@@ -32,6 +32,7 @@ from noisewall.releases.publishing.tables import (
     places_of,
     tables_of,
 )
+from noisewall.releases.strategy.fitness import outcome_warning, unsure_records
 from noisewall.spec.questions import PEOPLE
 
 
@@ -70,6 +71,9 @@ def publish(estimate: ReleaseEstimate, release: Location, csv: bool, job: Job) -
     write_text(release / "report.html", report)
     forget_progress(release)
     write_json(release / STATEMENT, statement)
+    unsure = {key: float(own["unsure"]) for key, own in written.items() if "unsure" in own}
+    if warning := outcome_warning(facts, measurements.plan, unsure):
+        log.warning("%s", warning)
     if any(estimate.changes.get("rules_broken", ())):
         log.warning("The invariants leave no way to keep every rule: see privacy.json.")
     if any(estimate.fallbacks):
@@ -145,17 +149,26 @@ class _Writer:
     def table(
         self, table: Table, place: str, groups: Callable[[], Iterable[pl.DataFrame]]
     ) -> Bundle:
-        """Write a table. If it has intervals, return their mean half-width and its mean figure."""
-        path, totals = table.path(place), np.zeros(3)
+        """Write a table. If it has intervals, return their mean half-width and its mean figure.
+
+        The result also has the share of its records whose counts are unsure.
+        """
+        path, totals = table.path(place), np.zeros(4)
 
         def tallied(frame: pl.DataFrame) -> pl.DataFrame:
             if "low" in frame.columns:
                 widths = frame["high"] - frame["low"]
-                totals[:] += np.array([frame.height, frame[table.figure].sum(), widths.sum()])
+                unsure = unsure_records(frame) if table.figure == "count" else 0
+                totals[:] += np.array(
+                    [frame.height, frame[table.figure].sum(), widths.sum(), unsure]
+                )
             return frame
 
         write_table(self.release / f"{path}.parquet", map(tallied, groups()), self.private)
         if self.csv:
             write_table(self.release / f"{path}.csv", groups(), self.private)
-        rows, figures, widths = map(np.array, totals)
-        return {"half_width": widths / rows / 2, "count": figures / rows} if rows else {}
+        rows, figures, widths, unsure = map(np.array, totals)
+        if not rows:
+            return {}
+        margin = {"half_width": widths / rows / 2, "count": figures / rows}
+        return margin | {"unsure": unsure / np.maximum(figures, 1)}
