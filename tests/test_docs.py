@@ -20,15 +20,25 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
-def test_the_tutorial_and_the_example_spec(tmp_path, monkeypatch, command):
-    monkeypatch.setattr("noisewall.starters.demo._SIDE", 26)
+def test_the_tutorial(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     for line in "".join(blocks("docs/tutorial.md", "sh")).splitlines():
         assert command(*shlex.split(line)[1:])[0] == 0, line
     for script in blocks("docs/tutorial.md", "python"):
         exec(script)
-    assert "spent rho = 2, limit 2, left 0" in command("ledger", "--ledger", "ledger.sqlite")[1]
+    assert "spent rho = 1, limit 1, left 0" in command("ledger", "--ledger", "ledger.sqlite")[1]
 
+    excerpt, finished = blocks("docs/tutorial.md", "toml")
+    assert excerpt in Path("health/draft.toml").read_text()
+    assert finished == Path("health/spec.toml").read_text()
+    newborn = pl.read_parquet("public/microdata.parquet").filter(pl.col("cause").str.contains("NEW"))
+    assert set(newborn["age"]) - {None} == {0}
+
+
+def test_the_example_spec(tmp_path, monkeypatch):
+    monkeypatch.setattr("noisewall.starters.demo._SIDE", 26)
+    monkeypatch.chdir(tmp_path)
+    noisewall.demo("first", inputs="state")
     Path("example.toml").write_text(blocks("docs/spec.md", "toml")[0])
     assert noisewall.release("example.toml", "example").privacy["levels"]["block"]["share"] <= 0.2
 
