@@ -31,7 +31,9 @@ def test_the_tutorial(tmp_path, monkeypatch, command):
     excerpt, finished = blocks("docs/tutorial.md", "toml")
     assert excerpt in Path("health/draft.toml").read_text()
     assert finished == Path("health/spec.toml").read_text()
-    newborn = pl.read_parquet("public/microdata.parquet").filter(pl.col("cause").str.contains("NEW"))
+    newborn = pl.read_parquet("public/microdata.parquet").filter(
+        pl.col("cause").str.contains("NEW")
+    )
     assert set(newborn["age"]) - {None} == {0}
 
 

@@ -71,6 +71,9 @@ age = {{from = 1, to = 109}}
 rho = 0.5
 neighbors = "replace"
 limit = 1.0
+
+[estimate]
+records = 10000
 """
 
 

@@ -120,9 +120,7 @@ def init(
         lines += sections.geography_lines(source_keys(path, folder), places)
     lines += sections.attribute_lines(attributes, left_out) + sections.grouping_lines(attributes)
     lines += sections.table_lines(proposed(attributes, places.units, records), records)
-    lines += [_PRIVACY]
-    if hint := places.size_hint:
-        lines += ["[estimate]", line("size_hint", hint), ""]
+    lines += [_PRIVACY, *sections.estimate_lines(places.size_hint, records)]
     if warning:
         log.warning("%s", warning)
     if not (attributes or levels):

@@ -124,5 +124,11 @@ def table_lines(tables: list[Proposal], records: int) -> list[str]:
     return [comment(advice), "[tables]", *kept, *heading, *map(commented, offered), ""]
 
 
+def estimate_lines(size_hint: str | None, records: int) -> list[str]:
+    lines = ["[estimate]", *([line("size_hint", size_hint)] if size_hint else [])]
+    advice = "Once you give a round figure that is public, release can tell which tables are noise."
+    return [*lines, comment(advice), commented(line("records", records)), ""]
+
+
 def _entry(attribute: Attribute) -> dict[str, Any]:
     return attribute.domain | ({} if attribute.is_public else {"confirmed": False})

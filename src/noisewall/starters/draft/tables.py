@@ -11,6 +11,7 @@ RHO = 0.5
 
 _CROSSED = 4  # attributes, in pairs
 _MOST_IN_A_CROSSING = 30  # categories of each
+_IN_USE = 2 / 3  # Records crowd into about this power of the codes of a long list.
 _USUAL_BREAKDOWNS = {"age", "agep", "sex", "gender"}
 
 
@@ -51,7 +52,8 @@ def proposed(
         levels = [level for level, size in units.items() if records >= noise * counts * size]
         deepest = levels[-1] if levels else next(iter(units))
         # Every attribute keeps one table, or else nothing would measure it.
-        is_needed = len(by) == 1 and by[0] in first_views.values()
+        is_first = by[0] in first_views.values()
+        is_needed = len(by) == 1 and (is_first or records >= noise * counts**_IN_USE)
         down_to = None if deepest == [*units][-1] else deepest
         found.append(Proposal(by, down_to, is_too_sparse=not (levels or is_needed)))
     return found
