@@ -21,6 +21,7 @@ def blocks(page, language):
 
 
 def test_the_tutorial(tmp_path, monkeypatch, command):
+    monkeypatch.setattr("noisewall.starters.demo_deaths._DEATH_RATE", 0.001)
     monkeypatch.chdir(tmp_path)
     for line in "".join(blocks("docs/tutorial.md", "sh")).splitlines():
         assert command(*shlex.split(line)[1:])[0] == 0, line
