@@ -157,11 +157,11 @@ def skewed_interval(mean: Floats, variance: Floats) -> tuple[Ints, Ints]:
 
     The cube root of such a variable is nearly normal (Wilson and Hilferty 1931).
     """
-    spread = np.minimum(tuning.INTERVAL_WIDENING * variance / (9 * mean**2 + TINY), 0.5)
+    spread = np.minimum((tuning.INTERVAL_WIDENING * variance + 1 / 12) / (9 * mean**2 + TINY), 0.5)
     low, high = (
         mean * np.maximum(1 - spread + z * np.sqrt(spread), 0) ** 3 for z in (-NORMAL_90, NORMAL_90)
     )
-    return np.round(low).astype(np.int64), np.round(high).astype(np.int64)
+    return np.ceil(low - tuning.INTERVAL_SLACK).astype(np.int64), (high + tuning.INTERVAL_SLACK).astype(np.int64)
 
 
 def sums_of(

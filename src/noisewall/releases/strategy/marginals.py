@@ -20,6 +20,7 @@ from noisewall.spec.facts import Facts
 _ROUNDS = 300
 _SIZE_POWER = 0.75  # a table weighs by its number of counts to this power
 _LARGEST_RATIO = 0.95  # of a table's error to plain noise's, unless the spec's weights ask for more
+_LUCK, _FEWEST_JUDGED = 0.6, 10  # a table of few counts needs room, as its mean error varies
 _LEAST_SHARE = 0.02  # of an even share; a query with less is not worth storing
 _LARGEST_UNION = 4  # times the published counts of a unit
 _UNMEASURED = 1e-24
@@ -56,12 +57,12 @@ class LinearErrors:
         units = np.array([geography.size(depth) for depth in depths], float)
         freedom = np.linalg.solve(self._within.T, self.rows).clip(0)
         self._freedom = np.outer(freedom, np.diff(units, prepend=0))
-        self._counts = np.outer(self.rows, units)
+        self.counts = np.outer(self.rows, units)
 
         def marked(names: list[str] | tuple[str, ...], deepest: int) -> Mask:
             return np.outer([node == lattice.node(names) for node in nodes], depths <= deepest)
 
-        self.wanted, known = np.zeros_like(self._counts), np.zeros_like(self._counts)
+        self.wanted, known = np.zeros_like(self.counts), np.zeros_like(self.counts)
         for name, by in spec.tables.items():
             weight = spec.workload[name].weight if name in spec.workload else 1
             self.wanted = np.maximum(self.wanted, weight * marked(by, facts.deepest(name)))
@@ -76,16 +77,16 @@ class LinearErrors:
     def variances(self, shares: Floats) -> Floats:
         """Return those of a count, if the whole budget would give one query the variance 1."""
         parts = self._freedom / self._precisions(shares)
-        return self._within.T @ parts @ self._above / self._counts**2
+        return self._within.T @ parts @ self._above / self.counts**2
 
     def gains(self, shares: Floats, slopes: Floats) -> Floats:
         """Return what one per cent more for each query takes off a loss with these slopes."""
-        of_parts = self._within @ (slopes / self._counts**2) @ self._above.T
+        of_parts = self._within @ (slopes / self.counts**2) @ self._above.T
         of_precisions = of_parts * self._freedom / self._precisions(shares) ** 2
-        return self._within.T @ of_precisions @ self._above * shares**self._power / self._counts
+        return self._within.T @ of_precisions @ self._above * shares**self._power / self.counts
 
     def _precisions(self, shares: Floats) -> Floats:
-        return self._within @ (shares**self._power / self._counts) @ self._above.T + _UNMEASURED
+        return self._within @ (shares**self._power / self.counts) @ self._above.T + _UNMEASURED
 
 
 def split_among_tables(
@@ -123,6 +124,7 @@ def _best_queries(facts: Facts, unit: str, choices: LevelChoices) -> list[Querie
     importance = wanted * choices.priorities
     plain = float((wanted > 0).sum()) ** power
     allowed = _LARGEST_RATIO * np.sqrt(importance.max() / np.maximum(importance, 1e-12))
+    allowed /= 1 + _LUCK / np.sqrt(np.maximum(errors.counts, _FEWEST_JUDGED))
     is_free = choices.shares is None and choices.caps.min() >= 1
 
     def by_level(shares: Floats) -> Floats:

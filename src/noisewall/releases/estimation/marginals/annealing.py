@@ -8,7 +8,7 @@ from noisewall.compute.arrays import Array, Floats, Ints
 from noisewall.compute.compiled import kernel
 
 # Taken at random, these stand for draws from the standard exponential distribution.
-EXPONENTIALS = -np.log((np.arange(1024) + 0.5) / 1024)
+_EXPONENTIALS = -np.log((np.arange(1024) + 0.5) / 1024)
 
 
 class Terms(NamedTuple):
@@ -40,40 +40,39 @@ class Proposals(NamedTuple):
 @kernel
 def sweep(
     codes: Array,
-    leaf_starts: Ints,
+    leaves: Ints,
     attribute: int,
     terms: Terms,
     proposals: Proposals,
-    costs: Array,
+    gaps: Array,
     temperature: float,
-    exponentials: Floats,
     seed: np.uint64,
 ) -> None:
-    """Give each record the cheapest of a few categories, after noise of this temperature.
+    """Give each record the best of a few categories, after noise of this temperature.
 
-    `costs` has a row for each entry: what one more record there costs, and by how much that rises
-    with each. It is kept up to date.
+    `gaps` has each entry's count less its target, and is kept up to date. The best category leaves
+    the least sum of their squares. `leaves` has a row for each leaf to visit: its number, its
+    first record and the end of its records.
     """
     own, other_starts, other_attributes, other_places, offsets, term_starts, starts = terms
     cumulative, unit_of_leaf, kin, kin_runs, classes, tries = proposals
-    tables, size = own.shape[0], own.shape[1]
-    rest, state = np.empty(starts.shape[1], np.int64), seed | np.uint64(1)
-    removed = np.empty(tables)
-    for leaf in range(len(leaf_starts) - 1):
+    tables, size, state = own.shape[0], own.shape[1], seed
+    rest, removed = np.empty(starts.shape[1], np.uint64), np.empty(tables, np.float32)
+    for visit in range(len(leaves)):
+        leaf = leaves[visit, 0]
         weights = cumulative[unit_of_leaf[leaf]]
-        for record in range(leaf_starts[leaf], leaf_starts[leaf + 1]):
+        for record in range(leaves[visit, 1], leaves[visit, 2]):
             old = best = codes[record, attribute] + 0
             for table in range(tables):
-                place, gain = 0, 0.0
+                place, gain = 0, np.float32(0)
                 for other in range(other_starts[table], other_starts[table + 1]):
                     place += offsets[other_places[other] + codes[record, other_attributes[other]]]
-                for term in range(term_starts[table], term_starts[table + 1]):
+                for term in range(np.uint64(term_starts[table]), np.uint64(term_starts[table + 1])):
                     rest[term] = starts[leaf, term] + place
-                    entry = np.uint64(rest[term] + own[table, old])
-                    gain += costs[entry, 0] - costs[entry, 1]
+                    gain += gaps[rest[term] + np.uint64(own[table, old])] - np.float32(1)
                 removed[table] = gain
             state = _next(state)
-            least = -temperature * exponentials[state >> np.uint64(54)]
+            least = -temperature * _EXPONENTIALS[state >> np.uint64(54)]
             for attempt in range(min(size, tries)):
                 state = _next(state)
                 along = (state >> np.uint64(20) & np.uint64(0xFFFFFFF)) / 2**28
@@ -84,23 +83,23 @@ def sweep(
                     new = _first_above(weights, along * weights[size - 1])
                 if new == old or classes[new] != classes[old]:
                     continue
-                change = -temperature * exponentials[state >> np.uint64(54)]
+                change = -temperature * _EXPONENTIALS[state >> np.uint64(54)]
                 for table in range(tables):
-                    offset = own[table, new]
-                    if offset != own[table, old]:
-                        change -= removed[table]
-                        for term in range(term_starts[table], term_starts[table + 1]):
-                            change += costs[np.uint64(rest[term] + offset), 0]
+                    offset, cost = np.uint64(own[table, new]), -removed[table]
+                    if own[table, new] != own[table, old]:
+                        first, stop = term_starts[table], term_starts[table + 1]
+                        for term in range(np.uint64(first), np.uint64(stop)):
+                            cost += gaps[rest[term] + offset]
+                        change += cost
                 if change < least:
                     least = change
                     best = new
             if best != old:
                 codes[record, attribute] = best
                 for table in range(tables):
-                    for term in range(term_starts[table], term_starts[table + 1]):
-                        left, entered = rest[term] + own[table, old], rest[term] + own[table, best]
-                        costs[left, 0] -= costs[left, 1]
-                        costs[entered, 0] += costs[entered, 1]
+                    for at in range(term_starts[table], term_starts[table + 1]):
+                        gaps[rest[at] + np.uint64(own[table, old])] -= 1
+                        gaps[rest[at] + np.uint64(own[table, best])] += 1
 
 
 @kernel
@@ -114,6 +113,6 @@ def _first_above(ascending: Floats, value: float) -> int:
     first, length = 0, len(ascending)
     while length > 1:
         half = length // 2
-        first += half * (ascending[first + half - 1] <= value)
+        first += half * (ascending[np.uint64(first + half - 1)] <= value)
         length -= half
     return first

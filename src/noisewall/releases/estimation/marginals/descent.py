@@ -5,13 +5,12 @@ neighbouring categories and by distance. Its evidence comes from every measured 
 it. How far counts stray from what is expected is learned for each table and level.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 
-from noisewall.compute.arrays import Floats, Ints
+from noisewall.compute.arrays import Floats
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import Pieces
 from noisewall.compute.storage import Bundle
@@ -19,16 +18,13 @@ from noisewall.compute.tiles import Tile
 from noisewall.releases.estimation.marginals import tuning
 from noisewall.releases.estimation.marginals.distances import Distances
 from noisewall.releases.estimation.marginals.evidence import Evidence, pool_upwards
+from noisewall.releases.estimation.marginals.families import reconciled
 from noisewall.releases.estimation.marginals.levels import (
-    TINY,
     Columns,
     Level,
-    add_rows,
-    children_of,
     parents_in,
     runs_of,
     tile_of,
-    tilted,
 )
 from noisewall.releases.estimation.marginals.margins import Margin
 from noisewall.releases.estimation.marginals.neighbours import adjacent_rows
@@ -68,11 +64,7 @@ def posterior_of(measurements: Measurements, job: Job) -> Posterior:
         step = replace(step, priors=step.learn(step.sample(tiles)))
         alone = job.stage("posterior", f"Estimating {name}", step.stored, tiles)
         level = Level(geography, depth, columns, alone)
-        if above:
-            work = partial(_reconcile, level, above)
-            families = job.stage("families", f"Reconciling {name}", work, above.alone.tiles)
-            level = replace(level, families=families)
-        levels.append(level)
+        levels.append(reconciled(level, above, lattice, job) if above else level)
     return Posterior(lattice, levels)
 
 
@@ -162,26 +154,3 @@ def _categories_in(lattice: Lattice, node: Node) -> Floats:
     for axis in table.attributes:
         sizes *= np.bincount(schema.groups(axis))[schema.codes(axis, table.first_cell)]
     return sizes
-
-
-def _reconcile(level: Level, above: Level, tile: Tile) -> Bundle:
-    """Return what makes the children of a run of parents add up to them.
-
-    A child takes its share of the family's variance as its share of the gap. It then keeps the
-    rest of its own variance, and takes that share squared of its parent's.
-    """
-    wanted, error = (
-        np.hstack([own[:, above.columns[node]] for node in level.columns])
-        for own in above.read(tile.units)
-    )
-
-    def summed(width: int, work: Callable[[Floats, Floats, Ints], Floats]) -> Floats:
-        sums = np.full((len(tile.units), width * level.columns.width), TINY)
-        for run, parents in children_of(level.geography, tile, level.columns.width):
-            add_rows(sums, parents, work(*level.read_alone(run.units), parents))
-        return sums
-
-    mean, variance = np.hsplit(summed(2, lambda *own: np.hstack(own[:2])), 2)
-    pull = (wanted - mean) / variance
-    scale = wanted / summed(1, lambda mean, variance, owner: tilted(mean, variance, pull[owner]))
-    return {"pull": pull, "scale": scale, "inherited": (error - variance) / variance**2}

@@ -1,11 +1,12 @@
 """Whole records for a run of leaves, whose tables lie near their targets at every level.
 
-The cost of a count is its weighted squared distance from its target. The attributes get their
+The fit is by least squares, with every count of every level alike. The attributes get their
 values one after another, each against the margins of those that have values already, which is a
 convex problem. Annealing then fits the published tables together.
 """
 
 from collections.abc import Iterable
+from itertools import product
 from typing import cast
 
 import numpy as np
@@ -13,12 +14,12 @@ import numpy as np
 from noisewall.compute.arrays import Array, Ints, owners, running_starts
 from noisewall.compute.packing import Lookup
 from noisewall.releases.estimation.marginals import tuning
-from noisewall.releases.estimation.marginals.annealing import EXPONENTIALS, Proposals, Terms, sweep
+from noisewall.releases.estimation.marginals.annealing import Proposals, Terms, sweep
 from noisewall.releases.estimation.marginals.targets import Target, Targets
 from noisewall.releases.strategy.lattice import Lattice, Node, finest
 from noisewall.spec.possible import Linked
 
-_FORBIDDEN = 1e30
+_ALLOWED = 2.0**30  # so large that adding a record to it changes nothing
 
 
 class Records:
@@ -33,7 +34,8 @@ class Records:
         self, lattice: Lattice, sizes: Ints, codes: Array, classes: dict[int, Ints], seed: list[int]
     ) -> None:
         self.lattice, self.codes, self.classes = lattice, codes, classes
-        self.leaf, self.leaf_starts = owners(sizes), running_starts(sizes)
+        self.leaf, starts = owners(sizes), running_starts(sizes)
+        self.leaves = np.column_stack((np.arange(len(sizes)), starts[:-1], starts[1:]))
         self.random = np.random.default_rng(seed)
 
     def fit(self, targets: Targets, published: Targets, sweeps: int) -> None:
@@ -41,21 +43,20 @@ class Records:
         proposals = [self._proposals(index, targets) for index in range(len(schema.attributes))]
         for attribute in self._order(targets):
             placed.add(attribute)
-            nodes = [n for n in targets if attribute in (own := self.sources(n)) and own <= placed]
+            nodes = [n for n in targets if {attribute} <= self.sources(n) <= placed]
             by_depth: dict[Node, list[Target]] = {}
             for depth in range(max(map(len, targets.values()))):
                 for node in finest([own for own in nodes if len(targets[own]) > depth]):
                     by_depth.setdefault(node, []).append(targets[node][depth])
             rules = [own.among(placed) for own in schema.linked if attribute in own.classes]
             self._draw(attribute, proposals[attribute], rules)
-            costs = _Costs(self, by_depth, rules)
-            costs.anneal(
-                {attribute: proposals[attribute]},
-                max(sweeps // tuning.PLACING, 4),
-                tuning.PLACING_HEAT,
-            )
-        costs = _Costs(self, published, schema.linked)
-        costs.anneal(dict(enumerate(proposals)), sweeps, tuning.HEAT)
+            own = {attribute: proposals[attribute]}
+            lowest = {node: terms[-1:] for node, terms in by_depth.items()}
+            _Gaps(self, lowest, rules).anneal(own, tuning.ROUGH_SWEEPS, tuning.PLACING_HEAT)
+            _Gaps(self, by_depth, rules).anneal(own, sweeps // tuning.PLACING, tuning.PLACING_HEAT)
+        _Gaps(self, published, schema.linked).anneal(
+            dict(enumerate(proposals)), sweeps, tuning.HEAT
+        )
 
     def sources(self, node: Node) -> set[int]:
         return {*map(self.lattice.schema.source, node)}
@@ -78,7 +79,7 @@ class Records:
     def _proposals(self, attribute: int, targets: Targets) -> Proposals:
         """Propose a category by how common it is in the smallest units that tell of it."""
         lattice, schema = self.lattice, self.lattice.schema
-        size, leaves = len(schema.attributes[attribute]), len(self.leaf_starts) - 1
+        size, leaves = len(schema.attributes[attribute]), len(self.leaves)
         weights, unit_of_leaf = np.ones((1, size)), np.zeros(leaves, np.int64)
         kin = classes = self.classes.get(attribute, np.zeros(size, np.int64))
         own = [node for node in targets if self.sources(node) == {attribute}]
@@ -130,35 +131,32 @@ class Records:
         return np.bincount(keys, minlength=units * size).reshape(units, size)
 
 
-class _Costs:
-    """What one more record costs in each entry of some tables. The higher levels come first."""
+class _Gaps:
+    """Each count less its target, in some tables.
+
+    The sweeps take the rules for further tables. Their allowed entries all have one fixed gap, and
+    the others an infinite one.
+    """
 
     def __init__(self, records: Records, targets: Targets, rules: Iterable[Linked]) -> None:
-        self._records, leaves = records, len(records.leaf_starts) - 1
+        self._records, leaves = records, len(records.leaves)
         self._tables: list[tuple[dict[int, Ints], list[Ints]]] = []
-        pairs = [(node, own) for node, by_depth in targets.items() for own in by_depth]
-        pairs.sort(key=lambda pair: len(pair[1].counts) == leaves)
-        gaps, weights, size, self._above = [np.zeros(0)], [np.zeros(0)], 0, 0
-        starts: dict[Node, list[Ints]] = {}
-        for node, target in pairs:
-            rows = records.lookup(node).values
-            starts.setdefault(node, []).append(size + target.unit_of_leaf * len(rows))
-            gaps.append((records.counts(node, target) - target.counts)[:, rows].ravel())
-            weights.append(target.weights[:, rows].ravel())
-            size += len(gaps[-1])
-            self._above = self._above if len(target.counts) == leaves else size
-        self._tables = [(dict(records.lookup(node).offsets), own) for node, own in starts.items()]
-        gap, weight = np.concatenate(gaps), np.concatenate(weights)
-        costs = [np.column_stack((weight * (2 * gap + 1), 2 * weight))]
+        gaps, size = [np.zeros(0)], 0
+        for node, by_depth in targets.items():
+            rows, starts = records.lookup(node).values, []
+            for target in by_depth:
+                gaps.append((records.counts(node, target) - target.counts)[:, rows].ravel())
+                starts.append(size + target.unit_of_leaf * len(rows))
+                size += len(gaps[-1])
+            self._tables.append((dict(records.lookup(node).offsets), starts))
         for rule in rules:
-            strides = np.array(np.ascontiguousarray(rule.allowed).strides)
-            offsets = {
-                a: own * s for (a, own), s in zip(rule.classes.items(), strides, strict=True)
-            }
+            strides = np.cumprod([1, *rule.allowed.shape[:0:-1]])[::-1]
+            pairs = zip(rule.classes.items(), strides, strict=True)
+            offsets = {attribute: classes * stride for (attribute, classes), stride in pairs}
             self._tables.append((offsets, [np.full(leaves, size)]))
-            costs.append(np.outer(~rule.allowed.ravel(), (_FORBIDDEN, 0)))
+            gaps.append(np.where(rule.allowed.ravel(), _ALLOWED, np.inf))
             size += rule.allowed.size
-        self._costs = np.concatenate(costs, dtype=np.float32)
+        self._gaps = np.concatenate(gaps, dtype=np.float32)
 
     def _terms(self, attribute: int) -> Terms:
         tables = [table for table in self._tables if attribute in table[0]]
@@ -167,7 +165,7 @@ class _Costs:
         starts = [own for _, by_depth in tables for own in by_depth]
         size, leaves = (
             len(self._records.lattice.schema.attributes[attribute]),
-            len(self._records.leaf_starts) - 1,
+            len(self._records.leaves),
         )
         return Terms(
             np.array([own[attribute] for own, _ in tables], np.int64).reshape(len(tables), size),
@@ -180,25 +178,16 @@ class _Costs:
         )
 
     def anneal(self, attributes: dict[int, Proposals], sweeps: int, heat: float) -> None:
-        """Cool from a temperature of `heat`, and hold the higher levels ever more firmly.
+        """Cool from a temperature of `heat` for each term of an attribute.
 
-        Their prices are the multipliers of an augmented Lagrangian. Without them, the many leaves
-        would each round a rare count down, and so pull their ancestors' counts off.
+        The leaves come in a new order each time. In a fixed one, each would pass its gaps on to the
+        next through their ancestors, and those gaps would take very long to cancel.
         """
         records, terms = self._records, {own: self._terms(own) for own in attributes}
-        costs, above = self._costs, self._costs[: self._above]
-        prices = np.zeros(len(above), np.float32)
-        temperatures = np.geomspace(heat, heat * tuning.COOLING, sweeps)
-        temperatures[-max(sweeps // 10, 1) :] = heat * 1e-3
-        stiffening = tuning.STIFFENING ** (2 / sweeps)
-        for step, temperature in enumerate(temperatures):
-            for attribute, proposals in attributes.items():
-                seed = records.random.integers(2**63, dtype=np.uint64)
-                own = records.codes, records.leaf_starts, attribute, terms[attribute], proposals
-                sweep(*own, costs, temperature, EXPONENTIALS, seed)
-            pull = above[:, 0] - prices - above[:, 1] / 2  # the weight times twice the gap
-            prices += tuning.PRICING * pull
-            if step >= sweeps // 2:
-                pull *= stiffening
-                above[:, 1] *= stiffening
-            above[:, 0] = prices + pull + above[:, 1] / 2
+        temperatures = np.geomspace(heat, tuning.COLD, sweeps)
+        temperatures[-max(sweeps // 10, 1) :] = tuning.COLD / 100
+        for temperature, (attribute, proposals) in product(temperatures, attributes.items()):
+            leaves, own = records.random.permutation(records.leaves), terms[attribute]
+            seed = records.random.integers(2**63, dtype=np.uint64)
+            scaled = temperature * max(own.starts.shape[1], 1) ** tuning.TERM_POWER
+            sweep(records.codes, leaves, attribute, own, proposals, self._gaps, scaled, seed)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -68,12 +68,6 @@ def stored_rows(pieces: Pieces, key: str, units: range, columns: slice) -> Float
     return np.concatenate(own, dtype=float)
 
 
-def tilted(mean: Floats, variance: Floats, pull: Floats) -> Floats:
-    """Return means that have moved by about their variance times the pull, and stay above zero."""
-    moved = variance * pull
-    return np.where(moved >= 0, mean + moved, mean * mean / (mean + np.abs(moved) + TINY**2))
-
-
 @dataclass(frozen=True)
 class Level:
     """The posterior means and variances of one level's tables.
@@ -81,6 +75,7 @@ class Level:
     Attributes:
         alone: Those of each unit by itself.
         families: For each parent, what makes its children add up to it. The root has none.
+        means: Those of the units, once they add up.
     """
 
     geography: Geography
@@ -88,27 +83,29 @@ class Level:
     columns: Columns
     alone: Pieces
     families: Pieces | None = None
+    means: Pieces | None = None
 
-    @cached_property
+    @property
     def all_units(self) -> range:
         return range(self.geography.size(self.depth))
 
+    def _columns(self, node: Node | None) -> slice:
+        return slice(None) if node is None else self.columns[node]
+
     def read_alone(self, units: range, node: Node | None = None) -> tuple[Floats, Floats]:
-        columns = slice(None) if node is None else self.columns[node]
-        mean, variance = (stored_rows(self.alone, k, units, columns) for k in ("mean", "variance"))
-        return mean, variance
+        read = partial(stored_rows, self.alone, units=units, columns=self._columns(node))
+        return read("mean"), read("variance")
+
+    def of_parents(self, key: str, units: range, node: Node | None = None) -> Floats:
+        """Return a row of `families` for each unit, or a single one if they are all siblings."""
+        tile = tile_of(self.geography, self.depth, units)
+        rows = stored_rows(self.families or self.alone, key, tile.parents, self._columns(node))
+        return rows[parents_in(self.geography, tile)] if len(rows) > 1 else rows
 
     def read(self, units: range, node: Node | None = None) -> tuple[Floats, Floats]:
         """Return the means and variances of one table, or of all, given all the measurements."""
-        mean, variance = self.read_alone(units, node)
-        if self.families is None:
-            return mean, variance
-        tile = tile_of(self.geography, self.depth, units)
-        columns = slice(None) if node is None else self.columns[node]
-        parents = parents_in(self.geography, tile) if len(tile.parents) > 1 else slice(None)
-        pull, scale, inherited = (
-            stored_rows(self.families, key, tile.parents, columns)[parents]
-            for key in ("pull", "scale", "inherited")
-        )
-        given = np.maximum(variance + variance**2 * inherited, 0)
-        return tilted(mean, variance, pull) * scale, given
+        mean = stored_rows(self.means or self.alone, "mean", units, self._columns(node))
+        variance = stored_rows(self.alone, "variance", units, self._columns(node))
+        if self.families:
+            variance *= np.maximum(1 + variance * self.of_parents("inherited", units, node), 0)
+        return mean, variance

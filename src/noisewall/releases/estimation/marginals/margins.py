@@ -14,7 +14,7 @@ _ROUNDS = 4
 class Margin(NamedTuple):
     rows: Ints  # that each of the table's rows adds to
     counts: Floats
-    variance: Floats
+    variance: Floats = np.zeros((0, 0))
 
 
 @kernel
@@ -23,7 +23,7 @@ def row_sums(table: Floats, rows: Ints, size: int) -> Floats:
     sums = np.zeros((len(table), size))
     for unit in range(len(table)):
         for row in range(len(rows)):
-            sums[unit, rows[row]] += table[unit, row]
+            sums[unit, np.uint64(rows[row])] += table[unit, row]
     return sums
 
 
@@ -32,7 +32,7 @@ def raked(table: Floats, margins: list[Margin]) -> Floats:
     table = np.maximum(table, TINY)
     for rows, wanted, _ in margins * (_ROUNDS if len(margins) > 1 else 1):
         _scale(table, rows, wanted)
-    return np.maximum(table, TINY)
+    return np.maximum(table, TINY, out=table)
 
 
 @kernel
@@ -42,32 +42,39 @@ def _scale(table: Floats, rows: Ints, wanted: Floats) -> None:
         for row in range(wanted.shape[1]):
             sums[unit, row] = (wanted[unit, row] + TINY) / sums[unit, row]
         for row in range(len(rows)):
-            table[unit, row] *= sums[unit, rows[row]]
+            table[unit, row] *= sums[unit, np.uint64(rows[row])]
 
 
-def conditioned(mean: Floats, variance: Floats, margins: list[Margin]) -> tuple[Floats, Floats]:
-    """Return a posterior's means and variances, given those of its margins."""
+def agreeing(mean: Floats, variance: Floats, margins: list[Margin]) -> Floats:
+    """Return means that have these margins. The gaps go to the counts with the most variance."""
     mean, variance = mean + TINY, variance + TINY
-    for rows, wanted, _ in margins * (_ROUNDS if len(margins) > 1 else 2):
-        _tilt(mean, variance, rows, wanted)
-    free, inherited = variance.copy(), np.zeros_like(variance)
+    spreads = [row_sums(variance, own.rows, own.counts.shape[1]) for own in margins]
+    for (rows, wanted, _), spread in [*zip(margins, spreads, strict=True)] * _ROUNDS:
+        pull = (wanted - row_sums(mean, rows, wanted.shape[1])) / spread
+        _tilt(mean, variance, pull, rows)
+    return raked(mean, margins)
+
+
+def variances_given(variance: Floats, margins: list[Margin]) -> Floats:
+    """Return the variances of counts that must add up to margins with their own errors."""
+    free, inherited = variance + TINY, np.zeros_like(variance)
     for rows, _, error in margins:
-        share = variance / row_sums(variance, rows, error.shape[1])[:, rows]
+        share = (variance + TINY) / row_sums(variance + TINY, rows, error.shape[1])[:, rows]
         inherited = inherited * (1 - share) + share**2 * error[:, rows]
         free *= 1 - share
-    return mean, free + inherited
+    return free + inherited
+
+
+def tilted(mean: Floats, variance: Floats, pull: Floats) -> Floats:
+    """Return means that have moved by about their variance times the pull, and stay above zero."""
+    mean = mean + TINY
+    _tilt(mean, variance, np.array(pull, order="C"), np.arange(mean.shape[1]))
+    return mean
 
 
 @kernel
-def _tilt(mean: Floats, variance: Floats, rows: Ints, wanted: Floats) -> None:
-    """Share out each row's gap by variance, as `tilted` does."""
-    sums, spread = row_sums(mean, rows, wanted.shape[1]), row_sums(variance, rows, wanted.shape[1])
+def _tilt(mean: Floats, variance: Floats, pull: Floats, rows: Ints) -> None:
     for unit in range(len(mean)):
         for row in range(len(rows)):
-            own, above = mean[unit, row], rows[row]
-            moved = (
-                (wanted[unit, above] - sums[unit, above])
-                * variance[unit, row]
-                / spread[unit, above]
-            )
+            own, moved = mean[unit, row], variance[unit, row] * pull[unit, np.uint64(rows[row])]
             mean[unit, row] = own + moved if moved >= 0 else own * own / (own - moved)

@@ -12,7 +12,13 @@ from noisewall.compute.arrays import Floats, Ints, scatter_key
 from noisewall.releases.estimation.marginals import tuning
 from noisewall.releases.estimation.marginals.evidence import EXACT
 from noisewall.releases.estimation.marginals.levels import TINY
-from noisewall.releases.estimation.marginals.margins import Margin, conditioned, raked, row_sums
+from noisewall.releases.estimation.marginals.margins import (
+    Margin,
+    agreeing,
+    raked,
+    row_sums,
+    variances_given,
+)
 from noisewall.releases.estimation.marginals.mixture import Mixture
 from noisewall.releases.estimation.marginals.neighbours import Regression, neighbour_features
 
@@ -63,7 +69,7 @@ class Prior:
         mean, variance = self.mixture.posterior(known.values, known.noise, expected)
         is_exact = known.noise < EXACT * 1e3
         mean[is_exact], variance[is_exact] = np.maximum(known.values[is_exact], 0), 0
-        return conditioned(mean, variance, known.margins)
+        return agreeing(mean, variance, known.margins), variances_given(variance, known.margins)
 
 
 def _corrected(

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from noisewall.compute.arrays import Floats, Ints
-from noisewall.releases.estimation.marginals import tuning
 from noisewall.releases.estimation.marginals.descent import Posterior
 from noisewall.releases.estimation.marginals.levels import add_rows
 from noisewall.releases.estimation.marginals.margins import Margin, raked
@@ -18,7 +17,6 @@ class Target:
     """One table at one level, by unit and row. A unit is its part within the run of leaves."""
 
     counts: Floats
-    weights: Floats
     unit_of_leaf: Ints
 
 
@@ -37,7 +35,7 @@ def split_units(geography: Geography, leaves: range) -> list[tuple[int, int]]:
 
 
 def targets_of(posterior: Posterior, leaves: range) -> Targets:
-    """Return the posterior means, weighted as the expected absolute error curves around them.
+    """Return the posterior means of every table at each of its levels.
 
     A part of a unit has the sums of its children. For a table that stops at its level, it has the
     unit's counts, scaled to the part's own margins.
@@ -49,8 +47,7 @@ def targets_of(posterior: Posterior, leaves: range) -> Targets:
         ancestors = geography.ancestors(level.depth, geography.lowest, leaves)
         units, unit_of_leaf = range(ancestors[0], ancestors[-1] + 1), ancestors - ancestors[0]
         parts = [unit - units.start for depth, unit in split if depth == level.depth]
-        means, variances = level.read(units)
-        weights = 1 / np.sqrt(1 + tuning.SOFTENING * variances)
+        means = level.read(units)[0]
         for node, columns in level.columns.items():
             counts = means[:, columns]
             if parts and targets[node]:
@@ -60,7 +57,7 @@ def targets_of(posterior: Posterior, leaves: range) -> Targets:
                 counts[parts] = sums[parts]
             elif parts:
                 own = ((n, targets[n][0].counts[parts]) for n in lattice.margins[node])
-                margins = [Margin(lattice.rows(node, n), sums, sums) for n, sums in own]
+                margins = [Margin(lattice.rows(node, n), sums) for n, sums in own]
                 counts[parts] = raked(counts[parts], margins)
-            targets[node].insert(0, Target(counts, weights[:, columns], unit_of_leaf))
+            targets[node].insert(0, Target(counts, unit_of_leaf))
     return targets
