@@ -17,8 +17,8 @@ from noisewall.releases.estimation.methods import DEFAULT_METHOD
 
 _MODEL_WEIGHT = 60  # The model counts for as much as this many simulated errors.
 _AREA_MODEL_WEIGHT = 15
-_LEAVES_IN_ALL_RUNS = 20_000
-_MAX_RUNS = 3  # More would take over three times as long as the release.
+# A simulation takes about as long as the release, so only a small job gets several.
+_LEAVES_IN_ALL_RUNS, _MAX_RUNS = 1500, 3
 _CENSUS_CELLS = 2016  # A leaf with more cells counts as several.
 
 

@@ -31,6 +31,7 @@ _DEFAULT_SPLIT_SHARE = 0.1
 _ROUGH_ROUNDS, _FINE_ROUNDS = 3, 6
 _MAX_STEP = 30.0
 _LEAST_TABLE_SHARE = 0.01
+_FITTING_LOSS = 1.05  # Fitting records, which quick trials skip, adds this to a table's errors.
 _MIN_BUDGET, _MAX_BUDGET = 1e-6, 1e6
 
 _Split = dict[tuple[str, str], float]  # shares, by place and query
@@ -112,6 +113,7 @@ def meet_targets(simulator: Simulator, scenario: Scenario) -> tuple[Scenario, li
     if default.plan.by_tables and not all(target.source for target in targets):
         default = scenario.changed(budget=BudgetSection(measure="histogram"))
     amounts = np.array([_first_guess(t, rates[i], scenario, power) for i, t in enumerate(targets)])
+    losses = [_FITTING_LOSS if default.plan.by_tables and t.attributes else 1 for t in targets]
     pool: list[tuple[Floats, list[Floats]]] = []
 
     def pooled(index: int, at: Floats) -> Floats:
@@ -125,6 +127,7 @@ def meet_targets(simulator: Simulator, scenario: Scenario) -> tuple[Scenario, li
             _scenario_for(default, targets, amounts, power), seed, max(depths) + 1, quick=True
         )
         errors = [t.unrounded(t.errors(trial.table(t.place, t.table)), seed) for t in targets]
+        errors = [own * loss for own, loss in zip(errors, losses, strict=True)]
         if seed <= _ROUGH_ROUNDS:  # Rough rounds are too far from the answer to be pooled.
             pool.clear()
         pool.append((amounts, errors))

@@ -26,6 +26,8 @@ _MOST_RECORDS_A_HINT, _LARGEST_CREDIBLE_HINT = 4, 200
 # Where nothing public gives the number of records, a table that suits so few passes in silence.
 _FEW_IN_A_LEAF, _FEW_IN_ALL = 25, 2000
 _MOST_CELLS_A_COUNT = 2000
+# A large histogram is nearly empty, and the noise of its empty cells does more harm.
+_LARGE_HISTOGRAM, _MOST_IN_A_LARGE_ONE = 5000, 300
 _MOST_RECORDS = 2e9  # in any release
 _EXACT = 1e18  # the precision of an invariant
 _MOST_LEVELS, _MOST_NAMES = 3, 5  # in a message
@@ -232,15 +234,16 @@ def _roughly(number: float) -> str:
 
 
 def _of_histogram(facts: Facts, plan: Plan) -> str | None:
-    """Warn of tables that are nowhere measured but as sums of thousands of cells."""
+    """Warn of tables that are nowhere measured but as sums of very many cells."""
     if plan.by_tables:
         return None
     spec, schema, summed = facts.spec, facts.schema, {}
     measured = [schema.marginal(query.attributes) for own in plan.queries for query in own]
+    most = _MOST_IN_A_LARGE_ONE if len(schema) > _LARGE_HISTOGRAM else _MOST_CELLS_A_COUNT
     for name, by in spec.tables.items():
         table = schema.marginal(by)
         cells = min((len(own) for own in measured if own.refines(table)), default=0) // len(table)
-        if cells >= _MOST_CELLS_A_COUNT and not _is_given(facts, by, facts.deepest(name)):
+        if cells >= most and not _is_given(facts, by, facts.deepest(name)):
             summed[name] = cells
     if not summed:
         return None
