@@ -203,6 +203,8 @@ def _scenario_for(default: Scenario, targets: list[_Goal], amounts: Floats, powe
 def _weights(default: Scenario, targets: list[_Goal], parts: Floats) -> dict[str, WorkloadSection]:
     """Weigh each target's table by how many times its default share the target asks for."""
     spec, schema, factors = default.facts.spec, default.facts.schema, dict[str, float]()
+    if any(len({*map(schema.source_of, by)}) < len(by) for by in spec.tables.values()):
+        return {}  # A spec with such a table may have no [workload].
     for target, part in zip(targets, parts, strict=True):
         name, depth = str(target.source), target.place.depth
         table = schema.marginal(spec.tables[name])

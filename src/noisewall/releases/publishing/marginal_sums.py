@@ -161,7 +161,9 @@ def skewed_interval(mean: Floats, variance: Floats) -> tuple[Ints, Ints]:
     low, high = (
         mean * np.maximum(1 - spread + z * np.sqrt(spread), 0) ** 3 for z in (-NORMAL_90, NORMAL_90)
     )
-    return np.ceil(low - tuning.INTERVAL_SLACK).astype(np.int64), (high + tuning.INTERVAL_SLACK).astype(np.int64)
+    return np.ceil(low - tuning.INTERVAL_SLACK).astype(np.int64), (
+        high + tuning.INTERVAL_SLACK
+    ).astype(np.int64)
 
 
 def sums_of(
