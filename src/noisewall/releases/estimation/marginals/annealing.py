@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, Ints
+from noisewall.compute.arrays import Array, Floats, Ints, Mask
 from noisewall.compute.compiled import kernel
 
 # Taken at random, these stand for draws from the standard exponential distribution.
@@ -24,6 +24,7 @@ class Terms(NamedTuple):
     offsets: Ints
     term_starts: Ints  # by table, into the columns of `starts`
     starts: Ints  # [leaf, term]
+    is_above: Mask  # by term: whether leaves share its entries
 
 
 class Proposals(NamedTuple):
@@ -45,22 +46,23 @@ def sweep(
     terms: Terms,
     proposals: Proposals,
     gaps: Array,
+    weights: Array,
     temperature: float,
     seed: np.uint64,
 ) -> None:
     """Give each record the best of a few categories, after noise of this temperature.
 
     `gaps` has each entry's count less its target, and is kept up to date. The best category leaves
-    the least sum of their squares. `leaves` has a row for each leaf to visit: its number, its
+    the least sum of their squares, with `weights` by term. `leaves` has a row for each leaf to visit: its number, its
     first record and the end of its records.
     """
-    own, other_starts, other_attributes, other_places, offsets, term_starts, starts = terms
+    own, other_starts, other_attributes, other_places, offsets, term_starts, starts, _ = terms
     cumulative, unit_of_leaf, kin, kin_runs, classes, tries = proposals
     tables, size, state = own.shape[0], own.shape[1], seed
     rest, removed = np.empty(starts.shape[1], np.uint64), np.empty(tables, np.float32)
     for visit in range(len(leaves)):
         leaf = leaves[visit, 0]
-        weights = cumulative[unit_of_leaf[leaf]]
+        common = cumulative[unit_of_leaf[leaf]]
         for record in range(leaves[visit, 1], leaves[visit, 2]):
             old = best = codes[record, attribute] + 0
             for table in range(tables):
@@ -69,7 +71,8 @@ def sweep(
                     place += offsets[other_places[other] + codes[record, other_attributes[other]]]
                 for term in range(np.uint64(term_starts[table]), np.uint64(term_starts[table + 1])):
                     rest[term] = starts[leaf, term] + place
-                    gain += gaps[rest[term] + np.uint64(own[table, old])] - np.float32(1)
+                    gap = gaps[rest[term] + np.uint64(own[table, old])]
+                    gain += weights[term] * (gap - np.float32(1))
                 removed[table] = gain
             state = _next(state)
             least = -temperature * _EXPONENTIALS[state >> np.uint64(54)]
@@ -80,7 +83,7 @@ def sweep(
                 if size > tries and attempt % 3 == 2 and kin_runs[old, 1] > 1:
                     new = kin[kin_runs[old, 0] + int(along * kin_runs[old, 1])]
                 elif size > tries:
-                    new = _first_above(weights, along * weights[size - 1])
+                    new = _first_above(common, along * common[size - 1])
                 if new == old or classes[new] != classes[old]:
                     continue
                 change = -temperature * _EXPONENTIALS[state >> np.uint64(54)]
@@ -89,7 +92,7 @@ def sweep(
                     if own[table, new] != own[table, old]:
                         first, stop = term_starts[table], term_starts[table + 1]
                         for term in range(np.uint64(first), np.uint64(stop)):
-                            cost += gaps[rest[term] + offset]
+                            cost += weights[term] * gaps[rest[term] + offset]
                         change += cost
                 if change < least:
                     least = change

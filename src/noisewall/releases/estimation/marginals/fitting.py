@@ -175,6 +175,7 @@ class _Gaps:
             np.concatenate([np.zeros(0, np.int64), *offsets]),
             running_starts(np.array([len(own) for _, own in tables], int)),
             np.array(starts, np.int64).reshape(len(starts), leaves).T.copy(),
+            np.array([(np.diff(own) == 0).any() for own in starts], bool),
         )
 
     def anneal(self, attributes: dict[int, Proposals], sweeps: int, heat: float) -> None:
@@ -186,8 +187,10 @@ class _Gaps:
         records, terms = self._records, {own: self._terms(own) for own in attributes}
         temperatures = np.geomspace(heat, tuning.COLD, sweeps)
         temperatures[-max(sweeps // 10, 1) :] = tuning.COLD / 100
-        for temperature, (attribute, proposals) in product(temperatures, attributes.items()):
+        steps = zip(temperatures, np.geomspace(tuning.LOOSEST, 1, sweeps), strict=True)
+        for (temperature, firmness), (attribute, proposals) in product(steps, attributes.items()):
             leaves, own = records.random.permutation(records.leaves), terms[attribute]
             seed = records.random.integers(2**63, dtype=np.uint64)
-            scaled = temperature * max(own.starts.shape[1], 1) ** tuning.TERM_POWER
-            sweep(records.codes, leaves, attribute, own, proposals, self._gaps, scaled, seed)
+            weights = np.where(own.is_above, firmness, 1).astype(np.float32)
+            scaled = temperature * max(float(weights.sum()), 1) ** 0.5
+            sweep(records.codes, leaves, attribute, own, proposals, self._gaps, weights, scaled, seed)
