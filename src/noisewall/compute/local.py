@@ -18,6 +18,7 @@ from typing import Any
 
 import loky  # type: ignore[import-untyped, unused-ignore]
 
+from noisewall.compute.interruption import stop_on
 from noisewall.compute.pickling import Outcome, Work, dumps, loads, outcome_of, unwrap
 from noisewall.errors import NoisewallError
 
@@ -49,10 +50,12 @@ class Local:
             return
         if self._unsent:
             work, tasks = self._dispatcher(work, tasks, shared), range(len(tasks))
-        threads = ThreadPoolExecutor(self._workers)
+        stop = threading.Event()
+        threads = ThreadPoolExecutor(self._workers, initializer=stop_on, initargs=(stop,))
         try:
             yield from threads.map(work, tasks)
         except KeyboardInterrupt:
+            stop.set()
             self.close()  # or the threads would wait for the children's tasks
             raise
         except BrokenExecutor:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from noisewall.compute.arrays import Array, Floats, Ints
+from noisewall.compute.interruption import check_interrupted, is_interrupted
 from noisewall.errors import InputError
 
 
@@ -32,6 +33,7 @@ _PROVEN = {
     "kUnboundedOrInfeasible": Status.UNBOUNDED,
 }
 _FAILED = ("kUnknown", "kSolveError", "kNotset")
+_STEPS_AT_ONCE = 1000
 _FEASIBLE = 2  # kSolutionStatusFeasible in the C interface of HiGHS
 
 
@@ -47,7 +49,7 @@ class LinearProgram:
     ) -> None:
         rows, (height, width) = matrix.tocsr(), matrix.shape
         self._cost, self._low, self._high = np.zeros((3, width))
-        self._highs = _load("highspy", "highspy").Highs()
+        self._highs, self._pauses = _load("highspy", "highspy").Highs(), False
         self.set(output_flag=False, **options)
         self._highs.addVars(width, self._low, self._high)
         limits = np.full(height, low, float), np.full(height, high, float)
@@ -61,6 +63,13 @@ class LinearProgram:
     def require_integers(self, columns: Ints) -> None:
         """Allow only whole numbers for these variables."""
         self._highs.changeColsIntegrality(len(columns), columns, np.ones(len(columns), np.uint8))
+        # On the main thread, any call back into Python also lets it raise KeyboardInterrupt.
+        self._highs.cbMipInterrupt.subscribe(lambda event: event.interrupt(is_interrupted()))
+
+    def pause_often(self) -> None:
+        """Let Ctrl-C in after every so many simplex steps. Presolve must be off."""
+        self._pauses = True
+        self.set(simplex_iteration_limit=_STEPS_AT_ONCE)
 
     def set_constant_cost(self, cost: float) -> None:
         """Add a constant to the cost, which matters to a relative gap."""
@@ -82,14 +91,21 @@ class LinearProgram:
         changed = np.flatnonzero((low != self._low) | (high != self._high))
         highs.changeColsBounds(len(changed), changed, low[changed], high[changed])
         self._cost, self._low, self._high = cost.copy(), low.copy(), high.copy()
-        highs.run()
+        self._run()
         if highs.getModelStatus().name in _FAILED:
             highs.clearSolver()  # the old basis has gone stale
-            highs.run()
+            self._run()
         if status := _PROVEN.get(highs.getModelStatus().name):
             return status
         has_solution = highs.getInfo().primal_solution_status == _FEASIBLE
         return Status.FEASIBLE if has_solution else Status.UNKNOWN
+
+    def _run(self) -> None:
+        while True:
+            self._highs.run()
+            check_interrupted()
+            if not self._pauses or self._highs.getModelStatus().name != "kIterationLimit":
+                return
 
     def solution(self) -> Floats:
         """Return the variables' values after the last solve."""

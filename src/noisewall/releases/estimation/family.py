@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,11 +11,11 @@ from noisewall.compute.arrays import Floats, Ints, Mask, sum_by
 from noisewall.releases.estimation import least_squares
 from noisewall.releases.estimation.evidence import TileEvidence, pose
 from noisewall.releases.estimation.groups import Groups, restrict, satisfies
-from noisewall.releases.estimation.integer import nearest_atoms
 from noisewall.releases.estimation.least_squares import CLOSED, PenaltyTerms, Problem
 from noisewall.releases.estimation.limits import TOTAL
 from noisewall.releases.estimation.nesting import NestedGroups
 from noisewall.releases.estimation.rounding import round_table
+from noisewall.releases.estimation.ties import lots
 
 _UNLIKELY = 0.01  # records
 
@@ -34,7 +35,9 @@ class Family:
     total_precision: Floats
     hints: Floats
     mix: Floats  # by column: what the rows are expected to resemble, as a rule the parent
+    seed: int  # for ties
     chosen: tuple[Floats, Floats] | None = None  # at a sparse level: values, and their precisions
+    atoms: Ints | None = None  # by row and atom, once a repair has settled them
 
     @cached_property
     def is_open(self) -> Mask:
@@ -84,52 +87,53 @@ class Family:
 CellFit = Callable[[Family, Floats, Floats], Floats]  # given the limits, low and high
 
 
-def solve_family(family: Family, fit: CellFit, totals: Floats | None) -> Ints | None:
-    """Return whole counts that add up to the parent and keep every limit, if there are any.
+class Unrounded(NamedTuple):
+    """The fit of a family that flows could not round within its limits."""
+
+    table: Floats
+
+
+def solve_family(family: Family, fit: CellFit, totals: Floats | None) -> Ints | Unrounded:
+    """Return whole counts that add up to the parent and keep every limit, or else the fit.
 
     The children's totals are settled first, as near as can be to `totals`. Without them, they
-    come from one fit of the whole table.
+    come from one fit of the whole table. Rounding is by flows, which keep the limits that nest.
     """
     rows, columns = len(family.units), len(family.cells)
     if family.is_trivial:
         table = np.zeros((rows, columns), np.int64) + family.column_sums
-        return table if (rows or not columns) and family.allows(table) else None
-    by_flows = _fit_and_round(family, fit, totals, crossing=False)
-    return by_flows if by_flows is not None else _fit_and_round(family, fit, totals, crossing=True)
-
-
-def _fit_and_round(
-    family: Family, fit: CellFit, totals: Floats | None, crossing: bool
-) -> Ints | None:
-    """Round by flows, which keep the limits that nest, or with `crossing` keep all limits."""
+        is_solved = (rows or not columns) and family.allows(table)
+        return table if is_solved else Unrounded(table.astype(float))
     level, fitted = family.level, None
     if totals is None:
         fitted = fit(family, family.low, family.high)
         totals = fitted.sum(axis=1)
-    atoms = _round_totals(family, totals, crossing)
-    if atoms is None:
-        return None
-    if not atoms.any():  # the flow would take a noisy fit down one record at a time
-        empty = np.zeros(family.is_open.shape, np.int64)
-        return empty if family.allows(empty) else None
+    atoms = _round_totals(family, totals) if family.atoms is None else family.atoms
     low, high = family.low.copy(), family.high.copy()
-    low[:, TOTAL] = high[:, TOTAL] = atoms.sum(axis=1)
+    whole = totals.round().clip(low[:, TOTAL], high[:, TOTAL]) if atoms is None else atoms.sum(1)
+    if not whole.any():  # the flow would take a noisy fit down one record at a time
+        empty = np.zeros((rows, columns), np.int64)
+        is_solved = atoms is not None and family.allows(empty)
+        return empty if is_solved else Unrounded(empty.astype(float))
+    low[:, TOTAL] = high[:, TOTAL] = whole
     if fitted is None:
         fitted = fit(family, low, high)
+    if family.atoms is not None:
+        low[:, level.limits.first_atom :] = high[:, level.limits.first_atom :] = family.atoms
+    rounded = None if atoms is None else _round_cells(family, fitted, low, high)
+    return rounded if rounded is not None and family.allows(rounded) else Unrounded(fitted)
 
-    if crossing:
-        wanted = np.zeros(atoms.shape)
-        np.add.at(wanted.T, level.atom_of_cell[family.cells], fitted.T)
-        nearest = nearest_atoms(level.limits, low, high, family.atom_sums, wanted)
-        first = level.limits.first_atom
-        low[:, first:] = high[:, first:] = atoms if nearest is None else nearest
-    nested = restrict(level.rounded, family.cells)
+
+def _round_cells(family: Family, fitted: Floats, low: Floats, high: Floats) -> Ints | None:
+    """Return the nearest whole table that keeps the limits that nest."""
+    order = np.argsort(lots(family.cells, family.seed))  # ties in a flow go to the first column
+    nested = restrict(family.level.rounded, family.cells[order])
+    fitted, sums = fitted.take(order, axis=1), family.column_sums[order[: len(family.column_sums)]]
     # The cells that the fit favours nearly always suffice, and make a far smaller network.
     likely = fitted > np.minimum(_UNLIKELY, fitted.max(axis=0) / 4)
-    for usable in (likely, fitted > 0, family.is_open):
-        table = round_table(fitted, usable, family.column_sums, nested, low, high)
-        if table is not None:
-            return table if family.allows(table) else None
+    for usable in (likely, fitted > 0, family.is_open.take(order, axis=1)):
+        if (table := round_table(fitted, usable, sums, nested, low, high)) is not None:
+            return table.take(np.argsort(order), axis=1)
     return None
 
 
@@ -154,11 +158,9 @@ def fit_cells(family: Family, low: Floats, high: Floats) -> Floats:
     return least_squares.solve(family.problem(low, high), guess)
 
 
-def _round_totals(family: Family, totals: Floats, crossing: bool) -> Ints | None:
-    """Return counts by row and atom that keep the limits, with totals nearest to `totals`."""
+def _round_totals(family: Family, totals: Floats) -> Ints | None:
+    """Return counts by row and atom that keep nested limits, with totals nearest to `totals`."""
     level = family.level
-    if crossing:
-        return nearest_atoms(level.limits, family.low, family.high, family.atom_sums, totals)
     table = np.zeros((len(totals), len(level.limits.cell_of_atom)))
     table[:, 0] = totals
     usable = np.ascontiguousarray(family.high[:, level.limits.first_atom :] > 0)

@@ -1,103 +1,128 @@
-"""The fallback for a family that has no feasible solution.
+"""The families that flows cannot divide, because their limits cross or they have no solution.
 
-The parent's estimate was made without full knowledge of its children's limits, so it is changed
-as little as possible. The published tables are sums of the lowest level, and follow that change.
-Invariants are never touched, and a bound is broken only where they leave no other way.
+A parent's estimate was made without full knowledge of its children's limits, so it may have to
+change a little. The published tables are sums of the lowest level, and follow that change.
+Invariants are never touched, and a bound is broken only where no other way is found.
 """
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import product
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Histogram, Ints, classify, sum_by
+from noisewall.compute.arrays import Floats, Histogram, Ints, classify
 from noisewall.compute.pieces import within
 from noisewall.compute.tiles import Tile
-from noisewall.releases.estimation.integer import IntegerProgram
+from noisewall.releases.estimation.division import Division
 from noisewall.releases.estimation.limits import Limits, Ranges
-from noisewall.spec.facts import Facts
-from noisewall.spec.schema import Schema
-
-_BOUND_PENALTY = 1000.0  # for each record, against 1 for each record moved in a parent
+from noisewall.releases.estimation.ties import lots
+from noisewall.spec.facts import ExactTable, Facts
 
 
-def repair(
-    facts: Facts, limits: Limits, tile: Tile, ranges: Ranges, parents: Histogram, failed: int
-) -> tuple[range, Histogram] | None:
-    """Return the run of parents that were revised to make their families feasible, and all parents.
+@dataclass(frozen=True)
+class Repair:
+    """Settles the atoms of a tile's children. Parents and children count from the tile's first.
 
-    Parents count from the tile's first. The children's `ranges` are widened in place where a
-    bound must give way. The search starts with the failed parent alone. Where invariants of higher
-    levels forbid that, it takes in the parent's siblings, then its cousins, as far as the tile
-    reaches. None if that is not enough; a whole level is, as the true counts are a solution.
+    Attributes:
+        ranges: The children's. They are widened in place where a bound must give way.
+        wanted: The children's fractional counts, by child and atom.
     """
-    geography, tried = facts.geography, range(0)
-    for scope in reversed(range(tile.depth)):
-        ancestor = geography.ancestors(scope, tile.depth - 1, tile.parents)[failed]
-        kin = geography.descendants(scope, tile.depth - 1, range(ancestor, ancestor + 1))
-        run = range(*within(kin, tile.parents))
-        if run == tried:
-            continue
-        part, tried = Tile.under(geography, tile.depth, tile.parents[run.start : run.stop]), run
-        own = Ranges(*(side[slice(*within(part.units, tile.units))] for side in ranges))
-        revised = _repair_run(facts, limits, part, own, parents.between(run.start, run.stop))
-        if revised is not None:
-            kept = (parents.unit < run.start) | (parents.unit >= run.stop)
-            others = parents.unit[kept], parents.cell[kept], parents.count[kept]
-            return run, Histogram.merge((others, revised.shifted(run.start)))
-    return None
 
+    facts: Facts
+    limits: Limits
+    tile: Tile
+    ranges: Ranges
+    wanted: Floats
+    seed: int
+    _failed: set[tuple[bool, range]] = field(default_factory=set)
 
-def _repair_run(
-    facts: Facts, limits: Limits, tile: Tile, ranges: Ranges, parents: Histogram
-) -> Histogram | None:
-    """Return the nearest counts of a tile's parents that their children can have, or None."""
-    geography, depth, count = facts.geography, tile.depth, len(tile.parents)
-    parent_of_child = tile.parent_of_unit(geography)
-    higher = [invariant for invariant in facts.invariants if invariant.depth < depth]
-    # The children's atoms are too coarse to see the invariants above them.
-    piece_of_cell, cell_of_piece = classify(
-        [limits.layers[-1], *(invariant.marginal.row_of_cell for invariant in higher)],
-        len(facts.schema),
-    )
-    pieces = len(cell_of_piece)
-    current = parents.regroup(new_cell=piece_of_cell).dense(count, pieces)
+    def around(self, failed: int, parents: Histogram) -> tuple[range, Ints, Histogram] | None:
+        """Return a run of parents, their children's counts by atom, and their own new counts.
 
-    program = IntegerProgram(len(tile.units), pieces)
-    layers, (low, high) = limits.layers[:, cell_of_piece], ranges
-    program.limit_groups(layers, limits.invariant, low, high, _BOUND_PENALTY)
-    program.limit(parent_of_child[:, None] * pieces + np.arange(pieces), current, current, 1.0)
-    for invariant in higher:
-        holders = geography.ancestors(invariant.depth, depth - 1, tile.parents)
-        rows = invariant.marginal.row_of_cell[cell_of_piece]
-        labels = (holders - holders[0])[:, None] * len(invariant.marginal) + rows
-        kept = sum_by(labels, current, labels.max() + 1)
-        program.limit(labels[parent_of_child], kept, kept)
-    table = program.solve()
-    if table is None:
+        The search starts with the failed parent alone. Where invariants of higher levels forbid
+        that, it takes in the parent's siblings, then its cousins, as far as the tile reaches. None
+        if that is not enough; a whole level is, as the true counts are a solution.
+        """
+        for attempt in product((True, False), self._runs(failed)):
+            keeps_bounds, run = attempt
+            if attempt not in self._failed:
+                own = parents.between(run.start, run.stop)
+                if found := self._settle(run, own, keeps_bounds):
+                    return run, *found
+                self._failed.add(attempt)
         return None
 
-    sums = np.zeros(low.shape)
-    for layer in layers:
-        np.add.at(sums.T, layer[layer >= 0], table.T[layer >= 0])
-    np.minimum(low, sums, out=low)
-    np.maximum(high, sums, out=high)
-    changes = -current
-    np.add.at(changes, parent_of_child, table)
-    revised = parents.dense(count, len(facts.schema))
-    for parent, piece in zip(*np.nonzero(changes), strict=True):
-        _change(revised[parent], piece_of_cell == piece, changes[parent, piece], facts.schema)
-    units, cells = np.nonzero(revised)
-    return Histogram(units, cells, revised[units, cells])
+    def _runs(self, failed: int) -> Iterator[range]:
+        geography, tile = self.facts.geography, self.tile
+        yield range(failed, failed + 1)
+        highest = min((own.depth for own in self._higher), default=tile.depth)
+        for scope in reversed(range(highest, tile.depth - 1)):
+            ancestor = geography.ancestors(scope, tile.depth - 1, tile.parents)[failed]
+            kin = geography.descendants(scope, tile.depth - 1, range(ancestor, ancestor + 1))
+            yield range(*within(kin, tile.parents))
 
+    @cached_property
+    def _higher(self) -> list[ExactTable]:
+        """The invariants above the children that those of the children do not imply."""
+        facts, depth = self.facts, self.tile.depth
+        return [own for own in facts.invariants if not facts.is_invariant(own.marginal, depth)]
 
-def _change(counts: Ints, within: Array, change: int, schema: Schema) -> None:
-    """Take records from the largest cells, or add them to the cell most like the largest."""
-    cells = np.flatnonzero(within)
-    if change > 0:
-        codes = [schema.codes(index) for index in range(len(schema.attributes))]
-        agreement = sum((of[cells] == of[counts.argmax()] for of in codes), np.zeros(len(cells)))
-        counts[cells[agreement.argmax()]] += change
-    for cell in cells[np.argsort(-counts[cells], kind="stable")]:
-        if change >= 0:
-            break
-        taken = min(counts[cell], -change)
-        counts[cell] -= taken
-        change += taken
+    @cached_property
+    def _pieces(self) -> tuple[Ints, Ints]:
+        """Each cell's piece, and a cell of each. Atoms are too coarse to see higher invariants."""
+        rows = (invariant.marginal.row_of_cell for invariant in self._higher)
+        return classify([self.limits.layers[-1], *rows], len(self.facts.schema))
+
+    def _settle(
+        self, run: range, parents: Histogram, keeps_bounds: bool
+    ) -> tuple[Ints, Histogram] | None:
+        geography, depth = self.facts.geography, self.tile.depth
+        part = Tile.under(geography, depth, self.tile.parents[run.start : run.stop])
+        rows = slice(*within(part.units, self.tile.units))
+        (piece_of_cell, cell_of_piece), (low, high) = self._pieces, self.ranges
+        current = parents.regroup(new_cell=piece_of_cell)
+        current = current.dense(len(run) if depth else 0, len(cell_of_piece))
+        kept = []
+        for own in self._higher:
+            holders = geography.ancestors(own.depth, depth - 1, part.parents)
+            firsts = (holders - holders[0])[:, None] * len(own.marginal)
+            kept.append(firsts + own.marginal.row_of_cell[cell_of_piece])
+        found = Division(
+            limits=self.limits,
+            ranges=Ranges(low[rows], high[rows]),
+            wanted=self.wanted[rows],
+            parent_of_child=part.parent_of_unit(geography),
+            parents=current,
+            atom_of_piece=self.limits.atom_of_cell[cell_of_piece],
+            kept=kept,
+            seed=self.seed + part.units.start,
+        ).solve(keeps_bounds)
+        if found is None:
+            return None
+        table, sums = found[0], np.zeros(low[rows].shape)
+        for layer in self.limits.atom_layers():
+            np.add.at(sums.T, layer[layer >= 0], table.T[layer >= 0])
+        low[rows], high[rows] = np.minimum(low[rows], sums), np.maximum(high[rows], sums)
+        return table, self._revised(parents, found[1] - current, part.parents.start)
+
+    def _revised(self, parents: Histogram, changes: Ints, first: int) -> Histogram:
+        """Take records from the largest cells, or add them to the cell most like the largest."""
+        schema, pieces = self.facts.schema, [tuple(parents)]
+        for parent in np.flatnonzero(changes.any(axis=1)):
+            counts = parents.between(parent, parent + 1).dense(1, len(schema))[0]
+            sizes = counts + lots(np.arange(len(schema)), self.seed + first + parent) / 2
+            largest = sizes.argmax(keepdims=True)
+            for piece in np.flatnonzero(changes[parent]):
+                cells, change = np.flatnonzero(self._pieces[0] == piece), changes[parent, piece]
+                cells = cells[np.argsort(-sizes[cells])]
+                if change > 0:
+                    agreement = np.zeros(len(cells))
+                    for index in range(len(schema.attributes)):
+                        agreement += schema.codes(index, cells) == schema.codes(index, largest)
+                    cells, added = cells[agreement.argmax(keepdims=True)], np.array([change])
+                else:
+                    added = -np.diff(np.minimum(counts[cells].cumsum(), -change), prepend=0)
+                pieces.append((np.full(len(cells), parent), cells, added))
+        return Histogram.merge(pieces)

@@ -20,7 +20,7 @@ from noisewall.releases.estimation import tuning
 from noisewall.releases.estimation.ascent import PooledLevel, area_tilts, ascend
 from noisewall.releases.estimation.cell_model import CellModel
 from noisewall.releases.estimation.descent import STUCK, Batch, Step
-from noisewall.releases.estimation.family import Family, solve_family
+from noisewall.releases.estimation.family import Family, Unrounded, solve_family
 from noisewall.releases.estimation.limits import TOTAL
 from noisewall.releases.estimation.prior import Counts, Prior
 from noisewall.releases.estimation.resemblance import (
@@ -117,7 +117,7 @@ class _Solver:
     totals: Floats
     variances: dict[int, _Variances] = field(default_factory=dict)
 
-    def __call__(self, family: Family) -> Ints | None:
+    def __call__(self, family: Family) -> Ints | Unrounded:
         posteriors = []
 
         def fit(family: Family, low: Floats, high: Floats) -> Floats:
@@ -126,7 +126,7 @@ class _Solver:
             return fitted
 
         table = solve_family(family, fit, self.totals[family.units])
-        if table is not None and len(family.units):
+        if not isinstance(table, Unrounded) and len(family.units):
             variance = np.ones(table.shape)  # an only child takes all its parent's error
             if posteriors:
                 # A cell that is nearly sure to be zero may yet be given a record, to make a sum.
@@ -138,12 +138,12 @@ class _Solver:
 
 def _solve_root(model: CellModel, root: Batch) -> Bundle:
     """Estimate the root, which has no parent. Given enough cells, its prior is its marginals."""
+    counts = solve_plainly(True, root)
     schema, (family,) = root.facts.schema, root.families()
 
     def counts_of(bundle: Bundle) -> Floats:
         return add_by(bundle["counts.cell"], bundle["counts.count"], len(schema))[family.cells]
 
-    counts = solve_plainly(True, root)
     if family.is_trivial or STUCK in counts:
         return counts | _errors(root, [], np.zeros(1))
     plain = counts_of(counts)[None]
@@ -160,7 +160,7 @@ def _solve_root(model: CellModel, root: Batch) -> Bundle:
     family, totals, model = replace(family, mix=mix), plain.sum(axis=1), model.handed_down()
     model = model.with_plain_prior_from([model.plain_counts(family)])
     solver = _Solver(model.with_rich_prior_from([model.rich_counts(family, totals)]), totals)
-    counts = root.solve(lambda _: solver(family))
+    counts = root.solve(lambda own: solver(replace(family, atoms=own.atoms)))
     residuals = {"spread.residuals": np.array([measured - counts_of(counts), noise[0]])}
     return counts | _errors(root, [solver.variances[0]], total_variance) | residuals
 

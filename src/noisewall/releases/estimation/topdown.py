@@ -9,7 +9,7 @@ from noisewall.compute.job import Job
 from noisewall.errors import InputError
 from noisewall.releases.estimation.ascent import ascend
 from noisewall.releases.estimation.descent import Batch, Step
-from noisewall.releases.estimation.family import Family, fit_cells, fit_totals, solve_family
+from noisewall.releases.estimation.family import Family, Unrounded, fit_cells, fit_totals, solve_family
 from noisewall.releases.estimation.result import LevelEstimate
 from noisewall.releases.measurements.store import Measurements
 
@@ -40,7 +40,7 @@ def estimate_plainly(
 def solve_plainly(totals_first: bool, batch: Batch) -> dict[str, Array]:
     """Return the counts of a tile's families, each fitted by least squares and then rounded."""
 
-    def solve(family: Family) -> Ints | None:
+    def solve(family: Family) -> Ints | Unrounded:
         totals = fit_totals(family) if totals_first and not family.is_trivial else None
         return solve_family(family, fit_cells, totals)
 

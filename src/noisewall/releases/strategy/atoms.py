@@ -2,22 +2,19 @@
 
 import math
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from typing import cast
 
 import numpy as np
 
 from noisewall.compute.arrays import Array, Ints, classify
 from noisewall.errors import InputError
-from noisewall.releases.strategy.plan import Plan, Query
 from noisewall.spec.column import Column
 from noisewall.spec.facts import ExactTable, Facts
 from noisewall.spec.grouping import Grouping
 from noisewall.spec.possible import representatives
-from noisewall.spec.rules import DETAILED
-from noisewall.spec.schema import Schema
+from noisewall.spec.schema import MAX_CELLS, Schema
 
-MAX_ATOMS = 200_000
+MAX_ATOMS = MAX_CELLS
 
 
 @dataclass(frozen=True)
@@ -96,8 +93,3 @@ class Atoms:
     def __getitem__(self, cells: Ints) -> Ints:
         codes = [own[self.whole.codes(index, cells)] for index, own in self.classes.items()]
         return self.facts.schema.cells_of(codes, len(cells))[0]
-
-    def plan(self, like: Plan) -> Plan:
-        """Return the plan that counts the atoms in the leaves alone."""
-        query = Query(DETAILED, tuple(self.facts.schema.names), Fraction(1))
-        return Plan(like.budget, (*[()] * self.facts.geography.lowest, (query,)), {})

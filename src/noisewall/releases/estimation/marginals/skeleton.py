@@ -1,15 +1,22 @@
 """What the records must keep exactly: each leaf's total, and the invariants and bounds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from noisewall.compute.arrays import Floats, Histogram
+from noisewall.compute.arrays import Histogram, Ints, add_by
 from noisewall.compute.job import Job
-from noisewall.compute.pieces import StoredCounts
+from noisewall.compute.pieces import StoredCounts, keep_counts
+from noisewall.compute.storage import Bundle
+from noisewall.releases.estimation.ascent import ascend
+from noisewall.releases.estimation.descent import Batch, Step
+from noisewall.releases.estimation.family import Family, Unrounded, fit_cells, fit_totals, solve_family
+from noisewall.releases.estimation.result import LevelEstimate
+from noisewall.releases.estimation.ties import seed_of
+from noisewall.releases.strategy.plan import Plan
 from noisewall.releases.estimation.marginals.descent import Posterior
 from noisewall.releases.estimation.marginals.records import Skeleton
-from noisewall.releases.estimation.topdown import estimate_plainly
 from noisewall.releases.estimation.totals import AreaTotals, Tree, largest_remainders
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.strategy.atoms import Atoms
@@ -36,41 +43,53 @@ def of_totals(measurements: Measurements, posterior: Posterior, seed: int) -> Sk
     return Skeleton(counts, {}, {})
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Draft(Measurements):
-    """A draft's counts of the atoms, as if they had been measured at the lowest level."""
-
-    counts: Histogram
-
-    def read(self, depth: int, units: range) -> Floats:
-        layout = self.layouts[depth]
-        if not layout.attributes:
-            return np.zeros(0)
-        table = self.counts.between(units.start, units.stop).dense(
-            len(units), len(self.facts.schema)
-        )
-        return table[layout.place[layout.patterns(units)] >= 0].astype(float)
-
-
 def within_limits(
     measurements: Measurements, draft: StoredCounts, job: Job
 ) -> tuple[Skeleton | None, list[int]]:
     """Return the counts nearest to a draft's that keep the limits, or None if the draft does.
 
+    The atoms are divided from the root down, and each unit stays near its own part of the draft.
     The second result is, by depth, the number of families that had no feasible solution.
     """
-    atoms = Atoms.of(measurements.facts)
-    counts = Histogram.merge(
+    atoms, geography = Atoms.of(measurements.facts), measurements.facts.geography
+    leaves = Histogram.merge(
         draft.read(run).regroup(new_cell=atoms.atom_of_cell).shifted(run.start)
         for run in draft.runs
     )
-    planned = Measurements.planned(
-        measurements.folder.parent, atoms.facts, atoms.plan(measurements.plan), None
-    )
-    stand_in = _Draft(**vars(replace(planned, format=measurements.format)), counts=counts)
-    job.workers.share(atoms.facts, stand_in)
-    levels = [*estimate_plainly(stand_in, job.within("atoms"), "own")]
-    found, fallbacks = levels[-1].counts.read(), [level.fallbacks for level in levels]
-    if all(map(np.array_equal, found, counts)):
+    # These measurements have no queries, and serve only to read the invariants.
+    plan = Plan(measurements.plan.budget, ((),) * len(geography.depths), {})
+    exact = Measurements.planned(measurements.folder.parent, atoms.facts, plan, None)
+    exact, job = replace(exact, format=measurements.format), job.within("atoms")
+    job.workers.share(atoms.facts, exact)
+    seed, parents, fallbacks = seed_of(measurements), None, []
+    for depth, pooled in enumerate(ascend(exact, job)):
+        own = leaves.regroup(new_unit=geography.ancestors(depth, geography.lowest))
+        wanted = keep_counts(job.array_store, f"{job.group}/draft", pooled.tiles, own)
+        level = LevelEstimate(Step(pooled, parents, seed=seed).solve(job, partial(_near, wanted)))
+        parents = level.counts
+        fallbacks.append(level.fallbacks)
+    found = level.counts.read()
+    if all(map(np.array_equal, found, leaves)):
         return None, fallbacks
     return Skeleton(found, atoms.classes, atoms.examples), fallbacks
+
+
+def _near(draft: StoredCounts, batch: Batch) -> Bundle:
+    """Return a tile's counts. The draft stands in for measurements whose variance is their size."""
+    counts = draft.read(batch.tile.units)
+    sizes = add_by(counts.unit, counts.count, len(batch.tile.units))
+
+    def solve(family: Family) -> Ints | Unrounded:
+        if family.is_trivial:
+            return solve_family(family, fit_cells, None)
+        first, totals = family.units.min(), sizes[family.units]
+        own = counts.between(first, family.units.max() + 1)
+        table = own.at(*np.meshgrid(family.units - first, family.cells, indexing="ij"))
+        adds_up = not len(family.column_sums) or (table.sum(axis=0) == family.column_sums).all()
+        if adds_up and (table.sum(axis=1) == totals).all() and family.allows(table):
+            return table
+        chosen = table.astype(float), 1 / (table + 1)
+        family = replace(family, totals=totals, total_precision=1 / (totals + 1), chosen=chosen)
+        return solve_family(family, fit_cells, fit_totals(family))
+
+    return batch.solve(solve)
