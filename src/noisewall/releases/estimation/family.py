@@ -120,7 +120,9 @@ def solve_family(family: Family, fit: CellFit, totals: Floats | None) -> Ints | 
         fitted = fit(family, low, high)
     if family.atoms is not None:
         low[:, level.limits.first_atom :] = high[:, level.limits.first_atom :] = family.atoms
-    rounded = None if atoms is None else _round_cells(family, fitted, low, high)
+    if atoms is None or (level.invariants_cross and family.atoms is None):
+        return Unrounded(fitted)
+    rounded = _round_cells(family, fitted, low, high)
     return rounded if rounded is not None and family.allows(rounded) else Unrounded(fitted)
 
 

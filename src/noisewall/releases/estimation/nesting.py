@@ -13,6 +13,7 @@ class NestedGroups:
     def __init__(self, limits: Limits, schema: Schema) -> None:
         self.limits, self.atom_of_cell = limits, limits.atom_of_cell
         self.nested = _nested_limits(limits)  # the limits that a flow can keep
+        self.invariants_cross = not np.isin(np.flatnonzero(limits.invariant), self.nested).all()
         self.rounded = np.vstack((self.nested, _nested_marginals(limits, schema)))
 
 

@@ -10,7 +10,10 @@ import numpy as np
 from noisewall.compute.workers import GIGABYTE, Workers
 from noisewall.errors import InputError, StorageError, log
 from noisewall.releases.measurements.store import Measurements
+from noisewall.releases.strategy.atoms import Atoms
+from noisewall.releases.strategy.crossing import check_crossing
 from noisewall.releases.strategy.needs import Needs, occupied_cells
+from noisewall.spec.facts import Facts
 from noisewall.spec.loading import blaming
 from noisewall.spec.questions import PEOPLE
 
@@ -23,7 +26,7 @@ _BYTES_A_FILE = 4096
 
 
 def check_size(measurements: Measurements) -> None:
-    """Refuse a release that public facts show to be too large, or its noise too wide."""
+    """Refuse a release that public facts show to be too large, too hard or too noisy."""
     for name, histogram in measurements.histograms.items():
         with nullcontext() if name == PEOPLE else blaming("[households]"):
             _check_histogram(histogram)
@@ -54,6 +57,25 @@ def _check_histogram(measurements: Measurements) -> None:
     for invariant in facts.invariants:
         if geography.size(invariant.depth) * len(invariant.marginal) > most:
             raise _too_large(f"An invariant has more than {most:,} counts")
+    if not measurements.plan.by_tables:
+        check_crossing(facts)
+    elif facts.invariants or facts.bounds:
+        _check_atoms(Atoms.of(facts).facts)
+
+
+def _check_atoms(atoms: Facts) -> None:
+    """Refuse the limits of a plan of tables if their own histogram is too large or too hard."""
+    check_crossing(atoms)
+    geography, kinds = atoms.geography, len(atoms.schema)
+    for depth in geography.depths[1:]:
+        children = int(np.diff(geography.starts(depth - 1, depth)).max())
+        if children * kinds > MAX_IN_A_FAMILY:
+            raise InputError(
+                f"[[invariants]] and [[bounds]]: together they tell {kinds:,} kinds of record "
+                f'apart, and one "{geography.levels[depth - 1]}" has {children:,} units. Their '
+                f"product may be at most {MAX_IN_A_FAMILY:,}.\nState them for fewer attributes or "
+                "coarser groupings, or add a level to the geography."
+            )
 
 
 def check_disk(measurements: Measurements, rows: int, workers: Workers) -> None:
