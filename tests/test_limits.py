@@ -14,13 +14,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse, stats
 
-from noisewall import InputError
 from noisewall.compute.local import Local
 from noisewall.compute.solver import LinearProgram
 from noisewall.releases.estimation import division, family, integer
 from noisewall.releases.estimation.integer import IntegerProgram
 from noisewall.releases.strategy import crossing
-from tests.support import LEVELS, Study, broken_bounds, check_release, files, tally
+from support import LEVELS, Study, files, tally
 
 MEASURES = ["histogram", "tables"]
 SIZES = {"x": 4, "y": 4, "z": 4}
@@ -36,7 +35,9 @@ def meets(where):
     )
 
 
-def fill(study, invariants, sizes=SIZES, fan=(2, 3, 4), people=300, impossible=(), bounds=(), seed=0):
+def fill(
+    study, invariants, sizes=SIZES, fan=(2, 3, 4), people=300, impossible=(), bounds=(), seed=0
+):
     """Make uniform records, with bounds that they only just keep.
 
     An invariant is a string of one-letter attributes, or a list of names, with a depth.
@@ -54,7 +55,10 @@ def fill(study, invariants, sizes=SIZES, fan=(2, 3, 4), people=300, impossible=(
         counts = tally(records.filter(meets(where)), levels)
         counts = np.array([counts[path] for path in blocks[levels].rows()])
         slack = random.integers(0, 2, (2, len(blocks)))
-        columns = {f"least{number}": (counts - slack[0]).clip(0), f"most{number}": counts + slack[1]}
+        columns = {
+            f"least{number}": (counts - slack[0]).clip(0),
+            f"most{number}": counts + slack[1],
+        }
         blocks = blocks.with_columns(**columns)
         sections.append({"where": where} | dict(zip(("at_least", "at_most"), columns, strict=True)))
     study.records, study.blocks = records, blocks
@@ -206,7 +210,7 @@ def test_a_wide_release_keeps_invariants_on_groupings_that_a_rule_cuts_through(s
     children = {"age": {"from": 0, "to": 14}, "x": [1, 2]}
     invariants = [(["x"], 3), (["y"], 2)]
     fill(study, invariants, SIZES | WIDE, impossible=[children], bounds=[{"age": children["age"]}])
-    study.spec["groupings"] = {"decade": {"of": "age", "step": 10}}
+    study.spec["groupings"] = {"decade": {"of": "age", "width": 10}}
     study.spec["invariants"].append({"table": ["decade"], "level": "region"})
     microdata = study.release(rho=0.1, seed=1).microdata()
     for frame in (microdata, study.records):
@@ -264,25 +268,19 @@ def test_ctrl_c_ends_a_search_on_any_thread(workers):
 
 
 def order_bias(study, method):
-    """Return the p-value of the first half of equal categories getting as much as the second."""
-    fill(study, [], {"x": 100, "y": 12}, fan=[8], people=0)
-    codes = np.arange(400)
-    study.records = study.blocks[codes // 50 % 8].with_columns(x=codes * 2 % 100 + codes // 200, y=codes // 2 % 12)
-    study.spec["budget"] = {"measure": "histogram"}
+    """Return the p-value of the two halves of 1,000 equally common codes getting equal counts."""
     gaps = []
-    for seed in range(12):
-        release = study.release(rho=0.05, seed=seed, method=method, intervals=False)
-        gaps.append((2 * (release.microdata()["x"] < 50) - 1).sum())
-    print(gaps)
+    for seed in range(8):
+        release = study.release(rho=0.1, seed=seed, method=method, intervals=False)
+        gaps.append((499.5 - release.microdata()["code"]).sign().sum())
     return stats.ttest_1samp(gaps, 0).pvalue
 
 
 @pytest.mark.parametrize("method", [None, "topdown", "bottomup"])
-def test_categories_that_are_listed_first_get_no_more_records(study, method):
-    assert order_bias(study, method) > 0.001
-
-
-@pytest.mark.parametrize("method", [None, "topdown", "bottomup"])
-def test_the_same_test_rejects_ties_that_go_by_order(study, monkeypatch, method):
-    monkeypatch.setattr(family, "lots", lambda cells, _: cells)
-    assert order_bias(study, method) < 0.001
+def test_categories_that_are_listed_first_get_no_more_records(study, monkeypatch, method):
+    fill(study, [("", 0)], {"x": 16, "y": 10, "code": 1000}, fan=[1], people=10_000)
+    study.records = study.records.with_columns(code=np.arange(10_000) % 1000)
+    study.spec["budget"] = {"measure": "histogram"}
+    assert order_bias(study, method) > 0.01
+    monkeypatch.setattr(family, "lots", lambda cells, _: cells)  # ties go by order
+    assert order_bias(study, method) < 0.01

@@ -1,6 +1,8 @@
 """Ending the tasks on worker threads, which Ctrl-C does not reach."""
 
 import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 _own = threading.local()
 
@@ -19,3 +21,15 @@ def check_interrupted() -> None:
     """End this thread's task if it is interrupted. A long task calls this between its steps."""
     if is_interrupted():
         raise KeyboardInterrupt
+
+
+def run_aside(work: Callable[[], None]) -> None:
+    """Do some work on a worker thread, so that Ctrl-C reaches it only through `is_interrupted`."""
+    if threading.current_thread() is not threading.main_thread():
+        return work()
+    stop = threading.Event()
+    with ThreadPoolExecutor(1, initializer=stop_on, initargs=(stop,)) as thread:
+        try:
+            return thread.submit(work).result()
+        finally:
+            stop.set()

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from noisewall.compute.arrays import Array, Floats, Ints
-from noisewall.compute.interruption import check_interrupted, is_interrupted
+from noisewall.compute.interruption import check_interrupted, is_interrupted, run_aside
 from noisewall.errors import InputError
 
 
@@ -49,7 +49,8 @@ class LinearProgram:
     ) -> None:
         rows, (height, width) = matrix.tocsr(), matrix.shape
         self._cost, self._low, self._high = np.zeros((3, width))
-        self._highs, self._pauses = _load("highspy", "highspy").Highs(), False
+        self._highs = _load("highspy", "highspy").Highs()
+        self._searches = self._pauses = False
         self.set(output_flag=False, **options)
         self._highs.addVars(width, self._low, self._high)
         limits = np.full(height, low, float), np.full(height, high, float)
@@ -63,7 +64,7 @@ class LinearProgram:
     def require_integers(self, columns: Ints) -> None:
         """Allow only whole numbers for these variables."""
         self._highs.changeColsIntegrality(len(columns), columns, np.ones(len(columns), np.uint8))
-        # On the main thread, any call back into Python also lets it raise KeyboardInterrupt.
+        self._searches = True
         self._highs.cbMipInterrupt.subscribe(lambda event: event.interrupt(is_interrupted()))
 
     def pause_often(self) -> None:
@@ -102,7 +103,10 @@ class LinearProgram:
 
     def _run(self) -> None:
         while True:
-            self._highs.run()
+            if self._searches:  # HiGHS would swallow a KeyboardInterrupt raised in its callback
+                run_aside(self._highs.run)
+            else:
+                self._highs.run()
             check_interrupted()
             if not self._pauses or self._highs.getModelStatus().name != "kIterationLimit":
                 return

@@ -36,7 +36,11 @@ class Step:
     """
 
     def __init__(
-        self, pooled: PooledLevel, parents: StoredCounts | None, for_totals: Mask | None = None, seed: int | None = None
+        self,
+        pooled: PooledLevel,
+        parents: StoredCounts | None,
+        for_totals: Mask | None = None,
+        seed: int | None = None,
     ) -> None:
         self.pooled, self.parents, self.queries_for_totals = pooled, parents, for_totals
         self.facts, self.depth = pooled.source.measurements.facts, pooled.source.depth

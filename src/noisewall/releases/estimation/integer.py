@@ -106,9 +106,9 @@ class _Relaxation:
         used[1] |= ~used.any()  # HiGHS does not judge a program with no variables
         self._owners, self._starts, self._widths = np.nonzero(used)[1], starts[used], widths[used]
         self._costs, self._matrix = (costs * weights)[used], matrix[:, self._owners]
-        self._limits = limits[0], np.where(limits[1] < UNBOUNDED / 2, limits[1], np.inf)
+        self._least, self._most = limits[0], np.where(limits[1] < UNBOUNDED / 2, limits[1], np.inf)
         self._distance = float(np.maximum(targets * slopes * weights, low).sum())
-        self._program = LinearProgram(self._matrix, *self._limits, presolve="off")
+        self._program = LinearProgram(self._matrix, self._least, self._most, presolve="off")
         self._program.pause_often()
 
     def solve(self, low: Floats, high: Floats) -> Floats | None:
@@ -117,7 +117,7 @@ class _Relaxation:
 
     def search(self, whole: Ints, low: Floats, high: Floats, nodes: int) -> Floats | None:
         """Return the first whole counts that branch and bound finds in so many nodes."""
-        program = LinearProgram(self._matrix, *self._limits, mip_max_nodes=nodes, **_SEARCH)
+        program = LinearProgram(self._matrix, self._least, self._most, mip_max_nodes=nodes, **_SEARCH)
         program.require_integers(np.flatnonzero(np.isin(self._owners, whole)))
         program.set_constant_cost(self._distance)
         return self._solve(program, low, high)

@@ -82,8 +82,8 @@ class Repair:
         part = Tile.under(geography, depth, self.tile.parents[run.start : run.stop])
         rows = slice(*within(part.units, self.tile.units))
         (piece_of_cell, cell_of_piece), (low, high) = self._pieces, self.ranges
-        current = parents.regroup(new_cell=piece_of_cell)
-        current = current.dense(len(run) if depth else 0, len(cell_of_piece))
+        shape = len(run) if depth else 0, len(cell_of_piece)
+        current = parents.regroup(new_cell=piece_of_cell).dense(*shape)
         kept = []
         for own in self._higher:
             holders = geography.ancestors(own.depth, depth - 1, part.parents)
@@ -110,10 +110,10 @@ class Repair:
     def _revised(self, parents: Histogram, changes: Ints, first: int) -> Histogram:
         """Take records from the largest cells, or add them to the cell most like the largest."""
         schema, pieces = self.facts.schema, [tuple(parents)]
-        for parent in np.flatnonzero(changes.any(axis=1)):
+        for parent in np.flatnonzero(changes.any(axis=1)).tolist():
             counts = parents.between(parent, parent + 1).dense(1, len(schema))[0]
             sizes = counts + lots(np.arange(len(schema)), self.seed + first + parent) / 2
-            largest = sizes.argmax(keepdims=True)
+            largest = np.array([sizes.argmax()])
             for piece in np.flatnonzero(changes[parent]):
                 cells, change = np.flatnonzero(self._pieces[0] == piece), changes[parent, piece]
                 cells = cells[np.argsort(-sizes[cells])]
@@ -121,7 +121,7 @@ class Repair:
                     agreement = np.zeros(len(cells))
                     for index in range(len(schema.attributes)):
                         agreement += schema.codes(index, cells) == schema.codes(index, largest)
-                    cells, added = cells[agreement.argmax(keepdims=True)], np.array([change])
+                    cells, added = cells[[agreement.argmax()]], np.array([change])
                 else:
                     added = -np.diff(np.minimum(counts[cells].cumsum(), -change), prepend=0)
                 pieces.append((np.full(len(cells), parent), cells, added))

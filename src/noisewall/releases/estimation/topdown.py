@@ -9,7 +9,13 @@ from noisewall.compute.job import Job
 from noisewall.errors import InputError
 from noisewall.releases.estimation.ascent import ascend
 from noisewall.releases.estimation.descent import Batch, Step
-from noisewall.releases.estimation.family import Family, Unrounded, fit_cells, fit_totals, solve_family
+from noisewall.releases.estimation.family import (
+    Family,
+    Unrounded,
+    fit_cells,
+    fit_totals,
+    solve_family,
+)
 from noisewall.releases.estimation.result import LevelEstimate
 from noisewall.releases.measurements.store import Measurements
 

@@ -11,16 +11,22 @@ from noisewall.compute.pieces import StoredCounts, keep_counts
 from noisewall.compute.storage import Bundle
 from noisewall.releases.estimation.ascent import ascend
 from noisewall.releases.estimation.descent import Batch, Step
-from noisewall.releases.estimation.family import Family, Unrounded, fit_cells, fit_totals, solve_family
-from noisewall.releases.estimation.result import LevelEstimate
-from noisewall.releases.estimation.ties import seed_of
-from noisewall.releases.strategy.plan import Plan
+from noisewall.releases.estimation.family import (
+    Family,
+    Unrounded,
+    fit_cells,
+    fit_totals,
+    solve_family,
+)
 from noisewall.releases.estimation.marginals.descent import Posterior
 from noisewall.releases.estimation.marginals.records import Skeleton
+from noisewall.releases.estimation.result import LevelEstimate
+from noisewall.releases.estimation.ties import seed_of
 from noisewall.releases.estimation.totals import AreaTotals, Tree, largest_remainders
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.strategy.atoms import Atoms
 from noisewall.releases.strategy.lattice import TOTAL
+from noisewall.releases.strategy.plan import Plan
 
 
 def of_totals(measurements: Measurements, posterior: Posterior, seed: int) -> Skeleton:
