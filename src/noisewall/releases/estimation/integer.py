@@ -117,7 +117,9 @@ class _Relaxation:
 
     def search(self, whole: Ints, low: Floats, high: Floats, nodes: int) -> Floats | None:
         """Return the first whole counts that branch and bound finds in so many nodes."""
-        program = LinearProgram(self._matrix, self._least, self._most, mip_max_nodes=nodes, **_SEARCH)
+        program = LinearProgram(
+            self._matrix, self._least, self._most, mip_max_nodes=nodes, **_SEARCH
+        )
         program.require_integers(np.flatnonzero(np.isin(self._owners, whole)))
         program.set_constant_cost(self._distance)
         return self._solve(program, low, high)
