@@ -86,7 +86,8 @@ class Records:
         if own:
             target, rows = targets[own[-1]][-1], self.lookup(own[-1])
             row_of = rows.values[rows.offsets[attribute]]
-            weights = (target.counts / np.bincount(row_of))[:, row_of] ** tuning.FLATTENING + 1e-9
+            counts = target.counts.clip(0)  # Making up for other runs can take one below zero.
+            weights = (counts / np.bincount(row_of))[:, row_of] ** tuning.FLATTENING + 1e-9
             unit_of_leaf = target.unit_of_leaf
         for node in own if attribute not in self.classes else ():
             if len(lattice.tables[node]) < size:
