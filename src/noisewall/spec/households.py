@@ -122,6 +122,11 @@ class Households:
         )
         return BudgetSection(**own or people)
 
+    def _dense(self, queries: dict[str, dict[str, float]]) -> BudgetSection:
+        """Return the budget of a part other than the people, which is a dense histogram."""
+        own = {"queries": queries, "sparse_from": False, "measure": "histogram"}
+        return self.split.model_copy(update=own)
+
     @property
     def occupied(self) -> Mask:
         """Return, for each own cell, whether such a household has members."""
@@ -166,8 +171,7 @@ class Households:
                 for depth, level in enumerate(levels)
                 if depth not in given and not self.own.is_invariant(own, depth)
             }
-        budget = self.split.model_copy(update={"queries": queries, "sparse_from": False})
-        spec = spec.with_tables(tables or {"total": []}, budget=budget)
+        spec = spec.with_tables(tables or {"total": []}, budget=self._dense(queries))
         schema = Schema.declared(spec)
         if self.linked:
             fits = classes <= self.largest[:, None]
@@ -203,7 +207,7 @@ class Households:
         spec = _derived(
             self.people.spec,
             attributes={own.name: ColumnSection.model_validate([0]) for own in attributes},
-            budget=self.split.model_copy(update={"queries": queries, "sparse_from": False}),
+            budget=self._dense(queries),
         ).with_tables(self.joined_tables)
         cells = np.arange(np.prod([len(attribute) for attribute in attributes]))
         return Facts.of(spec, Schema(attributes, cells), self.people.geography)

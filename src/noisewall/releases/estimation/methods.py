@@ -63,19 +63,27 @@ def estimate_release(
     if plan.by_tables and method == DEFAULT_METHOD:
         posterior = posterior_of(measurements, job.within(method))
         counts, fallbacks = records_near(measurements, posterior, job.within(method))
-        return ReleaseEstimate(
-            method, intervals, fallbacks, {PEOPLE: PartEstimate(measurements, counts, posterior)}
-        )
-    levels = [*estimate_levels(measurements, method, job)]
-    if intervals:
-        if not plan.by_tables and not plan.measures_cells(facts.spec.attributes):
+        people = PartEstimate(measurements, counts, posterior)
+    else:
+        levels = [*estimate_levels(measurements, method, job)]
+        lacks_cells = not plan.measures_cells(facts.spec.attributes)
+        if lacks_cells and plan.by_tables:
+            log.warning(
+                'The method "%s" fits every cell, but only tables were measured, so it may be far '
+                "less accurate. Use the default method, or measure with [budget] measure = "
+                '"histogram".',
+                method,
+            )
+        elif lacks_cells and intervals:
             log.warning(
                 "The detailed histogram was not measured, so the intervals are only a rough guide."
             )
-        is_own = method == DEFAULT_METHOD and facts.earlier is None
-        model = levels if is_own else error_model(measurements, job)
-    parts = {PEOPLE: PartEstimate(measurements, levels[-1].counts, model)}
-    estimate = ReleaseEstimate(method, intervals, [level.fallbacks for level in levels], parts)
+        if intervals:
+            is_own = method == DEFAULT_METHOD and facts.earlier is None
+            model = levels if is_own else error_model(measurements, job)
+        fallbacks = [level.fallbacks for level in levels]
+        people = PartEstimate(measurements, levels[-1].counts, model)
+    estimate = ReleaseEstimate(method, intervals, fallbacks, {PEOPLE: people})
     if (households := Households.of(facts)) is None:
         return estimate
     from noisewall.releases.estimation.households.estimate import with_households  # loads SciPy
