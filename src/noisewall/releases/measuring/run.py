@@ -13,7 +13,7 @@ manifest, and the kernel goes on only if the digest is the same.
 
 import uuid
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
 from itertools import islice
@@ -37,6 +37,7 @@ from noisewall.releases.measuring.capacity import check_disk, check_size
 from noisewall.releases.measuring.digest import digest_parts
 from noisewall.releases.measuring.earlier import EarlierRelease
 from noisewall.releases.measuring.sparse import between_levels
+from noisewall.releases.strategy.choice import ON_CELLS
 from noisewall.releases.strategy.fitness import fitness_warnings
 from noisewall.releases.strategy.needs import prepare_workers
 from noisewall.spec.facts import Facts
@@ -138,9 +139,13 @@ class Run:
 
     def _planned(self, facts: Facts) -> Measurements:
         request = self.loaded.request
-        run = uuid.uuid4().hex if request.seed is None else None
+        run, wished = uuid.uuid4().hex if request.seed is None else None, facts
+        if self.method in ON_CELLS and facts.spec.estimate.method not in ON_CELLS:
+            # Such a method needs the histogram measured. The stored spec stays as it was given.
+            wished = replace(facts, spec=self.loaded.with_method(self.method).spec)
         with blaming(self.loaded.name):
-            measurements = Measurements.within_budget(self.release, facts, request.budget, run)
+            measurements = Measurements.within_budget(self.release, wished, request.budget, run)
+            measurements = replace(measurements, facts=facts)
             check_size(measurements)
         for warning in fitness_warnings(facts, measurements.plan) if self.warns else ():
             log.warning("%s", warning)
