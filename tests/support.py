@@ -18,6 +18,10 @@ needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="needs the shared 
 
 LEVELS = ["region", "town", "block"]
 
+# What a release measures: the histogram, its tables, or the tables of a schema with too many cells.
+KINDS = ["histogram", "tables", "wide"]
+CODES = {"job": 70, "trade": 80, "school": 90}
+
 
 def small_world(seed=0, people=600):
     random = np.random.default_rng(seed)
@@ -64,6 +68,27 @@ class Study:
             "impossible": [{"home": "hostel", "adult": 0}],
         }
         self._outs = itertools.count()
+
+    def of_kind(self, kind):
+        """Give it one of `KINDS`. A wide one gains the `CODES`, and tables that stop higher up."""
+        if kind != "wide":
+            self.spec["budget"] = self.spec.get("budget", {}) | {"measure": kind}
+            return self
+        random, size = np.random.default_rng(1), len(self.records)
+        job = random.geometric(0.3, size).clip(max=70)
+        self.records = self.records.with_columns(
+            job=job, trade=job + random.integers(2, size=size), school=random.integers(1, 91, size)
+        )
+        self.spec["attributes"] |= {name: {"from": 1, "to": last} for name, last in CODES.items()}
+        self.spec["tables"] = self.spec["tables"] | {
+            "jobs": {"by": ["job", "adult"], "down_to": "town"},
+            "trades": {"by": ["trade"], "down_to": "region"},
+        }
+        self.spec["impossible"] = [
+            *self.spec["impossible"],
+            {"job": 1, "trade": {"from": 3, "to": 80}},
+        ]
+        return self
 
     def write(self):
         """Tables that are None stay as the test wrote them."""
@@ -120,6 +145,8 @@ def tally(frame, columns, weight=None):
 
 def matching(frame, where):
     for column, values in where.items():
+        if isinstance(values, dict):
+            values = [*range(values["from"], values["to"] + 1)]
         frame = frame.filter(pl.col(column).is_in(values if isinstance(values, list) else [values]))
     return frame
 
@@ -149,6 +176,11 @@ def check_release(release, spec, records, blocks):
         places["all"] = []
     places |= {area: [area] for area in spec["geography"].get("areas", [])}
     for (place, keys), (name, table) in itertools.product(places.items(), spec["tables"].items()):
+        table = table if isinstance(table, dict) else {"by": table}
+        order, lowest, table = ["all", *levels], table.get("down_to", levels[-1]), table["by"]
+        if order.index(place if place in order else levels[-1]) > order.index(lowest):
+            assert not (release.path / "tables" / place / f"{name}.parquet").exists()
+            continue
         published = release.table(place, name)
         assert (published["count"] >= 0).all()
         assert tally(published, keys + table, "count") == tally(

@@ -7,7 +7,7 @@ import numpy as np
 
 from noisewall.compute.arrays import Histogram, Ints, add_by
 from noisewall.compute.pieces import StoredCounts
-from noisewall.errors import InputError, listing
+from noisewall.errors import InputError, listing, log
 from noisewall.io.locations import Location, is_uri, locate
 from noisewall.io.storage import stored_json
 from noisewall.privacy.mechanisms.counts import PrivateCounts
@@ -70,6 +70,12 @@ class EarlierRelease:
                     f"an invariant counts by more than {folder} does, and could contradict it.\n"
                     "Keep only the invariants of the earlier release."
                 )
+        if earlier.plan.by_tables and not earlier.plan.measures_cells(shared):
+            log.warning(
+                "%s did not measure %s together in its smallest units, and this release keeps its "
+                "counts by all of them. Relations that it only assumed stay assumed.",
+                *(folder, listing(shared)),
+            )
         with stored_json(
             folder / STATEMENT, STATEMENT_VERSION, "Restore it from a copy."
         ) as statement:

@@ -21,7 +21,7 @@ def microdata_frames(facts: Facts, leaves: StoredCounts) -> Iterator[pl.DataFram
     """Yield a row for each record, in slices, sorted by all columns."""
     schema = facts.schema.wide
     columns = [attribute.column() for attribute in schema.attributes]
-    orders = [column.arg_sort().to_numpy() for column in columns]
+    orders = [column.alias("").arg_sort().to_numpy() for column in columns]
     labels = [coded(column)[order] for column, order in zip(columns, orders, strict=True)]
     ranks = [*map(np.argsort, orders)]
     for tile in leaves.pieces.tiles:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -22,6 +23,7 @@ from noisewall.releases.measurements.progress import forget_progress
 from noisewall.releases.publishing.households import HouseholdTables, measured_by
 from noisewall.releases.publishing.marginal_sums import MarginalSums, sums_of
 from noisewall.releases.publishing.microdata import housed_microdata, microdata_frames
+from noisewall.releases.publishing.relations import Relations
 from noisewall.releases.publishing.statement import privacy_statement
 from noisewall.releases.publishing.sums import Sums
 from noisewall.releases.publishing.tables import (
@@ -50,11 +52,13 @@ def publish(estimate: ReleaseEstimate, release: Location, csv: bool, job: Job) -
             write_table(release / f"labels.{suffix}", labels, writer.private)
 
     broken = sums.units_outside_bounds
+    relations = Relations.of(facts, measurements.plan, estimate.method)
     outcome = {
         "method": estimate.method,
         "fallback_families": dict(zip(geography.levels, estimate.fallbacks, strict=True)),
         "units_outside_bounds": broken,
         "intervals": estimate.intervals,
+        "relations": relations.as_json(),
     }
     statement = privacy_statement(measurements) | {"estimate": outcome | estimate.changes}
     units = {level: geography.size(depth) for depth, level in enumerate(geography.levels)}
@@ -63,6 +67,8 @@ def publish(estimate: ReleaseEstimate, release: Location, csv: bool, job: Job) -
         "report.html",
         privacy=statement,
         tables={table.name: (table.kind, table.dimensions) for table in tables},
+        down_to={name: geography.levels[facts.deepest(name)] for name in facts.spec.tables},
+        gaps=relations.gaps,
         units=units | {area: len(geography.area_names(area)) for area in facts.spec.areas},
         margins={key: {n: float(v) for n, v in own.items()} for key, own in written.items()},
         records=sums.records,
@@ -111,7 +117,7 @@ def _write_tables(
             by_file = zip(tasks, written, strict=True)
             margins |= {(file[0], file[1].name): margin for file, margin in by_file if file}
         else:  # the population is held by this process alone
-            known = sums[name] if estimate.intervals else None
+            known = cast(Sums, sums[name]) if estimate.intervals else None
             source = HouseholdTables(*estimate.housing, name, known)
             for place, table in product(places_of(facts), own):
                 frames = partial(in_slices, source.frame(table, place))
