@@ -5,7 +5,8 @@ import polars as pl
 import pytest
 
 import noisewall
-from support import LEVELS, tally
+from noisewall.releases.measurements.store import Measurements
+from support import KINDS, LEVELS, tally
 
 
 @pytest.fixture
@@ -13,8 +14,9 @@ def districts(study):
     return study.blocks[LEVELS].with_columns(district=pl.Series(["x", "y", "z", None] * 6))
 
 
-def test_counts_are_sums_of_the_microdata_with_zeros_and_need_no_records(study, districts):
-    release = study.release()
+@pytest.mark.parametrize("kind", KINDS)
+def test_counts_are_sums_of_the_microdata_with_zeros_and_need_no_records(study, districts, kind):
+    release = study.of_kind(kind).release(seed=0)
     (study.folder / "records.csv").unlink()
     result = noisewall.tabulate(release.path, districts)
     full, keys = result.filter(table="full"), ["district", "home", "adult", "group"]
@@ -26,8 +28,9 @@ def test_counts_are_sums_of_the_microdata_with_zeros_and_need_no_records(study, 
     assert (result.filter(count=0)["high"] > 0).all() and result.filter(count=0).height
 
 
-def test_published_areas_and_levels_get_their_published_intervals(study):
-    release = study.release()
+@pytest.mark.parametrize("kind", KINDS)
+def test_published_areas_and_levels_get_their_published_intervals(study, kind):
+    release = study.of_kind(kind).release()
     wards = noisewall.tabulate(release.path, study.blocks, column="ward", tables=["age"])
     assert wards.drop("table").equals(release.table("ward", "age"))
     regions = pl.DataFrame({"Region": ["north", "south"], "half": ["a", "b"]})
@@ -55,6 +58,42 @@ def test_unbiased_estimates_average_to_the_truth_and_their_intervals_cover(study
     assert largest_bias(errors) < 3.5 < largest_bias(plain)
     assert 0.87 < np.mean(held) < 0.94
     assert (result["count"] < 0).any()
+
+
+@pytest.mark.parametrize("kind", KINDS[1:])
+def test_unbiased_estimates_from_tables_are_those_of_least_squares(study, districts, kind):
+    """With one table and no limits, the leaves' counts are a small linear model."""
+    study.spec |= {"bounds": [], "invariants": [], "tables": {"group": ["group"]}}
+    study.spec["geography"]["areas"] = []
+    release = study.of_kind(kind).release(seed=0, rho=0.1)
+    stored, design, values = Measurements.find(release.path), [], []
+    geography, schema = stored.facts.geography, stored.facts.schema
+    for depth, queries in enumerate(stored.plan.queries):
+        units = np.eye(geography.size(depth))[geography.ancestors(depth, 3)].T
+        offsets = stored.layouts[depth].offsets(range(len(units)))
+        for query, own in zip(queries, offsets, strict=True):
+            noisy = stored.read(depth, range(len(units)))[own[0] : own[-1]].reshape(len(units), -1)
+            rows, deviation = np.eye(4), stored.plan.variance(query) ** 0.5
+            if query.attributes != ("group",):
+                rows, noisy = np.ones((1, 4)), noisy.sum(axis=1)
+                deviation *= len(schema.marginal(query.attributes)) ** 0.5
+            design.append(np.kron(units, rows) / deviation)
+            values.append(noisy.ravel() / deviation)
+    design, values = np.vstack(design), np.concatenate(values)
+    wanted = np.kron(districts["district"].to_numpy() == np.array([["x"], ["y"], ["z"]]), np.eye(4))
+    covariance = np.linalg.inv(design.T @ design)
+    found = noisewall.tabulate(release.path, districts, unbiased=True)
+    assert set(found["table"]) == {"group"}
+    assert found["count"].to_numpy() == pytest.approx(wanted @ covariance @ design.T @ values)
+    margins = 1.645 * np.diag(wanted @ covariance @ wanted.T) ** 0.5
+    assert (found["high"] - found["count"]).to_numpy() == pytest.approx(margins, rel=0.05)
+
+
+def test_a_table_that_stops_at_a_higher_level_is_not_tabulated(study, districts):
+    release = study.of_kind("wide").release(seed=0)
+    with pytest.raises(noisewall.InputError, match='"jobs" is published only down to "town"'):
+        noisewall.tabulate(release.path, districts, tables=["jobs"])
+    assert set(noisewall.tabulate(release.path, districts)["table"]) == {"total", "age", "full"}
 
 
 def test_the_command_prints_and_writes(study, districts, command):

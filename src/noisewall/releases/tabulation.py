@@ -28,6 +28,7 @@ from noisewall.releases.publishing.marginal_sums import sums_of
 from noisewall.releases.publishing.microdata import read_microdata
 from noisewall.releases.publishing.sums import Areas
 from noisewall.releases.strategy.needs import prepare_workers
+from noisewall.spec.facts import Facts
 
 _MAX_COUNTS = 50_000_000
 
@@ -49,7 +50,8 @@ def tabulate(
         areas: A file or a data frame with the release's level columns, from the top down to any
             level, and a column of area names. Units that it leaves out are in no area.
         out: A new CSV, Parquet or JSON file to write the result to.
-        tables: The names of the tables to count. The default is all of them.
+        tables: The names of the tables to count. The default is all that are published for the
+            smallest units.
         column: The column of area names, if `areas` has several other columns.
         unbiased: Whether to give linear unbiased estimates, which may be negative or fractional, in
             place of sums of the microdata.
@@ -62,7 +64,7 @@ def tabulate(
 
     Raises:
         InputError: The release is unfinished or damaged, `areas` does not fit its geography, a
-            table is unknown or too large, or `out` exists.
+            table is unknown, too large or not published for the smallest units, or `out` exists.
 
     Example:
         >>> import noisewall, polars as pl
@@ -82,10 +84,8 @@ def tabulate(
     refuse_to_overwrite(out)
     measurements = Measurements.completed(Path(release))
     check_finished(Path(release))
-    facts, known = measurements.facts, measurements.facts.tables_at(None)
-    tables = [tables] if isinstance(tables, str) else list(dict.fromkeys(tables or known))
-    for name in tables:
-        check_among(name, known, f'the release has no table "{name}" for its smallest units')
+    facts, known = measurements.facts, measurements.facts.spec.tables
+    tables = _chosen_tables(facts, [tables] if isinstance(tables, str) else tables)
     names, area_of_leaf = read_areas(areas, facts.geography, column)
     table_column = "table"
     while table_column in facts.spec.dimensions:
@@ -129,6 +129,19 @@ def tabulate(
     if out is not None:
         write_table(Path(out), frame, measurements.private)
     return frame
+
+
+def _chosen_tables(facts: Facts, names: Sequence[str]) -> list[str]:
+    """Return the named tables, or else all that reach the smallest units."""
+    geography, chosen = facts.geography, names or facts.tables_at(None) or facts.spec.tables
+    for name in chosen:
+        check_among(name, facts.spec.tables, f'the release has no table "{name}"')
+        if (depth := facts.deepest(name)) < geography.lowest:
+            raise InputError(
+                f'the table "{name}" is published only down to "{geography.levels[depth]}", and '
+                f'areas are made of "{geography.levels[-1]}".\nAdd up its published counts instead.'
+            )
+    return [*dict.fromkeys(chosen)]
 
 
 def _areas(measurements: Measurements, names: pl.Series, area_of_leaf: Ints) -> Areas:

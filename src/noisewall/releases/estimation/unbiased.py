@@ -5,16 +5,34 @@ Each row is estimated from the queries that refine the table. The unit's total, 
 and the areas tell of, is estimated on its own, and the rows then share out their gap to it.
 """
 
+from typing import Protocol
+
 import numpy as np
 
 from noisewall.compute.arrays import Floats, Ints, add_by
 from noisewall.compute.job import Job
 from noisewall.errors import InputError
 from noisewall.releases.estimation.ascent import ascend, linear_tree
+from noisewall.releases.estimation.marginals.evidence import pool_upwards
+from noisewall.releases.estimation.marginals.levels import runs_of
 from noisewall.releases.estimation.totals import UNKNOWN, AreaTotals, Tree
 from noisewall.releases.estimation.uncertainty import SparseValues, Variances
 from noisewall.releases.measurements.store import Measurements
+from noisewall.releases.strategy.lattice import Lattice
 from noisewall.spec.schema import Marginal
+
+
+class _Pooled(Protocol):
+    """The measurements, pooled up the geography."""
+
+    def totals(self) -> tuple[Tree, list[Floats]]:
+        """Return the Gaussian model of the units' totals, and each level's estimates."""
+
+    def is_measured(self, table: Marginal, depth: int) -> bool:
+        """Return whether a query at the level, or below it, sums to the table."""
+
+    def rows(self, table: Marginal, depth: int) -> tuple[Floats, Floats]:
+        """Return estimates by unit and row, from the unit and those below, and their variances."""
 
 
 class Unbiased:
@@ -22,8 +40,9 @@ class Unbiased:
 
     def __init__(self, measurements: Measurements, job: Job) -> None:
         self.measurements, geography = measurements, measurements.facts.geography
-        self.levels = ascend(measurements, job.within("unbiased"), keep_earlier=False)
-        self.tree, totals = linear_tree(self.levels)
+        kind = _PooledTables if measurements.plan.by_tables else _PooledCells
+        self.pooled: _Pooled = kind(measurements, job.within("unbiased"))
+        self.tree, totals = self.pooled.totals()
         areas = AreaTotals.stored(measurements).over(geography, range(len(totals[-1])))
         tilts = self.tree.tilts(areas.by_leaf(areas.pulls(self.tree, self.tree.consistent(totals))))
         # By depth: each unit's total from itself and below, with the pull of the areas.
@@ -59,9 +78,9 @@ class Unbiased:
 
     def _rows(self, table: Marginal, depth: int) -> tuple[Floats, Floats]:
         """Return estimates by unit and row, from the unit and those below, and their variances."""
-        facts, source = self.measurements.facts, self.levels[depth].source
+        facts, is_measured = self.measurements.facts, self.pooled.is_measured(table, depth)
         if len(table) == 1:
-            if self.tree.variance[depth].max() >= UNKNOWN and not source.queries:
+            if self.tree.variance[depth].max() >= UNKNOWN and not is_measured:
                 raise self._unmeasured(depth)
             return self.totals[depth][:, None].copy(), self.tree.variance[depth][:, None]
         shape = facts.geography.size(depth), len(table)
@@ -72,12 +91,37 @@ class Unbiased:
                 by_unit = facts.geography.add_up(exact, depth, invariant.depth)
                 np.add.at(rows.T, table.row_of_cell[invariant.marginal.first_cell], by_unit.T)
                 return rows, np.zeros(shape)
+        if not is_measured:
+            raise self._unmeasured(depth)
+        return self.pooled.rows(table, depth)
 
+    def _unmeasured(self, depth: int) -> InputError:
+        level = self.measurements.facts.geography.levels[depth]
+        return InputError(
+            f'no measurement at level "{level}" gives this table, so it has no unbiased estimate.\n'
+            "Leave out --unbiased, or choose another --table."
+        )
+
+
+class _PooledCells:
+    """Those of a plan that measures the histogram."""
+
+    def __init__(self, measurements: Measurements, job: Job) -> None:
+        self.facts, self.levels = measurements.facts, ascend(measurements, job, keep_earlier=False)
+
+    def totals(self) -> tuple[Tree, list[Floats]]:
+        return linear_tree(self.levels)
+
+    def is_measured(self, table: Marginal, depth: int) -> bool:
+        queries = self.levels[depth].source.queries
+        return any(self.facts.schema.marginal(own.attributes).refines(table) for own in queries)
+
+    def rows(self, table: Marginal, depth: int) -> tuple[Floats, Floats]:
+        facts, source = self.facts, self.levels[depth].source
+        shape = facts.geography.size(depth), len(table)
         weighted, precision = np.zeros(shape), np.zeros(shape)
         marginals = [facts.schema.marginal(query.attributes) for query in source.queries]
         useful = [index for index, marginal in enumerate(marginals) if marginal.refines(table)]
-        if not useful:
-            raise self._unmeasured(depth)
         for tile in self.levels[depth].tiles:
             first, stop = tile.units.start, tile.units.stop
             evidence, size = source.read(tile.units), len(tile.units) * len(table)
@@ -93,9 +137,32 @@ class Unbiased:
         variance = np.divide(1, precision, np.zeros(shape), where=precision > 0)
         return weighted * variance, variance
 
-    def _unmeasured(self, depth: int) -> InputError:
-        level = self.measurements.facts.geography.levels[depth]
-        return InputError(
-            f'no measurement at level "{level}" gives this table, so it has no unbiased estimate.\n'
-            "Leave out --unbiased, or choose another --table."
-        )
+
+class _PooledTables:
+    """Those of a plan of tables."""
+
+    def __init__(self, measurements: Measurements, job: Job) -> None:
+        self.facts = facts = measurements.facts
+        measured = [query.attributes for level in measurements.plan.queries for query in level]
+        exact = [own.attributes for own in facts.invariants]
+        self.lattice = Lattice(facts.schema, [*facts.spec.tables.values(), *measured, *exact])
+        self.levels = pool_upwards(measurements, self.lattice, job)
+
+    def totals(self) -> tuple[Tree, list[Floats]]:
+        geography, total = self.facts.geography, self.facts.schema.marginal(())
+        parents = [geography.ancestors(depth - 1, depth) for depth in geography.depths[1:]]
+        means, variances = zip(*(self.rows(total, d) for d in geography.depths), strict=True)
+        return Tree(parents, [own[:, 0] for own in variances]), [own[:, 0] for own in means]
+
+    def is_measured(self, table: Marginal, depth: int) -> bool:
+        node = self.lattice.spanned(table.attributes)
+        return any(node <= fine for fine in self.levels[depth].columns)
+
+    def rows(self, table: Marginal, depth: int) -> tuple[Floats, Floats]:
+        level, dimensions = self.levels[depth], self.facts.schema.dimensions
+        names = [dimensions[index].name for index in table.attributes]
+        node, rows = self.lattice.node(names), self.lattice.rows_of(names)
+        runs = runs_of(self.facts.geography, depth, level.columns.width)
+        by_run = (level.tables([run.units])(node) for run in runs)
+        estimate, variance = map(np.concatenate, zip(*by_run, strict=True))
+        return estimate[:, rows], np.minimum(variance[:, rows], UNKNOWN)
