@@ -95,6 +95,15 @@ def test_a_release_keeps_its_claim_and_is_caught_with_half_the_noise(study, chan
     assert not study.ledger.exists()
 
 
+@pytest.mark.parametrize("kind", ["tables", "wide"])
+def test_a_plan_of_tables_keeps_its_claim_and_is_caught_with_half_the_noise(study, kind):
+    spec = study.of_kind(kind).write()
+    found = audit.check_epsilon(spec, runs=5000)
+    assert found["within_claim"] and found["lower_bound"] > found["claimed"] / 4
+    with halved_noise():
+        assert not audit.check_epsilon(spec, runs=5000)["within_claim"]
+
+
 def test_one_query_with_half_the_noise_is_named(study, monkeypatch):
     honest = Measurer._measure_areas
 

@@ -18,7 +18,7 @@ from noisewall.compute.arrays import Histogram
 from noisewall.releases.publishing.tables import Place
 from noisewall.spec.loading import parse_spec
 from noisewall.spec.schema import Schema
-from support import LEVELS, tally
+from support import CODES, LEVELS, tally
 
 pytest.importorskip("ortools")
 
@@ -228,6 +228,49 @@ def test_an_outside_file_is_confirmed_by_its_keys(study):
         audit.link(spec, data=data, outside=pl.concat([coarse, coarse]), known=["old"])
     with pytest.raises(InputError, match="Set id"):
         audit.link(study.write(), outside=outside)
+
+
+def test_only_the_tables_of_a_level_are_attacked(study):
+    study.spec["tables"]["full"] = {"by": ["home", "adult", "group"], "down_to": "town"}
+    assert audit.reconstruct(study.write())["tables"] == ["total", "age"]
+    assert audit.reconstruct(study.write(), level="town")["tables"] == ["total", "age", "full"]
+    study.spec["tables"] = {"full": study.spec["tables"]["full"]}
+    assert audit.reconstruct(study.write())["level"] == "town"
+    with pytest.raises(InputError, match='leaves level "block" without a table'):
+        audit.reconstruct(study.write(), level="block")
+
+
+def test_a_wide_schema_gives_the_findings_of_its_narrow_part(study):
+    named = {"known": ["home", "adult"], "secret": ["group"]}
+    study.records = study.records.with_row_index("person")
+    study.spec["data"]["id"] = "person"
+
+    def findings():
+        spec, records = study.write(), study.folder / "records.csv"
+        by_file = audit.link(spec, records, outside=study.records[::2], **named)
+        return audit.link(spec, **named), by_file, audit.reconstruct(spec)
+
+    narrow = findings()
+    study.of_kind("wide")
+    assert findings() == narrow
+
+    study.spec["tables"] |= {name: [name, "group"] for name in CODES}
+    by_margins = audit.link(study.write(), **named)
+    assert "only their sums" in by_margins["summary"].pop()
+    assert by_margins == narrow[0]
+    with pytest.raises(InputError, match="8,064,000 kinds of record"):
+        audit.reconstruct(study.write())
+    with pytest.raises(InputError, match=r"--secret: .* have 8,064,000 combinations"):
+        audit.link(study.write(), known=[])
+
+
+def test_a_sum_with_a_hidden_part_is_hidden():
+    counts = np.arange(1, 4 * UNITS + 1).reshape(UNITS, 4)
+    hidden = counts % 5 == 0
+    margin = publication({"ab": counts}, [hidden]).summed_to(SCHEMA, ["a"]).tables["ab"]
+    is_hidden = hidden.reshape(UNITS, 2, 2).any(axis=2)
+    assert (margin.hidden.dense(UNITS, 2) == is_hidden).all()
+    assert (margin.counts.dense(UNITS, 2) == counts.reshape(UNITS, 2, 2).sum(2) * ~is_hidden).all()
 
 
 @pytest.mark.parametrize(

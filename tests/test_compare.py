@@ -19,7 +19,7 @@ from noisewall.audit.reconstruction import Truth
 from noisewall.compute.arrays import Histogram
 from noisewall.io.specs import load_spec
 from noisewall.protect import suppress_table
-from support import LEVELS
+from support import CODES, LEVELS
 from test_docs import blocks
 
 pytest.importorskip("ortools")
@@ -54,6 +54,18 @@ def test_each_protection_gets_a_point(quick_study, command, tmp_path):
     assert (out / "comparison.svg").read_text("utf-8") in (out / "comparison.html").read_text(
         "utf-8"
     )
+
+
+def test_a_wide_schema_is_compared_on_the_tables_of_its_lowest_level(study):
+    options = {"budgets": [1e6], "swap_rates": [0.2], "known": ["adult"], "secret": ["group"]}
+    exact, _, swapped, private = noisewall.compare(study.of_kind("wide").write(), **options)[
+        "points"
+    ]
+    assert swapped["accuracy"] < exact["accuracy"] == private["accuracy"] == 1
+    assert private["linkage"] == exact["linkage"]
+    study.spec["tables"] |= {name: [name] for name in CODES}
+    with pytest.raises(noisewall.InputError, match="kinds of record"):
+        noisewall.compare(study.write(), **options)
 
 
 def test_suppression_hides_the_sensitive_cells_and_leaves_none_pinned(study):

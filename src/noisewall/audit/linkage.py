@@ -10,6 +10,7 @@ import numpy as np
 from noisewall.assessment.truth import count_microdata
 from noisewall.audit.inference import KnownPeople, guess_secrets
 from noisewall.audit.outside import read_outside
+from noisewall.audit.published import combinations
 from noisewall.audit.rebuilding import Rebuilt, rebuild
 from noisewall.audit.reconstruction import Truth
 from noisewall.audit.report import Findings, Report, percent
@@ -17,8 +18,13 @@ from noisewall.compute.arrays import Histogram, Ints, Mask, add_by, classify
 from noisewall.errors import InputError, check_among, counted, listing, quoted
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.spec.facts import Facts
+from noisewall.spec.schema import MAX_CELLS
 
 _DEVIATIONS = 1.96  # of a 95% interval
+_ONLY_MARGINS = (
+    "The tables tell too many kinds of record apart to be rebuilt, so the attack used only their "
+    "sums by the known and secret attributes. An attacker who uses them in full may learn more."
+)
 
 
 def link(
@@ -49,7 +55,8 @@ def link(
         known: The attributes that the attacker knows. By default they are all but the secret ones.
         secret: The attributes that the attacker guesses. By default they are those that are not
             known, or else the last one.
-        level: The level at which the attacker knows a person's unit. By default it is the lowest.
+        level: The level at which the attacker knows a person's unit. By default it is the lowest
+            that has a table.
         hidden_at_least: What the attacker knows a suppressed count to be at least.
         progress: Whether to show progress bars.
 
@@ -79,18 +86,21 @@ def link(
         (3, 2, 1.0)
     """
     report, truth = Report.planned("linkage", out), Truth(load_spec(spec), data, level)
-    linker = Linker(truth, known, secret, outside)
+    linker, notes = Linker(truth, known, secret, outside), []
     if release is not None and Path(release, "microdata.parquet").exists():
         release = Path(release, "microdata.parquet")  # An attacker then needs no tables.
     if release is not None and not Path(release).is_dir():
         by_leaf = count_microdata(truth.facts, release)
         scores = linker.score(by_leaf.regroup(truth.place.unit_of_leaf))
     else:
-        publication = truth.publication(release, hidden_at_least)
-        scores = linker.score_rebuilt(rebuild(publication, truth.facts.schema, 1, progress))
+        publication, schema = truth.publication(release, hidden_at_least), truth.facts.schema
+        if combinations(schema, publication.dimensions(schema)) > MAX_CELLS:
+            publication = publication.summed_to(schema, linker.known + linker.secret)
+            notes.append(_ONLY_MARGINS)
+        scores = linker.score_rebuilt(rebuild(publication, schema, 1, progress))
     findings = linker.setting | {"unusable_rows": linker.unusable_rows} | scores
     title = f"Linkage to {truth.facts.spec.name}"
-    return report.deliver(title, _summary(findings), findings)
+    return report.deliver(title, _summary(findings) + notes, findings)
 
 
 def _chosen_attributes(
@@ -117,6 +127,12 @@ def _chosen_attributes(
         raise InputError(
             "there must be a secret that is not known.\nLeave an attribute out of --known."
         )
+    for option, side in (("--known", known), ("--secret", secret)):
+        if (kinds := combinations(facts.schema, [*side])) > MAX_CELLS:
+            raise InputError(
+                f"{option}: {listing(side, 5)} have {kinds:,} combinations, and the limit is "
+                f"{MAX_CELLS:,}.\nName a few attributes in both --known and --secret."
+            )
     return [*dict.fromkeys(known)], [*dict.fromkeys(secret)]
 
 
@@ -178,7 +194,8 @@ class Linker:
 
     def _people(self, records: Histogram) -> KnownPeople:
         known, secret = map(self.truth.facts.schema.marginal, (self.known, self.secret))
-        pairs = records.regroup(new_cell=known.row_of_cell * len(secret) + secret.row_of_cell)
+        rows = known.row_of_cell[records.cell] * len(secret) + secret.row_of_cell[records.cell]
+        pairs = Histogram.tally(records.unit, rows, records.count)
         return KnownPeople(pairs.unit, *np.divmod(pairs.cell, len(secret)), pairs.count)
 
 

@@ -20,10 +20,13 @@ def most_visible_change(facts: Facts, plan: Plan, records: Histogram) -> tuple[I
     leaves, cells = records.unit[entries][None], records.cell[entries][None]
     if plan.budget.neighbors == "replace":
         depth = max((invariant.depth for invariant in facts.invariants), default=0)
-        rows = (invariant.marginal.row_of_cell for invariant in facts.invariants)
+        # A wide schema cannot list its cells, so there the record becomes like another one.
+        is_wide = facts.schema.is_wide
+        choices = records.cell if is_wide else np.arange(len(facts.schema))
+        rows = (invariant.marginal.row_of_cell[choices] for invariant in facts.invariants)
         new_leaves = _alike(leaves[0], geography.ancestors(depth, geography.lowest), random)
-        new_cells = _alike(cells[0], classify(rows, len(facts.schema))[0], random)
-        leaves, cells = np.vstack([leaves, new_leaves]), np.vstack([cells, new_cells])
+        chosen = _alike(entries if is_wide else cells[0], classify(rows, len(choices))[0], random)
+        leaves, cells = np.vstack([leaves, new_leaves]), np.array([cells[0], choices[chosen]])
 
     def changed_counts(rows: Ints) -> Ints:
         """Return how many counts each candidate changes. A negative row is counted nowhere."""
@@ -34,7 +37,7 @@ def most_visible_change(facts: Facts, plan: Plan, records: Histogram) -> tuple[I
         units = geography.ancestors(depth, geography.lowest)[leaves]
         for query in queries:
             table = facts.schema.marginal(query.attributes)
-            places = units * len(table) + table.row_of_cell[cells]
+            places = units * len(table) + np.array([table.row_of_cell[own] for own in cells])
             seen += float(query.share) * changed_counts(places)
     for area, query in plan.areas.items():
         seen += float(query.share) * changed_counts(geography.area(area)[1][leaves])

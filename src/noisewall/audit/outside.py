@@ -36,15 +36,15 @@ def read_outside(
     sections = find_sections(facts, truth.folder, truth.data)
     records = joined(batch for section in sections for batch in section.batches())
 
-    def locate(rows: Table, names: list[str]) -> tuple[Ints, Ints]:
-        """Return each row's unit, and its place in the table of these attributes."""
-        codes = [find_categories(rows, schema.dimensions[schema.index(name)]) for name in names]
-        places = find_rows(schema, schema.marginal(names), codes, rows.frame.height)
-        return find_leaves(rows, units), places
+    def codes(rows: Table, names: list[str]) -> list[Ints]:
+        return [find_categories(rows, schema.dimensions[schema.index(name)]) for name in names]
 
-    claimed, (unit, cell) = np.array(locate(table, known)), locate(records, schema.names)
+    places = find_rows(schema, schema.marginal(known), codes(table, known), table.frame.height)
+    claimed = np.array([find_leaves(table, units), places])
+    unit, categories = find_leaves(records, units), codes(records, schema.names)
+    cell, possible = schema.cells_of(categories, len(unit))
     true = np.array([unit, *(schema.marginal(n).row_of_cell[cell] for n in (known, secret))])
-    true[:, (unit < 0) | (cell < 0)] = -1
+    true[:, (np.array([unit, *categories]) < 0).any(axis=0) | ~possible] = -1
     found = _rows_of(table, records, key, facts.spec.data.keys == "exact")
     own = np.pad(true, ((0, 0), (0, 1)), constant_values=-1)[:, found]
     usable = (claimed >= 0).all(axis=0)

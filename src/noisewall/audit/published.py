@@ -1,5 +1,6 @@
 """The tables of one level, as an attacker reads them."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Histogram, Ints
+from noisewall.compute.arrays import Histogram, Ints, classify
 from noisewall.errors import InputError
 from noisewall.io.categories import find_categories
 from noisewall.io.leaves import find_leaves
@@ -19,7 +20,7 @@ from noisewall.releases.publishing.tables import Place
 from noisewall.spec.facts import Facts
 from noisewall.spec.geography import Geography
 from noisewall.spec.options import number_within
-from noisewall.spec.schema import Marginal, Schema
+from noisewall.spec.schema import MAX_CELLS, Marginal, Schema
 
 _HIDDEN_MARKS = ("x", "c", "*", "..", ":", "suppressed")  # besides those of a missing value
 
@@ -45,7 +46,7 @@ class PublishedLevel:
     @classmethod
     def exact(cls, facts: Facts, place: Place, records: Histogram) -> "PublishedLevel":
         """Return the spec's tables of `records`, which are counted by leaf."""
-        marginals = {name: facts.schema.marginal(of) for name, of in facts.spec.tables.items()}
+        marginals = {name: facts.schema.marginal(by) for name, by in _tables(facts, place).items()}
         tables = {
             name: PublishedTable(
                 table, records.regroup(place.unit_of_leaf, table.row_of_cell), Histogram.merge([])
@@ -56,8 +57,50 @@ class PublishedLevel:
 
     def shown(self, schema: Schema) -> Marginal:
         """Return the table of all attributes that any published table counts by."""
+        if (kinds := combinations(schema, names := self.dimensions(schema))) > MAX_CELLS:
+            raise InputError(
+                f'the tables of level "{self.place.name}" tell {kinds:,} kinds of record apart, '
+                f"and records can be rebuilt from at most {MAX_CELLS:,}.\nAudit a spec with fewer "
+                "tables, or use `audit link` with a few attributes in --known and --secret."
+            )
+        return schema.marginal(names)
+
+    def dimensions(self, schema: Schema) -> list[str]:
+        """Return the attributes and groupings that any published table counts by."""
         used = {index for table in self.tables.values() for index in table.marginal.attributes}
-        return schema.marginal(schema.dimensions[index].name for index in sorted(used))
+        return [schema.dimensions[index].name for index in sorted(used)]
+
+    def summed_to(self, schema: Schema, names: list[str]) -> "PublishedLevel":
+        """Return the tables' margins by these attributes. A sum with a hidden part is hidden."""
+        sources = {*map(schema.source_of, names)}
+
+        def margin(table: PublishedTable) -> PublishedTable:
+            own = (schema.dimensions[index].name for index in table.marginal.attributes)
+            marginal = schema.marginal(name for name in own if schema.source_of(name) in sources)
+            rows = marginal.row_of_cell[table.marginal.first_cell]
+            unit, row, count = table.counts.regroup(new_cell=rows)
+            hidden = table.hidden.regroup(new_cell=rows)
+            counts = Histogram.tally(unit, row, count * (hidden.at(unit, row) == 0))
+            return PublishedTable(marginal, counts, replace(hidden, count=hidden.count.clip(max=1)))
+
+        return replace(self, tables={name: margin(table) for name, table in self.tables.items()})
+
+
+def combinations(schema: Schema, names: list[str]) -> int:
+    """Return how many kinds of record some attributes and groupings tell apart, at most."""
+    by_source: dict[str, list[Ints]] = {}
+    for name in names:
+        by_source.setdefault(schema.source_of(name), []).append(schema.group_of_category(name))
+    return math.prod(len(classify(own, len(own[0]))[1]) for own in by_source.values())
+
+
+def _tables(facts: Facts, place: Place) -> dict[str, list[str]]:
+    """Return the spec's tables that are published at a level."""
+    if not (tables := facts.tables_at(place.depth)):
+        raise InputError(
+            f'down_to leaves level "{place.name}" without a table.\nChoose a higher --level.'
+        )
+    return tables
 
 
 def read_publication(
@@ -66,20 +109,21 @@ def read_publication(
     """Read those of the spec's tables that lie in the folder, or in its `tables`."""
     number_within("--hidden-at-least", hidden_at_least, 0, MAX_RECORDS)
     level = (folder / "tables" if (folder / "tables").is_dir() else folder) / place.name
+    declared = _tables(facts, place)
     paths = {
         name: path
-        for name in facts.spec.tables
+        for name in declared
         for suffix in ("dta", "sav", "xlsx", "csv", "parquet")  # The last that exists is read.
         if (path := level / f"{name}.{suffix}").exists()
     }
     if not paths:
         raise InputError(
-            f"{level} holds none of the spec's tables, such as {next(iter(facts.spec.tables))}.csv."
+            f"{level} holds none of the spec's tables, such as {next(iter(declared))}.csv."
             "\nName a folder that is laid out like a release, or choose another --level."
         )
     units = units_of(place)
     tables = {
-        name: _read(path, facts.schema, facts.schema.marginal(facts.spec.tables[name]), units)
+        name: _read(path, facts.schema, facts.schema.marginal(declared[name]), units)
         for name, path in paths.items()
     }
     return PublishedLevel(place, tables, hidden_at_least, noisy=(folder / "privacy.json").exists())

@@ -50,7 +50,7 @@ def reconstruct(
         out: A folder for `reconstruction.json`, `reconstruction.html`, and the records ranked by
             confidence in `reconstructed.parquet`.
         data: The records, as a table or a path, in place of the spec's.
-        level: The level whose tables are attacked. By default it is the lowest.
+        level: The level whose tables are attacked. By default it is the lowest that has any.
         hidden_at_least: What the attacker knows a suppressed count to be at least.
         most: How many solutions to count for each unit.
         progress: Whether to show progress bars.
@@ -92,14 +92,15 @@ def reconstruct(
 
 
 class Truth:
-    """The records, counted at one level, which is by default the lowest."""
+    """The records, counted at one level, which is by default the lowest that has a table."""
 
     def __init__(self, loaded: LoadedSpec, data: Any, level: str | None = None) -> None:
         self.facts, self.folder, self.data = read_facts(loaded), loaded.folder, data
         levels = self.facts.geography.levels
         if level is not None:
             check_among(level, levels, f"--level: there is no {quoted(level)}")
-        depth = levels.index(level or levels[-1])
+        deepest = max(map(self.facts.deepest, self.facts.spec.tables))
+        depth = deepest if level is None else levels.index(level)
         self.place = places_of(self.facts)[depth]
         self.by_leaf = count_in_memory(self.facts, self.folder, data)
         self.by_unit = self.by_leaf.regroup(self.place.unit_of_leaf)

@@ -45,8 +45,9 @@ def compare(
 ) -> Findings:
     """Score no protection, suppression, swapping and private releases for risk and accuracy.
 
-    Each protects the spec's tables at the lowest level, and is then attacked by reconstruction and
-    by linkage. The releases are simulated and cost no budget, so the result is CONFIDENTIAL.
+    Each protects the spec's tables at the lowest level that has any, and is then attacked by
+    reconstruction and by linkage. The releases are simulated and cost no budget, so the result is
+    CONFIDENTIAL.
 
     Args:
         spec: The path of a spec, or a dict with the same content.
@@ -90,7 +91,9 @@ def compare(
     check_one_table(loaded.spec)
     truth = Truth(loaded, data)
     scenario = Scenario(truth.facts)
-    linker, exact = Linker(truth, known, secret), truth.publication(None)
+    exact = truth.publication(None)
+    exact.shown(truth.facts.schema)  # It refuses tables that are too many to be attacked.
+    linker = Linker(truth, known, secret)
     if budgets is None:
         budgets = [float(f"{scenario.amount * multiple:.3g}") for multiple in _MULTIPLES]
 
@@ -130,10 +133,11 @@ def _check(budgets: Sequence[float], swap_rates: Sequence[float], threshold: int
 
 def _swapped(records: Histogram, rate: float) -> Histogram:
     """Return the counts after swapping single records between leaves."""
-    frame = pl.DataFrame({"leaf": records.unit, "cell": records.cell})
-    frame = frame[owners(records.count)]
-    moved = swap(frame, places="leaf", rate=rate, risk="cell", seed=0).records
-    return Histogram.tally(moved["leaf"].to_numpy(), moved["cell"].to_numpy(), np.ones(len(moved)))
+    cells, kinds = np.unique(records.cell, axis=0, return_inverse=True)
+    frame = pl.DataFrame({"leaf": records.unit, "kind": kinds.ravel()})[owners(records.count)]
+    moved = swap(frame, places="leaf", rate=rate, risk="kind", seed=0).records
+    leaves, kinds = (moved[name].to_numpy() for name in ("leaf", "kind"))
+    return Histogram.tally(leaves, cells[kinds], np.ones(len(moved)))
 
 
 def _score(linker: Linker, exact: PublishedLevel, publication: PublishedLevel) -> Findings:
