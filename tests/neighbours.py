@@ -18,7 +18,7 @@ from noisewall import models, streams
 from query_world import SHOP_FACTS, SHOPS, visits
 from query_world import spec as query_spec
 from replay import ledger_in, replay
-from support import Study, files
+from support import CODES, Study, files
 
 NORTH = {"region": "North", "town": "01", "block": "001"}
 SOUTH = {"region": "South", "town": "01", "block": "001"}
@@ -78,6 +78,8 @@ def release(
     others, rows = study.records, 10_000 if max_rows else 1
     one = pl.DataFrame(NORTH | {"home": "house", "adult": 0, "group": [5] * rows})
     other = pl.DataFrame(SOUTH | {"home": "house", "adult": 1, "group": [1] * min(rows, 9)})
+    if "job" in study.spec["attributes"]:
+        one, other = one.with_columns(**CODES), other.with_columns(**dict.fromkeys(CODES, 1))
     if spread:
         one = one.with_columns(group=5 - pl.int_range(rows) % 7 // 2)
     if max_rows:

@@ -32,6 +32,7 @@ def with_byte_changed(content, place, bits=1):
 
 def test_a_change_to_any_byte_and_any_truncation_is_noticed(study):
     study.spec |= {"budget": {"levels": {"all": 1}}, "bounds": [], "impossible": []}
+    study.of_kind("histogram")
     study.spec |= {"attributes": {"adult": [0, 1]}, "tables": {"total": []}}
     study.spec["geography"] |= {"levels": ["region"], "areas": []}
     study.blocks = study.blocks[["region"]].unique()
@@ -46,11 +47,15 @@ def test_a_change_to_any_byte_and_any_truncation_is_noticed(study):
         path.write_bytes(content)
 
 
-def test_no_kind_of_file_is_estimated_from_when_damaged(study):
-    link(study).spec["budget"] = {"sparse_from": "block"}
+@pytest.mark.parametrize("kinds", [{"cells", "chosen", "sizes", "joined"}, {"level", "invariant"}])
+def test_no_kind_of_file_is_estimated_from_when_damaged(study, kinds):
+    if "cells" in kinds:
+        link(study).spec["budget"] = {"sparse_from": "block"}
+    else:
+        study.of_kind("wide")
     out = study.measure()
     paths = sorted((out / "measurements").iterdir())
-    assert {"cells", "chosen", "sizes", "joined"} <= {path.name.split("-")[0] for path in paths}
+    assert kinds <= {path.name.split("-")[0] for path in paths}
     for path in paths:
         content = path.read_bytes()
         path.write_bytes(with_byte_changed(content, len(content) - 9))

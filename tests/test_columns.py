@@ -75,15 +75,19 @@ def by_hand(records):
     )
 
 
-def test_a_release_has_real_dates_and_needs_no_code_list_later(deaths):
+@pytest.mark.parametrize("kind", ["histogram", "tables"])
+def test_a_release_has_real_dates_and_needs_no_code_list_later(deaths, kind):
     assert exact(deaths) == by_hand(deaths.records)
-    deaths.measure(out := deaths.new_out(), seed=1)
+    deaths.of_kind(kind).measure(out := deaths.new_out(), seed=1)
     (deaths.folder / "causes.csv").unlink()
     microdata = noisewall.estimate(out).microdata()
     labels = pl.read_parquet(out / "labels.parquet")
     assert labels.rows() == [("cause", *row) for row in CAUSES.select("icd", "name").rows()]
     true = deaths.records.drop("seen").rename({"died": "day", "years": "age"})
-    assert microdata.sort(pl.all()).equals(true.sort(pl.all()))
+    assert microdata.schema == true.schema
+    assert by_hand(microdata.with_columns(seen=None)) == by_hand(deaths.records)
+    # Only the histogram tells of the days within a month.
+    assert microdata.sort(pl.all()).equals(true.sort(pl.all())) == (kind == "histogram")
 
 
 @pytest.mark.parametrize("kind", [name for name in formats.WRITERS if "SAS" not in name])

@@ -23,18 +23,21 @@ from noisewall.privacy.vault import Vault
 from noisewall.releases.estimation.descent import Batch
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.strategy.needs import _BYTES_A_PROCESS, Needs
-from support import check_release, files
+from support import KINDS, LEVELS, check_release, files, tally
 
 
 @pytest.fixture
 def large(monkeypatch):
     """Any job counts as large, and has a tile for each family."""
     monkeypatch.setattr("noisewall.releases.strategy.needs._MAX_LEAVES_OF_A_SMALL_JOB", 0)
+    monkeypatch.setattr("noisewall.releases.strategy.needs._MAX_COUNTS_OF_A_SMALL_JOB", 0)
     small_tiles(monkeypatch)
 
 
 def small_tiles(monkeypatch):
     monkeypatch.setattr("noisewall.compute.tiles.LARGEST_TILE", 1)
+    monkeypatch.setattr("noisewall.releases.estimation.marginals.levels.COUNTS_IN_A_RUN", 100)
+    monkeypatch.setattr("noisewall.releases.estimation.marginals.records._LARGEST_RUN", 500)
 
 
 @pytest.fixture(scope="module")
@@ -75,8 +78,25 @@ def test_processes_give_the_release_of_threads(country, tmp_path, monkeypatch):
         verify(country, by_threads.path)
 
 
-def test_records_in_any_order_and_any_files_are_counted_alike(study, monkeypatch):
-    study.records = study.records.with_row_index("person")
+def test_processes_give_the_release_of_threads_for_a_wide_schema(study, monkeypatch):
+    by_threads = files(study.of_kind("wide").release(seed=1, workers=2).path)
+    monkeypatch.setattr("noisewall.releases.strategy.needs._MAX_COUNTS_OF_A_SMALL_JOB", 0)
+    assert files(study.release(seed=1, workers=2).path) == by_threads
+
+
+@pytest.mark.parametrize("kind", KINDS[1:])
+def test_a_plan_of_tables_in_many_runs_keeps_its_promises(study, monkeypatch, kind):
+    small_tiles(monkeypatch)
+    monkeypatch.setattr("noisewall.releases.publishing.tables.ROWS_AT_ONCE", 7)
+    release = study.of_kind(kind).release(seed=1, rho=1e9)
+    check_release(release, study.spec, study.records, study.blocks)
+    keys = [*LEVELS, "home", "adult", "group"]
+    assert tally(release.microdata(), keys) == tally(study.records, keys)
+
+
+@pytest.mark.parametrize("kind", ["histogram", "wide"])
+def test_records_in_any_order_and_any_files_are_counted_alike(study, monkeypatch, kind):
+    study.records = study.of_kind(kind).records.with_row_index("person")
     study.spec["data"]["id"] = "person"
     expected = files(study.measure(seed=1))
     small_tiles(monkeypatch)
@@ -135,11 +155,13 @@ def test_exact_counts_are_spilled_beside_the_ledger_for_their_owner_alone(
         study.measure(study.folder / "out", spill=study.folder / "out" / "spill")
 
 
-@pytest.mark.parametrize("sparse_from", [False, "town"])
+@pytest.mark.parametrize(
+    "budget", [{"sparse_from": False}, {"sparse_from": "town"}, {"measure": "tables"}]
+)
 def test_a_large_run_that_is_stopped_again_and_again_does_no_task_twice(
-    study, large, monkeypatch, sparse_from
+    study, large, monkeypatch, budget
 ):
-    study.spec["budget"] = {"sparse_from": sparse_from}
+    study.spec["budget"] = budget
     monkeypatch.setattr(
         "noisewall.releases.measuring.run.uuid", SimpleNamespace(uuid4=lambda: UUID(int=1))
     )
@@ -245,6 +267,7 @@ def test_the_memory_that_is_asked_for_covers_the_peak_with_many_attributes(tmp_p
     records = pl.DataFrame(np.random.default_rng(5).integers(0, 2, (500, 16)), names)
     spec = {"name": "wide", "attributes": {name: [0, 1] for name in names}, "privacy": {"rho": 1}}
     spec["tables"] = {name: [name] for name in names}
+    spec["budget"] = {"measure": "histogram"}
     folder = noisewall.measure(spec, tmp_path / "measured", data=records, seed=1)
     noisewall.estimate(folder, tmp_path / "compiled")
     tracemalloc.start()

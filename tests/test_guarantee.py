@@ -14,7 +14,7 @@ import neighbours
 import noisewall
 from noisewall.privacy.noise import NoiseSource
 from noisewall.releases.measurements.store import Measurements
-from support import LEVELS, files
+from support import KINDS, LEVELS, files
 
 REAL_NOISY = NoiseSource.noisy
 
@@ -33,6 +33,22 @@ def test_the_worst_neighbours_lose_all_that_is_charged(study, privacy, max_rows)
     study.spec["budget"]["queries"] = {"town": {"adult": 1, "home*group": 2, "detailed": 3}}
     study.blocks = study.blocks.with_columns(ward="region")
     assert set(neighbours.release(study, privacy, max_rows).values()) == {1}
+
+
+@pytest.mark.parametrize("kind", KINDS[1:])
+@pytest.mark.parametrize(
+    ("privacy", "max_rows"),
+    [
+        ({"rho": 0.7, "neighbors": "add-remove"}, 3),
+        ({"epsilon": 0.7, "neighbors": "replace"}, None),
+    ],
+)
+def test_the_worst_neighbours_lose_all_that_a_plan_of_tables_charges(
+    study, privacy, max_rows, kind
+):
+    study.spec["budget"] = {"levels": dict.fromkeys([*LEVELS, "ward"], 1)}
+    study.blocks = study.blocks.with_columns(ward="region")
+    assert set(neighbours.release(study.of_kind(kind), privacy, max_rows).values()) == {1}
 
 
 def test_a_record_may_be_replaced_by_one_that_is_dropped(study):
@@ -82,9 +98,12 @@ def test_every_stored_query_has_the_variance_of_its_share(study):
         assert [query.var() for query in queries] == pytest.approx(variances, rel=0.03)
 
 
-@pytest.mark.parametrize("sparse_from", [False, "town"])
-def test_no_canary_is_published(study, sparse_from):
-    study.spec["budget"] = {"sparse_from": sparse_from}
+@pytest.mark.parametrize("kind", [*KINDS, "sparse"])
+def test_no_canary_is_published(study, kind):
+    if kind == "sparse":
+        study.spec["budget"] = {"sparse_from": "town"}
+    else:
+        study.of_kind(kind)
     canary = "CANARY"
     study.records = study.records.with_row_index("person").with_columns(
         person=pl.format(canary + "{}", "person"),
@@ -115,8 +134,9 @@ def test_two_runs_and_all_parts_draw_different_noise(study, monkeypatch):
     assert len(set(parts)) == len(parts) == 2 * (1 + 2 + 6 + 24)
 
 
-def test_a_seed_is_free_repeatable_and_marked_everywhere(study):
-    first = study.release(seed=7, csv=True)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_seed_is_free_repeatable_and_marked_everywhere(study, kind):
+    first = study.of_kind(kind).release(seed=7, csv=True)
     assert files(first.path) == files(study.release(seed=7, csv=True).path)
     assert not first.microdata().equals(study.release(seed=8).microdata())
     assert not study.ledger.exists()
@@ -177,12 +197,14 @@ def test_no_module_outside_privacy_makes_random_numbers():
     }
     invent_records = {
         "starters/demo.py",
+        "starters/demo_deaths.py",
         "assessment/planning/stand_in.py",
         "starters/country/draws.py",
     }
     use_noisy_values = {"models/logistic.py"} | {
         f"synthesis/{name}.py" for name in ("aim", "columns", "output", "rounding")
     }
+    use_noisy_values |= {f"releases/estimation/marginals/{n}.py" for n in ("fitting", "skeleton")}
     hashes_cells = {"protect/tables/cells.py"}
     published = {
         path for path in users if not path.startswith(("audit/", "assessment/evaluation/"))

@@ -12,12 +12,14 @@ from hypothesis import strategies as st
 
 import noisewall
 from households import check_households, link, protect_households, tabulations, true_files, unlink
-from support import LEVELS, Study, files, tally
+from noisewall.releases.measurements.store import Measurements
+from support import KINDS, LEVELS, Study, files, tally
 
 
 @pytest.mark.parametrize("form", [lambda study: study, protect_households, unlink])
-def test_both_files_agree_with_each_other_and_with_every_table(study, form):
-    form(link(study))
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_both_files_agree_with_each_other_and_with_every_table(study, form, kind):
+    form(link(study)).of_kind(kind)
     release = study.release(seed=1, csv=True)
     check_households(release, study)
     assert release.privacy["estimate"]["rules_broken"] == [0, 0]
@@ -26,8 +28,9 @@ def test_both_files_agree_with_each_other_and_with_every_table(study, form):
 
 
 @pytest.mark.parametrize("protect", ["person", "household"])
-def test_a_huge_budget_gives_the_true_tables(study, protect):
-    link(study).spec["households"] |= {"protect": protect, "max_size": 6}
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_a_huge_budget_gives_the_true_tables(study, protect, kind):
+    link(study).of_kind(kind).spec["households"] |= {"protect": protect, "max_size": 6}
     study.spec["invariants"] = []
     release = study.release(seed=1, rho=1e9)
     for place, name, keys, true in tabulations(study.spec, study.blocks, *true_files(study)):
@@ -39,18 +42,31 @@ def test_a_huge_budget_gives_the_true_tables(study, protect):
     )
 
 
-@settings(max_examples=8)
+def test_people_with_many_cells_get_a_plan_of_tables_and_keep_every_rule(study):
+    years = np.random.default_rng(0).integers(90, size=link(study).records.height)
+    study.records = study.records.with_columns(age=years)
+    study.spec["attributes"]["age"] = {"from": 0, "to": 89}
+    study.spec["tables"]["ages"] = {"by": ["age"], "down_to": "town"}
+    release = study.release(seed=1)
+    check_households(release, study)
+    assert release.privacy["estimate"]["rules_broken"] == [0, 0]
+    plans = Measurements.find(release.path).plans
+    assert [name for name, plan in plans.items() if plan.by_tables] == ["people"]
+
+
+@settings(max_examples=10)
 @given(
     seed=st.integers(0, 1000),
     rho=st.sampled_from([0.002, 0.3]),
     linked=st.booleans(),
     of_people=st.sampled_from([([], "all"), (["home"], "block"), (["group"], "town")]),
     of_homes=st.sampled_from([([], "block"), (["tenure"], "all"), (["tenure"], "block")]),
+    kind=st.sampled_from(KINDS[:2]),
 )
 def test_invariants_on_both_sides_hold_under_any_noise(
-    tmp_path_factory, seed, rho, linked, of_people, of_homes
+    tmp_path_factory, seed, rho, linked, of_people, of_homes, kind
 ):
-    study = link(Study(tmp_path_factory.mktemp("study")), seed, homes=40)
+    study = link(Study(tmp_path_factory.mktemp("study")), seed, homes=40).of_kind(kind)
     study.spec["invariants"] = [{"table": of_people[0], "level": of_people[1]}]
     study.spec["households"]["invariants"] = [{"table": of_homes[0], "level": of_homes[1]}]
     release = (study if linked else unlink(study)).release(seed=seed, rho=rho, intervals=False)

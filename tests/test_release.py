@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import noisewall
-from support import LEVELS, Study, broken_bounds, check_release, files, matching, tally
+from support import KINDS, LEVELS, Study, broken_bounds, check_release, files, matching, tally
 
 
 def check(study, release):
@@ -22,21 +22,25 @@ def check(study, release):
 
 
 @pytest.mark.parametrize("budget", [{"rho": 1e-7}, {"rho": 0.01}, {"rho": 2}, {"epsilon": 0.5}])
-def test_tables_add_up_and_keep_every_constraint(study, budget):
-    release = study.release(seed=0, **budget)
+@pytest.mark.parametrize("kind", KINDS)
+def test_tables_add_up_and_keep_every_constraint(study, budget, kind):
+    release = study.of_kind(kind).release(seed=0, **budget)
     check(study, release)
     assert broken_bounds(study.spec, release.microdata(), study.blocks) == 0
 
 
 @pytest.mark.parametrize("budget", [{"rho": 1e6}, {"epsilon": 1e6}, {"rho": 1e15}])
-def test_a_huge_budget_returns_the_records(study, budget):
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_a_huge_budget_returns_the_records(study, budget, kind):
+    study.of_kind(kind)
     assert study.release(**budget).microdata().equals(study.records.sort(study.records.columns))
 
 
 @pytest.mark.parametrize("level", ["all", *LEVELS])
 @pytest.mark.parametrize("table", [[], ["adult"], ["adult", "group"]])
-def test_invariants_hold_at_any_level(study, level, table):
-    study.spec["invariants"] = [{"table": table, "level": level}]
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_invariants_hold_at_any_level(study, level, table, kind):
+    study.of_kind(kind).spec["invariants"] = [{"table": table, "level": level}]
     release = study.release(rho=0.02, seed=3)
     check(study, release)
     assert broken_bounds(study.spec, release.microdata(), study.blocks) == 0
@@ -105,14 +109,21 @@ def random_study(folder, seed):
     st.integers(0, 10**9),
     st.sampled_from([0.001, 0.3, 30]),
     st.sampled_from([None, "topdown", "bottomup"]),
+    st.sampled_from(KINDS[:2]),
 )
-def test_any_spec_that_the_records_satisfy_is_released(seed, rho, method):
+def test_any_spec_that_the_records_satisfy_is_released(seed, rho, method, kind):
     with tempfile.TemporaryDirectory() as folder:
         study = random_study(Path(folder), seed)
+        of_tables = kind == "tables" and "queries" not in study.spec["budget"]
+        study.of_kind("tables" if of_tables else "histogram")
         try:
-            release = study.release(rho=rho, seed=seed, method=method)
+            if of_tables:
+                release = noisewall.estimate(study.measure(rho=rho, seed=seed), method=method)
+            else:
+                release = study.release(rho=rho, seed=seed, method=method)
         except noisewall.InputError as error:
-            assert "nothing to protect" in str(error) or "wholly invariant" in str(error)
+            reasons = "nothing to protect", "wholly invariant", "published and not invariant"
+            assert any(reason in str(error) for reason in reasons)
         else:
             check(study, release)
 
@@ -142,16 +153,19 @@ def test_an_infeasible_family_falls_back_keeps_the_invariants_and_is_reported(st
     assert "nearest solution" in caplog.text
 
 
-def test_levels_that_are_not_measured_use_those_below(study):
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_levels_that_are_not_measured_use_those_below(study, kind):
     study.spec["invariants"] = []
-    study.spec["budget"] = {"levels": {"block": 1}}
+    study.spec["budget"] = {"levels": {"block": 1}, "measure": kind}
     release = study.release(rho=1e6)
     assert list(release.privacy["levels"]) == ["block"]
     assert release.microdata().equals(study.records.sort(study.records.columns))
 
 
-def test_units_that_are_not_measured_follow_the_size_hint(study):
+@pytest.mark.parametrize("kind", KINDS)
+def test_units_that_are_not_measured_follow_the_size_hint(study, kind):
     study.spec |= {"budget": {"levels": {"town": 1}}, "estimate": {"size_hint": "homes"}}
+    study.of_kind(kind)
     blocks = study.release(rho=1e6).table("block", "total").join(study.blocks, LEVELS)
     assert np.corrcoef(blocks["count"], blocks["homes"])[0, 1] > 0.9
 
@@ -187,14 +201,17 @@ def test_no_attributes_gives_totals(study):
     check(study, study.release())
 
 
-def test_an_estimate_of_nobody_is_written(study):
-    study.records = study.records.head(1)
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_estimate_of_nobody_is_written(study, kind):
+    study.records = study.of_kind(kind).records.head(1)
     study.spec |= {"invariants": [], "bounds": []}
     releases = (study.release(rho=0.01, seed=seed) for seed in range(30))
     check(study, next(release for release in releases if release.microdata().is_empty()))
 
 
-def test_estimate_needs_only_the_measurements(study, tmp_path):
+@pytest.mark.parametrize("kind", KINDS)
+def test_estimate_needs_only_the_measurements(study, tmp_path, kind):
+    study.of_kind(kind)
     whole, measured = study.release(seed=5), study.measure(seed=5)
     moved = shutil.move(measured, tmp_path / "elsewhere")
     for name in ("records.csv", "blocks.csv", "spec.toml"):
@@ -203,7 +220,28 @@ def test_estimate_needs_only_the_measurements(study, tmp_path):
     assert files(noisewall.estimate(moved, tmp_path / "again").path) == files(whole.path)
 
 
-def test_the_result_does_not_depend_on_the_number_of_threads(study, monkeypatch):
+@pytest.mark.parametrize("method", ["topdown", "bottomup"])
+def test_the_plain_methods_estimate_from_measured_tables(study, caplog, method):
+    study.spec["attributes"]["group"]["to"] = 20
+    study.spec |= {"bounds": [], "geography": {"path": "blocks.csv", "levels": LEVELS}}
+    study.spec["tables"] = {"age": ["adult"], "homes": ["home"], "groups": ["group"]}
+    release = noisewall.estimate(study.measure(seed=0, rho=1e6), method=method)
+    check(study, release)
+    for name, by in study.spec["tables"].items():
+        keys = [*LEVELS, *by]
+        # A parent's guess at the cells that were not measured can bind its children.
+        misplaced = tally(release.table("block", name), keys, "count") - tally(study.records, keys)
+        assert misplaced.total() < 0.02 * len(study.records)
+    assert caplog.text.count("only tables were measured") == 1
+    assert "detailed" in study.release(seed=0, method=method).privacy["levels"]["block"]["queries"]
+    assert "needs the histogram of all attributes" in study.of_kind("wide").refusal(method=method)
+    with pytest.raises(noisewall.InputError, match="needs the histogram of all attributes"):
+        noisewall.estimate(study.measure(seed=0), method=method)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_result_does_not_depend_on_the_number_of_threads(study, monkeypatch, kind):
+    study.of_kind(kind)
     releases = []
     for cores in (1, 4):
         monkeypatch.setattr("loky.cpu_count", lambda cores=cores: cores)
@@ -211,7 +249,9 @@ def test_the_result_does_not_depend_on_the_number_of_threads(study, monkeypatch)
     assert releases[0] == releases[1]
 
 
-def test_values_stored_in_many_parts_are_read_back_in_place(study, monkeypatch):
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_values_stored_in_many_parts_are_read_back_in_place(study, monkeypatch, kind):
+    study.of_kind(kind)
     monkeypatch.setattr("noisewall.releases.measurements.store._VALUES_IN_A_PART", 25)
     release = study.release(rho=1e6)
     assert len(list(release.path.glob("measurements/level-3-*"))) > 5

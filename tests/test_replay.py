@@ -66,6 +66,13 @@ PLANS = {
             {"age": st.integers(1, 30)}, optional={"full": st.just({"ranges": "group"})}
         ),
     ),
+    "tables": st.builds(
+        dict,
+        budget=st.fixed_dictionaries(
+            {"measure": st.just("tables")}, optional={"priorities": shares(["town", "ward"])}
+        ),
+    ),
+    "wide": st.just({}),
     "earlier": st.just({"consistent_with": {"release": "earlier"}}),
 }
 
@@ -76,6 +83,8 @@ PLANS = {
 def test_releases(plan, data, privacy, max_rows, spellings, spread, in_small_parts):
     with new_study() as study, pytest.MonkeyPatch.context() as patch:
         study.spec |= data.draw(PLANS[plan])
+        if plan == "wide":
+            study.of_kind(plan)
         if in_small_parts:
             patch.setattr("noisewall.releases.measurements.store._VALUES_IN_A_PART", 40)
             patch.setattr("noisewall.compute.tiles.LARGEST_TILE", 1)

@@ -18,15 +18,19 @@ from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.noise import NoiseSource
 from noisewall.releases.measurements.folder import claimed
 from noisewall.releases.measurements.manifest import with_checksum
-from support import Study, files
+from support import KINDS, Study, files
 
 SMALL = {"tables": {"age": ["adult"]}}
 
 
-def test_a_kill_at_every_step_resumes_with_the_same_noise_and_one_charge(tmp_path, monkeypatch):
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_a_kill_at_every_step_resumes_with_the_same_noise_and_one_charge(
+    tmp_path, monkeypatch, kind
+):
     """A copy of the disk at each step of one run is what a kill at that step would leave."""
     study, states = Study(tmp_path / "live"), []
     study.spec |= SMALL
+    study.of_kind(kind)
 
     def snapshot_around(function):
         def step(*arguments, **options):
@@ -53,7 +57,7 @@ def test_a_kill_at_every_step_resumes_with_the_same_noise_and_one_charge(tmp_pat
     outcomes = set()
     for index, state in enumerate(s for s in distinct if "out/privacy.json" not in s):
         killed = Study(tmp_path / f"killed-{index}")
-        killed.spec |= SMALL
+        killed.spec, killed.records = study.spec, study.records
         for name, content in state.items():
             (killed.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (killed.folder / name).write_bytes(content)
@@ -152,6 +156,21 @@ def test_measurements_for_one_unit_of_privacy_are_not_released_for_another(
         study.release(out)
     assert len(study.charges()) == 1
     assert not (out / "privacy.json").exists()
+
+
+@pytest.mark.parametrize("kind", KINDS[1:])
+def test_a_plan_of_tables_resumes_only_on_the_same_records(study, monkeypatch, kind):
+    out, records = study.new_out(), study.of_kind(kind).records
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(NoiseSource, "noisy", lambda *_: 1 / 0)
+        study.measure(out)
+    study.records = records.clone()
+    study.records[0, "group"] = records[0, "group"] % 4 + 1
+    with pytest.raises(noisewall.InputError, match="have changed"):
+        study.measure(out)
+    study.records = records.reverse()
+    study.measure(out)
+    assert len(study.charges()) == 1
 
 
 def test_records_in_another_order_resume(study, interrupted):

@@ -1,5 +1,6 @@
 """Groupings, sparse levels, and consistency with an earlier release."""
 
+from copy import deepcopy
 from fractions import Fraction
 
 import numpy as np
@@ -185,6 +186,21 @@ def test_a_later_release_has_every_count_of_the_earlier_one(
     scores = noisewall.evaluate(study.write(), later.path)
     assert scores["levels"]["block"]["coverage"]["covered"] > 0.85
     study.refusal(noisewall.BudgetError, rho=0.1)
+
+
+@pytest.mark.parametrize("kind", ["tables", "wide"])
+def test_an_earlier_release_may_have_measured_tables(study, caplog, kind):
+    study.spec |= {"tables": {"age": ["adult"], "groups": ["home", "group"]}}
+    later = deepcopy(study.spec)
+    first = study.of_kind(kind).release(seed=0)
+    study.spec = later | {"consistent_with": {"release": first.path.name}}
+    with_ages(study)
+    second = study.release(seed=0)
+    check_grouped(second, study)
+    for name in ("age", "groups"):
+        tables = (own.table("block", name).drop("low", "high") for own in (first, second))
+        assert next(tables).equals(next(tables))
+    assert "did not measure home, adult, group together" in caplog.text
 
 
 @pytest.mark.parametrize(
