@@ -3,12 +3,13 @@
 from bisect import bisect_right
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations, count, takewhile
-from typing import Any
+from itertools import chain, combinations, count, takewhile
+from typing import Any, cast
 
 import numpy as np
 
-from noisewall.compute.arrays import Ints, Mask
+from noisewall.compute.arrays import Array, Ints, Mask
+from noisewall.compute.packing import Lookup
 from noisewall.errors import InputError
 from noisewall.privacy.guarantee import Invariant
 from noisewall.spec.base import Where
@@ -56,6 +57,7 @@ class Households:
     rules: tuple[Rule, ...]  # each before those that it lies in
     smallest: Ints  # by own cell: the sizes that a household can have
     largest: Ints
+    _narrow: "Households | None" = None
 
     @classmethod
     def of(cls, people: Facts) -> "Households | None":
@@ -63,9 +65,28 @@ class Households:
         if (section := people.spec.households) is None:
             return None
         with blaming("[households]"):
-            found = cls._declared(people, section)
+            found = cls._declared(_narrowed(people, section), section)
             found.check()
-        return found
+        if not people.schema.is_wide:
+            return found
+        wide = replace(found, people=people, _narrow=found)
+        return replace(wide, residents=wide._by_wide_cell(found.residents))  # noqa: SLF001
+
+    @property
+    def narrow(self) -> "Households":
+        """Return the same facts for people who have numbered cells.
+
+        In a wide schema, they have only the attributes that housing concerns.
+        """
+        return self._narrow or self
+
+    @property
+    def narrow_cell(self) -> Ints:
+        return self.people.schema.marginal(self.narrow.people.schema.names).row_of_cell
+
+    def _by_wide_cell(self, by_narrow_cell: Array) -> Any:
+        lookup = cast(Lookup, self.narrow_cell)
+        return replace(lookup, values=by_narrow_cell[lookup.values])
 
     @classmethod
     def _declared(cls, people: Facts, section: HouseholdsSection) -> "Households":
@@ -237,6 +258,8 @@ class Households:
     @cached_property
     def joined_parts(self) -> tuple[Ints, Ints]:
         """Return what each person's cell and each sized cell add to the joined cell's number."""
+        if self._narrow:
+            return self._by_wide_cell(self._narrow.joined_parts[0]), self._narrow.joined_parts[1]
         parts = np.zeros(len(self.people.schema), np.int64), np.zeros_like(self.own_cell)
         joined = self.joined.schema if self.joined else Schema((), np.zeros(1, np.int64))
         for index, name in enumerate(joined.names):
@@ -244,6 +267,31 @@ class Households:
             schema = (self.people, self.sized)[side].schema
             parts[side][:] += schema.codes(schema.index(name)) * joined.stride(index)
         return parts
+
+
+def _narrowed(people: Facts, section: HouseholdsSection) -> Facts:
+    """Return wide facts without the attributes that no household, invariant or bound concerns."""
+    spec, schema = people.spec, people.schema
+    if not schema.is_wide:
+        return people
+    named = [section.residents, *(own.where for own in (*section.rules, *spec.bounds))]
+    names = chain(*named, *section.joined.values(), *(own.attributes for own in people.invariants))
+    kept = {schema.source(schema.index(name)) for name in names if name in spec.dimensions}
+    kept = kept.union(*(own.classes for own in schema.linked if kept & own.classes.keys()))
+    attributes = {
+        name: spec.attributes[name] for name in map(schema.names.__getitem__, sorted(kept))
+    }
+    groupings = {name: own for name, own in spec.groupings.items() if own.of in attributes}
+    rules = [where for where in spec.impossible if where.keys() <= {*attributes, *groupings}]
+    spec = spec.model_copy(
+        update={"attributes": attributes, "groupings": groupings, "impossible": rules}
+    )
+    check_cell_count(
+        {name: len(schema.attributes[schema.index(name)]) for name in attributes},
+        "[rules] and [joined]",
+        "the histogram of their attributes",
+    )
+    return Facts.of(spec, Schema.declared(spec), people.geography)
 
 
 def _derived(spec: Spec, **sections: Any) -> Spec:

@@ -128,7 +128,7 @@ def _within_cap(population: Population, cap: int) -> People:
     people, homes, counts = population.people, population.homes, population.people.count.copy()
     if len(rows := np.flatnonzero(np.append(homes.size, 0)[people.home] > cap)):
         owners, bounds = people.home[rows], ContributionBounds(cap, 1, cap)
-        columns = [homes.hashes[owners], people.cell[rows]]
+        columns = [homes.hashes[owners], *np.atleast_2d(people.cell[rows].T)]
         counts[rows] = kept_counts(owners, columns, 0, counts[rows], bounds)
         log.warning(
             "%s over max_size: %s left out wherever the cap applies.",
@@ -148,7 +148,7 @@ def _read(
         coder = Coder(batch, rules)
         columns = {"leaf": coder.leaves(finder), "cell": (cells := coder.cells(facts.schema))}
         if also is not None:
-            resident, columns["own"] = also.residents[cells], np.zeros_like(cells)
+            resident, columns["own"] = also.residents[cells], np.zeros(len(cells), np.int64)
             residents = Coder(replace(batch, frame=batch.frame.filter(resident)), rules)
             columns["own"][resident] = residents.cells(also.own.schema)
         if rules.id:

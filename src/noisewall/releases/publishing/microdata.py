@@ -47,8 +47,11 @@ def housed_microdata(households: Households, population: Population) -> dict[str
     )
     frames = {"households": pl.DataFrame([pl.Series(KEY, keys), *frame])}
     if households.linked:
-        rows = Histogram(people.leaf, people.cell, people.count)
-        frame = table_frame(paths, _cell_labels(households.people), rows, {})
+        schema, places = households.people.schema, [column[people.leaf] for column in paths]
+        labels = [
+            own.column()[schema.codes(n, people.cell)] for n, own in enumerate(schema.attributes)
+        ]
+        frame = pl.DataFrame(places + labels)
         key = pl.Series(KEY, people.home + 1).replace(0, None)
         frames["microdata"] = frame.with_columns(key).sort(pl.all())
     return frames

@@ -1,5 +1,8 @@
 """Whether a release measures its tables, or the histogram of all its attributes."""
 
+from dataclasses import replace
+from fractions import Fraction
+
 from noisewall.errors import InputError
 from noisewall.spec.facts import Facts
 
@@ -9,13 +12,15 @@ ON_CELLS = ("topdown", BLOCK_BY_BLOCK)
 # A histogram is compact if it has no more cells than this, nor so many times the published counts.
 _MOST_CELLS, _MOST_CELLS_A_COUNT = 10_000, 16
 _MANY_LEAVES = 50_000
+_NEGLIGIBLE_NOISE, _MOST_EXACT_COUNTS = 1e-4, 50_000_000
 
 
 def measures_tables(facts: Facts) -> bool:
     """Return the spec's choice, or else the one that suits its tables and public facts.
 
     A compact histogram suits a census of blocks. It leaves out the cells that bounds close, fits
-    the lowest level to areas, and is the quicker for millions of units.
+    the lowest level to areas, and is the quicker for millions of units. Any
+    histogram suits a budget so large that hardly a count gets noise.
     """
     spec, schema, geography = facts.spec, facts.schema, facts.geography
     if need := _need_of_cells(facts):
@@ -28,11 +33,17 @@ def measures_tables(facts: Facts) -> bool:
         return False
     if spec.budget.measure == "histogram":
         return not len(schema)  # This refuses one that is too large.
-    if spec.budget.measure == "tables" or schema.is_wide:
+    is_even_workload = "workload" in spec.model_fields_set and not spec.workload
+    if spec.budget.measure == "tables" or schema.is_wide or is_even_workload:
         return True
+    budget = replace(spec.privacy.budget, records=spec.data.max_rows or 1)
+    noise = budget.share(Fraction(1, 4 * len(geography.levels))).noise
+    leaves = geography.size(geography.lowest)
+    if noise.variance < _NEGLIGIBLE_NOISE and len(schema) * leaves <= _MOST_EXACT_COUNTS:
+        return False
     published = sum(len(schema.wide.marginal(by)) for by in facts.tables_at(None).values())
     is_compact = len(schema) <= min(_MOST_CELLS, _MOST_CELLS_A_COUNT * published)
-    is_census = spec.bounds or spec.areas or geography.size(geography.lowest) > _MANY_LEAVES
+    is_census = spec.bounds or spec.areas or leaves > _MANY_LEAVES
     return not (is_compact and (is_census or spec.households or spec.workload))
 
 
@@ -45,6 +56,5 @@ def _need_of_cells(facts: Facts) -> str | None:
         "[budget.queries]: it": spec.budget.queries,
         "[workload]: ranges": any(section.ranges for section in spec.workload.values()),
         "[consistent_with]: it": spec.consistent_with,
-        "[households]: it": spec.households and facts.schema.is_wide,
     }
     return next((place for place, applies in needs.items() if applies), None)

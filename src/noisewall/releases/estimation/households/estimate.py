@@ -13,6 +13,7 @@ from noisewall.releases.estimation.households.pairing import pair
 from noisewall.releases.estimation.households.reconciling import reconcile
 from noisewall.releases.estimation.households.seating import fitted_sizes, seated
 from noisewall.releases.estimation.households.sizes import estimate_sizes, likely_homes
+from noisewall.releases.estimation.households.widening import widened
 from noisewall.releases.estimation.methods import DEFAULT_METHOD, estimate_levels
 from noisewall.releases.estimation.result import PartEstimate, ReleaseEstimate
 from noisewall.releases.measurements.store import Measurements
@@ -27,7 +28,9 @@ _HINT = "\0residents"
 def with_households(estimate: ReleaseEstimate, households: Households, job: Job) -> ReleaseEstimate:
     """Add the other parts to an estimate of the people, and make all of them agree."""
     own = estimate.parts[PEOPLE]
-    measurements, people = own.measurements, own.counts.read()
+    measurements, whole, declared = own.measurements, own.counts.read(), households
+    is_wide, households = declared.people.schema.is_wide, declared.narrow
+    people = whole.regroup(new_cell=declared.narrow_cell) if is_wide else whole
     geography, (_, *others) = measurements.facts.geography, measurements.histograms.values()
 
     def residents(counts: Histogram) -> Ints:
@@ -56,9 +59,12 @@ def with_households(estimate: ReleaseEstimate, households: Households, job: Job)
         "people_changed": int(max(change.clip(0).sum(), -change.clip(None, 0).sum())),
         "rules_broken": _rules_broken(households, population.people, population.homes),
     }
+    if is_wide:
+        population = replace(population, people=widened(declared, population.people, whole))
+        counts = population.people.histogram()
     stored = keep_counts(job.array_store, f"{job.group}/housed", own.counts.pieces.tiles, counts)
     parts = {PEOPLE: replace(own, counts=stored)} | parts
-    return replace(estimate, parts=parts, housing=(households, population), changes=changes)
+    return replace(estimate, parts=parts, housing=(declared, population), changes=changes)
 
 
 def _rules_broken(households: Households, people: People, homes: Homes) -> list[int]:
