@@ -93,7 +93,7 @@ def real(shared, runs):
 
 def varied(runs, first_seed):
     print(
-        "| records | attributes | units | ρ | levels | worst table | coverage | widest coverage |"
+        "| records | attributes | units | rho | levels | worst table | coverage | widest coverage |"
     )
     print("|---" * 8 + "|")
     for seed, case in enumerate(GENERATED, first_seed):
@@ -122,9 +122,8 @@ def scale(folder, only):
         first, peak = watch([*command, "measure", spec, "--out", out, "--seed", "1"], 2)
         second, later = watch([*command, "estimate", out], 2)
         whole = first + second
-        print(
-            f"| {name} | {first:.0f} | {whole:.0f} | {whole / first:.1f} | {max(peak, later):,.0f} |"
-        )
+        seconds = f"{first:.0f} | {whole:.0f} | {whole / first:.1f}"
+        print(f"| {name} | {seconds} | {max(peak, later):,.0f} |")
 
 
 def main():

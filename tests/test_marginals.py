@@ -286,7 +286,7 @@ def test_what_a_wide_schema_cannot_have_is_refused_before_the_charge(tmp_path, s
     attributes = {f"x{n}": {"from": 0, "to": 199} for n in range(4)}
     spec, true = (
         plain_spec(attributes, {"x": ["x0"]}) | sections,
-        pl.DataFrame(dict.fromkeys(attributes, [0])),
+        pl.DataFrame(dict.fromkeys(attributes, 0)),
     )
     with pytest.raises(noisewall.InputError, match=message):
         noisewall.release(spec, tmp_path / "out", data=true, ledger=tmp_path / "ledger")

@@ -26,7 +26,7 @@ tables = st.lists(st.sampled_from([*SIZES, *GROUPS]), unique=True, max_size=4)
 
 
 def as_where(rule):
-    return {name: {"from": low, "to": high} for name, (low, high) in rule.items()}
+    return {name: [{"from": low, "to": high}] for name, (low, high) in rule.items()}
 
 
 def declared(rules=(), **sections):

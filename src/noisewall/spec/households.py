@@ -274,7 +274,7 @@ def _narrowed(people: Facts, section: HouseholdsSection) -> Facts:
     spec, schema = people.spec, people.schema
     if not schema.is_wide:
         return people
-    named = [section.residents, *(own.where for own in (*section.rules, *spec.bounds))]
+    named = [section.residents, *(r.where for r in section.rules), *(b.where for b in spec.bounds)]
     names = chain(*named, *section.joined.values(), *(own.attributes for own in people.invariants))
     kept = {schema.source(schema.index(name)) for name in names if name in spec.dimensions}
     kept = kept.union(*(own.classes for own in schema.linked if kept & own.classes.keys()))

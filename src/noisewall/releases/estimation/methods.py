@@ -59,36 +59,40 @@ def estimate_release(
 ) -> ReleaseEstimate:
     """Estimate every part of a release, by the method that is wished for or else the spec's."""
     facts, method = measurements.facts, method_for(measurements, wish)
-    plan, model = measurements.plan, None
-    if plan.by_tables and method == DEFAULT_METHOD:
+    if measurements.plan.by_tables and method == DEFAULT_METHOD:
         posterior = posterior_of(measurements, job.within(method))
         counts, fallbacks = records_near(measurements, posterior, job.within(method))
         people = PartEstimate(measurements, counts, posterior)
     else:
-        levels = [*estimate_levels(measurements, method, job)]
-        lacks_cells = not plan.measures_cells(facts.spec.attributes)
-        if lacks_cells and plan.by_tables:
-            log.warning(
-                'The method "%s" fits every cell, but only tables were measured, so it may be far '
-                "less accurate. Use the default method, or measure with [budget] measure = "
-                '"histogram".',
-                method,
-            )
-        elif lacks_cells and intervals:
-            log.warning(
-                "The detailed histogram was not measured, so the intervals are only a rough guide."
-            )
-        if intervals:
-            is_own = method == DEFAULT_METHOD and facts.earlier is None
-            model = levels if is_own else error_model(measurements, job)
-        fallbacks = [level.fallbacks for level in levels]
-        people = PartEstimate(measurements, levels[-1].counts, model)
+        people, fallbacks = _estimate_cells(measurements, method, intervals, job)
     estimate = ReleaseEstimate(method, intervals, fallbacks, {PEOPLE: people})
     if (households := Households.of(facts)) is None:
         return estimate
     from noisewall.releases.estimation.households.estimate import with_households  # loads SciPy
 
     return with_households(estimate, households, job.within(method))
+
+
+def _estimate_cells(
+    measurements: Measurements, method: str, intervals: bool, job: Job
+) -> tuple[PartEstimate, list[int]]:
+    facts, plan = measurements.facts, measurements.plan
+    levels, model = [*estimate_levels(measurements, method, job)], None
+    lacks_cells = not plan.measures_cells(facts.spec.attributes)
+    if lacks_cells and plan.by_tables:
+        log.warning(
+            'The method "%s" fits every cell, but only tables were measured, so it may be far less '
+            'accurate. Use the default method, or measure with [budget] measure = "histogram".',
+            method,
+        )
+    elif lacks_cells and intervals:
+        log.warning(
+            "The detailed histogram was not measured, so the intervals are only a rough guide."
+        )
+    if intervals:
+        is_own = method == DEFAULT_METHOD and facts.earlier is None
+        model = levels if is_own else error_model(measurements, job)
+    return PartEstimate(measurements, levels[-1].counts, model), [own.fallbacks for own in levels]
 
 
 def error_model(measurements: Measurements, job: Job) -> Estimate | Posterior:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -82,7 +83,7 @@ class MarginalSums:
         elif self.model:
             mean, variance = self._in_areas(table, of_leaf, len(names))
             if areas.noise is not None and len(table) == 1:
-                mean = counts.dense(len(names), 1) + 0.0
+                mean = counts.dense(len(names), 1).astype(float)
                 variance *= areas.noise / (variance + areas.noise)
             columns |= self._ends(table, geography.lowest, counts, mean, variance)
         return table_frame([names], self.facts.schema.labels(table), counts, columns)
@@ -105,7 +106,8 @@ class MarginalSums:
     def _posterior(
         self, table: Marginal, depth: int, units: range, alone: bool = False
     ) -> tuple[Floats, Floats]:
-        lattice, level = self.model.lattice, self.model.levels[depth]  # type: ignore[union-attr]
+        model = cast(Posterior, self.model)
+        lattice, level = model.lattice, model.levels[depth]
         names = [lattice.schema.dimensions[index].name for index in table.attributes]
         mean, variance = (level.read_alone if alone else level.read)(units, lattice.node(names))
         rows = lattice.rows_of(names)

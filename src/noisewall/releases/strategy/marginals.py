@@ -17,7 +17,8 @@ from noisewall.releases.strategy.lattice import Lattice
 from noisewall.releases.strategy.split import check_caps, shares_within
 from noisewall.spec.facts import Facts
 
-_ROUNDS = 300
+_ROUNDS = 200
+_PENALTY = 3.0  # for the worst table's excess over what it is allowed
 _SIZE_POWER = 0.75  # a table weighs by its number of counts to this power
 _LARGEST_RATIO = 0.95  # of a table's error to plain noise's, unless the spec's weights ask for more
 _LUCK, _FEWEST_JUDGED = 0.6, 10  # a table of few counts needs room, as its mean error varies
@@ -41,12 +42,14 @@ class LinearErrors:
     """The variances of least squares, for any shares of the candidates by table and depth.
 
     Attributes:
+        power: A query's precision is its share to this power.
+        counts: How many each table has at each depth.
         wanted: The weight of each published table that no invariant gives.
         candidates: Whether each may be measured.
     """
 
     def __init__(self, facts: Facts, power: int) -> None:
-        spec, geography, self._power = facts.spec, facts.geography, power
+        spec, geography, self.power = facts.spec, facts.geography, power
         exact = [own.attributes for own in facts.invariants]
         union = _union(facts)
         self.lattice = lattice = Lattice(facts.schema, [*spec.tables.values(), *exact, *union])
@@ -83,10 +86,10 @@ class LinearErrors:
         """Return what one per cent more for each query takes off a loss with these slopes."""
         of_parts = self._within @ (slopes / self.counts**2) @ self._above.T
         of_precisions = of_parts * self._freedom / self._precisions(shares) ** 2
-        return self._within.T @ of_precisions @ self._above * shares**self._power / self.counts
+        return self._within.T @ of_precisions @ self._above * shares**self.power / self.counts
 
     def _precisions(self, shares: Floats) -> Floats:
-        return self._within @ (shares**self._power / self.counts) @ self._above.T + _UNMEASURED
+        return self._within @ (shares**self.power / self.counts) @ self._above.T + _UNMEASURED
 
 
 def split_among_tables(
@@ -112,47 +115,16 @@ def split_among_tables(
 
 def _best_queries(facts: Facts, unit: str, choices: LevelChoices) -> list[Queries]:
     """Return the attributes and the share of each query, by depth. The shares add up to one."""
-    power = 1 if unit == "rho" else 2
-    errors = LinearErrors(facts, power)
-    wanted, candidates = errors.wanted, errors.candidates
-    if not wanted.any():  # Invariants give every table, so the budget goes to the microdata.
-        lowest = facts.geography.lowest
+    errors = LinearErrors(facts, 1 if unit == "rho" else 2)
+    is_wanted, lowest = errors.wanted > 0, facts.geography.lowest
+    if not is_wanted.any():  # Invariants give every table, so the budget goes to the microdata.
         exact = [facts.is_invariant(facts.schema.marginal([n]), lowest) for n in facts.schema.names]
         return [{}] * lowest + [{(facts.schema.names[np.argmin(exact)],): 1.0}]
-    weights = (wanted > 0) * errors.rows[:, None] ** _SIZE_POWER
-    weights *= wanted * choices.priorities / np.maximum(weights.sum(axis=0), 1e-300)
-    importance = wanted * choices.priorities
-    plain = float((wanted > 0).sum()) ** power
-    allowed = _LARGEST_RATIO * np.sqrt(importance.max() / np.maximum(importance, 1e-12))
-    allowed /= 1 + _LUCK / np.sqrt(np.maximum(errors.counts, _FEWEST_JUDGED))
-    is_free = choices.shares is None and choices.caps.min() >= 1
-
-    def by_level(shares: Floats) -> Floats:
-        own = shares.sum(axis=0)
-        levels = choices.shares
-        if levels is None and not is_free:
-            levels = shares_within(own / own.sum(), 0 * own, choices.caps * (own > 0))
-        levels = own if levels is None else levels * (own > 0)
-        if not levels.any():
-            raise InputError(
-                "[budget]: no level with a table to measure has a share.\nGive a share to a level "
-                "whose tables are published and not invariant."
-            )
-        return shares * (levels / levels.sum() / np.maximum(own, 1e-300))
-
-    # Under pure privacy the problem has many local optima, so the search starts at plain noise.
-    shares = by_level((wanted > 0) + 0.1 * candidates + 0.0)
-    penalties = np.zeros_like(weights)
-    for step in range(_ROUNDS):
-        if step == _ROUNDS * 2 // 3:
-            shares = by_level(shares * _worth_keeping(errors, shares))
-        variances = np.maximum(errors.variances(shares), 1e-300)
-        ratios = np.sqrt(variances / plain)
-        if is_free:
-            excess = np.minimum(ratios / allowed, 2) - 1
-            penalties = (penalties + excess * (penalties + 0.05 * weights.max())).clip(0, 1e6)
-        gains = errors.gains(shares, (weights + penalties * (wanted > 0)) * ratios / variances)
-        shares = by_level(np.sqrt(shares * (gains + 1e-12 * gains.max() * shares)))
+    # Under pure privacy there are many local optima, so one search starts at plain noise itself.
+    search = _Search(errors, choices)
+    starts = [is_wanted + extra * errors.candidates for extra in (0.1, 0.0)[: errors.power]]
+    shares = min(map(search.descend, starts), key=search.loss)
+    shares = search.descend(shares * _worth_keeping(errors, shares))
     names = [*map(errors.lattice.names, errors.lattice.nodes)]
     return [
         {own: float(share) for own, share in zip(names, level, strict=True) if share}
@@ -160,16 +132,61 @@ def _best_queries(facts: Facts, unit: str, choices: LevelChoices) -> list[Querie
     ]
 
 
+class _Search:
+    """The aim of the shares, and a multiplicative descent towards it."""
+
+    def __init__(self, errors: LinearErrors, choices: LevelChoices) -> None:
+        self._errors, self._choices, self._is_wanted = errors, choices, errors.wanted > 0
+        importance, sizes = errors.wanted * choices.priorities, errors.counts**_SIZE_POWER
+        self._weights = importance * sizes / np.maximum((sizes * self._is_wanted).sum(axis=0), 1)
+        self._weights /= self._weights.sum()
+        self._is_free = choices.shares is None and choices.caps.min() >= 1
+        self._allowed = _LARGEST_RATIO * np.sqrt(importance.max() / np.maximum(importance, 1e-12))
+        self._allowed /= 1 + _LUCK / np.sqrt(np.maximum(errors.counts, _FEWEST_JUDGED))
+
+    def _ratios(self, variances: Floats) -> Floats:
+        return np.sqrt(variances / float(self._is_wanted.sum()) ** self._errors.power)
+
+    def loss(self, shares: Floats) -> float:
+        ratios = self._ratios(self._errors.variances(shares))
+        excess = (ratios / self._allowed)[self._is_wanted].max() * self._is_free
+        return float((self._weights * ratios).sum() + _PENALTY * max(excess - 1, 0))
+
+    def descend(self, start: Floats) -> Floats:
+        """Return the best shares on the way. A table's weight grows while it errs too much."""
+        shares, penalties = self._by_level(start), np.zeros_like(start)
+        least, best = self.loss(shares), shares
+        for _ in range(_ROUNDS):
+            variances = np.maximum(self._errors.variances(shares), 1e-300)
+            ratios = self._ratios(variances)
+            excess = (np.minimum(ratios / self._allowed, 2) - 1) * self._is_wanted * self._is_free
+            penalties = (penalties + excess * (penalties + self._weights.max() / 20)).clip(0, 1e6)
+            gains = self._errors.gains(shares, (self._weights + penalties) * ratios / variances)
+            shares = self._by_level(np.sqrt(shares * (gains + 1e-12 * gains.max() * shares)))
+            if (loss := self.loss(shares)) < least:
+                least, best = loss, shares
+        return best
+
+    def _by_level(self, shares: Floats) -> Floats:
+        """Return the shares, scaled to add up to one and to keep the spec's split or caps."""
+        own, choices = shares.sum(axis=0), self._choices
+        levels = own if choices.shares is None else choices.shares * (own > 0)
+        if choices.shares is None and not self._is_free:
+            check_caps(choices.caps * (own > 0))
+            levels = shares_within(own / own.sum(), 0 * own, choices.caps * (own > 0))
+        if not levels.any():
+            raise InputError(
+                "[budget]: no level with a table to measure has a share.\nGive a share to a level "
+                "whose tables are published and not invariant."
+            )
+        return shares * (levels / levels.sum() / np.maximum(own, 1e-300))
+
+
 def _worth_keeping(errors: LinearErrors, shares: Floats) -> Mask:
     """Return the queries that have a real share, and the slivers that some table depends on."""
-    kept = shares >= _LEAST_SHARE * shares.sum(axis=0) / np.maximum(
-        errors.wanted.any(axis=1).sum(), 1
-    )
-    kept &= shares >= _LEAST_SHARE / (errors.wanted > 0).sum()
-    harmed = (errors.variances(shares * kept) > 1.2 * errors.variances(shares)) & (
-        errors.wanted > 0
-    )
-    return kept | harmed
+    kept = shares >= _LEAST_SHARE / (errors.wanted > 0).sum()
+    is_harmed = errors.variances(shares * kept) > 1.2 * errors.variances(shares)
+    return kept | (is_harmed & (errors.wanted > 0))
 
 
 def _union(facts: Facts) -> list[list[str]]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, Ints, Mask
+from noisewall.compute.arrays import Array, Floats, Ints
 from noisewall.compute.compiled import kernel
 
 # Taken at random, these stand for draws from the standard exponential distribution.
@@ -24,7 +24,6 @@ class Terms(NamedTuple):
     offsets: Ints
     term_starts: Ints  # by table, into the columns of `starts`
     starts: Ints  # [leaf, term]
-    is_above: Mask  # by term: whether leaves share its entries
 
 
 class Proposals(NamedTuple):
@@ -53,10 +52,10 @@ def sweep(
     """Give each record the best of a few categories, after noise of this temperature.
 
     `gaps` has each entry's count less its target, and is kept up to date. The best category leaves
-    the least sum of their squares, with `weights` by term. `leaves` has a row for each leaf to visit: its number, its
-    first record and the end of its records.
+    the least sum of their squares, with `weights` by term. `leaves` has a row for each leaf to
+    visit: its number, its first record and the end of its records.
     """
-    own, other_starts, other_attributes, other_places, offsets, term_starts, starts, _ = terms
+    own, other_starts, other_attributes, other_places, offsets, term_starts, starts = terms
     cumulative, unit_of_leaf, kin, kin_runs, classes, tries = proposals
     tables, size, state = own.shape[0], own.shape[1], seed
     rest, removed = np.empty(starts.shape[1], np.uint64), np.empty(tables, np.float32)

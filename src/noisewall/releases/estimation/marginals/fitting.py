@@ -5,13 +5,13 @@ values one after another, each against the margins of those that have values alr
 convex problem. Annealing then fits the published tables together.
 """
 
-from collections.abc import Iterable
-from itertools import product
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Ints, owners, running_starts
+from noisewall.compute.arrays import Array, Ints, Mask, owners, running_starts
 from noisewall.compute.packing import Lookup
 from noisewall.releases.estimation.marginals import tuning
 from noisewall.releases.estimation.marginals.annealing import Proposals, Terms, sweep
@@ -19,7 +19,9 @@ from noisewall.releases.estimation.marginals.targets import Target, Targets
 from noisewall.releases.strategy.lattice import Lattice, Node, finest
 from noisewall.spec.possible import Linked
 
-_ALLOWED = 2.0**30  # so large that adding a record to it changes nothing
+# The entries of a rule are so large that adding a record to one changes nothing.
+_ALLOWED, _BROKEN = 2.0**30, 2.0**20
+_STRICT = 1e9  # a fine that no gain makes up for
 
 
 class Records:
@@ -62,14 +64,19 @@ class Records:
         return {*map(self.lattice.schema.source, node)}
 
     def _order(self, targets: Targets) -> list[int]:
-        """Return the attributes, each as closely tied as can be to those before it."""
+        """Return those of the lowest level first, each tied as closely as can be to the earlier."""
         order = [*self.classes]
         waiting = [own for own in range(self.codes.shape[1]) if own not in order]
         tables = [*map(self.sources, finest([*targets]))]
 
-        def ties(attribute: int) -> tuple[int, int]:
+        def ties(attribute: int) -> tuple[int, int, int]:
             own = [table for table in tables if attribute in table]
-            return sum(len(table.intersection(order)) for table in own), len(own)
+            levels = [len(targets[node]) for node in targets if attribute in self.sources(node)]
+            return (
+                max(levels, default=0),
+                sum(len(table.intersection(order)) for table in own),
+                len(own),
+            )
 
         while waiting:
             order.append(max(waiting, key=ties))
@@ -109,12 +116,21 @@ class Records:
         drawn = np.searchsorted(edges, units + self.random.random(len(units)), "right") - 1
         self.codes[:, attribute] = (drawn - units * size).clip(0, size - 1)
         for rule in rules:
-            wrong = np.flatnonzero(~rule.allows({own: self.codes[:, own] for own in rule.classes}))
+            wrong = self.breaking(rule)
             shuffled = self.random.permutation(size)
             firsts = np.unique(rule.classes[attribute][shuffled], return_index=True)[1]
             for category in shuffled[np.sort(firsts)]:
                 self.codes[wrong, attribute] = category
                 wrong = wrong[~rule.allows({own: self.codes[wrong, own] for own in rule.classes})]
+
+    def breaking(self, rule: Linked) -> Ints:
+        return np.flatnonzero(~rule.allows({own: self.codes[:, own] for own in rule.classes}))
+
+    def is_possible(self, node: Node) -> Mask:
+        """Return whether each of a table's combinations is one of its rows."""
+        lookup = self.lookup(node)
+        places = replace(lookup, values=np.arange(len(lookup.values)))
+        return np.isin(places.values, places[self.lattice.tables[node].first_cell])
 
     def lookup(self, node: Node) -> Lookup:
         return cast(Lookup, self.lattice.tables[node].row_of_cell)
@@ -133,65 +149,92 @@ class Records:
 
 
 class _Gaps:
-    """Each count less its target, in some tables.
+    """Each count less its target, in some tables. The sweeps take the rules for further tables."""
 
-    The sweeps take the rules for further tables. Their allowed entries all have one fixed gap, and
-    the others an infinite one.
-    """
-
-    def __init__(self, records: Records, targets: Targets, rules: Iterable[Linked]) -> None:
-        self._records, leaves = records, len(records.leaves)
+    def __init__(self, records: Records, targets: Targets, rules: Sequence[Linked]) -> None:
+        self._records, self._rules, leaves = records, rules, len(records.leaves)
         self._tables: list[tuple[dict[int, Ints], list[Ints]]] = []
         gaps, size = [np.zeros(0)], 0
         for node, by_depth in targets.items():
             rows, starts = records.lookup(node).values, []
             for target in by_depth:
-                gaps.append((records.counts(node, target) - target.counts)[:, rows].ravel())
+                by_row = records.counts(node, target) - target.counts
+                gaps.append((by_row[:, rows] * records.is_possible(node)).ravel())
                 starts.append(size + target.unit_of_leaf * len(rows))
                 size += len(gaps[-1])
             self._tables.append((dict(records.lookup(node).offsets), starts))
+        self._counts = size
         for rule in rules:
             strides = np.cumprod([1, *rule.allowed.shape[:0:-1]])[::-1]
             pairs = zip(rule.classes.items(), strides, strict=True)
             offsets = {attribute: classes * stride for (attribute, classes), stride in pairs}
             self._tables.append((offsets, [np.full(leaves, size)]))
-            gaps.append(np.where(rule.allowed.ravel(), _ALLOWED, np.inf))
+            gaps.append(_ALLOWED + _BROKEN * ~rule.allowed.ravel())
             size += rule.allowed.size
         self._gaps = np.concatenate(gaps, dtype=np.float32)
 
-    def _terms(self, attribute: int) -> Terms:
+    def _terms(self, attribute: int) -> tuple[Terms, Ints]:
+        """Return the terms, and whether each is of leaves (0), above (1) or rules (2)."""
         tables = [table for table in self._tables if attribute in table[0]]
         others = [[pair for pair in own.items() if pair[0] != attribute] for own, _ in tables]
         offsets = [own for pairs in others for _, own in pairs]
         starts = [own for _, by_depth in tables for own in by_depth]
-        size, leaves = (
-            len(self._records.lattice.schema.attributes[attribute]),
-            len(self._records.leaves),
-        )
-        return Terms(
+        size = len(self._records.lattice.schema.attributes[attribute])
+        terms = Terms(
             np.array([own[attribute] for own, _ in tables], np.int64).reshape(len(tables), size),
             running_starts(np.array([*map(len, others)], int)),
             np.array([index for pairs in others for index, _ in pairs], np.int64),
             running_starts(np.array([*map(len, offsets)], int)),
             np.concatenate([np.zeros(0, np.int64), *offsets]),
             running_starts(np.array([len(own) for _, own in tables], int)),
-            np.array(starts, np.int64).reshape(len(starts), leaves).T.copy(),
-            np.array([(np.diff(own) == 0).any() for own in starts], bool),
+            np.array(starts, np.int64).reshape(len(starts), len(self._records.leaves)).T.copy(),
         )
+        kinds = [2 if own[0] >= self._counts else (np.diff(own) == 0).any() for own in starts]
+        return terms, np.array(kinds, np.int64)
 
     def anneal(self, attributes: dict[int, Proposals], sweeps: int, heat: float) -> None:
-        """Cool from a temperature of `heat` for each term of an attribute.
+        """Cool from a temperature of `heat`, and keep the result only if it is better.
 
-        The leaves come in a new order each time. In a fixed one, each would pass its gaps on to the
-        next through their ancestors, and those gaps would take very long to cancel.
+        The higher levels weigh little at first, since a record cannot reach its leaf's target if
+        each of them objects. The leaves come in a new order each time. In a fixed one, each would
+        pass its gaps on to the next through their ancestors, and they would take long to cancel.
+        A rule is at first a mere fine, since some changes take two attributes in turn.
         """
-        records, terms = self._records, {own: self._terms(own) for own in attributes}
+        records, gaps, frozen = self._records, self._gaps[: self._counts], max(sweeps // 10, 1)
+        terms = {attribute: self._terms(attribute) for attribute in attributes}
+        before = {attribute: records.codes[:, attribute].copy() for attribute in attributes}
+        loss = np.square(gaps).sum(dtype=float)
         temperatures = np.geomspace(heat, tuning.COLD, sweeps)
-        temperatures[-max(sweeps // 10, 1) :] = tuning.COLD / 100
-        steps = zip(temperatures, np.geomspace(tuning.LOOSEST, 1, sweeps), strict=True)
-        for (temperature, firmness), (attribute, proposals) in product(steps, attributes.items()):
-            leaves, own = records.random.permutation(records.leaves), terms[attribute]
-            seed = records.random.integers(2**63, dtype=np.uint64)
-            weights = np.where(own.is_above, firmness, 1).astype(np.float32)
-            scaled = temperature * max(float(weights.sum()), 1) ** 0.5
-            sweep(records.codes, leaves, attribute, own, proposals, self._gaps, weights, scaled, seed)
+        fines = (
+            np.geomspace(*tuning.FINES, sweeps) if len(attributes) > 1 else np.full(sweeps, _STRICT)
+        )
+        temperatures[-frozen:], fines[-frozen:] = tuning.COLD / 100, _STRICT
+        by_kind = np.column_stack(
+            (np.ones(sweeps), np.geomspace(tuning.LOOSEST, 1, sweeps), fines / _BROKEN)
+        )
+        for step, temperature in enumerate(temperatures):
+            is_nearest = step and np.abs(gaps).max(initial=0) < 0.5
+            if is_nearest and not any(records.breaking(rule).size for rule in self._rules):
+                return
+            for attribute, proposals in attributes.items():
+                leaves, (own, kinds) = records.random.permutation(records.leaves), terms[attribute]
+                weights = by_kind[step, kinds].astype(np.float32)
+                noise = temperature * max(float(weights[kinds < 2].sum()), 1) ** 0.5
+                seed = records.random.integers(2**63, dtype=np.uint64)
+                sweep(
+                    records.codes,
+                    leaves,
+                    attribute,
+                    own,
+                    proposals,
+                    self._gaps,
+                    weights,
+                    noise,
+                    seed,
+                )
+        undone = [(rule.classes, records.breaking(rule)) for rule in self._rules]
+        if np.square(gaps).sum(dtype=float) > loss:
+            undone = [(before, np.arange(len(records.codes)))]
+        for changed, rows in undone:
+            for attribute in changed.keys() & before.keys():
+                records.codes[rows, attribute] = before[attribute][rows]
