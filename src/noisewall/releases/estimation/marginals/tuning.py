@@ -21,7 +21,7 @@ FEATURE_SPREAD = 0.1  # the variance of a count's ratio, while the weights are f
 OUTLIER_SQUARE = 9.0  # the squared residual, in variances, that halves a count's say
 
 # Fitting records.
-WORK, SWEEPS = 5e8, (20, 200)  # terms to evaluate in all sweeps, and the fewest and most sweeps
+WORK, SWEEPS = 5e8, (10, 200)  # terms to evaluate in all sweeps, and the fewest and most sweeps
 OVERHEAD = 12  # what an attribute's turn costs besides its terms
 ROUGH_SWEEPS, PLACING = 2, 3  # a new attribute gets so many alone, then one in so many of the rest
 PLACING_HEAT, HEAT, COLD = 0.1, 0.15, 0.008  # temperatures
