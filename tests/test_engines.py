@@ -174,6 +174,7 @@ def test_a_large_run_that_is_stopped_again_and_again_does_no_task_twice(
         put(array_store, name, bundle)
         if array_store.durable:
             done[name] += 1
+            assert done[name] == 1, name
             if len(done) % 5 == 0:
                 raise KeyboardInterrupt
 

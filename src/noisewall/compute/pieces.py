@@ -122,6 +122,8 @@ def keep_counts(
     """Store the histogram of a whole level, tile by tile."""
     pieces = Pieces(array_store, stage, tiles)
     for tile in tiles:
+        if array_store.has(pieces.name(tile)):  # A resumed job has stored it already.
+            continue
         own = counts.between(tile.units.start, tile.units.stop)
         array_store.put(pieces.name(tile), stored_counts(own, len(tile.units)))
     return StoredCounts(pieces)
