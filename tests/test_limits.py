@@ -14,10 +14,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse, stats
 
+from noisewall.compute.arrays import Histogram
+from noisewall.compute.job import Job
 from noisewall.compute.local import Local
+from noisewall.compute.pieces import keep_counts
 from noisewall.compute.solver import LinearProgram
+from noisewall.compute.storage import ArrayStore
+from noisewall.compute.tiles import Tile
+from noisewall.compute.workers import Resources, Workers
 from noisewall.releases.estimation import division, family, integer
 from noisewall.releases.estimation.integer import IntegerProgram
+from noisewall.releases.estimation.marginals.skeleton import within_limits
+from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.strategy import crossing
 from support import LEVELS, Study, files, tally
 
@@ -218,6 +226,29 @@ def test_a_wide_release_keeps_invariants_on_groupings_that_a_rule_cuts_through(s
     for keys in (["region", "tens"], [*LEVELS, "x"], ["region", "town", "y"]):
         assert tally(microdata, keys) == tally(study.records, keys)
     assert microdata.filter(meets(children)).is_empty()
+
+
+@pytest.mark.parametrize("moved", [0, 10])
+def test_a_draft_changes_at_every_level_by_little_more_than_it_must(study, moved):
+    """The draft is the truth, with some records changed. So undoing that would keep the limits."""
+    fill(study, [("x", 3), ("y", 2), ("z", 0)], people=3000, bounds=[{"z": [0]}])
+    study.spec["budget"] = {"measure": "tables"}
+    study.measure(out := study.new_out(), seed=1)
+    measurements = Measurements.completed(out)
+    schema, geography = measurements.facts.schema, measurements.facts.geography
+    leaves = study.records.join(study.blocks.with_row_index(), LEVELS, maintain_order="left")
+    codes = np.array(study.records[[*SIZES]].to_numpy().T)
+    codes[:, :moved] = np.random.default_rng(0).integers(0, 4, (3, moved))
+    cells, ones = schema.cells_of(codes, 3000)[0], np.ones(3000, int)
+    draft = Histogram.tally(leaves["index"].to_numpy(), cells, ones)
+    job = Job(Workers(Resources(workers=1)), ArrayStore())
+    stored = keep_counts(job.array_store, "draft", (Tile.under(geography, 3, range(6)),), draft)
+    skeleton, _ = within_limits(measurements, stored, job)
+    assert (skeleton is None) == (moved == 0)
+    for units in (1, 2, 6, 24) if skeleton else ():
+        before, after = (own.dense(24, 64) for own in (draft, skeleton.counts))  # cells are atoms
+        change = np.abs((after - before).reshape(units, -1, 64).sum(axis=1)).sum()
+        assert change <= 2 * 2 * moved  # undoing it would change up to two counts a record
 
 
 @settings(max_examples=60)
