@@ -291,3 +291,15 @@ def test_what_a_wide_schema_cannot_have_is_refused_before_the_charge(tmp_path, s
     with pytest.raises(noisewall.InputError, match=message):
         noisewall.release(spec, tmp_path / "out", data=true, ledger=tmp_path / "ledger")
     assert not (tmp_path / "out").exists()
+
+
+def test_records_that_stand_for_many_leave_the_tables_nearly_exact(tmp_path, monkeypatch):
+    monkeypatch.setattr(tuning, "ENOUGH_RECORDS", 3000)
+    spec = generated(tmp_path, 52, 300, 4, 4, [4], 100, 2) | {"budget": {"measure": "tables"}}
+    true = pl.read_parquet(spec["data"]["path"])
+    true = true.with_columns(n=np.random.default_rng(0).lognormal(5, 2, 300).astype(int))
+    spec["data"]["count"] = "n"
+    done = noisewall.release(spec, tmp_path / "out", data=true, seed=1)
+    true = true[np.repeat(np.arange(300), true["n"])]
+    assert len(true) > 200_000
+    assert sum(error(done, "level0", table, true) for table in spec["tables"]) < 200

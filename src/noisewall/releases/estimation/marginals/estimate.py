@@ -1,14 +1,11 @@
 """The steps in order: the posterior of every table, the totals, and the records."""
 
-import zlib
-
-import numpy as np
-
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import StoredCounts
 from noisewall.releases.estimation.marginals.descent import Posterior
 from noisewall.releases.estimation.marginals.records import fit_records
 from noisewall.releases.estimation.marginals.skeleton import of_totals, within_limits
+from noisewall.releases.estimation.ties import seed_of
 from noisewall.releases.measurements.store import Measurements
 
 
@@ -16,16 +13,10 @@ def records_near(
     measurements: Measurements, posterior: Posterior, job: Job
 ) -> tuple[StoredCounts, list[int]]:
     """Return the records by leaf and cell, and by depth the families with no feasible solution."""
-    facts, seed = measurements.facts, _seed(measurements)
+    facts, seed = measurements.facts, seed_of(measurements)
     totals = of_totals(measurements, posterior, seed)
     draft = fit_records(facts, posterior, totals, seed, job.within("draft"))
     if not facts.invariants and not facts.bounds:
         return draft, [0] * len(posterior.levels)
     skeleton, fallbacks = within_limits(measurements, draft, job)
     return fit_records(facts, posterior, skeleton, seed, job) if skeleton else draft, fallbacks
-
-
-def _seed(measurements: Measurements) -> int:
-    """Return a number from the noisy values, so that no category or unit wins ties in every run."""
-    part = measurements.parts[0]
-    return zlib.crc32(measurements.read(part.depth, part.units).astype(np.int64).tobytes())

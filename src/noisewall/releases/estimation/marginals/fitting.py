@@ -135,17 +135,16 @@ class Records:
     def lookup(self, node: Node) -> Lookup:
         return cast(Lookup, self.lattice.tables[node].row_of_cell)
 
-    def positions(self, node: Node) -> Ints:
-        """Return each record's place among the table's combinations, the impossible included."""
-        places = np.zeros(len(self.leaf), np.int64)
-        for attribute, offsets in self.lookup(node).offsets.items():
+    def entries(self, node: Node, target: Target) -> Ints:
+        """Return each record's place among the target's counts."""
+        lookup, places = self.lookup(node), np.zeros(len(self.leaf), np.int64)
+        for attribute, offsets in lookup.offsets.items():
             places += offsets[self.codes[:, attribute]]
-        return places
+        return target.unit_of_leaf[self.leaf] * target.counts.shape[1] + lookup.values[places]
 
-    def counts(self, node: Node, target: Target) -> Ints:
-        (units, size), rows = target.counts.shape, self.lookup(node).values[self.positions(node)]
-        keys = target.unit_of_leaf[self.leaf] * size + rows
-        return np.bincount(keys, minlength=units * size).reshape(units, size)
+    def counts(self, node: Node, target: Target, copies: Ints | None = None) -> Array:
+        found = np.bincount(self.entries(node, target), copies, target.counts.size)
+        return found.reshape(target.counts.shape)
 
 
 class _Gaps:

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from noisewall.compute.arrays import Floats, Histogram, Ints, split_runs, sum_by
+from noisewall.compute.arrays import Floats, Histogram, Ints, owners, split_runs, sum_by
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import Pieces, StoredCounts, stored_counts
 from noisewall.compute.storage import Bundle
@@ -19,11 +19,12 @@ from noisewall.releases.estimation.marginals import tuning
 from noisewall.releases.estimation.marginals.descent import Posterior
 from noisewall.releases.estimation.marginals.fitting import Records
 from noisewall.releases.estimation.marginals.levels import tile_of
-from noisewall.releases.estimation.marginals.targets import split_units, targets_of
+from noisewall.releases.estimation.marginals.targets import Targets, split_units, targets_of
 from noisewall.releases.strategy.lattice import Node
 from noisewall.spec.facts import Facts
 
 _LARGEST_RUN = 3_000_000  # in counts of its tables, or else in categories of its records
+_LEAST_WEIGHT = 4  # of a record that stands for many
 
 _Missed = dict[tuple[int, int], Floats]  # by depth and unit: counts, by column of the level
 
@@ -49,7 +50,8 @@ def fit_records(
     """Return the records by leaf and cell."""
     geography, width = facts.geography, posterior.levels[-1].columns.width
     sizes = sum_by(skeleton.counts.unit, skeleton.counts.count, geography.size(geography.lowest))
-    runs = split_runs(np.maximum(sizes * len(facts.schema.attributes), width), _LARGEST_RUN)
+    fitted = np.minimum(sizes, _LEAST_WEIGHT * tuning.RECORDS_A_COUNT * width)
+    runs = split_runs(np.maximum(fitted * len(facts.schema.attributes), width), _LARGEST_RUN)
     tiles = tuple(tile_of(geography, geography.lowest, range(*run)) for run in pairwise(runs))
     job.workers.share(posterior, skeleton)
     fitter = _Fitter(facts, posterior, skeleton, _published(facts, posterior), seed)
@@ -84,7 +86,7 @@ class _Fitter:
 
     def fit(self, tile: Tile) -> Bundle:
         geography, levels, leaves = self.facts.geography, self.posterior.levels, tile.units
-        records, targets = self._unfitted(leaves), targets_of(self.posterior, leaves)
+        targets = targets_of(self.posterior, leaves)
         published = {node: targets[node][:count] for node, count in self.published.items()}
         parts = {
             (depth, unit): [
@@ -97,11 +99,18 @@ class _Fitter:
         for key, missed in (self.missed or {}).items():
             for node, target, place in parts.get(key, ()):
                 target.counts[place] += missed[levels[key[0]].columns[node]]
-        records.fit(targets, published, self._sweeps(records))
+        atoms, pieces = self.skeleton.counts.between(leaves.start, leaves.stop), []
+        cells = sum(target.counts.size for own in published.values() for target in own)
+        enough = max(tuning.RECORDS_A_COUNT * cells, tuning.ENOUGH_RECORDS)
+        weight = int(atoms.count.sum()) // enough
+        while weight >= _LEAST_WEIGHT:
+            atoms, piece = self._fit_bulk(atoms, leaves, targets, weight)
+            pieces.append(piece)
+            weight = min(weight // _LEAST_WEIGHT, int(atoms.count.sum()) // enough)
+        records = self._fitted(atoms, leaves, targets)
+        pieces.append(self._entries(records, np.ones_like(records.leaf)))
 
-        cells = self.facts.schema.cells_of([*records.codes.T], len(records.leaf))[0]
-        counts = Histogram.tally(records.leaf, cells, np.ones_like(records.leaf))
-        bundle = stored_counts(counts, len(leaves))
+        bundle = stored_counts(Histogram.merge(pieces), len(leaves))
         for key, own in parts.items():
             columns = levels[key[0]].columns
             bundle[f"missed {key}"] = missed = np.zeros(columns.width)
@@ -109,18 +118,43 @@ class _Fitter:
                 missed[columns[node]] = (target.counts - records.counts(node, target))[place]
         return bundle
 
-    def _unfitted(self, leaves: range) -> Records:
-        skeleton = self.skeleton
-        atoms = skeleton.counts.between(leaves.start, leaves.stop)
+    def _fit_bulk(
+        self, atoms: Histogram, leaves: range, targets: Targets, weight: int
+    ) -> tuple[Histogram, Histogram]:
+        """Fit records that each stand for many, and take most of those off the atoms and targets.
+
+        No count gets more than its target, so the records that are left can make up the rest.
+        """
+        scaled = {
+            node: [replace(target, counts=target.counts / weight) for target in own]
+            for node, own in targets.items()
+        }
+        records = self._fitted(replace(atoms, count=atoms.count // weight), leaves, scaled)
+        room = np.ones(len(records.leaf))
+        for node, count in self.published.items():
+            for target in scaled[node][:count]:
+                ratios = target.counts / np.maximum(records.counts(node, target), 1)
+                room = np.minimum(room, ratios.ravel()[records.entries(node, target)])
+        copies = (tuning.BULK * weight * room.clip(0)).astype(np.int64)
+        for node, own in targets.items():
+            for target in own:
+                target.counts[:] -= records.counts(node, target, copies)
+        taken = sum_by(owners(atoms.count // weight), copies, len(atoms.count))
+        return replace(atoms, count=atoms.count - taken), self._entries(records, copies)
+
+    def _fitted(self, atoms: Histogram, leaves: range, targets: Targets) -> Records:
         codes = np.zeros((atoms.count.sum(), len(self.facts.schema.attributes)), np.int32)
-        for attribute, examples in skeleton.examples.items():
+        for attribute, examples in self.skeleton.examples.items():
             codes[:, attribute] = np.repeat(examples[atoms.cell], atoms.count)
         sizes, seed = sum_by(atoms.unit, atoms.count, len(leaves)), [self.seed, leaves.start]
-        return Records(self.posterior.lattice, sizes, codes, skeleton.classes, seed)
-
-    def _sweeps(self, records: Records) -> int:
-        """Return more sweeps for a smaller job, whose rounding matters more and costs less."""
+        records = Records(self.posterior.lattice, sizes, codes, self.skeleton.classes, seed)
+        # A smaller job gets more sweeps, since its rounding matters more and costs less.
         terms = sum(len(records.sources(node)) * count for node, count in self.published.items())
-        terms += tuning.OVERHEAD * records.codes.shape[1]
-        work = max(terms * int(self.skeleton.counts.count.sum()), 1)
-        return int(np.clip(tuning.WORK / work, *tuning.SWEEPS))
+        work = (terms + tuning.OVERHEAD * codes.shape[1]) * int(self.skeleton.counts.count.sum())
+        published = {node: targets[node][:count] for node, count in self.published.items()}
+        records.fit(targets, published, int(np.clip(tuning.WORK / max(work, 1), *tuning.SWEEPS)))
+        return records
+
+    def _entries(self, records: Records, copies: Ints) -> Histogram:
+        cells = self.facts.schema.cells_of([*records.codes.T], len(records.leaf))[0]
+        return Histogram(records.leaf, cells, copies)

@@ -29,6 +29,8 @@ LOOSEST = 0.1  # the weight of the higher levels in the first sweep
 FINES = 0.1, 3.0  # for breaking a rule, in the first sweep and near the last
 TRIES = 6  # categories for each record and sweep
 FLATTENING = 0.7  # a category is tried in proportion to this power of its count
+RECORDS_A_COUNT, ENOUGH_RECORDS = 10, 100_000  # beyond both, a record may stand for many
+BULK = 0.9  # the part of those many that is kept
 
 # Intervals.
 INTERVAL_WIDENING = 1.15  # for the variance, since the priors are learned and not known
