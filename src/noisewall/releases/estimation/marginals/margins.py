@@ -55,12 +55,12 @@ def agreeing(mean: Floats, variance: Floats, margins: list[Margin]) -> Floats:
     return raked(mean, margins)
 
 
-def variances_given(variance: Floats, margins: list[Margin]) -> Floats:
+def variances_given(mean: Floats, variance: Floats, margins: list[Margin]) -> Floats:
     """Return the variances of counts that must add up to margins with their own errors."""
     free, inherited = variance + TINY, np.zeros_like(variance)
-    for rows, _, error in margins:
+    for rows, sums, error in margins:
         share = (variance + TINY) / row_sums(variance + TINY, rows, error.shape[1])[:, rows]
-        inherited = inherited * (1 - share) + share**2 * error[:, rows]
+        inherited = inherited * (1 - share) + np.maximum(share, np.minimum(mean / (sums[:, rows] + TINY), 1)) ** 2 * error[:, rows]
         free *= 1 - share
     return free + inherited
 

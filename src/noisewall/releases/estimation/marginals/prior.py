@@ -69,7 +69,8 @@ class Prior:
         mean, variance = self.mixture.posterior(known.values, known.noise, expected)
         is_exact = known.noise < EXACT * 1e3
         mean[is_exact], variance[is_exact] = np.maximum(known.values[is_exact], 0), 0
-        return agreeing(mean, variance, known.margins), variances_given(variance, known.margins)
+        mean = agreeing(mean, variance, known.margins)
+        return mean, variances_given(mean, variance, known.margins)
 
 
 def _corrected(
