@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -17,6 +18,7 @@ from noisewall.io.places import read_facts
 from noisewall.io.specs import load_spec
 from noisewall.releases.estimation.marginals import levels, records, tuning
 from noisewall.releases.estimation.marginals.mixture import component
+from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.strategy.marginals import LinearErrors
 from noisewall.releases.strategy.plan import make_plan
 
@@ -303,3 +305,18 @@ def test_records_that_stand_for_many_leave_the_tables_nearly_exact(tmp_path, mon
     true = true[np.repeat(np.arange(300), true["n"])]
     assert len(true) > 200_000
     assert sum(error(done, "level0", table, true) for table in spec["tables"]) < 200
+
+
+def test_the_stored_sample_of_a_plan_of_tables_opens(tmp_path):
+    """Its noise is all zeros, so its tables must be those of its records."""
+    sample = Path(__file__).parent / "stored" / "format-4-tables"
+    done = noisewall.estimate(sample / "measured", tmp_path / "out")
+    true = pl.read_csv(sample / "records.csv")
+    low = pl.col("age") // 20 * 20
+    assert error(done, "zone", "flows", true) == 0
+    assert (
+        error(done, "all", "ages", true.with_columns(band=pl.format("{}-{}", low, low + 19))) == 0
+    )
+    coordinates = Measurements.completed(done.path).read_coordinates()
+    assert coordinates[:, 2] == pytest.approx([50.3, -1.1], abs=2e-6)
+    assert np.isnan(coordinates[:, 3]).all()

@@ -12,7 +12,7 @@ from neighbours import NAME, around, keys
 from noisewall.privacy.noise import NoiseSource
 from noisewall.releases.measurements.manifest import with_checksum
 from noisewall.releases.measurements.store import Measurements
-from replay import BrokenGuaranteeError, ledger_in, replay
+from replay import ledger_in, replay
 from support import Study, files, tally
 
 # At three bits each, the first five lie in one word and the others fill a second.
@@ -184,9 +184,6 @@ def test_an_edited_run_does_not_resume(tmp_path, monkeypatch):
     assert len(study.charges()) == 1
 
 
-@pytest.mark.xfail(
-    raises=BrokenGuaranteeError, strict=True, reason="only the first 60 lines lose the mark"
-)
 def test_a_byte_order_mark_means_the_same_on_every_line():
     """One more person moves all others down, out of the lines that could be the header."""
     spec = {

@@ -34,7 +34,8 @@ def read(file: IO[bytes], request: Request) -> Iterator[Table]:
     with request.parsing(f"{encoding} text", fix):
         text = io.TextIOWrapper(file, encoding)
         stop = grid.HEADER_WITHIN + (request.source.header or 0)
-        lines = [text.readline(_LONGEST_ROW).lstrip("\ufeff") for _ in range(stop)]
+        lines = [text.readline(_LONGEST_ROW) for _ in range(stop)]
+        lines[0] = lines[0].lstrip("\ufeff")  # A record must read the same on whatever line it is.
         separator, rows = _split(lines, request)
         index = grid.find_header(rows, request, "line")
         body = _Body(request.name, separator, rows[index], grid.places(rows[index], request))

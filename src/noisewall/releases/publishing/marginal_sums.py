@@ -20,6 +20,8 @@ from noisewall.releases.publishing.tables import coded, table_frame
 from noisewall.spec.facts import Facts
 from noisewall.spec.schema import Marginal
 
+_ONE_SIDED = 1.45  # deviations; those of 90% would be 1.28, but the true tail is the heavier
+
 
 @dataclass(frozen=True)
 class MarginalSums:
@@ -148,24 +150,26 @@ class MarginalSums:
     ) -> dict[str, Ints]:
         if self.facts.is_invariant(table, depth):
             return {"low": counts.count, "high": counts.count}
-        low, high = skewed_interval(
-            mean[counts.unit, counts.cell], variance[counts.unit, counts.cell]
-        )
+        own, size = (counts.unit, counts.cell), len(table) * self.facts.geography.size(depth)
+        low, high = skewed_interval(mean[own], variance[own], size)
         return {"low": np.minimum(low, counts.count), "high": high.clip(counts.count.clip(1))}
 
 
-def skewed_interval(mean: Floats, variance: Floats) -> tuple[Ints, Ints]:
-    """Return the whole numbers that hold the central 90% of a gamma distribution.
+def skewed_interval(mean: Floats, variance: Floats, counts: int) -> tuple[Ints, Ints]:
+    """Return the whole numbers that hold 90% of a gamma distribution: its middle, or all from 0.
 
-    The cube root of such a variable is nearly normal (Wilson and Hilferty 1931).
+    The cube root of such a variable is nearly normal (Wilson and Hilferty 1931). The variance is
+    widened the more, the fewer `counts` its prior was learned from.
     """
-    spread = np.minimum((tuning.INTERVAL_WIDENING * variance + 1 / 12) / (9 * mean**2 + TINY), 0.5)
-    low, high = (
-        mean * np.maximum(1 - spread + z * np.sqrt(spread), 0) ** 3 for z in (-NORMAL_90, NORMAL_90)
-    )
-    return np.ceil(low - tuning.INTERVAL_SLACK).astype(np.int64), (
-        high + tuning.INTERVAL_SLACK
-    ).astype(np.int64)
+    widening = tuning.INTERVAL_WIDENING + tuning.FEW_COUNTS / (counts + 2 * tuning.FEW_COUNTS)
+    spread = np.minimum((widening * variance + 1 / 12) / (9 * mean**2 + TINY), 0.5)
+
+    def quantile(deviations: Floats | float) -> Floats:
+        return mean * np.maximum(1 - spread + deviations * np.sqrt(spread), 0) ** 3
+
+    low = np.ceil(quantile(-NORMAL_90) - tuning.INTERVAL_SLACK).astype(np.int64)
+    high = quantile(np.where(low > 0, NORMAL_90, _ONE_SIDED)) + tuning.INTERVAL_SLACK
+    return low, high.astype(np.int64)
 
 
 def sums_of(

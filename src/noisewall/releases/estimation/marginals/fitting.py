@@ -12,6 +12,7 @@ from typing import cast
 import numpy as np
 
 from noisewall.compute.arrays import Array, Ints, Mask, owners, running_starts
+from noisewall.compute.interruption import check_interrupted
 from noisewall.compute.packing import Lookup
 from noisewall.releases.estimation.marginals import tuning
 from noisewall.releases.estimation.marginals.annealing import Proposals, Terms, sweep
@@ -212,6 +213,7 @@ class _Gaps:
             (np.ones(sweeps), np.geomspace(tuning.LOOSEST, 1, sweeps), fines / _BROKEN)
         )
         for step, temperature in enumerate(temperatures):
+            check_interrupted()
             is_nearest = step and np.abs(gaps).max(initial=0) < 0.5
             if is_nearest and not any(records.breaking(rule).size for rule in self._rules):
                 return

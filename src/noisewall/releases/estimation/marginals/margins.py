@@ -60,7 +60,10 @@ def variances_given(mean: Floats, variance: Floats, margins: list[Margin]) -> Fl
     free, inherited = variance + TINY, np.zeros_like(variance)
     for rows, sums, error in margins:
         share = (variance + TINY) / row_sums(variance + TINY, rows, error.shape[1])[:, rows]
-        inherited = inherited * (1 - share) + np.maximum(share, np.minimum(mean / (sums[:, rows] + TINY), 1)) ** 2 * error[:, rows]
+        inherited = (
+            inherited * (1 - share)
+            + np.maximum(share, np.minimum(mean / (sums[:, rows] + TINY), 1)) ** 2 * error[:, rows]
+        )
         free *= 1 - share
     return free + inherited
 

@@ -33,6 +33,7 @@ RECORDS_A_COUNT, ENOUGH_RECORDS = 10, 100_000  # beyond both, a record may stand
 BULK = 0.9  # the part of those many that is kept
 
 # Intervals.
-INTERVAL_WIDENING = 1.15  # for the variance, since the priors are learned and not known
+INTERVAL_WIDENING = 1.1  # for the variance, since the priors are learned and not known
+FEW_COUNTS = 15  # a table of twice as many gets a quarter more, and a smaller one up to half
 INTERVAL_SLACK = 0.15  # by which an end may be rounded outwards
 SHARED_ERRORS = 1.3  # an area's leaves share their priors' mistakes
