@@ -3,6 +3,7 @@
 import re
 import shlex
 import sqlite3
+import tomllib
 from contextlib import closing
 from pathlib import Path
 
@@ -46,9 +47,18 @@ def test_the_example_spec(tmp_path, monkeypatch):
     assert noisewall.release("example.toml", "example").privacy["levels"]["block"]["share"] <= 0.2
 
     sections = [block for block in blocks("docs/spec.md", "toml") if "causes.csv" not in block]
+    (tables,) = (block for block in sections if block.startswith("[tables]"))
+    sections.remove(tables)
     finer = "".join(sections).replace("[attributes]", "[attributes]\nhispanic = [false, true]")
     Path("later.toml").write_text(finer)
     assert noisewall.release("later.toml", "later").privacy["consistent_with"]["rho"] == 0.5
+
+    higher = tomllib.loads(sections[0]) | tomllib.loads(tables)
+    noisewall.release(higher, "higher")
+    assert {path.parent.name for path in Path("higher").glob("tables/*/residence_by_age.*")} == {
+        "state",
+        "county",
+    }
 
 
 def test_the_demo_of_the_readme(tmp_path, monkeypatch, command):

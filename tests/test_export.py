@@ -116,6 +116,18 @@ def small_batches(monkeypatch):
     monkeypatch.setattr("noisewall.census.summaries._BLOCKS_AT_ONCE", 5)
 
 
+def test_a_wide_release_is_exported(tmp_path):
+    spec, records, blocks = country()
+    spec["attributes"]["job"], spec["tables"] = {"from": 1, "to": 2000}, {"P": ATTRIBUTES[1:]}
+    blocks.write_parquet(tmp_path / "blocks.parquet")
+    spec["geography"]["path"] = str(tmp_path / "blocks.parquet")
+    made = noisewall.release(spec, tmp_path / "wide", data=records.with_columns(job=1), seed=1)
+    noisewall.export_pl94(made.path, tmp_path / "out")
+    fields = read_state(tmp_path / "out", "ri")["0400000US44"][1]
+    people, own = (frame.filter(land="44") for frame in (made.microdata(), blocks))
+    assert fields == brute_force(people.to_dicts(), own)
+
+
 def test_every_field_of_every_unit(release, tmp_path, small_batches):
     assert len(noisewall.export_pl94(release.path, tmp_path)) == 8
     people, blocks = padded(release.microdata()), padded(country()[2])

@@ -225,7 +225,7 @@ def test_the_plain_methods_estimate_from_measured_tables(study, caplog, method):
     study.spec["attributes"]["group"]["to"] = 20
     study.spec |= {"bounds": [], "geography": {"path": "blocks.csv", "levels": LEVELS}}
     study.spec["tables"] = {"age": ["adult"], "homes": ["home"], "groups": ["group"]}
-    release = noisewall.estimate(study.measure(seed=0, rho=1e6), method=method)
+    release = noisewall.estimate(study.of_kind("tables").measure(seed=0, rho=1e6), method=method)
     check(study, release)
     for name, by in study.spec["tables"].items():
         keys = [*LEVELS, *by]
@@ -233,6 +233,8 @@ def test_the_plain_methods_estimate_from_measured_tables(study, caplog, method):
         misplaced = tally(release.table("block", name), keys, "count") - tally(study.records, keys)
         assert misplaced.total() < 0.02 * len(study.records)
     assert caplog.text.count("only tables were measured") == 1
+    del study.spec["budget"]
+    assert "detailed" not in study.release(seed=0).privacy["levels"]["block"]["queries"]
     assert "detailed" in study.release(seed=0, method=method).privacy["levels"]["block"]["queries"]
     assert "needs the histogram of all attributes" in study.of_kind("wide").refusal(method=method)
     with pytest.raises(noisewall.InputError, match="needs the histogram of all attributes"):
