@@ -19,8 +19,9 @@ def measures_tables(facts: Facts) -> bool:
     """Return the spec's choice, or else the one that suits its tables and public facts.
 
     A compact histogram suits a census of blocks. It leaves out the cells that bounds close, fits
-    the lowest level to areas, and is the quicker for millions of units. Any
-    histogram suits a budget so large that hardly a count gets noise.
+    the lowest level to areas, and is the quicker for millions of units. It also suits
+    a pure budget, whose noise grows in step with the number of queries. Any histogram
+    suits a budget so large that hardly a count gets noise.
     """
     spec, schema, geography = facts.spec, facts.schema, facts.geography
     if need := _need_of_cells(facts):
@@ -44,7 +45,17 @@ def measures_tables(facts: Facts) -> bool:
     published = sum(len(schema.wide.marginal(by)) for by in facts.tables_at(None).values())
     is_compact = len(schema) <= min(_MOST_CELLS, _MOST_CELLS_A_COUNT * published)
     is_census = spec.bounds or spec.areas or leaves > _MANY_LEAVES
-    return not (is_compact and (is_census or spec.households or spec.workload))
+    is_pure = budget.unit == "epsilon" and geography.lowest > 0
+    if is_compact and (is_census or is_pure or spec.households or spec.workload):
+        return False
+    # A split may pay only for levels whose tables are all invariant.
+    paid = [name for name, share in (spec.budget.levels or {}).items() if share]
+    depths = [geography.depth_of(name) for name in paid if name not in spec.areas]
+    return not (spec.budget.levels and spec.invariants) or any(
+        not facts.is_invariant(schema.marginal(by), depth)
+        for depth in depths
+        for by in facts.tables_at(depth).values()
+    )
 
 
 def _need_of_cells(facts: Facts) -> str | None:

@@ -1,11 +1,11 @@
 """The records of all leaves, fitted run by run to the posterior's tables.
 
 A unit whose leaves lie in several runs is fitted in parts. The runs go in waves, and each wave
-makes up for what the earlier ones have missed of such a unit.
+makes up for what the earlier ones have missed of such a unit. Its last run gets all that is left.
 """
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -26,7 +26,7 @@ from noisewall.spec.facts import Facts
 _LARGEST_RUN = 3_000_000  # in counts of its tables, or else in categories of its records
 _LEAST_WEIGHT = 4  # of a record that stands for many
 
-_Missed = dict[tuple[int, int], Floats]  # by depth and unit: counts, by column of the level
+_ByUnit = dict[tuple[int, int], Floats]  # by depth and unit: counts, by column of the level
 
 
 @dataclass(frozen=True)
@@ -55,16 +55,22 @@ def fit_records(
     tiles = tuple(tile_of(geography, geography.lowest, range(*run)) for run in pairwise(runs))
     job.workers.share(posterior, skeleton)
     fitter = _Fitter(facts, posterior, skeleton, _published(facts, posterior), seed)
-    missed: _Missed = {}
+    split = {tile: split_units(geography, tile.units) for tile in tiles}
+    waiting = Counter(unit for units in split.values() for unit in units)
+    missed: _ByUnit = {}
+    made: _ByUnit = {}
     for wave in range(len(tiles).bit_length()):
         # Of any consecutive runs, exactly one is in the last wave that has any of them.
-        own = {t: split_units(geography, t.units) for t in tiles[2**wave - 1 :: 2 ** (wave + 1)]}
-        takers = Counter(unit for units in own.values() for unit in units)
+        own = tiles[2**wave - 1 :: 2 ** (wave + 1)]
+        takers = Counter(unit for tile in own for unit in split[tile])
         shares = {unit: missed.pop(unit) / takers[unit] for unit in takers if unit in missed}
-        done = job.stage("records", "Fitting records", replace(fitter, missed=shares).fit, [*own])
-        for tile, units in own.items():
-            for unit in units:
-                missed[unit] = missed.get(unit, 0) + done[tile][f"missed {unit}"]
+        elsewhere = {unit: made.pop(unit) for unit in takers if waiting[unit] == 1}
+        work = replace(fitter, missed=shares, elsewhere=elsewhere).fit
+        done = job.stage("records", "Fitting records", work, own)
+        waiting -= takers
+        for tile, unit in [(run, unit) for run in own for unit in split[run] if waiting[unit]]:
+            for sums, key in ((missed, "missed"), (made, "made")):
+                sums[unit] = sums.get(unit, 0) + done[tile][f"{key} {unit}"]
     return StoredCounts(Pieces(job.array_store, f"{job.group}/records", tiles))
 
 
@@ -82,7 +88,8 @@ class _Fitter:
     skeleton: Skeleton
     published: dict[Node, int]
     seed: int
-    missed: _Missed | None = None  # what each run of a wave makes up for
+    missed: _ByUnit = field(default_factory=dict)  # what each run of a wave makes up for
+    elsewhere: _ByUnit = field(default_factory=dict)  # what a unit has outside its last run
 
     def fit(self, tile: Tile) -> Bundle:
         geography, levels, leaves = self.facts.geography, self.posterior.levels, tile.units
@@ -96,9 +103,17 @@ class _Fitter:
             ]
             for depth, unit in split_units(geography, leaves)
         }
-        for key, missed in (self.missed or {}).items():
-            for node, target, place in parts.get(key, ()):
-                target.counts[place] += missed[levels[key[0]].columns[node]]
+        wanted = {}
+        for (depth, unit), own in parts.items():
+            columns, key = levels[depth].columns, (depth, unit)
+            wanted[key] = np.zeros(columns.width)
+            for node, target, place in own:
+                if key in self.elsewhere:
+                    whole = levels[depth].read(range(unit, unit + 1), node)[0][0]
+                    target.counts[place] = whole - self.elsewhere[key][columns[node]]
+                elif key in self.missed:
+                    target.counts[place] += self.missed[key][columns[node]]
+                wanted[key][columns[node]] = target.counts[place]
         atoms, pieces = self.skeleton.counts.between(leaves.start, leaves.stop), []
         cells = sum(target.counts.size for own in published.values() for target in own)
         enough = max(tuning.RECORDS_A_COUNT * cells, tuning.ENOUGH_RECORDS)
@@ -116,6 +131,7 @@ class _Fitter:
             bundle[f"missed {key}"] = missed = np.zeros(columns.width)
             for node, target, place in own:
                 missed[columns[node]] = (target.counts - records.counts(node, target))[place]
+            bundle[f"made {key}"] = wanted[key] - missed
         return bundle
 
     def _fit_bulk(
