@@ -17,6 +17,7 @@ from benchmarks import datasets
 
 
 def scores(spec, methods, seed):
+    spec = spec | {"budget": spec.get("budget", {}) | {"measure": "histogram"}}
     with tempfile.TemporaryDirectory() as scratch:
         measured = noisewall.measure(spec, Path(scratch, "measured"), seed=seed)
         for method in methods:

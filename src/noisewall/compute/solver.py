@@ -65,7 +65,9 @@ class LinearProgram:
         """Allow only whole numbers for these variables."""
         self._highs.changeColsIntegrality(len(columns), columns, np.ones(len(columns), np.uint8))
         self._searches = True
-        self._highs.cbMipInterrupt.subscribe(lambda event: event.interrupt(is_interrupted()))
+        self._highs.cbMipInterrupt.subscribe(
+            lambda event: setattr(event.data_in, "user_interrupt", is_interrupted())
+        )
 
     def pause_often(self) -> None:
         """Let Ctrl-C in after every so many simplex steps. Presolve must be off."""
