@@ -18,7 +18,9 @@ from noisewall.io.places import read_facts
 from noisewall.io.specs import load_spec
 from noisewall.releases.estimation.marginals import levels, records, tuning
 from noisewall.releases.estimation.marginals.mixture import component
+from noisewall.releases.estimation.marginals.summing import Measured
 from noisewall.releases.measurements.store import Measurements
+from noisewall.releases.strategy.lattice import TOTAL, Lattice
 from noisewall.releases.strategy.marginals import LinearErrors
 from noisewall.releases.strategy.plan import make_plan
 
@@ -320,3 +322,21 @@ def test_the_stored_sample_of_a_plan_of_tables_opens(tmp_path):
     coordinates = Measurements.completed(done.path).read_coordinates()
     assert coordinates[:, 2] == pytest.approx([50.3, -1.1], abs=2e-6)
     assert np.isnan(coordinates[:, 3]).all()
+
+
+def test_a_sharpened_sum_leaves_out_the_noise_of_empty_counts_but_not_a_surprise():
+    facts = read_facts(load_spec(plain_spec({"a": [*range(50)]}, {"a": ["a"]})))
+    lattice, random = Lattice(facts.schema, [["a"]]), np.random.default_rng(0)
+    node, expected = lattice.node(["a"]), np.tile([100.0, 100.0] + [0.001] * 48, (2000, 1))
+    true = random.poisson(expected)
+    true[0, 9] = 500
+    measured = Measured(
+        lattice, {node: true + random.normal(0, 5, true.shape)}, np.full((2000, 1), 25.0)
+    )
+    (plain, _), (sharp, variance) = (
+        measured.summed(TOTAL, own) for own in (None, {node: expected})
+    )
+    errors = [own[:, 0] - true.sum(axis=1) for own in (plain, sharp)]
+    assert errors[1].std() < 0.3 * errors[0].std() and abs(errors[1].mean()) < 1
+    assert errors[1].var() == pytest.approx(variance.mean(), rel=0.25)
+    assert abs(errors[1][0]) < 40

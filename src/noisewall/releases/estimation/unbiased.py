@@ -163,6 +163,6 @@ class _PooledTables:
         names = [dimensions[index].name for index in table.attributes]
         node, rows = self.lattice.node(names), self.lattice.rows_of(names)
         runs = runs_of(self.facts.geography, depth, level.columns.width)
-        by_run = (level.tables([run.units])(node) for run in runs)
+        by_run = (level.tables([run.units]).summed(node) for run in runs)
         estimate, variance = map(np.concatenate, zip(*by_run, strict=True))
         return estimate[:, rows], np.minimum(variance[:, rows], UNKNOWN)

@@ -112,8 +112,12 @@ class _Step:
         """Yield each table in turn, once the caller has put its margins' posteriors in `found`."""
         lattice, measured = self.evidence.lattice, self.evidence.tables([t.units for t in tiles])
         inherited = np.concatenate([*map(self._inherited, tiles)])
+        expected = None
         for node, columns in self.columns.items():
-            values, noise = measured(node)
+            if self.above and found and expected is None:
+                scale = (found[TOTAL][0] + 1) / inherited[:, :1]
+                expected = {own: inherited[:, self.columns[own]] * scale for own in measured.counts}
+            values, noise = measured.summed(node, expected)
             if node == TOTAL and self.above is None:  # Nothing is expected of it.
                 found[node] = np.maximum(values, 0), noise
                 continue

@@ -1,6 +1,5 @@
 """Each measured table's noisy counts, pooled up the geography."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,13 +11,11 @@ from noisewall.compute.pieces import Pieces
 from noisewall.compute.storage import Bundle
 from noisewall.compute.tiles import Tile
 from noisewall.releases.estimation.marginals.levels import Columns, add_rows, children_of, runs_of
-from noisewall.releases.estimation.marginals.margins import row_sums
+from noisewall.releases.estimation.marginals.summing import Measured
 from noisewall.releases.measurements.store import Measurements
-from noisewall.releases.strategy.lattice import Lattice, Node
+from noisewall.releases.strategy.lattice import Lattice
 
 EXACT = 1e-9  # the variance of an invariant
-
-_UNMEASURED = 1e-24  # as a precision
 
 
 @dataclass(frozen=True)
@@ -37,24 +34,11 @@ class Evidence:
             return self.pooled.rows("values", units), self.pooled.rows("variance", units)
         return _averaged(self, *self.own(units))
 
-    def tables(self, runs: list[range]) -> Callable[[Node], tuple[Floats, Floats]]:
-        """Return a function from any table to its unbiased counts in some units, and their
-        variances. It averages the sums of all measured tables that give it."""
+    def tables(self, runs: list[range]) -> Measured:
+        """Return the measured tables of some runs of units."""
         values, noise = map(np.concatenate, zip(*map(self.read, runs), strict=True))
-        measured = {n: np.ascontiguousarray(values[:, own]) for n, own in self.columns.items()}
-
-        def combined(node: Node) -> tuple[Floats, Floats]:
-            shape = len(noise), len(self.lattice.tables[node])
-            weighted, precision = np.zeros(shape), np.full(shape, _UNMEASURED)
-            for index, (fine, counts) in enumerate(measured.items()):
-                if node <= fine:
-                    rows = self.lattice.rows(fine, node)
-                    weight = 1 / (noise[:, [index]] * np.bincount(rows))
-                    weighted += weight * row_sums(counts, rows, shape[1])
-                    precision += weight
-            return weighted / precision, 1 / precision
-
-        return combined
+        counts = {node: np.ascontiguousarray(values[:, own]) for node, own in self.columns.items()}
+        return Measured(self.lattice, counts, noise)
 
     def own(self, units: range) -> tuple[Floats, Floats]:
         """Return the level's own measurements times their precisions, and those precisions."""

@@ -26,7 +26,7 @@ from noisewall.releases.estimation.marginals.neighbours import Regression, neigh
 class Known(NamedTuple):
     """All that is known of a table before its own posterior."""
 
-    values: Floats  # unbiased, from every measured table that sums to it
+    values: Floats  # from every measured table that sums to it
     noise: Floats  # their variances
     inherited: Floats  # the parent's counts, scaled to the unit's size hint
     margins: list[Margin]

@@ -5,6 +5,9 @@ at many budgets, and accuracy depends little on those of the priors. A change
 alters seeded releases, and is to be judged by `benchmarks.tables`.
 """
 
+# In a sum, the variance of a count's ratio to its parent's, and the deviations that make it clear.
+SHARPENING = 0.5, 3.0
+
 # Learning a prior.
 SAMPLE = 6000  # counts of one table and level
 PSEUDO_COUNTS = 2.0  # that hold a mixture's weights near even ones
