@@ -99,7 +99,9 @@ def varied(runs, first_seed):
     for seed, case in enumerate(GENERATED, first_seed):
         with tempfile.TemporaryDirectory() as scratch:
             spec = generated(Path(scratch), seed, *case)
-            found = [scores for _, scores in evaluations(spec, 1 if case[0] > 500_000 else runs)]
+            found = [
+                scores for _, scores in evaluations(spec, 1 if case[0] * case[1] > 10**7 else runs)
+            ]
         own, plain, worst, held, width = np.array([*summary(found).values()]).T
         wide = f"{held[width >= 4].max():.1%}" if (width >= 4).any() else ""
         ratios = ", ".join(f"{ratio:.2f}" for ratio in own / plain)
