@@ -32,9 +32,10 @@ def read_parquet(file: IO[bytes], request: Request) -> Iterator[Table]:
             pre_buffer=False,  # or all the row groups would be held at once
             buffer_size=_BUFFER_BYTES,
         )
-        batches = [schema.empty_table()]
         if any(sizes[group] for group in groups):
             batches = parquet.iter_batches(ROWS_IN_A_BATCH, groups, names, use_threads=False)
+        else:
+            batches = [schema.empty_table()]  # This loads pandas, so it is not made in advance.
         yield from typed_tables(batches, request, sum(sizes[: groups.start]) + 1)
 
 
