@@ -52,6 +52,10 @@ def resume(folder):
     )
 
 
+@pytest.mark.skipif(
+    pl.Series(["H12"]).hash(1)[0] != 4700434189559303976,
+    reason="this Polars hashes keys otherwise than the one that made the samples",
+)
 def test_a_killed_release_resumes_with_its_own_noise_and_one_charge(killed, charges):
     written, missing = parts(killed / "killed" / "measurements"), parts(killed / "missing-parts")
     assert written and missing and written.keys().isdisjoint(missing)
