@@ -33,6 +33,14 @@ class Linked:
         known = self.among(codes)
         return known.allowed[tuple(own[codes[index]] for index, own in known.classes.items())]
 
+    def mend(self, codes: Mapping[int, Array], attribute: int, order: Ints) -> None:
+        """Give each impossible record the first category in `order` that its others allow."""
+        wrong = np.flatnonzero(~self.allows(codes))
+        firsts = np.unique(self.classes[attribute][order], return_index=True)[1]
+        for category in order[np.sort(firsts)]:
+            codes[attribute][wrong] = category
+            wrong = wrong[~self.allows({index: own[wrong] for index, own in codes.items()})]
+
 
 def link(rules: Sequence[Condition]) -> tuple[Linked, ...]:
     """Return the sets of attributes that the rules connect, each with what it allows."""

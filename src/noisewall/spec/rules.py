@@ -1,7 +1,7 @@
 """The rules that tie one section of a spec to another."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from noisewall.errors import InputError, check_among, listing
 from noisewall.spec.household_rules import check_section
@@ -76,6 +76,12 @@ def query_attributes(spec: Spec, query: str) -> list[str]:
     if query in (TOTAL, DETAILED):
         return list(spec.attributes) if query == DETAILED else []
     return [name.strip() for name in query.split("*")]
+
+
+def query_name(spec: Spec, attributes: Sequence[str]) -> str:
+    """Return the name of the query that counts by these attributes."""
+    is_all = attributes and set(spec.attributes) <= set(attributes)
+    return DETAILED if is_all else "*".join(attributes) or TOTAL
 
 
 def invariant_attributes(spec: Spec, table: list[str]) -> list[str]:

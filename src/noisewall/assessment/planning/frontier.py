@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from noisewall.assessment.planning.prediction import predict
-from noisewall.assessment.planning.simulation import Scenario, Simulator, query_name
+from noisewall.assessment.planning.simulation import Scenario, Simulator
 from noisewall.errors import InputError, check_among
 from noisewall.releases.strategy.choice import BLOCK_BY_BLOCK
 from noisewall.spec.model import BudgetSection, InvariantSection
+from noisewall.spec.rules import query_name
 
 AS_PLANNED = "as planned"
 

@@ -1,7 +1,6 @@
 """Real releases of a stand-in, with seeded noise, that are scored and thrown away."""
 
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, partial
@@ -29,7 +28,7 @@ from noisewall.releases.strategy.plan import Plan, Query, make_plan
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import overridden
 from noisewall.spec.model import Spec
-from noisewall.spec.rules import DETAILED, TOTAL
+from noisewall.spec.rules import query_name
 
 
 def check_one_table(spec: Spec) -> None:
@@ -107,12 +106,6 @@ class Scenario:
             for own in shares
         )
         return replace(plan, queries=queries, areas={}) if whole else plan
-
-
-def query_name(spec: Spec, attributes: Sequence[str]) -> str:
-    """Return the name of the query that counts by these attributes."""
-    is_all = attributes and set(spec.attributes) <= set(attributes)
-    return DETAILED if is_all else "*".join(attributes) or TOTAL
 
 
 class Simulator:

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from noisewall.assessment.truth import count_in_memory
-from noisewall.compute.arrays import Histogram, Ints, owners, ranks
+from noisewall.compute.arrays import Histogram, owners, ranks
 from noisewall.compute.workers import Workers
 from noisewall.errors import InputError, counted, log
 from noisewall.io.locations import matching_files
 from noisewall.releases.strategy.forecast import UNHINTED_LEAF
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import LoadedSpec
-from noisewall.spec.possible import Linked
 
 _MAX_MADE_UP = 20_000_000
 # Beyond both of these, each record that is drawn stands for several.
@@ -90,17 +89,9 @@ def make_up_records(facts: Facts, by_tables: bool) -> Histogram:
         draws = random.random(len(leaves)) ** np.exp(tilt)[leaves]
         codes[index] = np.searchsorted(edges[:-1] / edges[-1], draws)
         for rule in (own for own in schema.linked if index in own.classes):
-            _make_possible(codes, index, rule)
+            rule.mend(codes, index, np.arange(len(attribute)))
     cells = schema.cells_of([*codes.values()], len(leaves))[0]
     return Histogram.tally(leaves, cells, (varied[leaves] + ranks(drawn)) // drawn[leaves])
-
-
-def _make_possible(codes: dict[int, Ints], attribute: int, rule: Linked) -> None:
-    """Give each record that breaks the rule the first category that its other attributes allow."""
-    wrong = np.flatnonzero(~rule.allows(codes))
-    for category in np.sort(np.unique(rule.classes[attribute], return_index=True)[1]):
-        codes[attribute][wrong] = category
-        wrong = wrong[~rule.allows({index: own[wrong] for index, own in codes.items()})]
 
 
 def within_bounds(facts: Facts, records: Histogram, quietly: bool) -> tuple[Facts, Histogram]:

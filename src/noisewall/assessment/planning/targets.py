@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from scipy.special import betaincinv
 
-from noisewall.assessment.planning.simulation import Scenario, Simulator, query_name
+from noisewall.assessment.planning.simulation import Scenario, Simulator
 from noisewall.assessment.targets import Target
 from noisewall.compute.arrays import Floats, scatter_key
 from noisewall.errors import InputError
@@ -24,7 +24,7 @@ from noisewall.releases.estimation.methods import DEFAULT_METHOD
 from noisewall.releases.strategy.forecast import area_cuts
 from noisewall.spec.facts import Facts
 from noisewall.spec.model import BudgetSection, WorkloadSection
-from noisewall.spec.rules import TOTAL
+from noisewall.spec.rules import TOTAL, query_name
 
 _ASSURANCE = 0.96  # the probability that a release meets all targets
 _DEFAULT_SPLIT_SHARE = 0.1

@@ -13,12 +13,11 @@ from noisewall.compute.arrays import Floats, Ints, add_by
 from noisewall.compute.job import Job
 from noisewall.errors import InputError
 from noisewall.releases.estimation.ascent import ascend, linear_tree
-from noisewall.releases.estimation.marginals.evidence import pool_upwards
+from noisewall.releases.estimation.marginals.evidence import lattice_of, pool_upwards
 from noisewall.releases.estimation.marginals.levels import runs_of
 from noisewall.releases.estimation.totals import UNKNOWN, AreaTotals, Tree
 from noisewall.releases.estimation.uncertainty import SparseValues, Variances
 from noisewall.releases.measurements.store import Measurements
-from noisewall.releases.strategy.lattice import Lattice
 from noisewall.spec.schema import Marginal
 
 
@@ -142,10 +141,7 @@ class _PooledTables:
     """Those of a plan of tables."""
 
     def __init__(self, measurements: Measurements, job: Job) -> None:
-        self.facts = facts = measurements.facts
-        measured = [query.attributes for level in measurements.plan.queries for query in level]
-        exact = [own.attributes for own in facts.invariants]
-        self.lattice = Lattice(facts.schema, [*facts.spec.tables.values(), *measured, *exact])
+        self.facts, self.lattice = measurements.facts, lattice_of(measurements)
         self.levels = pool_upwards(measurements, self.lattice, job)
 
     def totals(self) -> tuple[Tree, list[Floats]]:

@@ -177,7 +177,6 @@ def sums_of(
 ) -> Sums | MarginalSums:
     """Return a part's tabulations at every level, and in the spec's areas or else one's `own`."""
     facts, plan = part.measurements.facts, part.measurements.plan
-    areas = [own] if own else [Areas.published(plan, name) for name in facts.spec.areas]
     if plan.by_tables and not isinstance(part.model, list):
-        return MarginalSums(facts, tuple(areas), part.counts, part.model)
+        return MarginalSums(facts, Areas.of(part, own), part.counts, part.model)
     return Sums.of(job, part, tables, own)

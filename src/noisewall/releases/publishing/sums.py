@@ -54,6 +54,12 @@ class Areas:
     def published(cls, plan: Plan, name: str) -> "Areas":
         return cls(name, plan.variance(plan.areas[name]) if name in plan.areas else None)
 
+    @classmethod
+    def of(cls, part: PartEstimate, own: "Areas | None") -> tuple["Areas", ...]:
+        """Return one's `own` areas, or else those of the spec."""
+        facts, plan = part.measurements.facts, part.measurements.plan
+        return (own,) if own else tuple(cls.published(plan, name) for name in facts.spec.areas)
+
 
 @dataclass(frozen=True)
 class Sums:
@@ -72,11 +78,10 @@ class Sums:
         cls, job: Job, part: PartEstimate, tables: list[Marginal], own: Areas | None = None
     ) -> "Sums":
         """Tabulate a part at every level, and in the spec's areas or else one's `own`."""
-        facts, plan, model = part.measurements.facts, part.measurements.plan, part.model
-        model = model if isinstance(model, list) else None
-        areas = [own] if own else [Areas.published(plan, name) for name in facts.spec.areas]
+        facts, areas = part.measurements.facts, Areas.of(part, own)
+        model = part.model if isinstance(part.model, list) else None
         total = [facts.schema.marginal(())] * all(table.attributes for table in tables)
-        sums = cls(facts, (*tables, *total), tuple(areas), part.counts, model)
+        sums = cls(facts, (*tables, *total), areas, part.counts, model)
         geography, names = facts.geography, facts.geography.levels
         tiles = [level.pieces.tiles for level in model or ()] or [
             tiles_for_sums(geography, depth, len(facts.schema)) for depth in geography.depths

@@ -20,7 +20,7 @@ from noisewall.releases.strategy.split import Choices, best_split
 from noisewall.releases.strategy.workload import Strategy, WorkloadTable
 from noisewall.spec.facts import Facts
 from noisewall.spec.model import Spec, WorkloadSection
-from noisewall.spec.rules import DETAILED, ROOT, TOTAL, query_attributes
+from noisewall.spec.rules import DETAILED, ROOT, TOTAL, query_attributes, query_name
 
 # Dense noise is too large for a family beyond the first, or for a level beyond both of the others.
 _MAX_IN_A_FAMILY = 50_000_000
@@ -177,8 +177,7 @@ def _plan_of_tables(facts: Facts, budget: Budget) -> Plan:
     )
     queries: list[list[Query]] = [[] for _ in places]
     for (place, by), share in shares.items():
-        name = DETAILED if by and [*by] == facts.schema.names else "*".join(by) or TOTAL
-        queries[place].append(Query(name, by, share))
+        queries[place].append(Query(query_name(spec, by), by, share))
     areas = {area: own[0] for area, own in zip(spec.areas, queries[count:], strict=True) if own}
     return Plan(budget, tuple(map(tuple, queries[:count])), areas, by_tables=True)
 

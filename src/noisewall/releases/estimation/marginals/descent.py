@@ -17,7 +17,7 @@ from noisewall.compute.storage import Bundle
 from noisewall.compute.tiles import Tile
 from noisewall.releases.estimation.marginals import tuning
 from noisewall.releases.estimation.marginals.distances import Distances
-from noisewall.releases.estimation.marginals.evidence import Evidence, pool_upwards
+from noisewall.releases.estimation.marginals.evidence import Evidence, lattice_of, pool_upwards
 from noisewall.releases.estimation.marginals.families import reconciled
 from noisewall.releases.estimation.marginals.levels import (
     Columns,
@@ -47,9 +47,7 @@ class Posterior:
 
 def posterior_of(measurements: Measurements, job: Job) -> Posterior:
     facts, geography = measurements.facts, measurements.facts.geography
-    measured = [query.attributes for level in measurements.plan.queries for query in level]
-    exact = [invariant.attributes for invariant in facts.invariants]
-    lattice = Lattice(facts.schema, [*facts.spec.tables.values(), *measured, *exact])
+    lattice = lattice_of(measurements)
     job.workers.share(lattice)
     coordinates, levels = measurements.read_coordinates(), list[Level]()
     for depth, evidence in enumerate(pool_upwards(measurements, lattice, job)):

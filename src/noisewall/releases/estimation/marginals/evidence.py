@@ -68,6 +68,14 @@ class Evidence:
         return weighted, precision
 
 
+def lattice_of(measurements: Measurements) -> Lattice:
+    """Return the lattice of every table that is published, measured or invariant."""
+    facts = measurements.facts
+    measured = [query.attributes for level in measurements.plan.queries for query in level]
+    exact = [invariant.attributes for invariant in facts.invariants]
+    return Lattice(facts.schema, [*facts.spec.tables.values(), *measured, *exact])
+
+
 def pool_upwards(measurements: Measurements, lattice: Lattice, job: Job) -> list[Evidence]:
     """Return each level's evidence: its own measurements averaged with its children's sums."""
     facts, geography = measurements.facts, measurements.facts.geography

@@ -117,12 +117,8 @@ class Records:
         drawn = np.searchsorted(edges, units + self.random.random(len(units)), "right") - 1
         self.codes[:, attribute] = (drawn - units * size).clip(0, size - 1)
         for rule in rules:
-            wrong = self.breaking(rule)
-            shuffled = self.random.permutation(size)
-            firsts = np.unique(rule.classes[attribute][shuffled], return_index=True)[1]
-            for category in shuffled[np.sort(firsts)]:
-                self.codes[wrong, attribute] = category
-                wrong = wrong[~rule.allows({own: self.codes[wrong, own] for own in rule.classes})]
+            codes = {own: self.codes[:, own] for own in rule.classes}
+            rule.mend(codes, attribute, self.random.permutation(size))
 
     def breaking(self, rule: Linked) -> Ints:
         return np.flatnonzero(~rule.allows({own: self.codes[:, own] for own in rule.classes}))
@@ -156,10 +152,10 @@ class _Gaps:
         self._tables: list[tuple[dict[int, Ints], list[Ints]]] = []
         gaps, size = [np.zeros(0)], 0
         for node, by_depth in targets.items():
-            rows, starts = records.lookup(node).values, []
+            rows, possible, starts = records.lookup(node).values, records.is_possible(node), []
             for target in by_depth:
                 by_row = records.counts(node, target) - target.counts
-                gaps.append((by_row[:, rows] * records.is_possible(node)).ravel())
+                gaps.append((by_row[:, rows] * possible).ravel())
                 starts.append(size + target.unit_of_leaf * len(rows))
                 size += len(gaps[-1])
             self._tables.append((dict(records.lookup(node).offsets), starts))
