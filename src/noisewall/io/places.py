@@ -32,9 +32,12 @@ def read_facts(loaded: LoadedSpec) -> Facts:
 
 
 def read_coordinates(loaded: LoadedSpec, geography: Geography) -> tuple[Floats, Floats] | None:
-    """Return each leaf's `lat` and `lon`, or None if the geography file has no readable ones."""
+    """Return each leaf's `lat` and `lon`, or None if the geography file has no readable ones.
+
+    A single unit has no neighbours, so it needs none.
+    """
     section = loaded.spec.geography
-    if section is None or section.path is None:
+    if section is None or section.path is None or geography.size(geography.lowest) == 1:
         return None
     finder = LeafFinder(geography)
     coordinates = np.full((2, geography.size(geography.lowest)), np.nan)
@@ -45,7 +48,7 @@ def read_coordinates(loaded: LoadedSpec, geography: Geography) -> tuple[Floats, 
                 values[leaves[leaves >= 0]] = read_numbers(batch, column).to_numpy()[leaves >= 0]
     except InputError:
         return None
-    return coordinates[0], coordinates[1]
+    return None if np.isnan(coordinates).all(axis=1).any() else (coordinates[0], coordinates[1])
 
 
 def read_geography(spec: Spec, folder: Path) -> Geography:

@@ -1,6 +1,7 @@
 """The shape of a spec. Rules that need only one section are checked here."""
 
 import json
+import os
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -212,8 +213,21 @@ class HouseholdsSection(Source):
         return [*self.tables, *self.joined, *self.averages]
 
 
+class PriorSection(Source):
+    count: Name | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _text_means_path(cls, given: Any) -> Any:
+        given = {"path": os.fspath(given)} if isinstance(given, str | os.PathLike) else given
+        if not (isinstance(given, dict) and given.get("path")):
+            raise ValueError('give a path, or a table such as { path = "2020.csv", count = "n" }')
+        return given
+
+
 class EstimateSection(Section):
     method: str | None = None
+    prior: PriorSection | None = None
     size_hint: Name | None = None
     records: Annotated[int, Field(strict=True, ge=1, le=2_000_000_000)] | None = None
 
@@ -306,6 +320,10 @@ class Spec(Section):
             "geography": set(Source.model_fields),
             "households": {*Source.model_fields, "count"},
             "privacy": {"limit"},
+            "estimate": {"prior"},
         }
         text = self.model_dump_json(by_alias=True, exclude_defaults=True, exclude=private)
-        return json.loads(text)
+        content = json.loads(text)
+        if self.estimate.prior and not content["estimate"]:
+            del content["estimate"]
+        return content

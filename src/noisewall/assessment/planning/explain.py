@@ -70,8 +70,9 @@ def explain(
     Returns:
         A dict with `epsilon`, `delta` and any `rho`, the best `attacker`'s true positive rates,
         limits on the change of their `odds`, and the loss of `groups`. A source adds `by_level`,
-        `by_attribute` and `invariants`, and `tightest` adds `epsilon_tightest`. For an account it
-        has `attacker`, and the totals that `noisewall.ledger` gives.
+        `by_attribute`, `invariants` and, with a prior, `has_prior`. `tightest` adds
+        `epsilon_tightest`. For an account it has `attacker`, and the totals that
+        `noisewall.ledger` gives.
 
     Raises:
         InputError: The options do not go together, the source is wrong or was made with a seed,
@@ -113,6 +114,8 @@ def explain(
         # One secret can decide which rows are kept, and shows in every part and in an earlier
         # release. So none is known to lose less than the whole.
         found |= {"by_level": {}, "by_attribute": {}}
+    if measurements.prior or facts.spec.estimate.prior:
+        found["has_prior"] = True
     if facts.earlier:
         found["charged"] = _loss(measurements.budget, delta)
     if tightest and (whole.unit.kind != "record" or facts.earlier):

@@ -20,6 +20,7 @@ from noisewall.io.places import read_coordinates, read_facts
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import refuse_to_overwrite, write_text
 from noisewall.releases.estimation.methods import check_method
+from noisewall.releases.measuring.prior import read_prior
 from noisewall.releases.strategy.fitness import fitness_warnings
 from noisewall.spec.loading import blaming
 
@@ -106,14 +107,15 @@ def plan(
     with blaming(loaded.name):
         scenario.check()
     frontiers.rivals(scenario, compare, first_tables)  # This refuses bad names early.
-    coordinates = read_coordinates(loaded, facts.geography) if facts.places else None
+    coordinates = read_coordinates(loaded, facts.geography)
+    prior = read_prior(loaded, facts, None, private=True)
     with workers(progress) as pool:
         if stand_in is None:
             records = make_up_records(facts, scenario.plan.by_tables)
         else:
             records = read_stand_in(loaded, facts, stand_in, pool)
         facts, records = within_bounds(scenario.facts, records, quietly=stand_in is None)
-        simulator = Simulator(facts, records, pool, np.array(coordinates) if coordinates else None)
+        simulator = Simulator(facts, records, pool, coordinates, prior)
         scenario, size = Scenario(facts), int(records.count.sum())
         found: dict[str, Any] = {"format": FORMAT_VERSION, "name": facts.spec.name}
         found |= {"stand_in": None if stand_in is None else {"records": size}, "records": size}

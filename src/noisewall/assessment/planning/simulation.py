@@ -10,7 +10,7 @@ from typing import Any
 
 from noisewall.assessment.planning.trials import CellTrial, TableTrial, Trial
 from noisewall.assessment.tabulated import Tabulated
-from noisewall.compute.arrays import Floats, Histogram
+from noisewall.compute.arrays import Histogram
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import StoredCounts, keep_counts
 from noisewall.compute.storage import ArrayStore
@@ -20,7 +20,7 @@ from noisewall.errors import InputError
 from noisewall.privacy.measurer import LentSecret, Measurer
 from noisewall.privacy.noise import NoiseSource
 from noisewall.releases.estimation.methods import DEFAULT_METHOD, estimate_levels
-from noisewall.releases.measurements.store import Measurements
+from noisewall.releases.measurements.store import Coordinates, Measurements
 from noisewall.releases.measuring.capacity import check_size
 from noisewall.releases.measuring.sparse import between_levels
 from noisewall.releases.publishing.tables import places_of
@@ -28,6 +28,7 @@ from noisewall.releases.strategy.plan import Plan, Query, make_plan
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import overridden
 from noisewall.spec.model import Spec
+from noisewall.spec.prior import CodedPrior
 from noisewall.spec.rules import query_name
 
 
@@ -112,11 +113,17 @@ class Simulator:
     """The exact counts of a stand-in, from which any scenario can be released.
 
     Args:
-        coordinates: Each leaf's latitude and longitude, which a release of flows uses.
+        coordinates: Each leaf's latitude and longitude.
+        prior: The spec's prior, which every simulated release is given.
     """
 
     def __init__(
-        self, facts: Facts, records: Histogram, workers: Workers, coordinates: Floats | None = None
+        self,
+        facts: Facts,
+        records: Histogram,
+        workers: Workers,
+        coordinates: Coordinates | None = None,
+        prior: CodedPrior | None = None,
     ) -> None:
         geography, cells = facts.geography, facts.schema.combinations
         self.workers, self.places, self.truth = workers, places_of(facts), Tabulated(records)
@@ -124,7 +131,7 @@ class Simulator:
         self._records: list[StoredCounts] = sum_upwards(
             job, geography, cells, keep_counts(job.array_store, "stand-in", tiles, records)
         )
-        self._coordinates = coordinates
+        self._coordinates, self._prior = coordinates, prior
 
     def measure(self, measurements: Measurements, secret: LentSecret) -> Measurer:
         """Measure the dense levels, and return the measurer that can do the sparse ones."""
@@ -144,12 +151,11 @@ class Simulator:
         """
         job = Job(self.workers, ArrayStore())
         with tempfile.TemporaryDirectory() as scratch:
-            measurements = scenario.planned(Path(scratch))
+            measurements = scenario.planned(Path(scratch)).with_prior(self._prior)
+            measurements.write_hints(self._prior, self._coordinates)
             secret = LentSecret.of(NoiseSource.from_seed(seed), job.array_store)
             measurer = self.measure(measurements, secret)
             if scenario.plan.by_tables:
-                if self._coordinates is not None:
-                    measurements.write_coordinates(self._coordinates)
                 return TableTrial.of(measurements, job, seed, quick)
             estimates = between_levels(
                 measurements,

@@ -82,6 +82,8 @@ def _explanation(found: dict[str, Any]) -> Iterator[str]:
         yield "There are no invariants, so no count is published exactly."
     if found["public_columns"]:
         yield f"These columns of the geography are published: {', '.join(found['public_columns'])}."
+    if found.get("has_prior"):
+        yield "The estimator has a prior, which is taken as public and published without noise."
 
 
 def _attacker(found: dict[str, Any]) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
@@ -16,6 +16,7 @@ from noisewall.io.storage import write_text
 from noisewall.io.writing import write_table
 from noisewall.privacy.budget import Budget
 from noisewall.privacy.guarantee import NOT_PRIVATE, Guarantee
+from noisewall.releases.measurements.prior import PriorLayout
 from noisewall.releases.measurements.values import checksum, damaged, read_stored
 from noisewall.releases.strategy.plan import Plan, Query
 from noisewall.spec.facts import Earlier, Facts, stated_unit
@@ -44,6 +45,7 @@ class Manifest:
     sparse_edges: dict[int, list[int]]  # the same for the people's sparse levels, by parent
     run: str | None  # the charge in the ledger; None under a seed
     format: int  # a resumed run keeps the one that it began in
+    prior_layout: PriorLayout | None = field(default=None, kw_only=True)
 
     @property
     def private(self) -> bool:
@@ -82,6 +84,14 @@ class Manifest:
             content["levels"][depth]["sparse_parts"] = edges
         if earlier := self.facts.earlier:
             content["earlier"] = vars(earlier) | {"attributes": [*earlier.attributes]}
+        if prior := self.prior_layout:
+            content["prior"] = {
+                "attributes": [self.facts.schema.names[index] for index in prior.attributes],
+                "level": self.facts.geography.levels[prior.depth],
+                "parts": [*prior.parts],
+                "entries": prior.entries,
+                "digest": prior.digest,
+            }
         if others := {name: self._describe(name) for name in self.plans if name != PEOPLE}:
             content["others"] = others
         return content
@@ -176,7 +186,17 @@ def _parse(content: dict[str, Any], folder: Location) -> Manifest:
     plans = {name: _read_plan(own) for name, own in parts.items()}
     plans[PEOPLE] = replace(plans[PEOPLE], sparse_from=min(sparse_edges, default=None))
     edges = {name: tuple(level["parts"] for level in own["levels"]) for name, own in parts.items()}
-    return Manifest(facts, plans, edges, sparse_edges, content["run"], content["format"])
+    prior = _read_prior(content["prior"], facts) if "prior" in content else None
+    run, version = content["run"], content["format"]
+    return Manifest(facts, plans, edges, sparse_edges, run, version, prior_layout=prior)
+
+
+def _read_prior(content: dict[str, Any], facts: Facts) -> PriorLayout:
+    attributes = tuple(map(facts.schema.names.index, content["attributes"]))
+    depth = facts.geography.depth_of(content["level"])
+    return PriorLayout(
+        attributes, depth, tuple(content["parts"]), content["entries"], content["digest"]
+    )
 
 
 def _read_plan(content: dict[str, Any]) -> Plan:

@@ -19,12 +19,14 @@ from noisewall.privacy.budget import Budget
 from noisewall.releases.measurements import manifest
 from noisewall.releases.measurements.chosen import SparseLevel
 from noisewall.releases.measurements.manifest import GEOGRAPHY, Manifest, load_manifest
+from noisewall.releases.measurements.prior import PriorCounts, PriorLayout
 from noisewall.releases.measurements.values import ValueFiles, damaged, read_stored
 from noisewall.releases.strategy.layout import LevelLayout
 from noisewall.releases.strategy.parts import plan_parts
 from noisewall.releases.strategy.plan import Plan, Query
 from noisewall.spec.facts import Facts
 from noisewall.spec.households import parts_of
+from noisewall.spec.prior import CodedPrior
 from noisewall.spec.questions import PEOPLE, SIZES, Questions, ReleaseQuestions
 
 FOLDER = "measurements"
@@ -41,6 +43,8 @@ _COORDINATES, _NOWHERE = "coordinates", 10**9
 _LEAVES_IN_AN_EARLIER_PART = 1 << 15
 _MAX_CUMULATIVE = 24
 _RANKS_IN_A_LEVEL, _MIN_RANKS, _MAX_RANKS = 1 << 20, 32, 1 << 14
+
+Coordinates = tuple[Floats, Floats]  # each leaf's latitude, and each leaf's longitude
 
 
 @dataclass(frozen=True)
@@ -128,6 +132,17 @@ class Measurements(Manifest):
     @property
     def files(self) -> ValueFiles:
         return ValueFiles(self.folder, self.format >= manifest.FIRST_WITH_CHECKSUMS)
+
+    @property
+    def prior(self) -> PriorCounts | None:
+        """The counts of `[estimate] prior`. Only the people's histogram can have them."""
+        if self.prior_layout is None or self.name != PEOPLE:
+            return None
+        return PriorCounts(self.prior_layout, self.files, self.facts)
+
+    def with_prior(self, prior: CodedPrior | None) -> "Measurements":
+        """Return the same plan with room for a prior, which `write_hints` then stores."""
+        return replace(self, prior_layout=PriorLayout.of(prior, self.facts) if prior else None)
 
     @property
     def histograms(self) -> dict[str, "Measurements"]:
@@ -243,16 +258,32 @@ class Measurements(Manifest):
         names = self.facts.geography.area_names(area)
         return np.array(self.files.read(self._area(area), (len(names),)), np.int64)
 
+    def write_hints(self, prior: CodedPrior | None, coordinates: Coordinates | None) -> None:
+        """Store the public knowledge that only the estimator uses."""
+        if prior and self.prior:
+            self.prior.write(prior)
+        if coordinates:
+            self.write_coordinates(np.array(coordinates))
+
     def write_coordinates(self, degrees: Floats) -> None:
         """Store each leaf's latitude and longitude, in millionths of a degree."""
         is_known = np.abs(degrees) <= 360
         self.files.write(_COORDINATES, np.where(is_known, degrees * 1e6, _NOWHERE).astype(np.int64))
 
-    def read_coordinates(self) -> Floats | None:
-        if not self.files.path(_COORDINATES).exists():
+    @property
+    def has_coordinates(self) -> bool:
+        return self.files.path(_COORDINATES).exists()
+
+    def read_coordinates(self, leaves: range | None = None) -> Floats | None:
+        """Return a row of latitudes and one of longitudes, for a run of leaves or for all.
+
+        A leaf without them has NaN. The result is None if the geography has no coordinates.
+        """
+        if not self.has_coordinates:
             return None
         geography = self.facts.geography
         stored = self.files.read(_COORDINATES, (2, geography.size(geography.lowest)))
+        stored = stored if leaves is None else stored[:, leaves.start : leaves.stop]
         return np.where(stored.astype(np.int64) == _NOWHERE, np.nan, stored / 1e6)
 
     def write_invariant(self, index: int, counts: Ints) -> None:

@@ -90,6 +90,8 @@ def check_disk(measurements: Measurements, rows: int, workers: Workers) -> None:
     widest = max(plan.variance(q) for level in plan.queries for q in level)
     needed += needs.values * (2 if math.sqrt(widest) < 2000 else 4)
     needed += 4 * sum(Needs(other).values for other in others)
+    if prior := measurements.prior_layout:
+        needed += prior.rough_bytes
     occupied = occupied_cells(np.array(rows / leaves), min(cells, 2**60))
     needed += 4 * int(leaves * occupied) * (len(spec.tables) + 4)
     needed += _BYTES_A_FILE * len(spec.tables) * (len(plan.queries) + len(spec.areas))

@@ -35,6 +35,8 @@ def digest_parts(
         after.append(json.dumps([names, measurements.sparse_edges, kept]).encode())
     if "others" in stored:
         after.append(json.dumps(stored["others"]).encode())
+    if "prior" in stored:
+        after.append(json.dumps(stored["prior"]).encode())
     return before, after
 
 

@@ -3,7 +3,8 @@
 1. the public facts and the plan, as a pending manifest that names the run;
 2. the run's secret, beside the ledger;
 3. the charge, with a digest of the records, the unit of privacy, the facts and the plan;
-4. the noisy values, part by part, and at a sparse level each part's cells before its values;
+4. any prior and coordinates, and then the noisy values, part by part, and at a sparse level each
+   part's cells before its values;
 5. the secret's erasure;
 6. the manifest's final name.
 
@@ -19,8 +20,6 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
 from noisewall.compute.pieces import StoredCounts
 from noisewall.compute.workers import Workers
 from noisewall.errors import InputError, KernelError, NoisewallError, before_the_charge, log
@@ -31,17 +30,20 @@ from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.mechanisms.counts import PrivateCounts
 from noisewall.releases.estimation.methods import estimate_levels, method_for
 from noisewall.releases.measurements.folder import check_empty, check_ledger_outside
+from noisewall.releases.measurements.prior import PriorLayout
 from noisewall.releases.measurements.progress import forget_progress, resumable_job
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.measuring.capacity import check_disk, check_size
 from noisewall.releases.measuring.digest import digest_parts
 from noisewall.releases.measuring.earlier import EarlierRelease
+from noisewall.releases.measuring.prior import read_prior
 from noisewall.releases.measuring.sparse import between_levels
 from noisewall.releases.strategy.choice import ON_CELLS
 from noisewall.releases.strategy.fitness import fitness_warnings
 from noisewall.releases.strategy.needs import prepare_workers
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import LoadedSpec, blaming
+from noisewall.spec.prior import CodedPrior
 from noisewall.spec.questions import Reading
 from noisewall.spec.rules import check_confirmed
 
@@ -67,12 +69,14 @@ class Run:
                 begun = Measurements.find(self.release)
                 is_paid = self._is_paid(begun)
                 facts, earlier = self._public_facts(begun if is_paid else None)
-                measurements = begun if begun and is_paid else self._planned(facts)
+                prior = read_prior(self.loaded, facts, self.data, self.loaded.request.seed is None)
+                measurements = begun if begun and is_paid else self._planned(facts, prior)
+                if is_paid:
+                    self._check_prior(measurements, facts, prior)
                 counts = cleanup.enter_context(self._counts(measurements, facts, is_paid))
                 folder, prepare = self.loaded.folder, partial(self._prepare, measurements, is_paid)
                 counts.read(Reading(folder, self.data, prepare, self.spill, self.release))
-                has_flows = measurements.plan.by_tables and facts.places
-                coordinates = read_coordinates(self.loaded, facts.geography) if has_flows else None
+                coordinates = read_coordinates(self.loaded, facts.geography)
                 kept = earlier.count(counts) if earlier else None
                 if begun and not begun.private:  # a seeded run starts afresh
                     forget_progress(self.release)
@@ -81,8 +85,7 @@ class Run:
             if is_paid:
                 measurements.verify(self.workers)
             if measurements.lacks_values():
-                if coordinates:
-                    measurements.write_coordinates(np.array(coordinates))
+                measurements.write_hints(prior, coordinates)
                 self._draw(counts, measurements, kept)
             counts.finish()
             if not measurements.complete:
@@ -137,7 +140,7 @@ class Run:
         earlier = EarlierRelease.named_in(self.loaded, facts, self.loaded.request.seed is None)
         return earlier.facts if earlier else facts, earlier
 
-    def _planned(self, facts: Facts) -> Measurements:
+    def _planned(self, facts: Facts, prior: CodedPrior | None) -> Measurements:
         request = self.loaded.request
         run, wished = uuid.uuid4().hex if request.seed is None else None, facts
         if self.method in ON_CELLS and facts.spec.estimate.method not in ON_CELLS:
@@ -145,11 +148,18 @@ class Run:
             wished = replace(facts, spec=self.loaded.with_method(self.method).spec)
         with blaming(self.loaded.name):
             measurements = Measurements.within_budget(self.release, wished, request.budget, run)
-            measurements = replace(measurements, facts=facts)
+            measurements = replace(measurements, facts=facts).with_prior(prior)
             check_size(measurements)
         for warning in fitness_warnings(facts, measurements.plan) if self.warns else ():
             log.warning("%s", warning)
         return measurements
+
+    def _check_prior(self, begun: Measurements, facts: Facts, prior: CodedPrior | None) -> None:
+        if begun.prior_layout != (prior and PriorLayout.of(prior, facts)):
+            raise InputError(
+                f"[estimate] prior, or the spec that codes it, has changed since {self.release} "
+                "was begun.\nUndo the change, or choose a new folder, which makes a new charge."
+            )
 
     def _counts(self, measurements: Measurements, facts: Facts, is_paid: bool) -> PrivateCounts:
         stored, today = measurements.facts.spec, facts.spec

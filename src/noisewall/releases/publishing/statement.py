@@ -27,6 +27,11 @@ def privacy_statement(measurements: Measurements) -> dict[str, Any]:
         "public_columns": {"bounds": spec.bound_columns, "size_hint": spec.estimate.size_hint},
         "levels": _spending(measurements),
     }
+    if measurements.has_coordinates:
+        statement["public_columns"]["coordinates"] = ["lat", "lon"]
+    if prior := measurements.prior:
+        names = [facts.schema.names[index] for index in prior.attributes]
+        statement["public_prior"] = {"attributes": names, "level": levels[prior.depth]}
     if spec.data.max_rows and guarantee.unit.kind == "person":
         statement["max_rows"] = plan.budget.records
     if section := spec.households:
