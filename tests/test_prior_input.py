@@ -19,6 +19,7 @@ from noisewall.assessment.planning import simulation
 from noisewall.io.copies import first_shared
 from noisewall.io.specs import load_spec
 from noisewall.privacy.mechanisms.counts import PrivateCounts
+from noisewall.releases.measurements.manifest import with_checksum
 from noisewall.releases.measurements.store import Measurements
 from noisewall.spec.base import Source
 from support import KINDS, LEVELS, Study, files, small_world, tally
@@ -78,6 +79,9 @@ def test_its_tables_are_those_of_the_file_at_every_depth(study, kind, monkeypatc
     old = old.with_columns(
         size=pl.when(pl.col("group") == 1).then(pl.lit("z")).otherwise(pl.lit("a"))
     )
+    schema = measurements.facts.schema
+    forms = (own.marginal(["adult", "home"]) for own in (schema, schema.wide))
+    np.testing.assert_array_equal(*([*measurements.prior.table(1, range(2), m)] for m in forms))
     tables = [[], ["adult", "home"], ["size", "adult"], ["size", "group", "home"]]
     for names in tables + [["trade", "job"]] * (kind == "wide"):
         for depth in range(4):
@@ -321,7 +325,27 @@ def test_a_resumed_run_needs_the_same_prior(study, monkeypatch):
     assert len(study.charges()) == 1
 
 
-def test_a_plan_gives_its_simulations_the_prior(study, monkeypatch):
+def test_the_charge_covers_the_prior(study, monkeypatch):
+    path = interrupt(give(study), monkeypatch) / "measurements" / "pending.json"
+    content = json.loads(path.read_bytes())
+    del content["prior"], content["checksum"], study.spec["estimate"]
+    path.write_text(with_checksum(json.dumps(content, indent=1)), newline="")
+    with pytest.raises(noisewall.InputError, match="changed"):
+        study.measure(path.parents[1])
+    assert not any(path.parent.glob("level-*"))
+
+
+def test_a_guessed_encoding_is_noted_once_for_each_file(study, caplog):
+    for name, table in (("blocks", study.blocks), ("old", OLD)):
+        text = table.with_columns(note=pl.lit("Größe der Gemeinde")).write_csv()
+        (study.folder / f"{name}.csv").write_bytes(text.encode("cp1252"))
+    study.blocks, study.spec["estimate"] = None, {"prior": "old.csv"}
+    study.measure()
+    assert caplog.text.count("blocks.csv was read as") == 1
+    assert caplog.text.count("old.csv was read as") == 1
+
+
+def test_a_plan_gives_its_simulations_the_prior(study, monkeypatch, caplog):
     seen, estimate = [], simulation.estimate_levels
 
     def spy(measurements, *others):
@@ -330,7 +354,10 @@ def test_a_plan_gives_its_simulations_the_prior(study, monkeypatch):
 
     monkeypatch.setattr(simulation, "estimate_levels", spy)
     monkeypatch.setattr("loky.cpu_count", lambda: 1)
-    noisewall.plan(give(study.of_kind("histogram")).write(), method="bottomup")
+    spec = give(study.of_kind("histogram")).write()
+    for stand_in in (OLD[1:], OLD):
+        noisewall.plan(spec, stand_in, method="bottomup")
+        assert ("seems to be the prior" in caplog.text) == (stand_in is OLD)
     assert seen
     assert all(own == tally(OLD, ["region", "adult"]) for own in seen)
 

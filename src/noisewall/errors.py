@@ -4,6 +4,7 @@ import difflib
 import importlib
 import logging
 import re
+import threading
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -57,6 +58,21 @@ def before_the_charge() -> Iterator[None]:
         yield
     except NoisewallError as error:
         raise type(error)(f"{error} No budget was spent.") from error.__cause__
+
+
+@contextmanager
+def without_notes() -> Iterator[None]:
+    """Drop this thread's notes, for a file that is read twice and would give each of them twice."""
+    thread = threading.get_ident()
+
+    def is_of_another_thread(note: logging.LogRecord) -> bool:
+        return note.thread != thread
+
+    log.addFilter(is_of_another_thread)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_of_another_thread)
 
 
 def without_passwords(text: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Array, Floats
-from noisewall.errors import InputError
+from noisewall.errors import InputError, without_notes
 from noisewall.io.leaves import LeafFinder
 from noisewall.io.names import CodedTable, NameCoder, check_letter_case, describe_path, place_names
 from noisewall.io.reading import read_batches
@@ -31,6 +31,7 @@ def read_facts(loaded: LoadedSpec) -> Facts:
         return Facts.of(loaded.spec, schema, geography)
 
 
+@without_notes()
 def read_coordinates(loaded: LoadedSpec, geography: Geography) -> tuple[Floats, Floats] | None:
     """Return each leaf's `lat` and `lon`, or None if the geography file has no readable ones.
 

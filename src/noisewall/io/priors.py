@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from noisewall.compute.arrays import Histogram, Mask
-from noisewall.errors import InputError, counted, listing, log
+from noisewall.errors import InputError, counted, listing, log, without_notes
 from noisewall.io.categories import find_categories, numbers_of
 from noisewall.io.copies import confidential_origins, first_shared, origins_of
 from noisewall.io.formats.request import alike, find_column
@@ -56,7 +56,8 @@ class PriorTable:
             )
         stored = (own.column for own in spec.attributes.values())
         named = [*filter(None, (*spec.level_columns, *spec.attributes, *stored, source.count))]
-        head = next(read_batches(microdata, None, as_public(source), loaded.folder, named))
+        with without_notes():
+            head = next(read_batches(microdata, None, as_public(source), loaded.folder, named))
         columns = [column for column in head.frame.columns if column != ROW]
         marks = (_metadata(origin).get(b"noisewall", b"") for origin, _ in origins)
         is_seeded = _SEEDED in columns or any(own.startswith(_SEEDED.encode()) for own in marks)
@@ -135,6 +136,7 @@ class PriorTable:
         stored = [own.stored_as for own in facts.schema.attributes if own.stored_as]
         return self._first(facts.spec.data.count, None if alike("count", stored) else "count")
 
+    @without_notes()
     def _is_of_another_time(self, attribute: Column, present: dict[str, str]) -> bool:
         """Return whether it has dates for this attribute, and all lie outside the range."""
         if not attribute.is_time:

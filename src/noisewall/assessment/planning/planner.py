@@ -12,7 +12,12 @@ from noisewall.assessment.planning import frontier as frontiers
 from noisewall.assessment.planning.page import render_page
 from noisewall.assessment.planning.prediction import predict
 from noisewall.assessment.planning.simulation import Scenario, Simulator, check_one_table
-from noisewall.assessment.planning.stand_in import make_up_records, read_stand_in, within_bounds
+from noisewall.assessment.planning.stand_in import (
+    make_up_records,
+    read_stand_in,
+    warn_if_the_prior,
+    within_bounds,
+)
 from noisewall.assessment.planning.targets import meet_targets
 from noisewall.compute.workers import workers
 from noisewall.errors import InputError
@@ -114,6 +119,8 @@ def plan(
             records = make_up_records(facts, scenario.plan.by_tables)
         else:
             records = read_stand_in(loaded, facts, stand_in, pool)
+            if prior:
+                warn_if_the_prior(facts, records, prior)
         facts, records = within_bounds(scenario.facts, records, quietly=stand_in is None)
         simulator = Simulator(facts, records, pool, coordinates, prior)
         scenario, size = Scenario(facts), int(records.count.sum())

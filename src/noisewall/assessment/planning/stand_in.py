@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from noisewall.assessment.truth import count_in_memory
-from noisewall.compute.arrays import Histogram, owners, ranks
+from noisewall.compute.arrays import Histogram, owners, ranks, sum_by
 from noisewall.compute.workers import Workers
 from noisewall.errors import InputError, counted, log
 from noisewall.io.locations import matching_files
 from noisewall.releases.strategy.forecast import UNHINTED_LEAF
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import LoadedSpec
+from noisewall.spec.prior import CodedPrior
 
 _MAX_MADE_UP = 20_000_000
 # Beyond both of these, each record that is drawn stands for several.
@@ -36,6 +37,19 @@ def read_stand_in(loaded: LoadedSpec, facts: Facts, stand_in: Any, workers: Work
             "--stand-in: no record has a unit and values of the spec.\nRecode it to the spec's."
         )
     return records
+
+
+def warn_if_the_prior(facts: Facts, records: Histogram, prior: CodedPrior) -> None:
+    """Warn of a stand-in that has the prior's total in every unit, and so seems to be the prior."""
+    geography = facts.geography
+    units = geography.ancestors(prior.depth, geography.lowest)[records.unit]
+    size = geography.size(prior.depth)
+    own = sum_by(units, records.count, size)
+    if np.array_equal(own, sum_by(prior.counts.unit, prior.counts.count, size)):
+        log.warning(
+            "The stand-in seems to be the prior, which will fit the real records less well. "
+            "The predicted errors may be far too small, so plan without [estimate] prior too."
+        )
 
 
 def _refuse_own_records(loaded: LoadedSpec, stand_in: str) -> None:

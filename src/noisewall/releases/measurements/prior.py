@@ -70,7 +70,7 @@ class PriorCounts:
         Raises:
             ValueError: If the depth is below its own, or it lacks an attribute of the marginal.
         """
-        schema = self.facts.schema
+        schema = self.facts.schema.wide if marginal.first_cell.ndim > 1 else self.facts.schema
         if depth > self.depth or not {*map(schema.source, marginal.attributes)} <= {
             *self.attributes
         }:
