@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -15,8 +16,10 @@ class _OptionalCache(FunctionCache):  # type: ignore[misc]
     """Kernels compile after the charge too, so a full disk or a cut file may cost only time."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import all that it needs to compile, SciPy too. Loading needs only this.
+        rtsys.initialize(context)
         try:
-            return super().load_overload(signature, context)
+            return self._load_overload(signature, context)
         except (OSError, EOFError, pickle.UnpicklingError):
             with suppress(OSError):
                 self.flush()

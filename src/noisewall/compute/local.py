@@ -33,9 +33,13 @@ _received: list[Any] = []  # in a child: the shared objects, the stage's work, a
 
 
 class Local:
-    """Runs tasks on so many workers, of which this process is always one."""
+    """Runs tasks on so many workers, of which this process is always one.
 
-    def __init__(self, workers: int, processes: bool) -> None:
+    In each stage, the first worker runs alone for the seconds of its `head_start`.
+    """
+
+    def __init__(self, workers: int, processes: bool, head_start: float = 0) -> None:
+        self._head_start = head_start
         self._workers, self._pickled = workers, 0  # a count of the shared objects
         # For each child, the pickles that it lacks, with their places in its `_received`.
         self._unsent: dict[Any, list[tuple[int, bytes]]] = {}
@@ -50,8 +54,13 @@ class Local:
             return
         if self._unsent:
             work, tasks = self._dispatcher(work, tasks, shared), range(len(tasks))
-        stop = threading.Event()
-        threads = ThreadPoolExecutor(self._workers, initializer=stop_on, initargs=(stop,))
+        stop, ended, delays = threading.Event(), threading.Event(), iter([0])
+
+        def start_thread() -> None:
+            stop_on(stop)
+            ended.wait(next(delays, self._head_start))
+
+        threads = ThreadPoolExecutor(self._workers, initializer=start_thread)
         try:
             yield from threads.map(work, tasks)
         except KeyboardInterrupt:
@@ -64,7 +73,9 @@ class Local:
                 "Run the same command again with a lower --memory: it resumes."
             ) from None
         finally:
-            threads.shutdown(cancel_futures=True)
+            threads.shutdown(wait=False, cancel_futures=True)
+            ended.set()
+            threads.shutdown()
 
     def _dispatcher(self, work: Work, tasks: Sequence[Any], shared: Sequence[object]) -> Work:
         """Return a function that runs the task of a given number on the next idle worker.

@@ -21,6 +21,8 @@ from noisewall.io.locations import Location
 GIGABYTE = 10**9
 
 _PROBES = 8
+# In a stage that is over sooner, more threads would mostly fight for the interpreter lock.
+_SECONDS_ON_ONE_THREAD = 1.0
 _ENGINES = ("local", "spark")
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -71,7 +73,7 @@ class Workers:
 
     def __init__(self, resources: Resources, bars: rich.progress.Progress | None = None) -> None:
         self.resources, self._bars, self.shares_memory = resources, bars, True
-        self._engine: Local | spark.Spark = Local(resources.cores, processes=False)
+        self._engine: Local | spark.Spark = self._threads(resources.cores)
         self._shared: dict[int, object] = {}
 
     def prepare(self, large: bool, bytes_each: int) -> None:
@@ -81,8 +83,14 @@ class Workers:
         if self.resources.engine == "spark":
             self._engine = spark.Spark(self.resources.master)
         else:
-            self._engine = Local(self.resources.workers_within_memory(bytes_each), processes=large)
+            count = self.resources.workers_within_memory(bytes_each)
+            self._engine = Local(count, processes=True) if large else self._threads(count)
         self.shares_memory = self.resources.engine == "local" and not large
+
+    def _threads(self, count: int) -> Local:
+        """Return an engine of threads, which all start at once only if they were asked for."""
+        head_start = 0 if self.resources.workers else _SECONDS_ON_ONE_THREAD
+        return Local(count, processes=False, head_start=head_start)
 
     def check_reach(self, folder: Location, option: str, write: bool = True) -> None:
         """Refuse a folder that Spark's executors do not share with the driver.
