@@ -14,6 +14,8 @@ Array = NDArray[Any]
 
 MERGED_AT_ONCE = 1 << 20
 
+_LARGEST_SPARSE_TABLE = 1 << 22
+
 
 def running_starts(sizes: Array) -> Ints:
     """Return where each of several consecutive runs starts, and then where the last one ends."""
@@ -65,11 +67,14 @@ def classify(labellings: Iterable[Array], size: int) -> tuple[Ints, Ints]:
 
 def rank(keys: Array) -> tuple[Ints, Ints]:
     """Return each key's place among the distinct keys, and those in order. None may be negative."""
-    if len(keys) == 0 or keys.max() > 8 * len(keys):
+    size = int(keys.max(initial=0)) + 1
+    if size > max(8 * len(keys), min(64 * len(keys), _LARGEST_SPARSE_TABLE)):
         return np.unique(keys, return_inverse=True)[::-1]
-    present = np.zeros(int(keys.max()) + 1, bool)  # quicker than sorting
+    present, places = np.zeros(size, bool), np.empty(size, np.int64)  # quicker than sorting
     present[keys] = True
-    return (np.cumsum(present) - 1)[keys], np.flatnonzero(present)
+    distinct = np.flatnonzero(present)
+    places[distinct] = np.arange(len(distinct))
+    return places[keys], distinct
 
 
 def split_runs(sizes: Array, most: int) -> list[int]:

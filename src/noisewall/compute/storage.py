@@ -1,8 +1,8 @@
-"""Where tasks leave arrays for later tasks: in memory, or in Arrow files that outlast a kill."""
+"""Where tasks leave arrays for later tasks: in memory, or in files that outlast a kill."""
 
 import json
-import math
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +16,10 @@ from noisewall.io.storage import whole_file, writing_to
 
 Bundle = Mapping[str, Array]
 
+_SUFFIX = ".arrays"
+_WORD = 8  # bytes; every array starts at a multiple
+_LARGEST_COPY = 1 << 18  # in bytes; mapping a smaller array into memory takes longer
+
 
 @dataclass(frozen=True)
 class ArrayStore:
@@ -27,7 +31,7 @@ class ArrayStore:
 
     def has(self, name: str) -> bool:
         """Return whether a bundle of this name is stored."""
-        return (self.folder / f"{name}.arrow").exists() if self.folder else name in self._held
+        return (self.folder / f"{name}{_SUFFIX}").exists() if self.folder else name in self._held
 
     def put(self, name: str, bundle: Bundle) -> None:
         """Store a bundle, whole or not at all."""
@@ -35,16 +39,16 @@ class ArrayStore:
             self._held[name] = bundle
             return
         arrays = {key: np.asarray(array, order="C") for key, array in bundle.items()}
-        index = {key: (n, a.dtype.str, a.shape) for n, (key, a) in enumerate(arrays.items())}
-        schema = pa.schema([("bytes", pa.uint8())], {"arrays": json.dumps(index)})
-        with (
-            whole_file(self.folder / f"{name}.arrow", durable=self.durable) as file,
-            pa.ipc.new_file(file, schema) as writer,
-        ):
-            for array in arrays.values():
-                buffers = [None, pa.py_buffer(array.ravel().view(np.uint8))]
-                column = pa.Array.from_buffers(pa.uint8(), array.nbytes, buffers)
-                writer.write_batch(pa.record_batch([column], schema=schema))
+        with whole_file(self.folder / f"{name}{_SUFFIX}", durable=self.durable) as file:
+            index, start = {}, 0
+            for key, array in arrays.items():
+                # One text for each, since a reader parses the whole index but wants few arrays.
+                index[key] = " ".join(map(str, (array.dtype.str, start, array.nbytes, *array.shape)))
+                padding = bytes(-array.nbytes % _WORD)
+                file.writelines([array.ravel().view(np.uint8).data, padding])
+                start += array.nbytes + len(padding)
+            text = json.dumps(index).encode()
+            file.write(text + len(text).to_bytes(_WORD))
 
     def get(self, name: str) -> Bundle:
         """Return a stored bundle, whose arrays must not be changed."""
@@ -60,24 +64,36 @@ class ArrayStore:
 
 
 class _StoredBundle(Bundle):
-    """Reads an Arrow file with a record batch for each array, and only those asked for."""
+    """Reads only the arrays that are asked for, and keeps no file open.
+
+    A file holds the arrays' bytes, then an index in JSON, and then the length of that.
+    """
 
     def __init__(self, folder: Location, name: str) -> None:
-        path = folder / f"{name}.arrow"
-        try:
-            file = pa.memory_map(str(path)).read_buffer() if isinstance(path, Path) else path.open()
-            self._reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
-        except (OSError, pa.ArrowException) as error:
-            raise InputError(
-                f"cannot read the working file {path}: {error}.\nRemove {folder}, and run the "
-                "same command again. On Spark, every executor must reach that folder."
-            ) from None
-        self._index = json.loads(self._reader.schema.metadata[b"arrays"])
+        self._folder, self._path = folder, folder / f"{name}{_SUFFIX}"
+        with self._opened() as file:
+            end = file.size() - _WORD
+            length = int.from_bytes(file.read_at(_WORD, end))
+            self._index = json.loads(file.read_at(length, end - length))
 
     def __getitem__(self, key: str) -> Array:
-        number, kind, shape = self._index[key]
-        content = self._reader.get_batch(number).column(0).buffers()[1] or b""
-        return np.frombuffer(content, kind, math.prod(shape)).reshape(shape)
+        kind, *numbers = self._index[key].split()
+        start, size, *shape = map(int, numbers)
+        with self._opened(mapped=size > _LARGEST_COPY) as file:
+            file.seek(start)
+            return np.frombuffer(file.read_buffer(size), kind).reshape(shape)
+
+    @contextmanager
+    def _opened(self, mapped: bool = False) -> Iterator[pa.NativeFile]:
+        path, open_local = self._path, pa.memory_map if mapped else pa.OSFile
+        try:
+            with open_local(str(path)) if isinstance(path, Path) else path.open() as file:
+                yield file
+        except (OSError, ValueError, OverflowError, pa.ArrowException) as error:
+            raise InputError(
+                f"cannot read the working file {path}: {error}.\nRemove {self._folder}, and run the "
+                "same command again. On Spark, every executor must reach that folder."
+            ) from None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._index)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from noisewall.compute.arrays import MERGED_AT_ONCE, Array, Floats, Histogram, Ints, add_by, rank
+from noisewall.compute.compiled import kernel
 from noisewall.releases.estimation import tuning
 from noisewall.releases.estimation.result import LocalErrors
 from noisewall.spec.schema import Marginal
@@ -50,9 +51,10 @@ class SparseValues:
         return summed()
 
     def at(self, keys: Ints) -> Floats:
-        places = np.searchsorted(self.keys, keys)
-        is_present = np.append(self.keys, -1)[places] == keys
-        return np.where(is_present, np.append(self.values, 0)[places], 0)
+        if len(self.keys) == 0:
+            return np.zeros(len(keys))
+        places = np.searchsorted(self.keys[:-1], keys)
+        return np.where(self.keys[places] == keys, self.values[places], 0)
 
 
 class Shares(NamedTuple):
@@ -72,15 +74,15 @@ class Variances:
     parent_of_unit: Ints | None  # None for the root
 
     @cached_property
+    def _units(self) -> Ints:
+        return self.alone.keys // self.rows
+
+    @cached_property
     def _families(self) -> tuple[Ints, SparseValues]:
         """Each entry's place among the parents' rows, and those rows' summed variances."""
-        places, keys = rank(self._parent_keys(self.alone.keys))
+        parents = 0 if self.parent_of_unit is None else self.parent_of_unit[self._units]
+        places, keys = rank(self.alone.keys + (parents - self._units) * self.rows)
         return places, SparseValues(keys, add_by(places, self.alone.values, len(keys)))
-
-    def _parent_keys(self, keys: Ints) -> Ints:
-        units, rows = np.divmod(keys, self.rows)
-        parents = 0 if self.parent_of_unit is None else self.parent_of_unit[units]
-        return parents * self.rows + rows
 
     def given(self, parents: SparseValues) -> SparseValues:
         """Return the variances once the units sum to parents that have these variances."""
@@ -90,41 +92,65 @@ class Variances:
         return SparseValues(self.alone.keys, self.alone.values * (1 - share) + inherited)
 
     def leaves_in(self, area_of_leaf: Ints) -> tuple[SparseValues, Shares]:
-        """Do `lift` for leaves. A family within one area adds nothing, and passes on all."""
-        parents, leaves = self.parent_of_unit, self.alone.keys // self.rows
-        inside = area_of_leaf[leaves] >= 0
-        if parents is not None:
-            area_of_first = area_of_leaf[np.flatnonzero(np.diff(parents, prepend=-1))]
-            is_split = add_by(parents, area_of_leaf != area_of_first[parents]) > 0
-            inside &= is_split[parents][leaves]
-        own = Shares(self.alone.keys[inside], area_of_leaf[leaves[inside]], np.ones(inside.sum()))
-        added, shares = self._lift(own, self.alone.values[inside])
-        if parents is None:
-            return added, shares
-        families = self._families[1]
-        areas = np.where(is_split, -1, area_of_first)[families.keys // self.rows]
-        kept = (areas >= 0) & (families.values > 0)
-        whole = Shares(families.keys[kept], areas[kept], np.ones(kept.sum()))
-        both: list[Array] = [np.concatenate(pair) for pair in zip(shares, whole, strict=True)]
-        return added, Shares(*both)
+        """Do `lift` for leaves, each of which lies wholly in one area, or in none if that is -1."""
+        entries, areas = np.arange(len(self._units)), area_of_leaf[self._units]
+        return self._lift(entries, entries + (areas >= 0), areas, np.ones(len(areas)))
 
     def lift(self, shares: Shares) -> tuple[SparseValues, Shares]:
-        """Return what these units add to the areas' variances, and their parents' shares."""
-        return self._lift(shares, self.alone.at(shares.keys))
+        """Return what these units add to the areas' variances, and their parents' shares.
 
-    def _lift(self, shares: Shares, own: Floats) -> tuple[SparseValues, Shares]:
-        keys, areas, weights = shares
-        places, added = areas * self.rows + keys % self.rows, own * weights**2
-        if self.parent_of_unit is None:
-            return SparseValues.summed(places, added), shares
-        numbers, names = rank(areas)
-        count = max(len(names), 1)
-        inside = SparseValues.summed(self._parent_keys(keys) * count + numbers, own * weights)
-        keys, areas = inside.keys // count, names[inside.keys % count]
-        weights = inside.values / np.maximum(self._families[1].at(keys), 1e-300)
-        places = np.concatenate((places, areas * self.rows + keys % self.rows))
-        added = np.concatenate((added, -inside.values * weights))
-        return SparseValues.summed(places, added), Shares(keys, areas, weights)
+        Shares come and go in the order of their keys.
+        """
+        firsts = np.searchsorted(shares.keys, self.alone.keys)
+        stops = np.searchsorted(shares.keys, self.alone.keys, "right")
+        return self._lift(firsts, stops, shares.areas, shares.weights)
+
+    def _lift(
+        self, firsts: Ints, stops: Ints, areas: Ints, weights: Floats
+    ) -> tuple[SparseValues, Shares]:
+        """Do `lift`, given where each entry's run of areas and weights starts and stops."""
+        places, families = self._families
+        found, areas, inside, added = _sums_in_areas(
+            places, self.alone.values, firsts, stops, areas, weights
+        )
+        keys, weights = families.keys[found], inside / np.maximum(families.values[found], 1e-300)
+        if self.parent_of_unit is not None:
+            added = added - inside * weights
+        kept = np.flatnonzero(added)  # A family within one area adds nothing, and passes on all.
+        rows = areas[kept] * self.rows + keys[kept] % self.rows
+        return SparseValues.summed(rows, added[kept]), Shares(keys, areas, weights)
+
+
+@kernel
+def _sums_in_areas(
+    places: Ints, variances: Floats, firsts: Ints, stops: Ints, areas: Ints, weights: Floats
+) -> tuple[Ints, Ints, Floats, Floats]:
+    """Return each pair of a place and an area, and its entries' sums of s w and of s w²."""
+    most_places = most_areas = 0
+    for place in places:
+        most_places = max(most_places, place + 1)
+    for area in areas:
+        most_areas = max(most_areas, area + 1)
+    first, following = np.full(most_places, -1), np.empty(len(places), np.int64)
+    for entry in range(len(places) - 1, -1, -1):  # a linked list of each place's entries
+        following[entry], first[places[entry]] = first[places[entry]], entry
+
+    pair_place, pair_area = np.empty(len(areas), np.int64), np.empty(len(areas), np.int64)
+    sums, squares = np.empty(len(areas)), np.empty(len(areas))
+    latest, pairs = np.full(most_areas, -1), 0  # by area: its last pair
+    for place in range(most_places):
+        entry, earlier = first[place], pairs
+        while entry >= 0:
+            for share in range(firsts[entry], stops[entry]):
+                area, part = areas[share], variances[entry] * weights[share]
+                if latest[area] < earlier:
+                    pair_place[pairs], pair_area[pairs] = place, area
+                    sums[pairs] = squares[pairs] = 0.0
+                    latest[area], pairs = pairs, pairs + 1
+                sums[latest[area]] += part
+                squares[latest[area]] += part * weights[share]
+            entry = following[entry]
+    return pair_place[:pairs], pair_area[:pairs].copy(), sums[:pairs], squares[:pairs]
 
 
 def alone(errors: LocalErrors, table: Marginal) -> SparseValues:

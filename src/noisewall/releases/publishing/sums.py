@@ -5,7 +5,7 @@ estimate that has variances. Where the published counts come from another estima
 widened until it holds its count.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -39,6 +39,8 @@ from noisewall.releases.strategy.plan import Plan
 from noisewall.spec.facts import Facts
 from noisewall.spec.questions import PEOPLE
 from noisewall.spec.schema import Marginal
+
+_Runs = Iterable[tuple[range, Bundle]]  # runs of units, and what is stored of them
 
 
 @dataclass(frozen=True)
@@ -212,12 +214,13 @@ class Sums:
 
     def _stored_variances(self, table: int, depth: int, units: range) -> SparseValues:
         names = [f"{table}.keys", f"{table}.values"]
-        return SparseValues(*self._keyed(self.variances[depth], units, table, names))
+        stored = self.variances[depth].overlapping(units)
+        return SparseValues(*self._keyed(stored, units, table, names))
 
-    def _keyed(self, pieces: Pieces, units: range, table: int, names: list[str]) -> list[Array]:
+    def _keyed(self, stored: _Runs, units: range, table: int, names: list[str]) -> list[Array]:
         """Return the units' entries of the named arrays, of which the first holds sorted keys."""
         rows, found = len(self.tables[table]), []
-        for run, bundle in pieces.overlapping(units):
+        for run, bundle in stored:
             keys, *others = (bundle[name] for name in names)
             shift = (units.start - run.start) * rows
             own = slice(*np.searchsorted(keys, (shift, shift + len(units) * rows)))
@@ -242,6 +245,7 @@ class Sums:
             bundle["broken"] = np.array(broken, np.int64)
 
         errors = self.model[tile.depth].errors(tile) if self.model else None
+        below = [*self.levels[-1].by_parent.overlapping(tile.units)] if self.levels else []
         for table, marginal in enumerate(self.tables):
             rows = counts.regroup(new_cell=marginal.row_of_cell)
             bundle |= stored_entries(rows, f"{table}")
@@ -252,7 +256,7 @@ class Sums:
             around = rows if centres is counts else centres.regroup(new_cell=marginal.row_of_cell)
             for end, values in self._ends(marginal, tile.depth, rows, around, variance).items():
                 bundle[f"{table}.{end}"] = narrow(values)
-            bundle |= self._lift_areas(table, tile, own, area_of_leaf)
+            bundle |= self._lift_areas(table, tile, own, area_of_leaf, below)
         return bundle
 
     def _read(self, leaves: StoredCounts, key: str, tile: Tile) -> Histogram:
@@ -266,7 +270,7 @@ class Sums:
         return areas.of_leaf[leaves.start : leaves.stop].astype(np.int64)
 
     def _lift_areas(
-        self, table: int, tile: Tile, own: Variances, area_of_leaf: list[Ints]
+        self, table: int, tile: Tile, own: Variances, area_of_leaf: list[Ints], below: _Runs
     ) -> dict[str, Array]:
         """Return what a tile adds to the areas' variances, and its parents' shares in them."""
         bundle: dict[str, Array] = {}
@@ -274,11 +278,9 @@ class Sums:
             key = f"area {column} {table}"
             names = [f"{key}.share {name}" for name in Shares._fields]
             if self.levels:
-                below = self._keyed(self.levels[-1].by_parent, tile.units, table, names)
-                added, shares = own.lift(Shares(*below))
+                added, shares = own.lift(Shares(*self._keyed(below, tile.units, table, names)))
             else:
                 added, shares = own.leaves_in(area_of_leaf[column])
-            order = np.argsort(shares.keys, kind="stable")
-            bundle |= {name: array[order] for name, array in zip(names, shares, strict=True)}
+            bundle |= dict(zip(names, shares, strict=True))
             bundle |= {f"{key}.keys": added.keys, f"{key}.values": added.values}
         return bundle
