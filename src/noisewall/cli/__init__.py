@@ -26,6 +26,8 @@ from noisewall.cli import (
 from noisewall.cli.common import new_app
 from noisewall.errors import NoisewallError, log
 
+_MALLOC_OPTIONS = {-1: ("MALLOC_TRIM_THRESHOLD_", 1 << 27), -3: ("MALLOC_MMAP_THRESHOLD_", 1 << 25)}
+
 app = new_app("Differentially private tables and microdata that add up across a geography.")
 app.add_typer(releasing.app)
 app.add_typer(assessing.app)
@@ -65,11 +67,24 @@ class _Notices(logging.Handler):
         print(f"note: {record.getMessage()}", file=sys.stderr)
 
 
+def _keep_freed_memory() -> None:
+    """Tell the C library on Linux to reuse large arrays' memory, as new pages are slow to get."""
+    if sys.platform == "linux":
+        import ctypes
+
+        if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+            for option, (name, size) in _MALLOC_OPTIONS.items():
+                if name not in os.environ:
+                    set_option(option, size)
+                    os.environ[name] = str(size)  # for worker processes
+
+
 def main() -> None:
     # Work is threaded across families, and idle BLAS threads would only burn time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Loading libraries makes millions of lasting objects, and collecting among them is slow.
-    gc.set_threshold(200_000, 50, 100)
+    gc.set_threshold(500_000, 50, 100)
+    _keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     log.setLevel(logging.INFO)

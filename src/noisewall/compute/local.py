@@ -134,7 +134,7 @@ def _set_up(lifeline: Any) -> None:
 
     threading.Thread(target=exit_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C, and ends this one
-    gc.set_threshold(200_000, 50, 100)
+    gc.set_threshold(500_000, 50, 100)
 
 
 def _run_task(pickles: list[tuple[int, bytes]]) -> Outcome:

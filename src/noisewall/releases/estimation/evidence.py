@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from noisewall.compute.arrays import Array, Floats, Ints, Mask
-from noisewall.compute.compiled import kernel
+from noisewall.compute.compiled import inner_kernel, kernel
 from noisewall.releases.estimation.groups import Groups
 
 
@@ -96,7 +96,7 @@ def pose(
     return mean, precision, starts[: terms + 1], members, table[:, :terms]
 
 
-@kernel
+@inner_kernel
 def _append(starts: Ints, members: Ints, terms: int, inside: Ints) -> int:
     for offset, column in enumerate(inside):
         members[starts[terms] + offset] = column

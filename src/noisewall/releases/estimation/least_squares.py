@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from noisewall.compute.arrays import Floats, Ints
-from noisewall.compute.compiled import kernel
+from noisewall.compute.compiled import inner_kernel, kernel
 
 CLOSED = -1e30  # the mean of a cell that must stay zero
 
@@ -104,7 +104,7 @@ def _ascend(
             start[k] = cells[k]
 
 
-@kernel
+@inner_kernel
 def _sweep_groups(
     cells: Floats, spreads: Floats, columns: int, multipliers: Floats, terms: PenaltyTerms
 ) -> None:
@@ -129,7 +129,7 @@ def _sweep_groups(
                 _apply(cells, spreads, inside, base, shift)
 
 
-@kernel
+@inner_kernel
 def _breach(cells: Floats, spreads: Floats, columns: int, terms: PenaltyTerms) -> float:
     """Return how far any sum lies outside its limits, at most."""
     starts, members, low, high, softness = terms
@@ -143,7 +143,7 @@ def _breach(cells: Floats, spreads: Floats, columns: int, terms: PenaltyTerms) -
     return breach
 
 
-@kernel
+@inner_kernel
 def _sum(
     cells: Floats, spreads: Floats, inside: Ints, base: int, shift: float
 ) -> tuple[float, float]:
@@ -156,7 +156,7 @@ def _sum(
     return total, slope
 
 
-@kernel
+@inner_kernel
 def _shift(
     cells: Floats, spreads: Floats, inside: Ints, base: int, target: float, soft: float
 ) -> float:
@@ -184,13 +184,13 @@ def _shift(
     return shift
 
 
-@kernel
+@inner_kernel
 def _apply(cells: Floats, spreads: Floats, inside: Ints, base: int, shift: float) -> None:
     for member in inside:
         cells[base + member] += spreads[base + member] * shift
 
 
-@kernel
+@inner_kernel
 def _extrapolate(values: Floats, last: Floats, momentum: float) -> None:
     for k in range(len(values)):
         step = values[k] - last[k]

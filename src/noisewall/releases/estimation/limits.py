@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from noisewall.compute.arrays import Array, Floats, Ints, Mask, classify
-from noisewall.compute.compiled import kernel
+from noisewall.compute.compiled import inner_kernel
 from noisewall.compute.pieces import Pieces
 from noisewall.releases.estimation.groups import Groups, restrict
 from noisewall.releases.measurements.store import Measurements
@@ -122,7 +122,7 @@ class LevelLimits:
         return Ranges(low, high)
 
 
-@kernel
+@inner_kernel
 def _tighten(sums: Groups, first_atom: int, lows: Floats, highs: Floats) -> None:
     """Narrow every limit by the fact that a group is the sum of its atoms."""
     ids, starts, members = sums
