@@ -43,7 +43,9 @@ class ArrayStore:
             index, start = {}, 0
             for key, array in arrays.items():
                 # One text for each, since a reader parses the whole index but wants few arrays.
-                index[key] = " ".join(map(str, (array.dtype.str, start, array.nbytes, *array.shape)))
+                index[key] = " ".join(
+                    map(str, (array.dtype.str, start, array.nbytes, *array.shape))
+                )
                 padding = bytes(-array.nbytes % _WORD)
                 file.writelines([array.ravel().view(np.uint8).data, padding])
                 start += array.nbytes + len(padding)
@@ -74,7 +76,7 @@ class _StoredBundle(Bundle):
         with self._opened() as file:
             end = file.size() - _WORD
             length = int.from_bytes(file.read_at(_WORD, end))
-            self._index = json.loads(file.read_at(length, end - length))
+            self._index = json.loads(file.read_at(min(length, end), end - length))
 
     def __getitem__(self, key: str) -> Array:
         kind, *numbers = self._index[key].split()
@@ -91,8 +93,8 @@ class _StoredBundle(Bundle):
                 yield file
         except (OSError, ValueError, OverflowError, pa.ArrowException) as error:
             raise InputError(
-                f"cannot read the working file {path}: {error}.\nRemove {self._folder}, and run the "
-                "same command again. On Spark, every executor must reach that folder."
+                f"cannot read the working file {path}: {error}.\nRemove {self._folder}, and run "
+                "the same command again. On Spark, every executor must reach that folder."
             ) from None
 
     def __iter__(self) -> Iterator[str]:

@@ -3,7 +3,7 @@
 The flow starts at every arc's own optimum, which leaves nodes with a surplus or a deficit. Each
 phase finds shortest distances from the surpluses, and then sends as much as it can along
 shortest paths (the primal-dual method). Targets lie on a grid, so that many paths tie and few
-phases are needed.
+phases are needed. Tests of a step are joined by `&`, since each alone is a mispredicted branch.
 """
 
 from typing import NamedTuple
@@ -129,7 +129,7 @@ def _raise_potentials(residual: _Residual, surplus: Ints, potential: Ints, entri
             for step in range(starts[node], starts[node + 1]):
                 other = to[step]
                 there = here + cost[step] - potential[other]
-                if there < distance[other] and room[step] > 0:
+                if (there < distance[other]) & (room[step] > 0):
                     distance[other] = there
                     if there < _HORIZON:
                         entries[used, 0], entries[used, 1], first[there] = other, first[there], used
@@ -158,7 +158,7 @@ def _hops(residual: _Residual, surplus: Ints, potential: Ints) -> Ints:
         for step in range(starts[node], starts[node + 1]):
             other = to[step]
             is_free = cost[step] + potential[node] == potential[other]
-            if room[step] > 0 and is_free and not hops[other]:
+            if (room[step] > 0) & is_free & (hops[other] == 0):
                 hops[other], queue[end], end = hops[node] + 1, other, end + 1
     return hops
 
@@ -194,9 +194,9 @@ def _send(residual: _Residual, surplus: Ints, potential: Ints) -> int:
                 node = to[back[path[length]]]
                 next_step[node] += 1
             elif (
-                room[step] > 0
-                and hops[to[step]] == hops[node] + 1
-                and cost[step] + potential[node] == potential[to[step]]
+                (room[step] > 0)
+                & (hops[to[step]] == hops[node] + 1)
+                & (cost[step] + potential[node] == potential[to[step]])
             ):
                 path[length] = step
                 node, length = to[step], length + 1
