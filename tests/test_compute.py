@@ -59,7 +59,8 @@ def test_stored_arrays_come_back_as_they_were(tmp_path):
         "flags": np.array([True, False]),
     }
     (store := ArrayStore(tmp_path)).put("group/one", arrays)
-    assert list(found := store.get("group/one")) == list(arrays)
+    found = store.get("group/one")
+    assert list(found) == list(arrays)
     for name, array in arrays.items():
         np.testing.assert_array_equal(found[name], array, strict=True)
         assert found[name].flags.aligned
