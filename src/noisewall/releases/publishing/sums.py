@@ -8,6 +8,7 @@ widened until it holds its count.
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -130,8 +131,8 @@ class Sums:
         areas = self.areas[column]
 
         def summed(key: str) -> Histogram:
-            entries = (read_entries(bundle, f"area {column} {key}") for bundle in self.levels[0])
-            return Histogram.merge((e.unit, table.row_of_cell[e.cell], e.count) for e in entries)
+            (root,) = self.levels[-1]
+            return read_entries(root, f"area {column} {key}").regroup(new_cell=table.row_of_cell)
 
         counts = summed("counts")
         if zeros:
@@ -173,12 +174,8 @@ class Sums:
         """Return a table's variances in a column of areas, without their own measurements."""
         if (depth := self.areas[column].depth) is not None:
             return self.level_variances(table, depth)
-        key = f"area {column} {table}"
-        added = SparseValues.joined(
-            SparseValues(np.array(bundle[f"{key}.keys"]), np.array(bundle[f"{key}.values"]))
-            for level in self.levels
-            for bundle in level
-        )
+        (root,) = self.levels[-1]
+        added = _read_values(root, f"area {column} {table}")
         return SparseValues(added.keys, SHARED_ERRORS * np.maximum(added.values, 0))
 
     @property
@@ -236,16 +233,21 @@ class Sums:
         if self.model is not None and self._has_other_centres:
             by_key["centres"] = centres = self._read(self.model[-1].counts, "centres", tile)
         area_of_leaf = [self._area_of_leaf(a, tile.units) for a in self.areas if not self.levels]
+        below = [*self.levels[-1].by_parent.overlapping(tile.units)] if self.levels else []
         for key, histogram in by_key.items():
             bundle |= stored_counts(histogram.regroup(parents), len(tile.parents), key)
-            for column, areas in enumerate(area_of_leaf):
-                bundle |= stored_entries(histogram.regroup(areas), f"area {column} {key}")
+            for column in range(len(self.areas)):
+                name = f"area {column} {key}"
+                if below:
+                    summed = Histogram.merge(read_entries(b, name) for b in _handed_up(below, tile))
+                else:
+                    summed = histogram.regroup(area_of_leaf[column])
+                bundle |= stored_entries(summed, name)
         if not self.levels:
             broken = [bound.broken(counts, tile.units).sum() for bound in self.facts.bounds]
             bundle["broken"] = np.array(broken, np.int64)
 
         errors = self.model[tile.depth].errors(tile) if self.model else None
-        below = [*self.levels[-1].by_parent.overlapping(tile.units)] if self.levels else []
         for table, marginal in enumerate(self.tables):
             rows = counts.regroup(new_cell=marginal.row_of_cell)
             bundle |= stored_entries(rows, f"{table}")
@@ -272,15 +274,26 @@ class Sums:
     def _lift_areas(
         self, table: int, tile: Tile, own: Variances, area_of_leaf: list[Ints], below: _Runs
     ) -> dict[str, Array]:
-        """Return what a tile adds to the areas' variances, and its parents' shares in them."""
+        """Return what a tile and all below add to the areas' variances, and its parents' shares."""
         bundle: dict[str, Array] = {}
         for column in range(len(self.areas)):
             key = f"area {column} {table}"
             names = [f"{key}.share {name}" for name in Shares._fields]
             if self.levels:
                 added, shares = own.lift(Shares(*self._keyed(below, tile.units, table, names)))
+                earlier = (_read_values(lower, key) for lower in _handed_up(below, tile))
+                added = SparseValues.joined(chain(earlier, [added]))
             else:
                 added, shares = own.leaves_in(area_of_leaf[column])
             bundle |= dict(zip(names, shares, strict=True))
             bundle |= {f"{key}.keys": added.keys, f"{key}.values": added.values}
         return bundle
+
+
+def _handed_up(below: _Runs, tile: Tile) -> Iterator[Bundle]:
+    """Return the bundles whose sums by area a tile takes over. Each goes to one tile above it."""
+    return (bundle for run, bundle in below if run.start in tile.units)
+
+
+def _read_values(bundle: Bundle, key: str) -> SparseValues:
+    return SparseValues(bundle[f"{key}.keys"], bundle[f"{key}.values"])
