@@ -123,7 +123,7 @@ class Geography:
         """Return the columns that name the units of a level."""
         named = self.columns[: len(self.columns) - (self.lowest - depth)]
         leaves = self.starts(depth, self.lowest, units)[:-1]
-        return [self._for_writing(self.leaves[column].gather(leaves)) for column in named]
+        return [self._for_writing(self.leaves[column][leaves]) for column in named]
 
     def paths(self, depth: int, units: range | None = None) -> list[pl.Series]:
         """Return the columns that name the units of a level, as text."""

@@ -42,17 +42,32 @@ class _Residual(NamedTuple):
 
 def cheapest_flow(network: FlowNetwork) -> Ints | None:
     """Return the flow on each arc, or None if no flow meets the limits and supplies."""
-    if (network.low > network.high).any():
-        return None
-    *arrays, forward, surplus = _start(network)
-    residual = _Residual(*arrays)
-    if not _balance(residual, surplus, np.maximum(surplus, 0).sum()):
-        return None
-    return network.high - residual.room[forward]
+    flow = np.empty(len(network.tail), np.int64)
+    return flow if _solve(network, flow) else None
 
 
 @kernel
-def _start(network: FlowNetwork) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints, Ints, Ints]:
+def _solve(network: FlowNetwork, flow: Ints) -> bool:
+    """Move every surplus to the deficits and fill in `flow`, or return False if that fails."""
+    for arc in range(len(flow)):
+        if network.low[arc] > network.high[arc]:
+            return False
+    residual, forward, surplus = _start(network)
+    potential, left = np.zeros(len(surplus), np.int64), 0
+    entries = np.empty((len(residual.to) + len(surplus), 2), np.int32)
+    for amount in surplus:
+        left += max(amount, 0)
+    while left:
+        if not _raise_potentials(residual, surplus, potential, entries):
+            return False
+        left -= _send(residual, surplus, potential)
+    for arc in range(len(flow)):
+        flow[arc] = network.high[arc] - residual.room[forward[arc]]
+    return True
+
+
+@kernel
+def _start(network: FlowNetwork) -> tuple[_Residual, Ints, Ints]:
     """Return the residual network, each arc's forward step, and each node's surplus.
 
     An arc whose flow is fixed has no steps, and its forward step is a spare one at the end.
@@ -85,20 +100,7 @@ def _start(network: FlowNetwork) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints, In
             excess = GRID * flow - target[arc]
             cost[up], cost[down] = GRID // 2 + excess, GRID // 2 - excess
             growth[up] = growth[down] = GRID
-    return starts[:-1], to, room, cost, growth, back, forward, surplus
-
-
-@kernel
-def _balance(residual: _Residual, surplus: Ints, left: int) -> bool:
-    """Move the `left` units of surplus to the deficits, and return whether that was possible."""
-    nodes = len(surplus)
-    potential = np.zeros(nodes, np.int64)
-    entries = np.empty((len(residual.to) + nodes, 2), np.int32)
-    while left:
-        if not _raise_potentials(residual, surplus, potential, entries):
-            return False
-        left -= _send(residual, surplus, potential)
-    return True
+    return _Residual(starts[:-1], to, room, cost, growth, back), forward, surplus
 
 
 @kernel

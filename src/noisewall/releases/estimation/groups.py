@@ -51,8 +51,17 @@ def _restrict(layers: Array, cells: Ints) -> tuple[Ints, Ints, Ints]:
     return ids[:found], starts[: found + 1], members
 
 
+@kernel
 def satisfies(table: Ints, groups: Groups, low: Floats, high: Floats) -> bool:
     """Return whether every row's group sums are within limits. A group with no column sums to 0."""
     sums = np.zeros(low.shape)
-    sums[:, groups.ids] = np.add.reduceat(table[:, groups.members], groups.starts[:-1], axis=1)
-    return bool(((low <= sums) & (sums <= high)).all())
+    for row in range(len(table)):
+        for index, group in enumerate(groups.ids):
+            total = 0
+            for member in range(groups.starts[index], groups.starts[index + 1]):
+                total += table[row, groups.members[member]]
+            sums[row, group] = total
+        for group in range(low.shape[1]):
+            if not low[row, group] <= sums[row, group] <= high[row, group]:
+                return False
+    return True
