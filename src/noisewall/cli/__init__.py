@@ -26,6 +26,7 @@ from noisewall.cli import (
 from noisewall.cli.common import new_app
 from noisewall.errors import NoisewallError, log
 
+# By the number that `mallopt` knows it by: its environment variable, and its value in bytes.
 _MALLOC_OPTIONS = {-1: ("MALLOC_TRIM_THRESHOLD_", 1 << 27), -3: ("MALLOC_MMAP_THRESHOLD_", 1 << 25)}
 
 app = new_app("Differentially private tables and microdata that add up across a geography.")

@@ -45,7 +45,8 @@ def kernel(function: _Function) -> _Function:
 def inner_kernel(function: _Function) -> _Function:
     """Compile a kernel that makes and returns no array, to be inlined in the kernels that call it.
 
-    It counts no references to its arrays, which in a short loop takes longer than the work.
+    It counts no references to its arrays, which in a short loop takes longer than the work. It
+    calls only other inner kernels.
     """
     return _compiled(function, _nrt=False, forceinline=True)
 

@@ -43,9 +43,8 @@ class ArrayStore:
             index, start = {}, 0
             for key, array in arrays.items():
                 # One text for each, since a reader parses the whole index but wants few arrays.
-                index[key] = " ".join(
-                    map(str, (array.dtype.str, start, array.nbytes, *array.shape))
-                )
+                fields = (array.dtype.str, start, array.nbytes, *array.shape)
+                index[key] = " ".join(map(str, fields))
                 padding = bytes(-array.nbytes % _WORD)
                 file.writelines([array.ravel().view(np.uint8).data, padding])
                 start += array.nbytes + len(padding)

@@ -5,7 +5,7 @@ estimate that has variances. Where the published counts come from another estima
 widened until it holds its count.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -41,7 +41,7 @@ from noisewall.spec.facts import Facts
 from noisewall.spec.questions import PEOPLE
 from noisewall.spec.schema import Marginal
 
-_Runs = Iterable[tuple[range, Bundle]]  # runs of units, and what is stored of them
+_Runs = list[tuple[range, Bundle]]  # runs of units, and what is stored of them
 
 
 @dataclass(frozen=True)
@@ -211,7 +211,7 @@ class Sums:
 
     def _stored_variances(self, table: int, depth: int, units: range) -> SparseValues:
         names = [f"{table}.keys", f"{table}.values"]
-        stored = self.variances[depth].overlapping(units)
+        stored = [*self.variances[depth].overlapping(units)]
         return SparseValues(*self._keyed(stored, units, table, names))
 
     def _keyed(self, stored: _Runs, units: range, table: int, names: list[str]) -> list[Array]:
