@@ -1,6 +1,6 @@
 """The tree of units. It is the one thing that stays in memory whole, so it is kept small."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -123,7 +123,7 @@ class Geography:
         """Return the columns that name the units of a level."""
         named = self.columns[: len(self.columns) - (self.lowest - depth)]
         leaves = self.starts(depth, self.lowest, units)[:-1]
-        return [self._for_writing(self.leaves[column][leaves]) for column in named]
+        return [*map(self._for_writing, take((self.leaves[column] for column in named), leaves))]
 
     def paths(self, depth: int, units: range | None = None) -> list[pl.Series]:
         """Return the columns that name the units of a level, as text."""
@@ -160,6 +160,13 @@ def compact(column: pl.Series) -> pl.Series:
         return column.cast(pl.UInt64).shrink_dtype().rechunk()
     names = column.unique().drop_nulls().cast(pl.String).sort()
     return column.cast(pl.Enum(names)).rechunk()
+
+
+def take(columns: Iterable[pl.Series], rows: Array) -> list[pl.Series]:
+    """Return the same rows of each column. No row may be negative."""
+    index = pl.Series(rows.astype(np.uint32, copy=False))  # Polars would convert it for each.
+    # Indexing, unlike `gather`, never takes a name such as "^x$" for a pattern.
+    return [column[index] for column in columns]
 
 
 def codes(names: pl.Series) -> Array:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from datetime import datetime
 from decimal import Decimal
+from functools import lru_cache
 
 _WHOLE = re.compile(r"\+?([0-9]+)(?:[.,]0{1,2})?")
 EXPONENT = r"[1-9](?:\.[0-9]+)?[eE]\+[0-9]{1,2}"
@@ -24,6 +25,7 @@ def plain(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).replace("\0", "").split())
 
 
+@lru_cache(maxsize=4096)  # Every batch of a file matches its columns again.
 def column_key(name: str) -> str:
     """Return a key that is equal for "block_group", "Block Group" and "block-group"."""
     return re.sub(r"[ _\-.\ufeff]", "", plain(name).casefold())

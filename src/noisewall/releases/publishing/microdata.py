@@ -11,7 +11,7 @@ from noisewall.compute.pieces import StoredCounts
 from noisewall.errors import InputError
 from noisewall.releases.publishing.tables import ROWS_AT_ONCE, coded, table_frame
 from noisewall.spec.facts import Facts
-from noisewall.spec.geography import Geography
+from noisewall.spec.geography import Geography, take
 from noisewall.spec.household_rules import KEY, SIZE
 from noisewall.spec.households import Households
 from noisewall.spec.population import Population
@@ -29,12 +29,13 @@ def microdata_frames(facts: Facts, leaves: StoredCounts) -> Iterator[pl.DataFram
         codes = {index: own[facts.schema.codes(index, cell)] for index, own in enumerate(ranks)}
         order = np.lexsort((*schema.packing.pack(codes, len(unit)).T[::-1], unit))
         paths = facts.geography.coded_paths(tile.depth, tile.units)
-        named = [column[unit[order]] for column in paths]
-        entries = pl.DataFrame(named + [own[codes[n][order]] for n, own in enumerate(labels)])
+        entries = take(paths, unit[order]) + [own[codes[n][order]] for n, own in enumerate(labels)]
         starts = running_starts(count[order])
         for first in range(0, max(starts[-1], 1), ROWS_AT_ONCE):
             repeats = np.diff(starts.clip(first, first + ROWS_AT_ONCE))
-            yield entries[np.repeat(np.arange(len(repeats), dtype=np.uint32), repeats)]
+            yield pl.DataFrame(
+                take(entries, np.arange(len(repeats), dtype=np.uint32).repeat(repeats))
+            )
 
 
 def housed_microdata(households: Households, population: Population) -> dict[str, pl.DataFrame]:

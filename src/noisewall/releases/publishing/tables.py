@@ -8,6 +8,7 @@ import polars as pl
 
 from noisewall.compute.arrays import Array, Histogram, Ints
 from noisewall.spec.facts import Facts
+from noisewall.spec.geography import take
 from noisewall.spec.model import Spec
 from noisewall.spec.questions import HOUSEHOLDS, JOINED, PEOPLE
 from noisewall.spec.spelling import as_text
@@ -75,8 +76,7 @@ def table_frame(
     units: list[pl.Series], labels: list[pl.Series], counts: Histogram, columns: Mapping[str, Array]
 ) -> pl.DataFrame:
     """Return a row for each entry of `counts`: its unit's names, its labels and the `columns`."""
-    # Indexing, unlike `gather`, never takes a name such as "^x$" for a pattern.
-    named = [column[counts.unit] for column in units] + [label[counts.cell] for label in labels]
+    named = take(units, counts.unit) + take(labels, counts.cell)
     return pl.DataFrame(named + [pl.Series(name, values) for name, values in columns.items()])
 
 
