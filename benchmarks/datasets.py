@@ -109,3 +109,58 @@ def hostile(kind, scratch: Path, counties=6, rho=0.5):
     spec["data"]["count"] = "n"
     spec["geography"]["areas"] = ["district"]
     return spec | {"estimate": {"size_hint": "hint"}}
+
+
+def rural(scratch: Path, hinted, seed=0, blocks=3000):
+    """A county of farms and a few towns, in the redistricting tables. Most blocks hold a few
+    households, and the small minorities live in whole households, some of them side by side."""
+    random = np.random.default_rng(seed)
+    lat, lon = random.random((2, blocks))
+
+    def near(places, reach):
+        squares = (lat - random.random((places, 1))) ** 2 + (lon - random.random((places, 1))) ** 2
+        return np.exp(-squares / reach**2).sum(axis=0)
+
+    towns = near(5, 0.06)
+    homes = random.poisson(random.lognormal(0.9, 0.9, blocks) * (1 + 4 * towns))
+    homes *= random.random(blocks) < 0.7
+    block = np.repeat(np.arange(blocks), random.binomial(homes, 0.87))
+    groups = np.array([(0, 1), (0, 2), (0, 3), (0, 4), (0, 7), (0, 8), (1, 1), (1, 6)])
+    odds = np.array([1, 0.012, 0.006, 0.004, 0.004, 0.005, 0.014, 0.012])[:, None] * np.ones(blocks)
+    odds[1:] *= 0.4 + towns + np.array([8 * near(2, 0.07) for _ in groups[1:]])
+    edges = (odds / odds.sum(axis=0)).cumsum(axis=0)[:-1, block]
+    adults = 1 + random.binomial(3, 0.3, len(block))
+    sizes = adults + (random.random(len(block)) < 0.32) * (1 + random.poisson(0.9, len(block)))
+    home = np.repeat(np.arange(len(block)), sizes)
+    member = np.arange(len(home)) - (sizes.cumsum() - sizes)[home]
+    group = (random.random(len(block)) > edges).sum(axis=0)[home]
+    is_apart = (member > 0) & (random.random(len(home)) < 0.15)  # from the rest of the household
+    group[is_apart] = (random.random(len(home)) > edges[:, home]).sum(axis=0)[is_apart]
+    row, column = (lat * 6).astype(int), (lon * 4).astype(int)
+    geography = pl.DataFrame(
+        {
+            "tract": row // 3 * 4 + column,
+            "block_group": row % 3,
+            "block": np.arange(blocks) + 10_000,
+            "district": ((lat + lon) * 2.5).astype(int),
+            "lat": 40 + lat / 2,
+            "lon": lon / 2 - 95,
+            "housing_units": homes,
+        }
+    )
+    levels = ["tract", "block_group", "block"]
+    records = geography[levels][block[home]].with_columns(
+        voting_age=(member < adults[home]).astype(int),
+        hispanic=groups[group, 0],
+        race=groups[group, 1],
+    )
+    files = scratch / f"rural-{seed}.parquet", scratch / f"rural-{seed}-blocks.parquet"
+    records.write_parquet(files[0])
+    geography.write_parquet(files[1])
+    attributes = {"voting_age": [0, 1], "hispanic": [0, 1], "race": {"from": 1, "to": 63}}
+    tables = {"P1": ["race"], "P2": ["hispanic", "race"], "P3": ["voting_age", "race"]}
+    spec = _spec("rural", *files, levels, attributes, tables | {"P4": [*attributes]}, 2.56)
+    if hinted:
+        spec |= {"estimate": {"size_hint": "housing_units"}}
+        spec |= {"bounds": [{"where": {"voting_age": [0, 1]}, "zero_unless": "housing_units"}]}
+    return spec
