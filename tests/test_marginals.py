@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from noisewall.releases.estimation.marginals.mixture import component
 from scipy import stats
 
 import noisewall
@@ -17,7 +18,6 @@ from benchmarks.tables import evaluations, summary
 from noisewall.io.places import read_facts
 from noisewall.io.specs import load_spec
 from noisewall.releases.estimation.marginals import levels, records, tuning
-from noisewall.releases.estimation.marginals.mixture import component
 from noisewall.releases.estimation.marginals.summing import Measured
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.strategy.lattice import TOTAL, Lattice

@@ -1,20 +1,32 @@
 """What one level's priors say about the cells of a family."""
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats
+from noisewall.compute.arrays import Array, Floats, Ints
 from noisewall.releases.estimation import least_squares, tuning
-from noisewall.releases.estimation.family import Family, shares
-from noisewall.releases.estimation.least_squares import CLOSED
+from noisewall.releases.estimation.family import Family, Weighted, shares
+from noisewall.releases.estimation.hints import Hints
+from noisewall.releases.estimation.least_squares import CLOSED, Problem
 from noisewall.releases.estimation.limits import TOTAL
-from noisewall.releases.estimation.posterior import Posterior, posterior
+from noisewall.releases.estimation.posterior import Noisy, Posterior
 from noisewall.releases.estimation.prior import Counts, Prior
 from noisewall.releases.estimation.resemblance import OWN_FEATURES, features, like_the_parent
 from noisewall.releases.estimation.totals import UNKNOWN
 
 _LEAST_VARIANCE = 1e-5
+_TINY = 1e-100
+
+
+class Table(NamedTuple):
+    """A family's measurements and what is expected of them, by child and cell."""
+
+    cells: Ints
+    noisy: Noisy
+    mean: Floats
+    apart: Array | bool
 
 
 @dataclass(frozen=True)
@@ -23,113 +35,148 @@ class CellModel:
 
     The plain one expects each child to have its parent's mix. The rich one adds features that come
     from the plain posterior.
+
+    Attributes:
+        laplace: The precisions of a unit's own measurements of its total and of a cell, if the
+            budget is pure.
     """
 
     related: Array
-    heavy_tails: bool
-    threads: int = 1  # for learning the priors
-    plain: Prior = field(default_factory=lambda: Prior.vague(0))
-    rich: Prior = field(default_factory=lambda: Prior.vague(0))
-
-    def handed_down(self) -> "CellModel":
-        """Return a start for learning the priors of the level below."""
-        return replace(self, plain=self.plain.handed_down())
+    laplace: tuple[float, float] = 0.0, 0.0
+    plain: Prior = field(default_factory=lambda: Prior.around(np.zeros(0)))
+    rich: Prior = field(default_factory=lambda: Prior.around(np.zeros(0)))
 
     def plain_counts(self, family: Family) -> Counts:
         """Return a family's counts, to learn the plain prior from."""
-        base = like_the_parent(family, _rough_totals(family, *self.total_evidence(family)))
-        return _counts(family, base, np.zeros((0, *base.shape)))
+        noisy = self._noisy(family)
+        base = like_the_parent(family, _rough_totals(family, *self._total(family, noisy)[:2]))
+        return _counts(family, noisy, base, np.zeros((0, *base.shape)))
 
     def with_plain_prior_from(self, sample: list[Counts]) -> "CellModel":
-        return replace(self, plain=self.plain.learned_from(sample, self.heavy_tails, self.threads))
+        return replace(self, plain=self.plain.learned_from(sample))
 
-    def rich_counts(self, family: Family, totals: Floats) -> Counts:
+    def rich_counts(self, family: Family, totals: Floats, hints: Hints) -> Counts:
         """Return a family's counts with their features, to learn the rich prior from."""
-        cells = family.cell_measurements()
-        return _counts(family, *self._predictors(family, totals[family.units], *cells))
+        noisy, base = self._noisy(family), like_the_parent(family, totals[family.units])
+        return _counts(family, noisy, base, self._features(family, noisy, base, hints))
 
-    def with_rich_prior_from(self, sample: list[Counts]) -> "CellModel":
-        start = Prior(np.zeros(len(self.related) + OWN_FEATURES), self.plain.dispersion)
-        return replace(self, rich=start.learned_from(sample, self.heavy_tails, self.threads))
+    def with_rich_prior_from(self, sample: list[Counts], trust: Floats) -> "CellModel":
+        """Learn it, with `trust` as a start for the effects of `[estimate] prior`."""
+        effects = np.append(np.zeros(len(self.related) + OWN_FEATURES), trust)
+        return replace(self, rich=Prior.around(effects, self.plain.usual).learned_from(sample))
 
-    def total_evidence(self, family: Family) -> tuple[Floats, Floats]:
-        """Return what all of each unit's measurements say of its total, and the precision.
+    @property
+    def trust(self) -> Floats:
+        return self.rich.effects[len(self.related) + OWN_FEATURES :]
 
-        The sum of a unit's noisy cells is far noisier than need be, as most cells are surely
-        near zero. So the cells' posterior is summed, and their prior is divided out again.
+    def without_related(self) -> "CellModel":
+        """Return a start for a model whose features come only from outside each unit."""
+        rich = Prior.around(self.rich.effects[len(self.related) :], self.plain.usual)
+        return replace(self, related=self.related[:0], rich=rich)
+
+    def total_evidence(self, family: Family) -> Noisy:
+        """Return what all of each unit's measurements say of its total."""
+        return self._total(family, None if family.is_trivial else self._noisy(family))
+
+    def _total(self, family: Family, cells: Noisy | None) -> Noisy:
+        total, whole, own = family.totals, family.total_precision, family.total_precision
+        tails = np.zeros(len(total))
+        for _ in range(2):
+            if cells is None:
+                break
+            found = self._sum(cells, like_the_parent(family, _rough_totals(family, total, whole)))
+            whole, tails = own + found.precision, found.kurtosis * found.precision**2
+            total = (family.totals * own + found.values * found.precision) / (whole + 1 / UNKNOWN)
+            if 2 * own.sum() > whole.sum():  # A second round would start from much the same.
+                break
+        return Noisy(
+            total, whole, (np.minimum(self.laplace[0], own) ** 2 + tails) / (whole**2 + _TINY)
+        )
+
+    def _sum(self, cells: Noisy, mean: Floats) -> Noisy:
+        """Return what each unit's cells say of its total.
+
+        Their plain sum is far noisier than need be, as most are surely near zero. So each counts
+        by its gain, and the sum is scaled up for what that leaves out. Where the gains are high,
+        the posterior means are summed instead.
         """
-        total, whole = family.totals, family.total_precision
-        if family.is_trivial:
-            return total, whole
-        measured, precision = family.cell_measurements()
-        for _ in range(1 if whole.min() > precision.max() / tuning.TOTAL_SUFFICES else 3):
-            mean = like_the_parent(family, _rough_totals(family, total, whole))
-            excess = self.plain.excess(mean)
-            variance = mean * (1 + excess)
-            left = 1 / (1 + variance * precision)
-            before = variance.sum(axis=1) + _LEAST_VARIANCE
-            after = (variance * left).sum(axis=1) + _LEAST_VARIANCE
-            # Dividing magnifies numerical error, so unclear measurements take the linear posterior.
-            found = (measured + (mean - measured) * left).sum(axis=1)
-            if (sharp := after < tuning.SHARP * before).any():
-                cells = mean[sharp], excess[sharp], measured[sharp], precision[sharp]
-                found[sharp] = posterior(*cells, self.heavy_tails).mean.sum(axis=1)
-            # A faint message leans on the prior's shape, and is trusted a little less.
-            trust = np.where(after > tuning.FAINT * before, tuning.FAINT_TRUST, 1)
-            gained = trust * (1 / after - 1 / before)
-            pull = gained * found + trust * (found - mean.sum(axis=1)) / before
-            whole = family.total_precision + gained
-            total = (family.totals * family.total_precision + pull) / np.maximum(whole, 1 / UNKNOWN)
-        return total, whole
+        prior = self.plain.variance(mean)
+        gain = 1 - 1 / (1 + prior * cells.precision)
+        usual = (gain * mean).sum(axis=1) / (mean.sum(axis=1) + _TINY) + _TINY
+        noises = gain * prior * (1 - gain)
+        noise, found = noises.sum(axis=1), (gain * cells.values).sum(axis=1) / usual
+        variance = (noise + ((gain - usual[:, None]) ** 2 * prior).sum(axis=1)) / usual**2
+        if (clear := usual > 0.5).any():
+            own = self.plain.posterior(Noisy(*(array[clear] for array in cells)), mean[clear])
+            found[clear], variance[clear] = own.mean.sum(axis=1), own.variance.sum(axis=1)
+        kurtosis = (cells.kurtosis * noises**2).sum(axis=1) / (noise**2 + _TINY)
+        return Noisy(found, (noise > 0) / (variance + _LEAST_VARIANCE), kurtosis)
 
-    def fit(self, family: Family, low: Floats, high: Floats) -> tuple[Floats, Posterior]:
-        """Return the fitted table under fixed totals, and each cell's posterior taken alone."""
-        problem = family.problem(low, high)
-        measured, precision = family.cell_measurements(problem)
-        totals = np.maximum(low[:, TOTAL], 0.5)
-        mean = self.rich.mean(*self._predictors(family, totals, measured, precision))
-        mean *= (totals / np.maximum(mean.sum(axis=1), 1e-12))[:, None]
-        # Best guesses vary less than the truth, which would flatten differences between
-        # neighbours. So where unit and measurement can bear it, the prior is widened, and the
-        # guess leans further from the mean than the median does.
-        size = (totals / (totals + tuning.HALF_SIZE))[:, None]
-        widening = tuning.WIDENING * size * precision / (precision + tuning.HALF_PRECISION)
-        excess = self.rich.excess(mean) * (1 + widening)
-        found = posterior(mean, excess, measured, precision, self.heavy_tails)
-        guess = found.best + size * (found.best - found.mean)
-        # The least absolute error moves all cells to one quantile: in proportion to their
-        # deviations, not their variances.
-        deviation = np.sqrt(np.maximum(found.variance, _LEAST_VARIANCE))
-        mean, precision = np.where(family.is_open, guess, CLOSED), 1 / deviation / deviation.max()
-        return least_squares.solve(problem._replace(mean=mean, precision=precision), guess), found
-
-    def _predictors(
-        self, family: Family, totals: Floats, measured: Floats, precision: Floats
-    ) -> tuple[Floats, Floats]:
+    def table(
+        self, family: Family, totals: Floats, hints: Hints, problem: Problem | None = None
+    ) -> Table:
+        """Return the cells' measurements, and their means under the rich prior."""
+        noisy, totals = self._noisy(family, problem), np.maximum(totals, 0.5)
         base = like_the_parent(family, totals)
-        found = posterior(base, self.plain.excess(base), measured, precision, self.heavy_tails)
-        return base, features(family, self.related, base, found.mean)
+        mean = self.rich.mean(base, self._features(family, noisy, base, hints))
+        mean *= (totals / np.maximum(mean.sum(axis=1), 1e-12))[:, None]
+        return Table(family.cells, noisy, mean, _is_apart(family, noisy, mean))
+
+    def posterior(self, table: Table, lots: Floats | None = None) -> Posterior:
+        """Return each cell's posterior, taken alone. With `lots`, its point is a draw."""
+        return self.rich.posterior(table.noisy, table.mean, table.apart, lots)
+
+    def _noisy(self, family: Family, problem: Problem | None = None) -> Noisy:
+        values, precision = family.cell_measurements(problem)
+        return Noisy(values, precision, np.minimum(self.laplace[1] / (precision + _TINY), 1) ** 2)
+
+    def _features(self, family: Family, noisy: Noisy, base: Floats, hints: Hints) -> Floats:
+        found = self.plain.posterior(noisy, base, _is_apart(family, noisy, base)).mean
+        own = features(family, self.related, hints.nearest(family.units), base, found)
+        earlier = hints.of_cells(family.units, family.cells, base)
+        return np.concatenate((own, earlier)) if len(earlier) else own
+
+
+def fitted(family: Family, problem: Problem, found: Posterior) -> Floats | Weighted:
+    """Return the table with about the least expected absolute error, among those that add up.
+
+    That error rises from the median as a parabola, whose curvature is the density there. Medians
+    vary less than the truth, which would flatten differences between neighbours, so the guess
+    leans further from the mean.
+    """
+    guess = found.point + tuning.LEAN * (found.point - found.mean)
+    if problem.terms.softness.any():
+        return nearest_table(family, problem, guess, found.variance)
+    density = np.where(found.density > 0, found.density, 1)
+    problem = problem._replace(mean=np.where(family.is_open, guess, CLOSED), precision=density)
+    return Weighted(least_squares.solve(problem, guess, -np.inf), density / density.max())
+
+
+def nearest_table(family: Family, problem: Problem, table: Floats, variance: Floats) -> Floats:
+    """Return the least-squares fit to a table with these variances, and to measured groups."""
+    mean, precision = np.where(family.is_open, table, CLOSED), 1 / (variance + _LEAST_VARIANCE)
+    return least_squares.solve(problem._replace(mean=mean, precision=precision), table)
 
 
 def _rough_totals(family: Family, measured: Floats, precision: Floats) -> Floats:
     """Return the measured totals, helped by hints that may be off by as much as their size."""
     hinted = shares(family.hints) * family.mix.sum() + 1
-    at_least = measured - 2 / np.sqrt(np.maximum(precision, 1 / UNKNOWN))
+    at_least = measured - tuning.CLEAR / np.sqrt(np.maximum(precision, 1 / UNKNOWN))
     weight = 1 / np.maximum(hinted, at_least) ** 2
     totals = (measured * precision + hinted * weight) / (precision + weight)
     return totals.clip(np.maximum(family.low[:, TOTAL], 0.5), family.high[:, TOTAL])
 
 
-def _counts(family: Family, base: Floats, predictors: Floats) -> Counts:
-    measured, precision = family.cell_measurements()
+def _is_apart(family: Family, noisy: Noisy, base: Floats) -> Array | bool:
+    """The root's first guess comes from its margins, and where it is faint it is their noise."""
+    return False if len(family.column_sums) else base**2 * noisy.precision < tuning.CLEAR**2
+
+
+def _counts(family: Family, noisy: Noisy, base: Floats, predictors: Floats) -> Counts:
+    """A cell does not teach if it mostly repeats its unit's total, nor if the parent has too few
+    of its records to show how they cluster."""
     totals = np.maximum(base.sum(axis=1, keepdims=True), 1e-12)
-    # A count cannot stray far from a row or a column sum that it makes up most of.
-    of_row, of_column = base / totals, totals / totals.sum() * (len(totals) > 1)
-    return Counts(
-        base=(base * (base < tuning.DOMINANT_SHARE * totals)).ravel(),
-        features=predictors.reshape(len(predictors), base.size),
-        apart=np.zeros(base.size),
-        damping=((tuning.DAMPING_LIMIT - of_row) * (tuning.DAMPING_LIMIT - of_column)).ravel(),
-        measured=measured.ravel(),
-        precision=precision.ravel(),
-    )
+    free = (1 - base / totals) * (2 * base < totals)
+    if len(family.column_sums):
+        free *= (1 - totals / totals.sum()) * (family.column_sums >= tuning.CLEAR**2)
+    return Counts.of(noisy, base, predictors, free, np.asarray(_is_apart(family, noisy, base)))

@@ -84,7 +84,14 @@ class Family:
         return satisfies(table, self.limited, self.low, self.high)
 
 
-CellFit = Callable[[Family, Floats, Floats], Floats]  # given the limits, low and high
+class Weighted(NamedTuple):
+    """A fit whose cells are not equally sure. One below zero is the less likely to get a record."""
+
+    table: Floats
+    weights: Floats  # from 0 to 1
+
+
+CellFit = Callable[[Family, Floats, Floats], Floats | Weighted]  # given the limits, low and high
 
 
 class Unrounded(NamedTuple):
@@ -107,7 +114,7 @@ def solve_family(family: Family, fit: CellFit, totals: Floats | None) -> Ints | 
     level, fitted = family.level, None
     if totals is None:
         fitted = fit(family, family.low, family.high)
-        totals = fitted.sum(axis=1)
+        totals = _counts(fitted).sum(axis=1)
     atoms = _round_totals(family, totals) if family.atoms is None else family.atoms
     low, high = family.low.copy(), family.high.copy()
     whole = totals.round().clip(low[:, TOTAL], high[:, TOTAL]) if atoms is None else atoms.sum(1)
@@ -121,20 +128,31 @@ def solve_family(family: Family, fit: CellFit, totals: Floats | None) -> Ints | 
     if family.atoms is not None:
         low[:, level.limits.first_atom :] = high[:, level.limits.first_atom :] = family.atoms
     if atoms is None or (level.invariants_cross and family.atoms is None):
-        return Unrounded(fitted)
+        return Unrounded(_counts(fitted))
     rounded = _round_cells(family, fitted, low, high)
-    return rounded if rounded is not None and family.allows(rounded) else Unrounded(fitted)
+    return rounded if rounded is not None and family.allows(rounded) else Unrounded(_counts(fitted))
 
 
-def _round_cells(family: Family, fitted: Floats, low: Floats, high: Floats) -> Ints | None:
+def _counts(fitted: Floats | Weighted) -> Floats:
+    return np.maximum(fitted.table, 0) if isinstance(fitted, Weighted) else fitted
+
+
+def _round_cells(
+    family: Family, fitted: Floats | Weighted, low: Floats, high: Floats
+) -> Ints | None:
     """Return the nearest whole table that keeps the limits that nest."""
     order = np.argsort(lots(family.cells, family.seed))  # ties in a flow go to the first column
-    nested = restrict(family.level.rounded, family.cells[order])
+    layers, weights = family.level.rounded, None
+    if isinstance(fitted, Weighted):
+        layers, weights, fitted = family.level.nested, fitted.weights.take(order, 1), fitted.table
+    nested = restrict(layers, family.cells[order])
     fitted, sums = fitted.take(order, axis=1), family.column_sums[order[: len(family.column_sums)]]
     # The cells that the fit favours nearly always suffice, and make a far smaller network.
     likely = fitted > np.minimum(_UNLIKELY, fitted.max(axis=0) / 4)
     for usable in (likely, fitted > 0, family.is_open.take(order, axis=1)):
-        if (table := round_table(fitted, usable, sums, nested, low, high)) is not None:
+        if (
+            table := round_table(fitted, usable, sums, nested, low, high, False, weights)
+        ) is not None:
             return table.take(np.argsort(order), axis=1)
     return None
 

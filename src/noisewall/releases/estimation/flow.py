@@ -14,7 +14,6 @@ from noisewall.compute.arrays import Array, Ints
 from noisewall.compute.compiled import kernel
 
 GRID = 64  # targets are in units of 1 / GRID
-FREE = -1  # the target of an arc that costs nothing
 
 _FAR = 1 << 60
 _HORIZON = 8 * GRID
@@ -26,6 +25,7 @@ class FlowNetwork(NamedTuple):
     low: Ints
     high: Ints
     target: Ints
+    weight: Ints  # of the squared distance, from 0 to GRID
     supply: Ints  # by node
 
 
@@ -72,7 +72,7 @@ def _start(network: FlowNetwork) -> tuple[_Residual, Ints, Ints]:
 
     An arc whose flow is fixed has no steps, and its forward step is a spare one at the end.
     """
-    tail, head, low, high, target, supply = network
+    tail, head, low, high, target, weight, supply = network
     starts = np.zeros(len(supply) + 2, np.int64)
     for arc in range(len(tail)):
         starts[tail[arc] + 2] += low[arc] < high[arc]
@@ -96,10 +96,8 @@ def _start(network: FlowNetwork) -> tuple[_Residual, Ints, Ints]:
         forward[arc] = up
         to[up], room[up], back[up] = head[arc], high[arc] - flow, down
         to[down], room[down], back[down] = tail[arc], flow - low[arc], up
-        if target[arc] != FREE:
-            excess = GRID * flow - target[arc]
-            cost[up], cost[down] = GRID // 2 + excess, GRID // 2 - excess
-            growth[up] = growth[down] = GRID
+        cost[up] = (weight[arc] * (GRID // 2 + GRID * flow - target[arc]) + GRID // 2) // GRID
+        cost[down], growth[up], growth[down] = weight[arc] - cost[up], weight[arc], weight[arc]
     return _Residual(starts[:-1], to, room, cost, growth, back), forward, surplus
 
 

@@ -43,12 +43,12 @@ class Problem(NamedTuple):
     column_sums: Floats  # empty where the columns are free
 
 
-def solve(problem: Problem, guess: Floats) -> Floats:
+def solve(problem: Problem, guess: Floats, least: float = 0.0) -> Floats:
     """Return the fitted table. `guess` decides only what the measurements leave open.
 
     Sweeps crawl if a cell is measured far more loosely than its groups. Such a cell is pulled
     towards the guess, and the guess moves to the solution until it stays there: a proximal
-    point method.
+    point method. With a `least` below zero, an empty cell shows how far it is held up to zero.
     """
     mean, precision, terms, column_sums = problem
     sharpest = terms.softness.min(initial=np.inf, where=terms.softness > 0)
@@ -56,7 +56,7 @@ def solve(problem: Problem, guess: Floats) -> Floats:
     if precision.min() > _LOOSEST / sharpest:
         state = mean.copy()
         _ascend(state, 1 / precision, multipliers, terms, column_sums)
-        return np.maximum(state, 0)
+        return np.maximum(state, least)
 
     floor = _LOOSEST * max(1 / sharpest, precision.max()) or 1.0
     variance = 1 / np.maximum(precision, floor)
@@ -69,7 +69,7 @@ def solve(problem: Problem, guess: Floats) -> Floats:
         if np.abs(move).max() < TOLERANCE:
             break
         state += move
-    return guess
+    return np.where(guess > 0, guess, state.clip(least, 0))
 
 
 @kernel

@@ -1,182 +1,333 @@
-"""The posterior of one count, given a prior and a noisy measurement.
+"""The posterior of a count, given its noisy measurement and a mixture of negative binomial priors.
 
-The prior is a beta negative binomial with a given mean and with variance mean * (1 + excess). It
-can put nearly all its mass on zero, and its tail is a power law, so a clear measurement always
-wins against it: an enclave or a dormitory is not shrunk away.
+All components have the count's expected value m as their mean. Their variances are m times
+1 + d (1 + m)^GROWTH, for each d of `DISPERSIONS`. The widest lets a clear measurement overrule m,
+so an enclave or a dormitory is not shrunk away.
+
+Small counts are summed exactly from a table of the priors. Others go component by component.
 """
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from noisewall.compute.arrays import Floats
-from noisewall.compute.compiled import kernel
+from noisewall.compute.arrays import Floats, Ints
+from noisewall.compute.compiled import inner_kernel, kernel
 from noisewall.releases.estimation import tuning
 
-_SHARPEST = 0.02  # a smaller noise variance pins a whole number no better
-_NEGLIGIBLE = 10.0  # on the scale of log probabilities
-_MAX_POINTS = 400
+DISPERSIONS = np.array([0, 1 / 16, 1 / 4, 1, 4, 16, 128, 2048])
 
-_Shape = tuple[float, float, float]  # r, beta, and r + alpha + beta
+_COMPONENTS = len(DISPERSIONS)
+_LOG_MEANS, _STEPS = (-9.0, 5.0), 32  # of the table, and its steps from one to the next
+_COUNTS = 128  # in the table
+_SHARPEST = 0.02  # a smaller noise variance pins a whole number no better
+_FAR_FROM_ZERO = 30.0
+_NEGLIGIBLE = 1e-4
+
+
+class Noisy(NamedTuple):
+    """Measurements of counts.
+
+    `kurtosis` is the noise's excess kurtosis over that of Laplace noise: 0 if it is Gaussian, 1 for
+    one draw under a pure budget, and between for an average of such draws.
+    """
+
+    values: Floats
+    precision: Floats  # 0 where there is no measurement
+    kurtosis: Floats
 
 
 class Posterior(NamedTuple):
     mean: Floats
     variance: Floats
-    best: Floats  # the median where the measurement can tell counts apart, and else the mean
+    point: Floats  # the median, or else a draw
+    density: Floats  # at the median; with a draw, the log Bayes factor against a count of zero
+
+
+def ratios(mean: Floats, dispersion: float) -> Floats:
+    """Return a component's variance over its mean."""
+    return 1 + dispersion * (1 + mean) ** tuning.GROWTH
 
 
 def posterior(
-    mean: Floats, excess: Floats, measured: Floats, precision: Floats, heavy_tails: bool
+    noisy: Noisy, mean: Floats, weights: Floats, classes: Ints, lots: Floats | None = None
 ) -> Posterior:
-    """Return each count's posterior. The noise is Laplace with `heavy_tails`, or else Gaussian."""
-    flat = mean.ravel(), excess.ravel(), measured.ravel(), precision.ravel()
-    centre, variance, median, _ = _posteriors(*flat, heavy_tails, False).reshape(4, *mean.shape)
-    # The median has the least absolute error. But the medians of skewed priors fall short of the
-    # sums that they must meet, and then the mean is the better guide.
-    informative = (mean * (1 + excess) + tuning.MEDIAN_VARIANCE) * precision
-    return Posterior(centre, variance, centre + (median - centre) * informative / (1 + informative))
+    """Return each count's posterior, under the mixture's `weights` for its class.
+
+    With `lots`, which are uniform from 0 to 1, each point is a draw.
+    """
+    flat = noisy.values.ravel(), noisy.precision.ravel(), noisy.kurtosis.ravel(), mean.ravel()
+    lots = np.zeros(0) if lots is None else lots.ravel()
+    found = _posteriors(*flat, classes.ravel(), weights, lots, _table(), tuning.GROWTH)
+    return Posterior(*found.reshape(4, *mean.shape))
 
 
-def log_evidence(
-    mean: Floats, excess: Floats, measured: Floats, precision: Floats, heavy_tails: bool
-) -> Floats:
-    """Return each measurement's log marginal likelihood, up to a term that ignores the prior."""
-    return _posteriors(mean, excess, measured, precision, heavy_tails, True)[3]
+def likelihoods(noisy: Noisy, mean: Floats) -> tuple[Floats, Floats]:
+    """Return each measurement's likelihood by component, and the logarithm of a common factor.
+
+    Their product is relative to the likelihood of a count of zero.
+    """
+    return _likelihoods(*noisy, mean, _table(), tuning.GROWTH)
+
+
+@cache
+def _table() -> Floats:
+    """Return the prior probabilities by mean, count and component."""
+    means = np.exp(np.arange(*_LOG_MEANS, 1 / _STEPS))[:, None, None]
+    odds, counts = (
+        np.maximum(DISPERSIONS * (1 + means) ** tuning.GROWTH, 1e-9),
+        np.arange(_COUNTS)[:, None],
+    )
+    factors = (means + (counts - 1) * odds) / ((1 + odds) * np.maximum(counts, 1))
+    factors[:, :1] = np.exp(-means / odds * np.log1p(odds))
+    return factors.cumprod(axis=1)
 
 
 @kernel
 def _posteriors(
-    mean: Floats, excess: Floats, measured: Floats, precision: Floats, heavy: bool, scored: bool
+    values: Floats,
+    precision: Floats,
+    kurtosis: Floats,
+    means: Floats,
+    classes: Ints,
+    weights: Floats,
+    lots: Floats,
+    table: Floats,
+    growth: float,
 ) -> Floats:
-    """Return rows of means, variances, medians and, if `scored`, log marginal likelihoods."""
-    result, points = np.zeros((4, len(mean))), np.zeros((3, _MAX_POINTS))
-    counts, widths, weights = points[0], points[1], points[2]
-    for k in range(len(mean)):
-        if precision[k] <= 0 or mean[k] <= 0:
-            result[0, k] = result[2, k] = mean[k]
-            result[1, k] = mean[k] * (1 + excess[k])
+    found, terms, parts = (
+        np.zeros((4, len(means))),
+        np.zeros(_COUNTS),
+        np.zeros((2 * _COMPONENTS, 3)),
+    )
+    for at, mean in enumerate(means):
+        if mean <= 0:
             continue
-        r = 2 * mean[k] / excess[k]
-        alpha = 2 + (1 + 2 / excess[k]) * (1 + r)
-        beta = excess[k] / 2 * (alpha - 1)
-        shape, noise = (r, beta, r + alpha + beta), max(1 / precision[k], _SHARPEST)
-        start = _start(mean[k], mean[k] * (1 + excess[k]), shape, measured[k], noise, heavy)
-        if start[0] == 0 and not heavy and _is_small(measured[k], noise):
-            used, peak = _count_up(shape, measured[k], noise, points)
+        own, lot = np.uint64(classes[at]), lots[at] if len(lots) else 0.5
+        noise = max(1 / max(precision[at], 1e-100), _SHARPEST)
+        row, first, stop = _window(values[at], noise, kurtosis[at], mean, terms)
+        if stop:
+            mass = moment = square = 0.0
+            for count in range(first, stop):
+                prior = 0.0
+                for index in range(_COMPONENTS):
+                    prior += weights[own, index] * table[row, np.uint64(count), index]
+                terms[np.uint64(count)] = term = terms[np.uint64(count)] * prior
+                mass, moment, square = mass + term, moment + term * count, square + term * count**2
+            count, missing = first, lot * mass
+            while terms[count] < missing and count + 1 < stop:
+                count, missing = count + 1, missing - terms[count]
+            found[0, at] = moment / mass
+            found[1, at] = max(square / mass - (moment / mass) ** 2, 0.0)
+            # A median spreads each count's probability over the numbers that round to it.
+            found[2, at] = count if len(lots) else count + missing / terms[count] - 0.5
+            found[3, at] = terms[count] / mass
+            if len(lots):
+                found[3, at] = math.log(mass) - _log_at_zero(values[at], noise, kurtosis[at], True)
+            continue
+        used, log = _parts(values[at], noise, kurtosis[at], mean, growth, parts)
+        mass = centre = variance = 0.0
+        for index in range(used):
+            parts[index, 0] *= weights[own, index % _COMPONENTS]
+            mass, centre = mass + parts[index, 0], centre + parts[index, 0] * parts[index, 1]
+        for index in range(used):
+            variance += parts[index, 0] * (parts[index, 2] + (parts[index, 1] - centre / mass) ** 2)
+        found[0, at], found[1, at] = centre / mass, variance / mass
+        if len(lots):
+            found[2, at] = _draw(parts, used, lot * mass)
+            found[3, at] = (
+                log + math.log(mass) - _log_at_zero(values[at], noise, kurtosis[at], False)
+            )
         else:
-            used, peak = _walk(start, shape, measured[k], noise, heavy, points)
-            for point in range(used):
-                weights[point] = math.exp(weights[point] - peak) * widths[point]
-
-        mass = moment = square = 0.0
-        for point in range(used):
-            mass += weights[point]
-            moment += weights[point] * (counts[point] - counts[0])
-            square += weights[point] * (counts[point] - counts[0]) ** 2
-        result[0, k] = counts[0] + moment / mass
-        result[1, k] = max(square / mass - (moment / mass) ** 2, 0.0)
-        point, missing = 0, mass / 2  # the median, with each point's mass spread over its width
-        while weights[point] < missing:
-            point, missing = point + 1, missing - weights[point]
-        result[2, k] = counts[point] + widths[point] * (missing / weights[point] - 0.5)
-        if scored:
-            result[3, k] = peak + math.log(mass) + _log_prior(counts[0], r, alpha, beta)
-    return result
+            found[2, at], density = _median(parts, used)
+            found[3, at] = density / mass
+    return found
 
 
 @kernel
-def _start(
-    mean: float, variance: float, shape: _Shape, measured: float, noise: float, heavy: bool
-) -> tuple[float, float, float]:
-    """Return the first count that matters, and roughly the posterior's centre and spread."""
-    r, beta, rest = shape
-    spread = math.sqrt(1 / (1 / variance + 1 / noise))
-    centre = spread**2 * (mean / variance + measured / noise)
-    is_clear = measured > (14 if heavy else 9) * math.sqrt(noise)
-    if not is_clear and (centre < 7 * spread or r < 4):
-        return 0.0, centre, spread
-    mode = measured if is_clear and (r < 4 or 9 * variance > noise) else max(centre, 1.0)
-    for _ in range(4):
-        bend = 1 / (mode + 1) + 1 / (mode + rest) - 1 / (mode + r) - 1 / (mode + beta)
-        spread = math.sqrt(1 / (max(bend, 0.0) + 1 / noise))
-        mode = max(mode + (_slope(mode, shape) + (measured - mode) / noise) * spread**2, mode / 2)
-    return max(np.floor(mode - (8 if heavy else 6) * spread - 1), 0.0), mode, spread
+def _likelihoods(
+    values: Floats, precision: Floats, kurtosis: Floats, means: Floats, table: Floats, growth: float
+) -> tuple[Floats, Floats]:
+    found, logs = np.zeros((len(means), _COMPONENTS)), np.zeros(len(means))
+    terms, parts = np.zeros(_COUNTS), np.zeros((2 * _COMPONENTS, 3))
+    for at, mean in enumerate(means):
+        if mean <= 0:
+            found[at] = 1
+            continue
+        noise = max(1 / max(precision[at], 1e-100), _SHARPEST)
+        row, first, stop = _window(values[at], noise, kurtosis[at], mean, terms)
+        for count in range(first, stop):
+            for index in range(_COMPONENTS):
+                found[at, index] += terms[np.uint64(count)] * table[row, np.uint64(count), index]
+        if not stop:
+            used, logs[at] = _parts(values[at], noise, kurtosis[at], mean, growth, parts)
+            for index in range(used):
+                found[at, index % _COMPONENTS] += parts[index, 0]
+        logs[at] -= _log_at_zero(values[at], noise, kurtosis[at], stop > 0)
+    return found, logs
 
 
-@kernel
-def _is_small(measured: float, noise: float) -> bool:
-    """Return whether few counts matter, and their densities differ by less than a float holds."""
-    return noise < 100 and measured < 30 and measured * measured < 400 * noise
+@inner_kernel
+def _gaussian(kurtosis: float, which: int) -> tuple[float, float]:
+    """Return the weight and the relative variance of one of two Gaussians that stand for a noise.
 
-
-@kernel
-def _count_up(shape: _Shape, measured: float, noise: float, points: Floats) -> tuple[int, float]:
-    """Do as `_walk` does, from zero in steps of one and under Gaussian noise, without logarithms.
-
-    It notes the densities themselves, and returns the logarithm of the first.
+    Laplace noise is Gaussian with an exponential variance, and a sum of it has a gamma variance.
+    These are the two points of Gauss's quadrature for that. The wider comes first.
     """
-    r, beta, rest = shape
-    density, peak, floor = 1.0, 1.0, math.exp(-_NEGLIGIBLE)
-    rise, bend = math.exp((measured - 0.5) / noise), math.exp(-1 / noise)
-    for count in range(_MAX_POINTS):
-        points[0, count], points[1, count], points[2, count] = count, 1.0, density
-        if density < floor * peak and count >= measured:
-            break
-        density *= rise * (count + r) * (count + beta) / ((count + 1) * (count + rest))
-        rise, peak = rise * bend, max(peak, density)
-    return count + 1, -measured * measured / (2 * noise)
+    if kurtosis <= 0:
+        return 1.0, 1.0
+    root = math.sqrt(1 / kurtosis + 1) * (-1 if which else 1)
+    return (1 - 1 / root) / 2, (root * root + root) * kurtosis
 
 
-@kernel
-def _walk(
-    start: tuple[float, float, float],
-    shape: _Shape,
-    measured: float,
-    noise: float,
-    heavy: bool,
-    points: Floats,
+@inner_kernel
+def _log_at_zero(value: float, noise: float, kurtosis: float, in_table: bool) -> float:
+    """Return the log likelihood of a count of zero."""
+    weight, scale = _gaussian(kurtosis, 0)
+    value = max(value, -12 * math.sqrt(noise * scale)) if in_table else value
+    log = -0.5 * value * value / noise
+    if kurtosis <= 0:
+        return log
+    other, narrow = _gaussian(kurtosis, 1)
+    rest = other / math.sqrt(narrow) * math.exp(log / narrow - log / scale)
+    return log / scale + math.log(weight / math.sqrt(scale) + rest)
+
+
+@inner_kernel
+def _window(
+    value: float, noise: float, kurtosis: float, mean: float, terms: Floats
+) -> tuple[np.uint64, int, int]:
+    """Return a row of the table and the counts that matter, and put their likelihoods in `terms`.
+
+    There are no counts if they or the mean lie beyond the table.
+    """
+    deviation = math.sqrt(noise * _gaussian(kurtosis, 0)[1])
+    place = (math.log(mean) - _LOG_MEANS[0]) * _STEPS + 0.5
+    # A prior can draw the count up from the value, by its slope times the noise variance.
+    last = max(value, 0.0) + (4 if mean < 1 else 6) * deviation + 1
+    if last >= _COUNTS or place >= (_LOG_MEANS[1] - _LOG_MEANS[0]) * _STEPS:
+        return np.uint64(0), 0, 0
+    first, stop = 0 if value < 8 * deviation else int(value - 6 * deviation), int(last) + 1
+    gap = max(value, -12 * deviation) - first
+    for which in range(2 if kurtosis > 0 else 1):
+        weight, scale = _gaussian(kurtosis, which)
+        precision = 1 / (noise * scale)
+        term = weight / math.sqrt(scale) * math.exp(-0.5 * gap * gap * precision)
+        rise, bend = math.exp((gap - 0.5) * precision), math.exp(-precision)
+        for count in range(first, stop):
+            terms[np.uint64(count)] = term + (terms[np.uint64(count)] if which else 0.0)
+            term, rise = term * rise, rise * bend
+    return np.uint64(max(place, 0.0)), first, stop
+
+
+@inner_kernel
+def _parts(
+    value: float, noise: float, kurtosis: float, mean: float, growth: float, parts: Floats
 ) -> tuple[int, float]:
-    """Note counts, their widths and log densities, in strides where the posterior is wide.
+    """Note a likelihood, a mean and a variance for each Gaussian of the noise and each component.
 
-    Returns how many there are, and the highest density. The prior counts as 1 at the first.
+    Returns how many there are, and the logarithm of the factor that the likelihoods lack.
     """
-    count, centre, spread = start
-    rate, deviation = math.sqrt(2 / noise), math.sqrt(noise)
-    log_prior, peak, last, before = 0.0, -np.inf, -np.inf, 1.0
-    for point in range(_MAX_POINTS):
-        gap = abs(measured - count)
-        level = log_prior - (rate * gap if heavy else gap * gap / (2 * noise))
-        widest = spread + min(0.3 * max(count - centre, 0.0), deviation)
-        stride = max(np.floor(min(0.25 * count, 0.7 * widest)), 1.0)
-        points[0, point], points[1, point], points[2, point] = count, (before + stride) / 2, level
-        peak, slope = max(peak, level), _slope(count + (stride - 1) / 2, shape)
-        if level < min(last, peak - _NEGLIGIBLE):
-            rise = 0.0
-            if count < measured:  # a second peak may lie ahead, unless the prior falls too fast
-                fall = -max(slope, _slope(measured, shape))
-                rise = (
-                    (rate - fall) * gap if heavy else max(gap - fall * noise, 0) ** 2 / (2 * noise)
-                )
-            if level + rise < peak - _NEGLIGIBLE:
-                return point + 1, peak
-        log_prior += stride * slope
-        count, before, last = count + stride, stride, level
-    return _MAX_POINTS, peak
+    size, best, used = (1 + mean) ** growth, -np.inf, 0
+    for which in range(2 if kurtosis > 0 else 1):
+        weight, scale = _gaussian(kurtosis, which)
+        offset = math.log(weight / math.sqrt(scale))
+        for index in range(_COMPONENTS):
+            ratio = 1 + DISPERSIONS[index] * size
+            log, centre, variance = component(value, noise * scale, mean, ratio)
+            parts[used, 0], parts[used, 1], parts[used, 2] = log + offset, centre, variance
+            best, used = max(best, log + offset), used + 1
+    for index in range(used):
+        parts[index, 0] = math.exp(parts[index, 0] - best)
+    return used, best
 
 
-@kernel
-def _slope(count: float, shape: _Shape) -> float:
-    """Return the logarithm of prior(count + 1) / prior(count)."""
-    r, beta, rest = shape
-    return math.log((count + r) * (count + beta) / ((count + 1) * (count + rest)))
+@inner_kernel
+def _median(parts: Floats, used: int) -> tuple[float, float]:
+    """Return a mixture's median and density, roughly: each part's median counts by its density."""
+    total = density = 0.0
+    for index in range(used):
+        own = parts[index, 0] / math.sqrt(1 + 2 * math.pi * parts[index, 2])
+        total += own * _gamma_quantile(parts[index, 1], parts[index, 2], 0.0)
+        density += own
+    return total / density, density
 
 
-@kernel
-def _log_prior(count: float, r: float, alpha: float, beta: float) -> float:
-    shared = math.lgamma(alpha + r) - math.lgamma(alpha) + math.lgamma(alpha + beta)
-    if count > 0:
-        shared += math.lgamma(count + r) - math.lgamma(count + 1) - math.lgamma(r)
-        shared += math.lgamma(count + beta) - math.lgamma(beta)
-    return shared - math.lgamma(count + r + alpha + beta)
+@inner_kernel
+def _draw(parts: Floats, used: int, missing: float) -> float:
+    """Choose a part, and draw from a negative binomial with its mean and variance."""
+    index = 0
+    while parts[index, 0] < missing and index + 1 < used:
+        index, missing = index + 1, missing - parts[index, 0]
+    lot = min(missing / (parts[index, 0] + 1e-300), 1 - 1e-9)
+    mean, variance = parts[index, 1], parts[index, 2]
+    if mean * mean >= 4 * variance:
+        deviations = 4.91 * (lot**0.14 - (1 - lot) ** 0.14)  # Tukey's normal quantile
+        return np.floor(_gamma_quantile(mean, variance, deviations) + 0.5)
+    odds = max(variance / (mean + 1e-300) - 1, 1e-9)
+    count, term = 0, math.exp(-mean / odds * math.log1p(odds))
+    while term < lot and term > 0:
+        lot, term = lot - term, term * (mean + count * odds) / ((1 + odds) * (count + 1))
+        count += 1
+    return count
+
+
+@inner_kernel
+def _gamma_quantile(mean: float, variance: float, deviations: float) -> float:
+    """The cube root of a gamma variable is nearly normal (Wilson and Hilferty 1931)."""
+    spread = min(variance / (9 * mean * mean + 1e-300), 0.5)
+    return mean * max(1 - spread + deviations * math.sqrt(spread), 0.0) ** 3
+
+
+@inner_kernel
+def component(value: float, noise: float, mean: float, ratio: float) -> tuple[float, float, float]:
+    """Return the log likelihood, and the posterior's mean and variance, under one prior.
+
+    The prior is negative binomial, with `ratio` times its mean as its variance. The likelihood
+    lacks a factor that depends on the noise alone.
+    """
+    spread, deviation, gap = mean * ratio, math.sqrt(noise), value - mean
+    is_faint = ratio * (abs(gap) + deviation) < 0.15 * noise
+    if is_faint or (mean > _FAR_FROM_ZERO * ratio and gap * gap < 16 * (spread + noise)):
+        gain = spread / (spread + noise)
+        log = 0.5 * (math.log1p(-gain) if gain < 0.5 else math.log(noise / (spread + noise)))
+        return log - 0.5 * gap * gap / (spread + noise), mean + gain * gap, gain * noise
+    # Counting in steps of several records keeps the sum short under wide noise.
+    step = max(min(deviation / 2, ratio), 1.0)
+    odds = max(ratio / step - 1, 1e-6)
+    shape, value, noise = mean / step / odds, value / step, noise / step**2
+    log, centre, variance = _summed(value, noise, shape, odds)
+    return log, centre * step, variance * step**2
+
+
+@inner_kernel
+def _summed(value: float, noise: float, shape: float, odds: float) -> tuple[float, float, float]:
+    """Sum over the whole numbers around the posterior's mode, where all its mass lies."""
+    probability, at_zero = odds / (1 + odds), -shape * math.log1p(odds)
+    start, log = 0.0, at_zero
+    if (value * value > 40 * noise and value > 0.5) or shape * odds > _FAR_FROM_ZERO:
+        start = max(value, 0.0)
+        for _ in range(12):  # Newton's method
+            slope = math.log((start + shape) / (start + 1) * probability) - (start - value) / noise
+            bend = min(1 / (start + shape) - 1 / (start + 1), 0.0) - 1 / noise
+            start = max(start - slope / bend, start / 4)
+        start = math.floor(start + 0.5)
+        log += math.lgamma(start + shape) - math.lgamma(start + 1) - math.lgamma(shape)
+        log += start * math.log(probability)
+    log -= 0.5 * (start - value) ** 2 / noise
+    narrowing, mass, first, second = math.exp(-1 / noise), 1.0, 0.0, 0.0
+    for sign in (1.0, -1.0):
+        term, offset = 1.0, 0.0
+        factor = math.exp(min((sign * (value - start) - 0.5) / noise, 200.0))
+        while start + offset + sign >= 0 and abs(offset) < 400:
+            lower = start + min(offset, offset + sign)
+            rise = (lower + shape) / (lower + 1) * probability
+            change = factor * (rise if sign > 0 else 1 / rise)
+            term, factor, offset = term * change, factor * narrowing, offset + sign
+            mass, first, second = mass + term, first + term * offset, second + term * offset**2
+            if factor < 1 and change < 1 and term * offset**2 <= _NEGLIGIBLE * second:
+                break
+    shift = first / mass
+    return log + math.log(mass), start + shift, max(second / mass - shift * shift, 0.0)

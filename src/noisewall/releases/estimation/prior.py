@@ -1,19 +1,38 @@
-"""Priors for counts, learned from their noisy measurements by maximum marginal likelihood."""
+"""The prior of a set of counts, learned from their own noisy measurements.
+
+A regression corrects a first guess of each count, and a mixture says how far counts stray from the
+result. The mixture's weights are those of maximum marginal likelihood, as in adaptive shrinkage
+(Stephens 2017, "False discovery rates: a new deal"). Where the measurements are faint, both stay
+near what related counts have shown, and the doubt that is left goes into the draws.
+"""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, scatter
+from noisewall.compute.arrays import Array, Floats, Ints, scatter_key
 from noisewall.compute.storage import Bundle
 from noisewall.releases.estimation import tuning
-from noisewall.releases.estimation.posterior import log_evidence
+from noisewall.releases.estimation.posterior import (
+    DISPERSIONS,
+    Noisy,
+    Posterior,
+    likelihoods,
+    posterior,
+    ratios,
+)
 
-_STEPS = 12
-_WORTH_THREADS = 2000  # counts
-_DIFFERENCE = 0.15  # on the log scale; wide enough to smooth over the posterior's strides
+SAMPLE = 12_000  # counts; more would cost time and teach little
+
+_EDGES = 4.0 ** np.arange(-2, 6)  # between the classes of expected values
+_SIZES = len(_EDGES) + 1
+_CLASSES = 2 * _SIZES  # for ordinary counts, and then for those apart
+_WIDE = (DISPERSIONS > 1) / (DISPERSIONS > 1).sum()
+# Nothing is ruled out, but the widest components add no more variance than the others.
+_BROAD = 1 / (DISPERSIONS + DISPERSIONS[-3]) / (1 / (DISPERSIONS + DISPERSIONS[-3])).sum()
+_ROUNDS, _STEPS = 40, 6  # of the two fits
+_LARGEST_EFFECT = 12.0  # on the logarithm of an expected count
 
 
 @dataclass(frozen=True)
@@ -22,115 +41,161 @@ class Counts:
 
     base: Floats  # a first guess
     features: Floats  # [feature, count]: the logarithms of factors that may improve it
-    apart: Floats  # 1 for a kind of count that has a dispersion of its own, else 0
-    damping: Floats  # the part of the prior's excess variance that shows in this count
-    measured: Floats
+    apart: Array  # whether that guess has little to go on
+    free: Floats  # the part of its variance that its margins leave
+    values: Floats  # this and the next two are as in `Noisy`
     precision: Floats
+    kurtosis: Floats
 
     @classmethod
-    def sample(cls, pieces: Iterable["Counts"]) -> "Counts":
+    def of(
+        cls, noisy: Noisy, base: Floats, features: Floats, free: Floats, apart: Array
+    ) -> "Counts":
+        """Flatten tables of counts."""
+        flat = (np.broadcast_to(own, base.shape).ravel() for own in (apart, free, *noisy))
+        return cls(base.ravel(), features.reshape(len(features), base.size), *flat)
+
+    @classmethod
+    def joined(cls, pieces: Iterable["Counts"]) -> "Counts":
         by_field = zip(*(vars(piece).values() for piece in pieces), strict=True)
-        whole = cls(*(np.concatenate(arrays, axis=-1) for arrays in by_field))
-        # A count that is drowned in noise says nothing, and would only add numerical error.
-        signal = (whole.base + tuning.SMALL_COUNT) ** 2 * whole.precision
-        informative = (whole.base > 0) & (signal > tuning.LEAST_SIGNAL)
-        return whole.at(scatter(np.flatnonzero(informative))[: tuning.SAMPLE])
+        return cls(*(np.concatenate(arrays, axis=-1) for arrays in by_field))
 
     @classmethod
     def stored(cls, bundle: Bundle) -> "Counts":
         return cls(*(np.array(bundle[field.name]) for field in fields(cls)))
 
-    def at(self, chosen: Array) -> "Counts":
-        return Counts(*(values[..., chosen] for values in vars(self).values()))
+    def sample(self, most: int) -> "Counts":
+        """Return some that can teach. Those that stand out of the noise come oftener."""
+        signal = np.minimum((self.base + 1) ** 2 * self.precision, 1) * self.base / (self.base + 1)
+        chosen = np.flatnonzero((signal > 0) & (self.free >= tuning.LEAST_FREE))
+        if len(chosen) > most:
+            lots = scatter_key(chosen) / 2.0**64 / np.sqrt(signal[chosen])
+            chosen = np.sort(chosen[np.argpartition(lots, most)[:most]])
+        return Counts(*(values.take(chosen, axis=-1) for values in vars(self).values()))
+
+    def likelihoods(self, mean: Floats) -> Floats:
+        """Return each count's likelihoods by component, which add up to one.
+
+        A count that is much of a margin must lie near its mean, so its gap is scaled up to that of
+        a free count. The twelfths allow for the scaled count being no whole number.
+        """
+        values = mean + (self.values - mean) / np.sqrt(self.free)
+        noise = np.maximum((1 / self.precision + 1 / 12) / self.free - 1 / 12, 1e-9)
+        found = likelihoods(Noisy(values, 1 / noise, self.kurtosis), mean)[0] + 1e-300
+        return found / found.sum(axis=1, keepdims=True)
 
 
 @dataclass(frozen=True)
 class Prior:
-    """A regression for a count's mean and dispersion.
+    """A count's mean is base exp(effects . features), and its mixture is that of its class.
 
-    The mean is base exp(weights . features). The excess variance is exp(a + c apart) (mean /
-    typical)^b.
+    Attributes:
+        weights: By class and component.
+        usual: The weights of all ordinary counts together.
+        doubt: A square root of the effects' covariance.
+        weight_doubt: The same, by class, for the logarithms of the weights.
     """
 
+    effects: Floats
     weights: Floats
-    dispersion: Floats  # a, b and c
-    known_size: float = 0.0  # where the dispersion is surest, on the scale of `_size`
+    usual: Floats
+    doubt: Floats
+    weight_doubt: Floats
 
     @classmethod
-    def vague(cls, features: int) -> "Prior":
-        return cls(np.zeros(features), np.array([1.0, tuning.GROWTH, 0]))
+    def around(cls, effects: Floats, usual: Floats = _BROAD) -> "Prior":
+        """Return a start for learning. By default it knows nothing of how counts vary."""
+        doubt = np.eye(len(effects)) / np.sqrt(tuning.EFFECT_PRECISION)
+        weight_doubt = np.tile(np.eye(len(usual)), (_CLASSES, 1, 1))
+        return cls(effects, np.repeat([usual, _WIDE], _SIZES, axis=0), usual, doubt, weight_doubt)
 
-    def handed_down(self) -> "Prior":
-        """Return a start for the level below, whose counts are smaller than this prior saw."""
-        at_typical = self.dispersion[0] + (self.dispersion[1] - tuning.GROWTH) * self.known_size
-        return Prior(np.zeros(len(self.weights)), np.array([at_typical, tuning.GROWTH, 0]))
+    def variance(self, mean: Floats) -> Floats:
+        """Return the typical variance of counts with these means, which outliers do not decide."""
+        dispersion = np.exp(self.usual @ np.log(DISPERSIONS + DISPERSIONS[1] / 4))
+        return mean * ratios(mean, dispersion)
 
     def mean(self, base: Floats, features: Floats) -> Floats:
-        exponent = self.weights @ features.reshape(len(features), base.size)
-        return base * np.exp(exponent.reshape(base.shape).clip(-20, 20))
+        exponent = self.effects @ features.reshape(len(features), base.size)
+        return base * np.exp(exponent.reshape(base.shape).clip(-_LARGEST_EFFECT, _LARGEST_EFFECT))
 
-    def excess(self, mean: Floats, apart: Floats | float = 0.0) -> Floats:
-        """Return the variance beyond that of a Poisson count, as a multiple of the mean."""
-        a, b, c = self.dispersion
-        return np.exp((a + b * _size(mean) + c * apart).clip(-4, 25))
+    def posterior(
+        self, noisy: Noisy, mean: Floats, apart: Array | bool = False, lots: Floats | None = None
+    ) -> Posterior:
+        return posterior(noisy, mean, self.weights, _classes(mean, apart), lots)
 
-    def learned_from(self, pieces: list[Counts], heavy_tails: bool, threads: int = 1) -> "Prior":
+    def drawn(self, random: np.random.Generator, error: float) -> "Prior":
+        """Return another prior that the measurements allow, by Laplace's approximation.
+
+        Its dispersions are then `widened` by the model's error.
+        """
+        effects = self.effects + self.doubt @ random.normal(size=len(self.effects))
+        weights = self.weights * np.exp(self.weight_doubt @ random.normal(size=len(DISPERSIONS)))
+        weights /= weights.sum(axis=1, keepdims=True)
+        return replace(self, effects=effects, weights=weights).widened(error)
+
+    def widened(self, error: float) -> "Prior":
+        """Return it with dispersions about exp(error) times as large, by moving the weights."""
+        places = np.arange(len(DISPERSIONS))
+        moved = (places + error / np.log(4)).clip(0, places[-1])
+        return replace(self, weights=self.weights @ (1 - np.abs(moved[:, None] - places)).clip(0))
+
+    def learned_from(self, pieces: list[Counts]) -> "Prior":
         """Return the prior that best explains the counts, near this one where they say little."""
-        if not pieces or len((counts := Counts.sample(pieces)).base) == 0:
+        if not pieces or len((counts := Counts.joined(pieces).sample(SAMPLE)).base) == 0:
             return self
-        start = np.concatenate((self.weights, self.dispersion))
-        of_weights = np.full(len(self.weights), tuning.WEIGHT_PRECISION)
-        stiffness = np.append(of_weights, tuning.DISPERSION_PRECISIONS)
+        prior = self.with_effects_from(counts)
+        mean = prior.mean(counts.base, counts.features)
+        return prior.with_weights_from(counts.likelihoods(mean), mean, counts.apart)
 
-        def moments(parameters: Floats) -> tuple[Floats, Floats]:
-            prior = Prior(parameters[:-3], parameters[-3:])
-            mean = prior.mean(counts.base, counts.features)
-            return mean, prior.excess(mean, counts.apart) * counts.damping
-
-        def evidence(mean: Floats, excess: Floats) -> Floats:
-            arrays = (mean, excess, counts.measured, counts.precision)
-            if threads == 1 or len(mean) < _WORTH_THREADS:
-                return log_evidence(*arrays, heavy_tails)
-            slices = (np.array_split(array, threads) for array in arrays)
-            with ThreadPoolExecutor(threads) as pool:
-                return np.concatenate([*pool.map(log_evidence, *slices, [heavy_tails] * threads)])
-
-        def score(parameters: Floats) -> float:
-            penalty = stiffness @ (parameters - start) ** 2 / 2
-            return float(evidence(*moments(parameters)).sum() - penalty)
-
-        best, best_score, wider = start, score(start), np.exp(_DIFFERENCE)
+    def with_effects_from(self, counts: Counts) -> "Prior":
+        """Fit the regression by quasi-likelihood, in which an outlier has little say."""
+        prior, design = self, counts.features
+        if design.size == 0:
+            return self
+        ridge = tuning.EFFECT_PRECISION * np.eye(len(design))
         for _ in range(_STEPS):
-            mean, excess = moments(best)
-            variance = mean * (1 + excess) + 1 / counts.precision
-            nudge = np.minimum(np.sqrt(variance) / mean / 2, _DIFFERENCE)
-            by_mean = evidence(mean * (1 + nudge), excess) - evidence(mean * (1 - nudge), excess)
-            by_excess = evidence(mean, excess * wider) - evidence(mean, excess / wider)
-            by_mean, by_excess = by_mean / (2 * nudge), by_excess / (2 * _DIFFERENCE)
-            # How each parameter moves the logarithms of the mean and of the excess.
-            on_mean = np.vstack((counts.features, np.zeros((3, len(mean)))))
-            growth = counts.features * best[-2] * mean / (mean + 1)
-            on_excess = np.vstack((growth, np.ones(len(mean)), _size(mean), counts.apart))
-            # Fisher scoring, with the information that a normal count would have.
-            of_mean = np.maximum(mean**2 / variance, np.minimum(by_mean**2, 1))
-            of_excess = np.minimum(by_excess**2, 2)
-            curvature = (on_mean * of_mean) @ on_mean.T + (on_excess * of_excess) @ on_excess.T
-            gradient = on_mean @ by_mean + on_excess @ by_excess - stiffness * (best - start)
-            step = np.linalg.solve(curvature + np.diag(stiffness), gradient)
-            step /= max(np.abs(step @ on_mean).max() / 2, np.abs(step @ on_excess).max() / 3, 1)
-            for length in (1, 0.3, 0.1):
-                if (gain := score(best + length * step) - best_score) > 0:
-                    best, best_score = best + length * step, best_score + gain
-                    break
-            if not gain > 1:
-                break
-        known_size = np.average(_size(mean), weights=of_excess + 1e-12)
-        return Prior(best[:-3], best[-3:], float(known_size))
+            mean = prior.mean(counts.base, design)
+            gaps = counts.values - mean
+            variance = 1 / counts.precision + self.variance(mean) * counts.free
+            variance += (gaps / tuning.CLEAR) ** 2
+            curvature = (design * (mean**2 / variance)) @ design.T + ridge
+            slope = design @ (mean * gaps / variance) - ridge @ (prior.effects - self.effects)
+            step = np.linalg.solve(curvature, slope)
+            prior = replace(prior, effects=prior.effects + step / max(np.abs(step).max() * 2, 1))
+        return replace(prior, doubt=_root_of_inverse(curvature))
+
+    def usual_in(self, likelihood: Floats) -> Floats:
+        """Return the weights of one mixture for all these counts, near this prior's."""
+        return _likeliest(likelihood, self.usual)
+
+    def with_weights_from(self, likelihood: Floats, mean: Floats, apart: Array) -> "Prior":
+        """Fit the mixture of all counts near this one's, and then that of each class near it."""
+        start = Prior.around(self.effects, self.usual_in(likelihood[~apart]))
+        weights, weight_doubt, classes = start.weights, start.weight_doubt, _classes(mean, apart)
+        weights[_SIZES:] = _likeliest(likelihood[apart], _WIDE)
+        for index in np.flatnonzero(np.bincount(classes)):
+            own = likelihood[classes == index]
+            weights[index] = _likeliest(own, weights[index])
+            scores = own * weights[index] / (own @ weights[index])[:, None] - weights[index]
+            weight_doubt[index] = _root_of_inverse(scores.T @ scores + np.eye(len(DISPERSIONS)))
+        return replace(start, doubt=self.doubt)
 
 
-def _size(mean: Floats) -> Floats:
-    """Return the logarithm of a mean's size, on which the dispersion depends.
+def _classes(mean: Floats, apart: Array | bool) -> Ints:
+    """The edges are powers of four, so the exponent of a float tells its class."""
+    return ((np.frexp(mean / _EDGES[0])[1] + 1) >> 1).clip(0, _SIZES - 1) + np.int64(_SIZES) * apart
 
-    Below one record, a smaller mean makes a count rarer but its clusters no smaller.
-    """
-    return np.log((mean + 1) / tuning.TYPICAL_COUNT)
+
+def _likeliest(likelihood: Floats, start: Floats) -> Floats:
+    """Return a mixture's weights, by expectation-maximisation. No weight falls to zero."""
+    pseudo_counts = tuning.PSEUDO_COUNTS * start + tuning.PADDING * _BROAD
+    weights = pseudo_counts / pseudo_counts.sum()
+    for _ in range(_ROUNDS if len(likelihood) else 0):
+        counts = weights * ((1 / (likelihood @ weights)) @ likelihood) + pseudo_counts
+        weights = counts / counts.sum()
+    return weights
+
+
+def _root_of_inverse(matrix: Floats) -> Floats:
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors / np.sqrt(np.maximum(values, 1e-9)) @ vectors.T

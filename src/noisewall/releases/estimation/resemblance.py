@@ -7,14 +7,12 @@ same unit are (children of a group live with its adults), and where it is large 
 import numpy as np
 
 from noisewall.compute.arrays import Array, Floats, Ints, add_by, classify
-from noisewall.compute.compiled import kernel
+from noisewall.compute.compiled import inner_kernel, kernel
 from noisewall.releases.estimation import tuning
 from noisewall.releases.estimation.family import Family
 from noisewall.spec.schema import Schema
 
 OWN_FEATURES = 3  # after one for each layer of related cells
-
-_PADDING = 0.5  # records added to both sides of a ratio, so that small groups say little
 
 
 def related_cells(schema: Schema) -> Array:
@@ -27,8 +25,13 @@ def related_cells(schema: Schema) -> Array:
 
 
 def alike_in_rarity(root_counts: Ints) -> Array:
-    """Return layers that set common cells apart from rare ones, which often occur together."""
-    return np.array([root_counts > root_counts.sum() * s for s in tuning.COMMON_SHARES], np.int32)
+    """Return layers that set common cells apart from rare ones, which often occur together.
+
+    The common ones are the largest that hold half of the records, or 99% of them.
+    """
+    order = np.argsort(-root_counts, kind="stable")
+    before = (root_counts[order].cumsum() - root_counts[order])[np.argsort(order)]
+    return np.array([before < share * root_counts.sum() for share in (0.5, 0.99)], np.int32)
 
 
 def independent_mix(schema: Schema, cells: Ints, measured: Floats, noise: Floats) -> Floats:
@@ -39,7 +42,8 @@ def independent_mix(schema: Schema, cells: Ints, measured: Floats, noise: Floats
     mix = np.ones(len(cells))
     for index in range(len(schema.attributes)):
         codes = schema.codes(index)[cells]
-        sizes = np.maximum(add_by(codes, measured), np.sqrt(add_by(codes, noise)) / 4) + _PADDING
+        least = np.sqrt(add_by(codes, noise)) / tuning.CLEAR
+        sizes = np.maximum(add_by(codes, measured), least) + tuning.PADDING
         mix *= sizes[codes] / sizes.sum()
     return mix / mix.sum()
 
@@ -53,19 +57,21 @@ def like_the_parent(family: Family, totals: Floats) -> Floats:
     return table * (totals / np.maximum(table.sum(axis=1), 1e-12))[:, None]
 
 
-def features(family: Family, related: Array, base: Floats, estimate: Floats) -> Floats:
+def features(family: Family, related: Array, near: Ints, base: Floats, estimate: Floats) -> Floats:
     """Return how far each cell's relatives lie above the parent's mix, by feature, row and column.
 
     The cell's own estimate is left out, so that its measurement does not count twice. Each ratio
     is taken against that of the whole row or column, because the fit uses their sums again.
     """
-    found = _features(related, family.cells, np.argsort(family.units), base, estimate)
+    found = _features(related, family.cells, near, base, estimate, tuning.PADDING)
     np.log(found[:-2], out=found[:-2])  # NumPy's logarithm is the faster one
     return found
 
 
 @kernel
-def _features(related: Array, cells: Ints, order: Ints, base: Floats, estimate: Floats) -> Floats:
+def _features(
+    related: Array, cells: Ints, near: Ints, base: Floats, estimate: Floats, pad: float
+) -> Floats:
     rows, columns = base.shape
     result = np.zeros((len(related) + OWN_FEATURES, rows, columns))
     found, expected = np.zeros((2, max(rows, columns))), np.zeros((2, max(rows, columns)))
@@ -93,28 +99,29 @@ def _features(related: Array, cells: Ints, order: Ints, base: Floats, estimate: 
                     sums[1, group] - due,
                     found[0, row] - own,
                     expected[0, row] - due,
+                    pad,
                 )
             for group in groups:
                 sums[0, group] = sums[1, group] = 0
 
-    # Siblings that follow each other in the geography's order are usually neighbours.
-    for place, row in enumerate(order):
+    for row in range(rows):
         for column in range(columns):
             above = below = 0.0
-            for other in range(max(place - 2, 0), min(place + 3, rows)):
-                if other != place:
-                    above += estimate[order[other], column] / abs(other - place)
-                    below += base[order[other], column] / abs(other - place)
+            for rank in range(near.shape[1]):
+                above += estimate[near[row, rank], column] / (rank + 2)
+                below += base[near[row, rank], column] / (rank + 2)
             own, due = estimate[row, column], base[row, column]
             result[-3, row, column] = _ratio(
-                above, below, found[1, column] - own, expected[1, column] - due
+                2 * above, 2 * below, found[1, column] - own, expected[1, column] - due, pad
             )
             result[-2, row, column] = 1  # these two let the prior lean towards small or large cells
             result[-1, row, column] = 1 / (1 + due)
     return result
 
 
-@kernel
-def _ratio(found: float, expected: float, all_found: float, all_expected: float) -> float:
-    scale = (max(all_found, 0.0) + _PADDING) / (max(all_expected, 0.0) + _PADDING)
-    return (max(found, 0.0) + _PADDING) / (max(expected, 0.0) * scale + _PADDING)
+@inner_kernel
+def _ratio(
+    found: float, expected: float, all_found: float, all_expected: float, pad: float
+) -> float:
+    scale = (max(all_found, 0.0) + pad) / (max(all_expected, 0.0) + pad)
+    return (max(found, 0.0) + pad) / (max(expected, 0.0) * scale + pad)

@@ -9,12 +9,13 @@ import numpy as np
 from noisewall.compute.arrays import Array, Floats, Ints, rank
 from noisewall.compute.pieces import Pieces, StoredCounts
 from noisewall.compute.tiles import Tile
-from noisewall.releases.estimation import tuning
 from noisewall.releases.estimation.marginals.descent import Posterior
 from noisewall.releases.measurements.store import Measurements
 from noisewall.spec.households import Households
 from noisewall.spec.population import Population
 from noisewall.spec.schema import Marginal
+
+_NEGLIGIBLE = 0.05  # a marginal that removes less of the variance is not worth the time
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class LocalErrors:
             summed = np.bincount(rows, self.variance)[rows] + 1e-300
             explained = summed / (summed + noise[self.unit])
             weights = self.variance + 1e-30
-            if len(keys) and np.average(explained, weights=weights) > tuning.LEAST_EXPLAINED:
+            if len(keys) and np.average(explained, weights=weights) > _NEGLIGIBLE:
                 found.append((known, explained, self.variance / summed))
         return found
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from noisewall.compute.arrays import Floats, Ints, Mask
 from noisewall.compute.compiled import kernel
-from noisewall.releases.estimation.flow import FREE, GRID, FlowNetwork, cheapest_flow
+from noisewall.releases.estimation.flow import GRID, FlowNetwork, cheapest_flow
 from noisewall.releases.estimation.groups import Groups
 from noisewall.spec.bounds import UNBOUNDED
 
@@ -21,14 +21,19 @@ def round_table(
     low: Floats,
     high: Floats,
     totals_only: bool = False,
+    weights: Floats | None = None,
 ) -> Ints | None:
     """Return the whole-number table whose cells and nested groups are nearest to `table`.
 
     Only `usable` cells may be above zero. Groups beyond those of `low` and `high` are not
     limited, and empty `column_sums` leave the columns free. With `totals_only`, nothing counts
-    but the distance of the row totals. None if no such table exists.
+    but the distance of the row totals. With `weights` from 0 to 1, only the cells count, each by
+    its weight. None if no such table exists.
     """
-    network = FlowNetwork(*_network(table, usable, column_sums, nested, low, high, totals_only))
+    weights = np.zeros((0, 0)) if weights is None else weights
+    network = FlowNetwork(
+        *_network(table, usable, column_sums, nested, low, high, totals_only, weights)
+    )
     if (flow := cheapest_flow(network)) is None:
         return None
     rounded = np.zeros(table.shape, np.int64)
@@ -68,7 +73,8 @@ def _network(
     low: Floats,
     high: Floats,
     totals_only: bool,
-) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints]:
+    weights: Floats,
+) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints, Ints]:
     """Return the arrays of a `FlowNetwork`.
 
     Node 0 is the sink, and the columns follow. The arcs of the usable cells come first.
@@ -78,8 +84,8 @@ def _network(
     nodes, cell_arcs = len(parent), 0
     for flag in usable.ravel():  # a loop compiles far faster than a sum
         cell_arcs += 1 if flag else 0
-    arcs = np.zeros((5, cell_arcs + rows * nodes), np.int64)
-    tail, head, least, most, target = arcs[0], arcs[1], arcs[2], arcs[3], arcs[4]
+    arcs = np.zeros((6, cell_arcs + rows * nodes), np.int64)
+    tail, head, least, most, target, weight = arcs[0], arcs[1], arcs[2], arcs[3], arcs[4], arcs[5]
     supply = np.zeros(1 + columns + rows * nodes, np.int64)
     for column in range(len(column_sums)):
         supply[1 + column] = column_sums[column]
@@ -90,17 +96,22 @@ def _network(
         base, first = 1 + columns + row * nodes, cell_arcs + row * nodes
         sums, inflows = np.zeros(nodes), np.zeros(nodes, np.int64)
         for column in range(columns):
-            sums[innermost[column]] += table[row, column]
+            sums[innermost[column]] += max(table[row, column], 0.0)
             if usable[row, column]:
                 inflows[innermost[column]] += 1
                 tail[arc] = 1 + column if len(column_sums) else 0
                 head[arc], most[arc] = base + innermost[column], UNBOUNDED
-                target[arc] = FREE if totals_only else int(table[row, column] * GRID + 0.5)
+                if not totals_only:
+                    own = weights[row, column] if len(weights) else 1.0
+                    weight[arc] = max(int(own * GRID + 0.5), 1)
+                    target[arc] = int(max(table[row, column], -GRID) * GRID + 0.5)
                 arc += 1
         for node in range(nodes - 1, -1, -1):
             tail[first + node] = base + node
             most[first + node] = UNBOUNDED if inflows[node] else 0
-            target[first + node] = FREE if node and totals_only else int(sums[node] * GRID + 0.5)
+            if not (node and totals_only):
+                target[first + node] = int(sums[node] * GRID + 0.5)
+                weight[first + node] = 0 if len(weights) else GRID
             if node:
                 head[first + node] = base + parent[node]
                 sums[parent[node]] += sums[node]
@@ -110,4 +121,4 @@ def _network(
                 limited = first + node_of_group[index]
                 least[limited] = max(least[limited], int(low[row, group]))
                 most[limited] = min(most[limited], int(high[row, group]))
-    return tail, head, least, most, target, supply
+    return tail, head, least, most, target, weight, supply

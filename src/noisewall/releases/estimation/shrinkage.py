@@ -1,8 +1,8 @@
 """The default estimator: pool upwards, then shrink, fit and round each level on the way down.
 
 At each level, priors are first learned from that level's own evidence. They turn each noisy count
-into a best guess and a variance, which take the measurement's place in the constrained fit. So
-the output keeps every guarantee of the plain estimator.
+into a posterior, which takes the measurement's place in the constrained fit. So the output keeps
+every guarantee of the plain estimator.
 """
 
 from collections.abc import Iterator
@@ -11,16 +11,15 @@ from functools import partial
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, Ints, add_by, narrow, scatter
+from noisewall.compute.arrays import Array, Floats, Ints, add_by, narrow
 from noisewall.compute.job import Job
-from noisewall.compute.pieces import StoredCounts
 from noisewall.compute.storage import Bundle
-from noisewall.compute.tiles import Tile
 from noisewall.releases.estimation import tuning
 from noisewall.releases.estimation.ascent import PooledLevel, area_tilts, ascend
-from noisewall.releases.estimation.cell_model import CellModel
+from noisewall.releases.estimation.cell_model import CellModel, fitted
 from noisewall.releases.estimation.descent import STUCK, Batch, Step
-from noisewall.releases.estimation.family import Family, Unrounded, solve_family
+from noisewall.releases.estimation.family import Family, Unrounded, Weighted, solve_family
+from noisewall.releases.estimation.hints import EARLIER_FEATURES, Hints
 from noisewall.releases.estimation.limits import TOTAL
 from noisewall.releases.estimation.prior import Counts, Prior
 from noisewall.releases.estimation.resemblance import (
@@ -29,7 +28,8 @@ from noisewall.releases.estimation.resemblance import (
     related_cells,
 )
 from noisewall.releases.estimation.result import LevelEstimate
-from noisewall.releases.estimation.sizes import SIZE_FEATURES, TotalsModel
+from noisewall.releases.estimation.sampling import sample, sampled_parents
+from noisewall.releases.estimation.sizes import SIZE_FEATURES, TotalsModel, hints_of
 from noisewall.releases.estimation.topdown import solve_plainly
 from noisewall.releases.estimation.totals import UNKNOWN, AreaTotals
 from noisewall.releases.measurements.store import Measurements
@@ -38,73 +38,96 @@ from noisewall.spec.schema import Marginal
 _Variances = tuple[Ints, Ints, Floats]  # a family's units, its cells, and their table
 
 
+@dataclass(frozen=True)
+class LevelModel:
+    """What was learned at one level.
+
+    Attributes:
+        sizes: None at the root.
+        mix: What the root's cells are expected to hold, if it has a prior.
+    """
+
+    pooled: PooledLevel
+    cells: CellModel
+    sizes: TotalsModel | None = None
+    mix: Floats | None = None
+
+
 def estimate_shrinkage(
     measurements: Measurements, job: Job, keep_earlier: bool = True
 ) -> Iterator[LevelEstimate]:
     """Yield the levels with their variances, from the root down."""
-    facts = measurements.facts
-    levels, areas = ascend(measurements, job, "all", keep_earlier), AreaTotals.stored(measurements)
-    tilts = area_tilts(job, levels, areas)
-    heavy_tails = measurements.plan.budget.unit == "epsilon"
-    model = CellModel(related_cells(facts.schema), heavy_tails)
-    size_prior = Prior.vague(SIZE_FEATURES)
-
-    root = Step(levels[0], None).solve(job, partial(_solve_root, model))
-    yield (level := LevelEstimate(root, tuple(_known(levels[0])[0])))
-    rarity = alike_in_rarity(level.counts.read().dense(1, len(facts.schema))[0])
-    related, threads = np.vstack((model.related, rarity)), min(job.workers.resources.cores, 4)
-    model = CellModel(related, heavy_tails, threads)
-    job.workers.share(model.related)
-    for depth, pooled in enumerate(levels[1:], 1):
-        step = Step(pooled, level.counts, pooled.source.is_coarse)
-        parents, model = _sampled_parents(step, level.counts), model.handed_down()
-        model = model.with_plain_prior_from(_sample(job, step, parents, model, None))
-        pulls = areas if pooled is levels[-1] else tilts[depth]
-        sizes = TotalsModel.learned(job, step, model, size_prior, pulls)
-        size_prior = sizes.prior
-        model = model.with_rich_prior_from(_sample(job, step, parents, model, sizes))
-        pieces = step.solve(job, partial(_solve, model, sizes))
-        yield (level := LevelEstimate(pieces, tuple(_known(pooled)[0])))
+    models = Models(measurements, job, keep_earlier)
+    return (models.estimate(*own) for own in models.learned())
 
 
-def _sampled_parents(step: Step, parents: StoredCounts) -> list[int]:
-    """Return parents from all over a level, whose families have enough counts to learn from."""
-    geography, depth = step.facts.geography, step.depth
-    is_open = np.array([cells.any() for cells in step.facts.open_cells(depth)])
-    chosen, counts = [], 0
-    for parent in scatter(np.arange(geography.size(depth - 1)))[: tuning.MAX_FAMILIES].tolist():
-        units = geography.descendants(depth - 1, depth, range(parent, parent + 1))
-        if (rows := is_open[step.facts.closures[depth][0][units.start : units.stop]].sum()) > 1:
-            chosen.append(parent)
-            if (counts := counts + rows * parents.occupied_cells(parent)) > 4 * tuning.SAMPLE:
-                break
-    return sorted(chosen)
+@dataclass(frozen=True)
+class Models:
+    """Learns each level's model, given the estimate of the level above."""
+
+    measurements: Measurements
+    job: Job
+    keep_earlier: bool
+
+    def learned(self) -> Iterator[tuple[LevelModel, Step]]:
+        measurements, job, schema = self.measurements, self.job, self.measurements.facts.schema
+        levels = ascend(measurements, job, "all", self.keep_earlier)
+        tilts = area_tilts(job, levels, areas := AreaTotals.stored(measurements))
+        trust, step = np.zeros(EARLIER_FEATURES * bool(measurements.prior)), Step(levels[0], None)
+        cells = CellModel(related_cells(schema), _laplace(measurements, 0))
+        yield (model := _root_model(step, cells, trust)), step
+
+        size_prior = Prior.around(np.append(np.zeros(SIZE_FEATURES), trust))
+        for depth, pooled in enumerate(levels[1:], 1):
+            counts = self.estimate(model, step).counts
+            if depth == 1:
+                rarity = alike_in_rarity(counts.read().dense(1, len(schema))[0])
+                cells = CellModel(np.vstack((cells.related, rarity)))
+                job.workers.share(cells.related)
+            step = Step(pooled, counts, pooled.source.is_coarse)
+            parents = sampled_parents(step, counts)
+            cells = replace(cells, laplace=_laplace(measurements, depth))
+            cells = cells.with_plain_prior_from(
+                sample(job, step, parents, partial(_plain_counts, cells))
+            )
+            pulls = areas if pooled is levels[-1] else tilts[depth]
+            sizes = TotalsModel.learned(job, step, cells, size_prior, pulls)
+            found = sample(job, step, parents, partial(rich_counts, cells, sizes))
+            cells = cells.with_rich_prior_from(found, trust)
+            size_prior, trust = sizes.prior, cells.trust
+            yield (model := LevelModel(pooled, cells, sizes)), step
+
+    def estimate(self, model: LevelModel, step: Step) -> LevelEstimate:
+        """Return a level's estimate. The job keeps it, so asking again costs nothing."""
+        work = (
+            partial(_solve, model.cells, model.sizes)
+            if model.sizes
+            else partial(_solve_root, model)
+        )
+        return LevelEstimate(step.solve(self.job, work), _known(model.pooled)[0])
 
 
-def _sample(
-    job: Job, step: Step, parents: list[int], model: CellModel, sizes: TotalsModel | None
+def _laplace(measurements: Measurements, depth: int) -> tuple[float, float]:
+    plan, attributes = measurements.plan, len(measurements.facts.spec.attributes)
+    is_pure = plan.budget.unit == "epsilon"
+    own = {len(query.attributes): is_pure / plan.variance(query) for query in plan.queries[depth]}
+    return own.get(0, 0.0), own.get(attributes, 0.0)
+
+
+def _plain_counts(model: CellModel, _: Batch, families: list[Family]) -> list[Counts]:
+    return [*map(model.plain_counts, families)]
+
+
+def rich_counts(
+    model: CellModel, sizes: TotalsModel, batch: Batch, families: list[Family]
 ) -> list[Counts]:
-    """Return the counts of these parents' families, for the rich prior if `sizes` is given."""
-    by_tile = ([own for own in parents if own in tile.parents] for tile in step.pooled.tiles)
-    title = f"Sampling {step.facts.geography.levels[step.depth]}"
-    found = job.workers.map(title, partial(_counts, step, model, sizes), [*filter(None, by_tile)])
-    return [counts for own in found for counts in own]
-
-
-def _counts(
-    step: Step, model: CellModel, sizes: TotalsModel | None, chosen: list[int]
-) -> list[Counts]:
-    run = range(chosen[0], chosen[-1] + 1)
-    batch = Batch(step, Tile.under(step.facts.geography, step.depth, run))
-    families = (own for own in batch.families(map(run.index, chosen)) if not own.is_trivial)
-    if sizes is None:
-        return [*map(model.plain_counts, families)]
-    return [*map(partial(model.rich_counts, totals=sizes.of(batch)[0]), families)]
+    totals, hints = sizes.of(batch)[0], hints_of(batch)
+    return [model.rich_counts(family, totals, hints) for family in families]
 
 
 def _solve(model: CellModel, sizes: TotalsModel, batch: Batch) -> Bundle:
     totals, total_variance = sizes.of(batch)
-    solver = _Solver(model, totals)
+    solver = _Solver(model, totals, hints_of(batch))
     counts = batch.solve(solver)
     return counts | _errors(batch, [*solver.variances.values()], total_variance)
 
@@ -115,15 +138,17 @@ class _Solver:
 
     model: CellModel
     totals: Floats
+    hints: Hints
     variances: dict[int, _Variances] = field(default_factory=dict)
 
     def __call__(self, family: Family) -> Ints | Unrounded:
         posteriors = []
 
-        def fit(family: Family, low: Floats, high: Floats) -> Floats:
-            fitted, posterior = self.model.fit(family, low, high)
-            posteriors.append(posterior)
-            return fitted
+        def fit(family: Family, low: Floats, high: Floats) -> Floats | Weighted:
+            problem = family.problem(low, high)
+            table = self.model.table(family, low[:, TOTAL], self.hints, problem)
+            posteriors.append(self.model.posterior(table))
+            return fitted(family, problem, posteriors[-1])
 
         table = solve_family(family, fit, self.totals[family.units])
         if not isinstance(table, Unrounded) and len(family.units):
@@ -136,36 +161,55 @@ class _Solver:
         return table
 
 
-def _solve_root(model: CellModel, root: Batch) -> Bundle:
-    """Estimate the root, which has no parent. Given enough cells, its prior is its marginals."""
-    counts = solve_plainly(True, root)
+def _root_model(step: Step, model: CellModel, trust: Floats) -> LevelModel:
+    """The root has no parent. Given far more cells than categories, it resembles its margins."""
+    root = Batch(step, step.pooled.tiles[0])
     schema, (family,) = root.facts.schema, root.families()
+    if family.is_trivial or len(family.cells) <= tuning.CLEAR * sum(map(len, schema.attributes)):
+        return LevelModel(step.pooled, model)
+    if STUCK in (counts := solve_plainly(True, root)):
+        return LevelModel(step.pooled, model)
+    plain = _root_counts(root, family, counts)
+    mix = independent_mix(schema, family.cells, *_measured(family, plain)) * (plain.sum() + 1)
+    family, totals = replace(family, mix=mix), plain.sum(keepdims=True)
+    model = model.with_plain_prior_from([model.plain_counts(family)])
+    model = model.with_rich_prior_from([model.rich_counts(family, totals, hints_of(root))], trust)
+    return LevelModel(step.pooled, model, mix=mix)
 
-    def counts_of(bundle: Bundle) -> Floats:
-        return add_by(bundle["counts.cell"], bundle["counts.count"], len(schema))[family.cells]
 
+def _root_counts(root: Batch, family: Family, counts: Bundle) -> Floats:
+    return add_by(counts["counts.cell"], counts["counts.count"], len(root.facts.schema))[
+        family.cells
+    ]
+
+
+def _measured(root: Family, plain: Floats) -> tuple[Floats, Floats]:
+    """Return the root's cells and their noise. Unlike the plain estimate, they are not clipped, so
+    their sums are unbiased."""
+    values, precision = (own[0] for own in root.cell_measurements())
+    noise = np.where(precision > 0, 1 / (precision + 1 / UNKNOWN), (plain + 1) ** 2)
+    return np.where(precision > 0, values, plain), noise
+
+
+def _solve_root(model: LevelModel, root: Batch) -> Bundle:
+    counts, (family,) = solve_plainly(True, root), root.families()
     if family.is_trivial or STUCK in counts:
         return counts | _errors(root, [], np.zeros(1))
-    plain = counts_of(counts)[None]
-    problem = family.problem(family.low, family.high)
-    noise = np.where(problem.precision > 0, 1 / (problem.precision + 1 / UNKNOWN), (plain + 1) ** 2)
-    # Unlike the plain estimate, the measurements are not clipped, so their sums are unbiased.
-    measured = np.where(problem.precision > 0, problem.mean, plain)[0]
+    plain = _root_counts(root, family, counts)
+    measured, noise = _measured(family, plain)
     exact = family.low[:, TOTAL] == family.high[:, TOTAL]
     total_variance = np.where(exact, 0, 1 / np.maximum(family.total_precision, 1 / UNKNOWN))
-    if len(family.cells) <= tuning.CELLS_PER_CATEGORY * sum(map(len, schema.attributes)):
-        return counts | _errors(root, [(family.units, family.cells, noise)], total_variance)
-
-    mix = independent_mix(schema, family.cells, measured, noise[0]) * (plain.sum() + 1)
-    family, totals, model = replace(family, mix=mix), plain.sum(axis=1), model.handed_down()
-    model = model.with_plain_prior_from([model.plain_counts(family)])
-    solver = _Solver(model.with_rich_prior_from([model.rich_counts(family, totals)]), totals)
+    if model.mix is None:
+        return counts | _errors(root, [(family.units, family.cells, noise[None])], total_variance)
+    solver = _Solver(model.cells, plain.sum(keepdims=True), hints_of(root))
+    family = replace(family, mix=model.mix)
     counts = root.solve(lambda own: solver(replace(family, atoms=own.atoms)))
-    residuals = {"spread.residuals": np.array([measured - counts_of(counts), noise[0]])}
-    return counts | _errors(root, [solver.variances[0]], total_variance) | residuals
+    residuals = np.array([measured - _root_counts(root, family, counts), noise])
+    errors = _errors(root, [solver.variances[0]], total_variance)
+    return counts | errors | {"spread.residuals": residuals}
 
 
-def _known(pooled: PooledLevel) -> tuple[list[Marginal], list[int]]:
+def _known(pooled: PooledLevel) -> tuple[tuple[Marginal, ...], list[int]]:
     """Return a level's measured and then invariant tables, and the queries of the measured ones.
 
     The detailed table and the total are left out.
@@ -174,7 +218,7 @@ def _known(pooled: PooledLevel) -> tuple[list[Marginal], list[int]]:
     queries = [n for n in np.flatnonzero(source.is_coarse).tolist() if source.queries[n].attributes]
     measured = [facts.schema.marginal(source.queries[index].attributes) for index in queries]
     exact = [i.marginal for i in facts.invariants if i.depth >= source.depth and i.attributes]
-    return measured + exact, queries
+    return (*measured, *exact), queries
 
 
 def _errors(batch: Batch, tables: list[_Variances], total_variance: Floats) -> dict[str, Array]:

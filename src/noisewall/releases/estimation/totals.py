@@ -87,6 +87,10 @@ class AreaTotals:
             area_of_leaf[row] = np.where(own < 0, len(self.values), start + own)
         return replace(self, area_of_leaf=area_of_leaf)
 
+    def perturbed(self, random: np.random.Generator) -> "AreaTotals":
+        """Return the totals with noise of their own size once more, so that a fit is a draw."""
+        return replace(self, values=random.normal(self.values, np.sqrt(self.variance)))
+
     def merged(self, parents: Ints, mean: Floats, variance: Floats) -> dict[str, Array]:
         """Return siblings in the same areas as one leaf, which keeps the model exact and small."""
         pieces, firsts = classify((parents, *self.area_of_leaf), len(parents))

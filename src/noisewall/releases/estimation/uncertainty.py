@@ -189,8 +189,7 @@ def _with_bias(variance: Floats, residual: Floats, noise: Floats, cells: Floats)
     factor = weights @ (residual**2 - noise)[informative] / (weights @ variance[informative])
     clear = np.maximum(residual**2 - 4 * noise, 0) * informative
     # Even where none shows, the prior's own sums were learned from those noisy ones.
-    unseen = (tuning.UNSEEN_BIAS * variance) ** 2 + noise * tuning.UNSEEN_NOISE
-    unseen = np.minimum(unseen, 2 * noise) * cells / (cells + tuning.HALF_CELLS)
+    unseen = noise / tuning.CLEAR**2 * (1 - 1 / cells)
     prior = np.maximum.reduce([max(float(factor), 0) * variance, clear, unseen * informative])
     part = prior / (prior + noise)
     return tuning.SHARED_ERRORS * variance + (part * residual) ** 2 + part * noise

@@ -10,7 +10,7 @@ import polars as pl
 from noisewall.compute.arrays import Floats, Histogram, Ints, rank
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import StoredCounts
-from noisewall.releases.estimation.marginals import tuning
+from noisewall.releases.estimation import tuning
 from noisewall.releases.estimation.marginals.descent import Posterior
 from noisewall.releases.estimation.marginals.levels import TINY, runs_of
 from noisewall.releases.estimation.result import PartEstimate
@@ -161,7 +161,7 @@ def skewed_interval(mean: Floats, variance: Floats, counts: int) -> tuple[Ints, 
     The cube root of such a variable is nearly normal (Wilson and Hilferty 1931). The variance is
     widened the more, the fewer `counts` its prior was learned from.
     """
-    widening = tuning.INTERVAL_WIDENING + tuning.FEW_COUNTS / (counts + 2 * tuning.FEW_COUNTS)
+    widening = np.sqrt(tuning.SHARED_ERRORS) * (1 + 1 / np.sqrt(counts))
     spread = np.minimum((widening * variance + 1 / 12) / (9 * mean**2 + TINY), 0.5)
 
     def quantile(deviations: Floats | float) -> Floats:

@@ -20,6 +20,9 @@ _EXACT = 0.05  # an error that counts as none
 class Forecast:
     """The errors that any split of a budget would give a typical population.
 
+    Args:
+        most_noise: A budget that would give one query more variance is taken to give this.
+
     Attributes:
         units: How many each level has, and then each area column.
         cell_priors: The prior variances, by level and cell.
@@ -29,7 +32,7 @@ class Forecast:
         cuts: By area column and level, how many units' variances add up in one of its areas.
     """
 
-    def __init__(self, facts: Facts, budget: Budget) -> None:
+    def __init__(self, facts: Facts, budget: Budget, most_noise: float = np.inf) -> None:
         geography, schema, spec = facts.geography, facts.schema, facts.spec
         leaves = geography.size(geography.lowest)
         hinted = spec.estimate.size_hint is not None and facts.size_hints(0)[0] >= leaves
@@ -44,7 +47,8 @@ class Forecast:
         rows = {min(len(schema.marginal(table)), len(ranks)) for table in spec.tables.values()}
         self.tables = [np.eye(size)[ranks % size] for size in sorted(rows - {1}) or [1]]
         exact = [facts.is_invariant(schema.marginal(()), depth) for depth in geography.depths]
-        self.budget, self.exact_totals = budget, np.array(exact)
+        self.budget, self.exact_totals, self.is_hinted = budget, np.array(exact), hinted
+        self._noise = min(budget.noise.nominal_variance, most_noise)
         areas = [area_cuts(facts, area) for area in spec.areas]
         self.units = np.append(units, [count for count, _ in areas])
         self.cuts = np.array([cuts for _, cuts in areas]).reshape(-1, len(units))
@@ -76,7 +80,7 @@ class Forecast:
 
     def _variance(self, shares: Floats) -> Floats:
         power = 1 if self.budget.unit == "rho" else 2
-        return self.budget.noise.nominal_variance / np.maximum(shares, 1e-12) ** power
+        return self._noise / np.maximum(shares, 1e-12) ** power
 
 
 def _pooled(variance: Floats, fans: Floats) -> Floats:

@@ -1,8 +1,9 @@
 """The default split of the budget: the one that minimises the forecast errors.
 
 The aim is a weighted sum of the logarithms of the errors of all tables at all levels and areas,
-so a tenth off any error is worth the same, whatever its scale. A level whose noise would drown
-its counts anyway has little to gain, and gives its share to the others.
+so a tenth off any error is worth the same, whatever its scale. A small budget is split as a
+generous one would be. So no level loses when the budget rises, and the lowest level can always
+find the few units that are far from what was expected.
 """
 
 from dataclasses import dataclass
@@ -18,6 +19,9 @@ from noisewall.spec.facts import Facts
 _ROUNDS = 40
 _NUDGE = 0.01
 _LEAST_LEVEL = 0.02  # every level is measured, if only to learn how its units vary
+_GENEROUS = 0.5  # the noise variance of one query that has the whole budget
+# With no size hint, only this much of a pure budget matches measuring the lowest level alone.
+_LEAST_UNHINTED = 0.6
 _LEAST_USEFUL = 0.004  # an area or a total that would get less is left out
 _AREA_WEIGHT = 0.25  # against a level with as many units
 
@@ -40,8 +44,13 @@ def best_split(facts: Facts, budget: Budget, choices: Choices) -> tuple[Floats, 
         return choices.shares, on_total
     if choices.shares is None:
         check_caps(choices.caps)
-    forecast, is_level = Forecast(facts, budget), np.arange(len(choices.caps)) < levels
-    floors = np.minimum(choices.caps, np.where(is_level, min(_LEAST_LEVEL, 0.5 / levels), 1e-5))
+    forecast, is_level = Forecast(facts, budget, _GENEROUS), np.arange(len(choices.caps)) < levels
+    floors = np.where(is_level, min(_LEAST_LEVEL, (1 - _LEAST_UNHINTED) / levels), 1e-5)
+    is_steered = (choices.priorities != 1).any() or forecast.exact_totals[-1]
+    if budget.unit == "epsilon" and not forecast.is_hinted and not is_steered:
+        # It falls so slowly with a larger budget that the level's own part still rises.
+        floors[levels - 1] = _LEAST_UNHINTED * min(budget.noise.nominal_variance / 2, 1) ** 0.125
+    floors = np.minimum(floors, choices.caps)
     weights = choices.priorities * np.where(is_level, 1, _AREA_WEIGHT)
     shares = shares_within(weights, floors, choices.caps)
     if choices.shares is not None:

@@ -14,7 +14,7 @@ import numpy as np
 from noisewall.compute.arrays import Array, Ints, Mask, owners, running_starts
 from noisewall.compute.interruption import check_interrupted
 from noisewall.compute.packing import Lookup
-from noisewall.releases.estimation.marginals import tuning
+from noisewall.releases.estimation.marginals import schedule
 from noisewall.releases.estimation.marginals.annealing import Proposals, Terms, sweep
 from noisewall.releases.estimation.marginals.targets import Target, Targets
 from noisewall.releases.strategy.lattice import Lattice, Node, finest
@@ -55,10 +55,12 @@ class Records:
             self._draw(attribute, proposals[attribute], rules)
             own = {attribute: proposals[attribute]}
             lowest = {node: terms[-1:] for node, terms in by_depth.items()}
-            _Gaps(self, lowest, rules).anneal(own, tuning.ROUGH_SWEEPS, tuning.PLACING_HEAT)
-            _Gaps(self, by_depth, rules).anneal(own, sweeps // tuning.PLACING, tuning.PLACING_HEAT)
+            _Gaps(self, lowest, rules).anneal(own, schedule.ROUGH_SWEEPS, schedule.PLACING_HEAT)
+            _Gaps(self, by_depth, rules).anneal(
+                own, sweeps // schedule.PLACING, schedule.PLACING_HEAT
+            )
         _Gaps(self, published, schema.linked).anneal(
-            dict(enumerate(proposals)), sweeps, tuning.HEAT
+            dict(enumerate(proposals)), sweeps, schedule.HEAT
         )
 
     def sources(self, node: Node) -> set[int]:
@@ -95,7 +97,7 @@ class Records:
             target, rows = targets[own[-1]][-1], self.lookup(own[-1])
             row_of = rows.values[rows.offsets[attribute]]
             counts = target.counts.clip(0)  # Making up for other runs can take one below zero.
-            weights = (counts / np.bincount(row_of))[:, row_of] ** tuning.FLATTENING + 1e-9
+            weights = (counts / np.bincount(row_of))[:, row_of] ** schedule.FLATTENING + 1e-9
             unit_of_leaf = target.unit_of_leaf
         for node in own if attribute not in self.classes else ():
             if len(lattice.tables[node]) < size:
@@ -105,13 +107,13 @@ class Records:
         is_useful = attribute in self.classes or kin.any()
         runs = np.column_stack((first, (stop - first) * is_useful))
         cumulative = np.ascontiguousarray(weights.cumsum(axis=1))
-        return Proposals(cumulative, unit_of_leaf, order, runs, classes, tuning.TRIES)
+        return Proposals(cumulative, unit_of_leaf, order, runs, classes, schedule.TRIES)
 
     def _draw(self, attribute: int, proposals: Proposals, rules: list[Linked]) -> None:
         """Give each record a first category, which its earlier attributes allow."""
         if attribute in self.classes:
             return
-        weights = np.diff(proposals.cumulative, prepend=0) ** (1 / tuning.FLATTENING)
+        weights = np.diff(proposals.cumulative, prepend=0) ** (1 / schedule.FLATTENING)
         edges = np.append(0, (weights / weights.sum(axis=1, keepdims=True)).cumsum())
         units, size = proposals.unit_of_leaf[self.leaf], weights.shape[1]
         drawn = np.searchsorted(edges, units + self.random.random(len(units)), "right") - 1
@@ -200,13 +202,15 @@ class _Gaps:
         terms = {attribute: self._terms(attribute) for attribute in attributes}
         before = {attribute: records.codes[:, attribute].copy() for attribute in attributes}
         loss = np.square(gaps).sum(dtype=float)
-        temperatures = np.geomspace(heat, tuning.COLD, sweeps)
+        temperatures = np.geomspace(heat, schedule.COLD, sweeps)
         fines = (
-            np.geomspace(*tuning.FINES, sweeps) if len(attributes) > 1 else np.full(sweeps, _STRICT)
+            np.geomspace(*schedule.FINES, sweeps)
+            if len(attributes) > 1
+            else np.full(sweeps, _STRICT)
         )
-        temperatures[-frozen:], fines[-frozen:] = tuning.COLD / 100, _STRICT
+        temperatures[-frozen:], fines[-frozen:] = schedule.COLD / 100, _STRICT
         by_kind = np.column_stack(
-            (np.ones(sweeps), np.geomspace(tuning.LOOSEST, 1, sweeps), fines / _BROKEN)
+            (np.ones(sweeps), np.geomspace(schedule.LOOSEST, 1, sweeps), fines / _BROKEN)
         )
         for step, temperature in enumerate(temperatures):
             check_interrupted()

@@ -15,7 +15,7 @@ from noisewall.compute.job import Job
 from noisewall.compute.pieces import Pieces, StoredCounts, stored_counts
 from noisewall.compute.storage import Bundle
 from noisewall.compute.tiles import Tile
-from noisewall.releases.estimation.marginals import tuning
+from noisewall.releases.estimation.marginals import schedule
 from noisewall.releases.estimation.marginals.descent import Posterior
 from noisewall.releases.estimation.marginals.fitting import Records
 from noisewall.releases.estimation.marginals.levels import tile_of
@@ -50,7 +50,7 @@ def fit_records(
     """Return the records by leaf and cell."""
     geography, width = facts.geography, posterior.levels[-1].columns.width
     sizes = sum_by(skeleton.counts.unit, skeleton.counts.count, geography.size(geography.lowest))
-    fitted = np.minimum(sizes, _LEAST_WEIGHT * tuning.RECORDS_A_COUNT * width)
+    fitted = np.minimum(sizes, _LEAST_WEIGHT * schedule.RECORDS_A_COUNT * width)
     runs = split_runs(np.maximum(fitted * len(facts.schema.attributes), width), _LARGEST_RUN)
     tiles = tuple(tile_of(geography, geography.lowest, range(*run)) for run in pairwise(runs))
     job.workers.share(posterior, skeleton)
@@ -116,7 +116,7 @@ class _Fitter:
                 wanted[key][columns[node]] = target.counts[place]
         atoms, pieces = self.skeleton.counts.between(leaves.start, leaves.stop), []
         cells = sum(target.counts.size for own in published.values() for target in own)
-        enough = max(tuning.RECORDS_A_COUNT * cells, tuning.ENOUGH_RECORDS)
+        enough = max(schedule.RECORDS_A_COUNT * cells, schedule.ENOUGH_RECORDS)
         weight = int(atoms.count.sum()) // enough
         while weight >= _LEAST_WEIGHT:
             atoms, piece = self._fit_bulk(atoms, leaves, targets, weight)
@@ -151,7 +151,7 @@ class _Fitter:
             for target in scaled[node][:count]:
                 ratios = target.counts / np.maximum(records.counts(node, target), 1)
                 room = np.minimum(room, ratios.ravel()[records.entries(node, target)])
-        copies = (tuning.BULK * weight * room.clip(0)).astype(np.int64)
+        copies = (schedule.BULK * weight * room.clip(0)).astype(np.int64)
         for node, own in targets.items():
             for target in own:
                 target.counts[:] -= records.counts(node, target, copies)
@@ -166,9 +166,11 @@ class _Fitter:
         records = Records(self.posterior.lattice, sizes, codes, self.skeleton.classes, seed)
         # A smaller job gets more sweeps, since its rounding matters more and costs less.
         terms = sum(len(records.sources(node)) * count for node, count in self.published.items())
-        work = (terms + tuning.OVERHEAD * codes.shape[1]) * int(self.skeleton.counts.count.sum())
+        work = (terms + schedule.OVERHEAD * codes.shape[1]) * int(self.skeleton.counts.count.sum())
         published = {node: targets[node][:count] for node, count in self.published.items()}
-        records.fit(targets, published, int(np.clip(tuning.WORK / max(work, 1), *tuning.SWEEPS)))
+        records.fit(
+            targets, published, int(np.clip(schedule.WORK / max(work, 1), *schedule.SWEEPS))
+        )
         return records
 
     def _entries(self, records: Records, copies: Ints) -> Histogram:

@@ -29,7 +29,9 @@ from noisewall.releases.strategy.lattice import TOTAL
 from noisewall.releases.strategy.plan import Plan
 
 
-def of_totals(measurements: Measurements, posterior: Posterior, seed: int) -> Skeleton:
+def of_totals(
+    measurements: Measurements, posterior: Posterior, seed: int, is_draw: bool = False
+) -> Skeleton:
     """Return each leaf's whole number of records, rounded from the root down."""
     geography, random = measurements.facts.geography, np.random.default_rng(seed)
     parents = [geography.ancestors(depth - 1, depth) for depth in geography.depths[1:]]
@@ -37,7 +39,7 @@ def of_totals(measurements: Measurements, posterior: Posterior, seed: int) -> Sk
     if measurements.plan.areas:
         variances = [own.read_alone(own.all_units, TOTAL)[1][:, 0] for own in posterior.levels]
         tree, areas = Tree(parents, variances), AreaTotals.stored(measurements)
-        areas = areas.over(geography, range(len(leaves)))
+        areas = (areas.perturbed(random) if is_draw else areas).over(geography, range(len(leaves)))
         leaves = np.maximum(
             leaves + tree.covariance_times(areas.by_leaf(areas.pulls(tree, leaves))), 0
         )

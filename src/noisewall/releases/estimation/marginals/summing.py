@@ -1,6 +1,5 @@
 """What the measured tables of a unit say of their margins."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,8 +7,9 @@ import numpy as np
 
 from noisewall.compute.arrays import Floats, Ints
 from noisewall.compute.compiled import kernel
-from noisewall.releases.estimation.marginals import tuning
+from noisewall.releases.estimation import tuning
 from noisewall.releases.estimation.marginals.margins import row_sums
+from noisewall.releases.estimation.posterior import ratios
 from noisewall.releases.strategy.lattice import Lattice, Node
 
 _UNMEASURED = 1e-24  # as a precision
@@ -38,7 +38,9 @@ class Measured:
             rows, noise = self.lattice.rows(fine, node), self.noise[:, index].copy()
             sums, variance = row_sums(counts, rows, shape[1]), np.outer(noise, np.bincount(rows))
             if expected and node != fine:
-                _sharpen(sums, variance, counts, noise, expected[fine], rows, tuning.SHARPENING)
+                mean = np.maximum(expected[fine], counts - tuning.CLEAR * np.sqrt(noise)[:, None])
+                prior = mean * ratios(mean, tuning.FIRST_DISPERSION)
+                _sharpen(sums, variance, counts, noise, mean, prior, rows)
             weighted += sums / variance
             precision += 1 / variance
         return weighted / precision, 1 / precision
@@ -51,8 +53,8 @@ def _sharpen(
     counts: Floats,
     noise: Floats,
     expected: Floats,
+    spreads: Floats,
     rows: Ints,
-    constants: tuple[float, float],
 ) -> None:
     """Replace plain sums by ratio estimates, where those have less variance.
 
@@ -61,7 +63,6 @@ def _sharpen(
     the mean weight of an expected record. Its variance is Σ(k²v + (k - K)²s) / K². A count that
     clearly stands out of the noise is expected to be that large, whatever was thought before.
     """
-    spread, clear = constants
     for unit in range(len(counts)):
         own = np.zeros((6, sums.shape[1]))
         records, kept, found, squares, cross, priors = (
@@ -72,10 +73,8 @@ def _sharpen(
             own[4],
             own[5],
         )
-        deviation = math.sqrt(noise[unit])
         for row in range(len(rows)):
-            mean = max(expected[unit, row], counts[unit, row] - clear * deviation)
-            prior = 2 * mean + spread * mean * mean
+            mean, prior = expected[unit, row], spreads[unit, row]
             weight, at = prior / (prior + noise[unit]), np.uint64(rows[row])
             records[at] += mean
             kept[at] += weight * mean

@@ -1,0 +1,146 @@
+"""Plausible true histograms, drawn from the root down from the posterior of the cells."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from noisewall.compute.arrays import Floats, Ints
+from noisewall.compute.job import Job
+from noisewall.compute.pieces import StoredCounts
+from noisewall.compute.storage import Bundle
+from noisewall.releases.estimation import least_squares
+from noisewall.releases.estimation.cell_model import CellModel, Table, nearest_table
+from noisewall.releases.estimation.clusters import Clusters, likely_clusters
+from noisewall.releases.estimation.conditioning import condition
+from noisewall.releases.estimation.descent import Batch, Step
+from noisewall.releases.estimation.family import Family, Unrounded, fit_totals, solve_family
+from noisewall.releases.estimation.hints import Hints
+from noisewall.releases.estimation.least_squares import Problem
+from noisewall.releases.estimation.limits import TOTAL
+from noisewall.releases.estimation.sampling import sample, sampled_parents
+from noisewall.releases.estimation.shrinkage import LevelModel, Models, rich_counts
+from noisewall.releases.estimation.sizes import TotalsModel, hints_of
+from noisewall.releases.estimation.totals import largest_remainders
+from noisewall.releases.measurements.store import Measurements
+
+
+@dataclass(frozen=True)
+class CellDraws:
+    """Each level's model, and the ways in which the lowest may cluster, with their chances."""
+
+    models: list[LevelModel]
+    clusters: list[Clusters]
+    chances: Floats
+
+    @classmethod
+    def learned(cls, measurements: Measurements, job: Job) -> "CellDraws":
+        *models, (lowest, step) = [*Models(measurements, job, keep_earlier=False).learned()]
+        above = [model for model, _ in models]
+        if lowest.sizes is None or step.parents is None:
+            return cls([*above, lowest], [], np.zeros(0))
+        # Clusters take the place of related cells, whose measurements must not count twice.
+        parents, cells = sampled_parents(step, step.parents), lowest.cells.without_related()
+        counts = sample(job, step, parents, partial(rich_counts, cells, lowest.sizes))
+        cells = replace(cells, rich=cells.rich.learned_from(counts))
+        if not (tables := sample(job, step, parents, partial(_tables, cells, lowest.sizes))):
+            return cls([*above, lowest], [], np.zeros(0))
+        found = likely_clusters(measurements.facts.schema, tables, cells.rich.usual)
+        return cls([*above, replace(lowest, cells=cells)], *found)
+
+    def draw(self, random: np.random.Generator, error: float, job: Job) -> StoredCounts:
+        """Return one draw by leaf and cell. The priors are drawn too, and widened by `error`."""
+        levels: list[StoredCounts] = []
+        for model in self.models:
+            pooled, seed, clusters = model.pooled, int(random.integers(2**32)), None
+            step = Step(pooled, None, seed=seed)
+            if levels:
+                step = Step(pooled, levels[-1], pooled.source.is_coarse, seed)
+            cells = replace(model.cells, rich=model.cells.rich.drawn(random, error))
+            sizes = model.sizes and model.sizes.drawn(job, step, random, error)
+            if self.clusters and model is self.models[-1]:
+                clusters = self.clusters[random.choice(len(self.chances), p=self.chances)]
+                clusters = clusters.widened(error)
+            work = partial(_draw, replace(model, cells=cells, sizes=sizes), clusters)
+            levels.append(StoredCounts(step.solve(job, work)))
+        return levels[-1]
+
+
+def _tables(
+    model: CellModel, sizes: TotalsModel, batch: Batch, families: list[Family]
+) -> list[Table]:
+    totals, hints = sizes.of(batch)[0], hints_of(batch)
+    return [model.table(family, totals[family.units], hints) for family in families]
+
+
+def _draw(model: LevelModel, clusters: Clusters | None, batch: Batch) -> Bundle:
+    random = np.random.default_rng([batch.step.seed, batch.tile.units.start])
+    if model.sizes is None:
+        return batch.solve(partial(_draw_root, model, hints_of(batch), random))
+    totals, lots = model.sizes.of(batch)[0], random.random(len(batch.tile.units))
+    totals = largest_remainders(totals, batch.parent_of_unit, batch.parent_totals, lots)
+    return batch.solve(_Drawer(model.cells, clusters, totals, hints_of(batch), random))
+
+
+def _draw_root(
+    model: LevelModel, hints: Hints, random: np.random.Generator, root: Family
+) -> Ints | Unrounded:
+    def fit(family: Family, low: Floats, high: Floats) -> Floats:
+        """With no prior, the cells' measurements get noise of their own size once more."""
+        problem = _with_new_noise(family.problem(low, high), random)
+        problem = problem._replace(mean=random.normal(problem.mean, _deviation(problem.precision)))
+        guess = np.outer(low[:, TOTAL], random.dirichlet(np.ones(len(family.cells))))
+        return least_squares.solve(problem, guess)
+
+    if root.is_trivial:
+        return solve_family(root, fit, None)
+    totals = random.normal(root.totals, _deviation(root.total_precision))
+    totals = fit_totals(replace(root, totals=totals)).round()
+    if model.mix is None:
+        return solve_family(root, fit, totals)
+    return _Drawer(model.cells, None, totals, hints, random)(replace(root, mix=model.mix))
+
+
+def _deviation(precision: Floats) -> Floats:
+    return np.where(precision > 0, precision, np.inf) ** -0.5
+
+
+@dataclass(frozen=True)
+class _Drawer:
+    model: CellModel
+    clusters: Clusters | None
+    totals: Floats
+    hints: Hints
+    random: np.random.Generator
+
+    def __call__(self, family: Family) -> Ints | Unrounded:
+        """Draw each cell alone, and make the table add up. Only a table that then breaks a limit,
+        or that has measured groups of cells to heed, is fitted and rounded."""
+        totals, random = self.totals[family.units], self.random
+        if family.is_trivial:
+            return solve_family(family, lambda *_: totals, totals)
+        low, high = family.low.copy(), family.high.copy()
+        low[:, TOTAL] = high[:, TOTAL] = totals
+        problem = family.problem(low, high)
+        known = self.model.table(family, totals, self.hints, problem)
+        if self.clusters:
+            found = self.clusters.draw(known, random)
+        else:
+            found = self.model.posterior(known, random.random(known.mean.shape))
+        table, seed = found.point.astype(np.int64), int(random.integers(2**32))
+        if family.atoms is None and not problem.terms.softness.any():
+            sums = totals.astype(np.int64), family.column_sums
+            if condition(table, found.mean, found.variance, *sums, seed) and family.allows(table):
+                return table
+
+        def fit(family: Family, low: Floats, high: Floats) -> Floats:
+            problem = _with_new_noise(family.problem(low, high), random)
+            return nearest_table(family, problem, table.astype(float), found.variance)
+
+        return solve_family(family, fit, totals)
+
+
+def _with_new_noise(problem: Problem, random: np.random.Generator) -> Problem:
+    """Move the measured groups by noise of their own size, so that the fit is a draw."""
+    terms, noise = problem.terms, random.normal(0, np.sqrt(problem.terms.softness))
+    return problem._replace(terms=terms._replace(low=terms.low + noise, high=terms.high + noise))
