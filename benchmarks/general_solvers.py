@@ -14,7 +14,7 @@ from ortools.graph.python.min_cost_flow import SimpleMinCostFlow
 from scipy import sparse
 
 from noisewall import cli
-from noisewall.releases.estimation.flow import FREE, GRID
+from noisewall.releases.estimation.flow import GRID
 from noisewall.spec.bounds import UNBOUNDED
 
 TOLERANCE = 1e-8  # Clarabel's default
@@ -95,17 +95,16 @@ def _least_squares(measured, limits, column_sums, is_open):
 
 def cheapest_flow(network, reach=2):
     """Each arc's convex cost as parallel arcs of one unit, exact within `reach` of its target."""
-    tail, head, low, high, target, supply = network
+    tail, head, low, high, target, weight, supply = network
     if (low > high).any():
         return None
-    costly = target != FREE
     nearest = np.clip((target + GRID // 2) // GRID, low, high)
     solver, signs = SimpleMinCostFlow(), []
     for sign, room, ends in ((1, high - nearest, (tail, head)), (-1, nearest - low, (head, tail))):
         room = np.minimum(room, supply.clip(0).sum() + nearest.sum())
         for step in range(reach):
             capacity = np.clip(room - step, 0, 1 if step < reach - 1 else None)
-            cost = costly * (GRID // 2 + GRID * step + sign * (GRID * nearest - target))
+            cost = weight * (GRID // 2 + GRID * step + sign * (GRID * nearest - target))
             arcs = np.flatnonzero(capacity)
             solver.add_arcs_with_capacity_and_unit_cost(
                 ends[0][arcs], ends[1][arcs], capacity[arcs], cost[arcs]

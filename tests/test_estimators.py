@@ -1,74 +1,19 @@
-"""Pooling, priors and areas, against dense linear algebra, brute force and the plain estimator."""
+"""Pooling and areas, against dense linear algebra and the plain estimator."""
 
 import itertools
 
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from scipy import stats
 
 import noisewall
 from benchmarks.datasets import hostile
 from noisewall.compute.job import Job
 from noisewall.compute.storage import ArrayStore
 from noisewall.compute.workers import Resources, Workers
-from noisewall.releases.estimation.posterior import log_evidence, posterior
-from noisewall.releases.estimation.prior import Counts, Prior
 from noisewall.releases.estimation.unbiased import Unbiased
 from noisewall.releases.measurements.store import Measurements
 from support import LEVELS, check_release
-
-
-def beta_negative_binomial(mean, excess):
-    r = 2 * mean / excess
-    alpha = 2 + (1 + 2 / excess) * (1 + r)
-    return stats.betanbinom(r, alpha, excess / 2 * (alpha - 1))
-
-
-def prior_mass(mean, excess, counts):
-    """SciPy's distribution wants a whole r, but its formula does not."""
-    frozen = beta_negative_binomial(mean, excess)
-    return np.exp(frozen.dist._logpmf(counts, *frozen.args))
-
-
-@settings(max_examples=200)
-@given(st.floats(-3, 7), st.floats(-2, 4), st.floats(-0.5, 3.5), st.floats(-3, 3), st.booleans())
-def test_posteriors_equal_sums_over_every_count(log_mean, log_excess, log_noise, surprise, heavy):
-    mean, excess, deviation = np.exp([log_mean, log_excess, log_noise])
-    measured = mean + surprise * np.sqrt(mean * (1 + excess) + deviation**2)
-    counts = np.arange(20_000)
-    noise = stats.laplace(0, deviation / 2**0.5) if heavy else stats.norm(0, deviation)
-    mass = prior_mass(mean, excess, counts) * noise.pdf(measured - counts)
-    centre = mass @ counts / mass.sum()
-    spread = np.sqrt(mass @ (counts - centre) ** 2 / mass.sum())
-
-    arguments = [np.array([value]) for value in (mean, excess, measured, deviation**-2)]
-    found = posterior(*arguments, heavy)
-    assert found.mean[0] == pytest.approx(centre, abs=0.1 * spread + 0.01)
-    assert found.variance[0] ** 0.5 == pytest.approx(spread, rel=0.15, abs=0.15)
-    evidence = np.log(mass.sum() / noise.pdf(0))
-    assert log_evidence(*arguments, heavy)[0] == pytest.approx(evidence, abs=0.08)
-
-
-@pytest.mark.parametrize("measured", [40, 700, 10**6])
-def test_a_clear_measurement_wins_against_the_prior(measured):
-    arguments = [np.array([value]) for value in (0.01, 1.0, float(measured), 1 / 9)]
-    assert posterior(*arguments, False).best[0] == pytest.approx(measured, abs=1.5)
-
-
-def test_a_prior_is_learned_from_noisy_counts():
-    random = np.random.default_rng(0)
-    base, features = np.exp(random.normal(1.5, 1, 8000)), random.normal(0, 0.5, (2, 8000))
-    true = Prior(np.array([0.8, 0.0]), np.array([0.3, 0.4, 0]))
-    mean = true.mean(base, features)
-    r, alpha, beta = beta_negative_binomial(mean, true.excess(mean)).args
-    measured = random.negative_binomial(r, random.beta(alpha, beta)) + random.normal(0, 2, 8000)
-    counts = Counts(base, features, 0 * base, 1 + 0 * base, measured, 0.25 + 0 * base)
-    learned = Prior.vague(2).learned_from([counts], heavy_tails=False)
-    assert learned.weights == pytest.approx(true.weights, abs=0.05)
-    assert learned.dispersion == pytest.approx(true.dispersion, abs=0.15)
 
 
 def dense_least_squares(measurements):

@@ -204,7 +204,10 @@ def test_no_module_outside_privacy_makes_random_numbers():
     use_noisy_values = {"models/logistic.py"} | {
         f"synthesis/{name}.py" for name in ("aim", "columns", "output", "rounding")
     }
-    use_noisy_values |= {f"releases/estimation/marginals/{n}.py" for n in ("fitting", "skeleton")}
+    draw = "cell_draws", "clusters", "conditioning", "draws", "prior", "sizes", "totals"
+    of_tables = "descent", "estimate", "fitting", "skeleton"
+    use_noisy_values |= {f"releases/estimation/{name}.py" for name in draw}
+    use_noisy_values |= {f"releases/estimation/marginals/{name}.py" for name in of_tables}
     hashes_cells = {"protect/tables/cells.py"}
     published = {
         path for path in users if not path.startswith(("audit/", "assessment/evaluation/"))

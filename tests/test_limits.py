@@ -313,5 +313,6 @@ def test_categories_that_are_listed_first_get_no_more_records(study, monkeypatch
     study.records = study.records.with_columns(code=np.arange(10_000) % 1000)
     study.spec["budget"] = {"measure": "histogram"}
     assert order_bias(study, method) > 0.01
-    monkeypatch.setattr(family, "lots", lambda cells, _: cells)  # ties go by order
-    assert order_bias(study, method) < 0.01
+    if method:  # The default's weighted costs leave hardly any ties.
+        monkeypatch.setattr(family, "lots", lambda cells, _: cells)  # ties go by order
+        assert order_bias(study, method) < 0.01

@@ -9,7 +9,6 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from noisewall.releases.estimation.marginals.mixture import component
 from scipy import stats
 
 import noisewall
@@ -17,8 +16,9 @@ from benchmarks.table_data import commuters, generated
 from benchmarks.tables import evaluations, summary
 from noisewall.io.places import read_facts
 from noisewall.io.specs import load_spec
-from noisewall.releases.estimation.marginals import levels, records, tuning
+from noisewall.releases.estimation.marginals import levels, records, schedule
 from noisewall.releases.estimation.marginals.summing import Measured
+from noisewall.releases.estimation.posterior import component
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.strategy.lattice import TOTAL, Lattice
 from noisewall.releases.strategy.marginals import LinearErrors
@@ -27,7 +27,7 @@ from noisewall.releases.strategy.plan import make_plan
 
 @pytest.fixture(autouse=True)
 def few_sweeps(monkeypatch):
-    monkeypatch.setattr(tuning, "WORK", 2e7)
+    monkeypatch.setattr(schedule, "WORK", 2e7)
 
 
 def plain_spec(attributes, tables, rho=0.5, **sections):
@@ -298,7 +298,7 @@ def test_what_a_wide_schema_cannot_have_is_refused_before_the_charge(tmp_path, s
 
 
 def test_records_that_stand_for_many_leave_the_tables_nearly_exact(tmp_path, monkeypatch):
-    monkeypatch.setattr(tuning, "ENOUGH_RECORDS", 3000)
+    monkeypatch.setattr(schedule, "ENOUGH_RECORDS", 3000)
     spec = generated(tmp_path, 52, 300, 4, 4, [4], 100, 2) | {"budget": {"measure": "tables"}}
     true = pl.read_parquet(spec["data"]["path"])
     true = true.with_columns(n=np.random.default_rng(0).lognormal(5, 2, 300).astype(int))

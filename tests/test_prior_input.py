@@ -382,3 +382,25 @@ def test_coordinates_are_stored_whenever_the_geography_has_them(study):
     np.testing.assert_allclose(
         measurements.read_coordinates(range(5, 9)), degrees[:, 5:9], atol=2e-6
     )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_records_are_refused_however_they_are_saved(study, kind):
+    records = study.of_kind(kind).records
+    forms = [
+        records.reverse(),
+        records.group_by(records.columns).len("count"),
+        records.group_by("region", "adult").len("count"),
+    ]
+    for form in forms:
+        assert "exactly the counts of the confidential" in give(study, form).refusal()
+    assert stored(give(study, records[1:])).prior.depth == 3
+
+
+def test_counts_that_are_public_anyway_may_equal_the_records(study):
+    exact = study.release(rho=1e6)
+    study.spec["invariants"] = [{"table": ["adult"], "level": "town"}]
+    give(study, study.records.group_by("region", "adult").len("count"))
+    assert stored(study).prior.depth == 1
+    study.spec["estimate"] = {"prior": str(exact.path)}
+    assert stored(study).prior.depth == 3

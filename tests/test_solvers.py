@@ -12,7 +12,7 @@ from scipy import sparse
 from noisewall import InputError
 from noisewall.compute.solver import LinearProgram, Status, cp_sat
 from noisewall.releases.estimation import topdown
-from noisewall.releases.estimation.flow import FREE, GRID, FlowNetwork, cheapest_flow
+from noisewall.releases.estimation.flow import GRID, FlowNetwork, cheapest_flow
 from noisewall.releases.estimation.groups import restrict, satisfies
 from noisewall.releases.estimation.rounding import round_table
 
@@ -57,7 +57,7 @@ def test_fits_equal_those_of_clarabel(study, monkeypatch, queries, rho, invarian
 
 
 def cost(network, flow):
-    return ((GRID * flow - network.target)[network.target != FREE] ** 2).sum()
+    return network.weight @ (GRID * flow - network.target) ** 2
 
 
 @settings(max_examples=300)
@@ -69,17 +69,20 @@ def test_flows_cost_the_same_as_those_of_or_tools(seed):
     head = (tail + random.integers(1, nodes, arcs)) % nodes
     low = random.integers(0, 3, arcs)
     high = low + random.integers(0, 7, arcs)
-    target = np.where(random.random(arcs) < 0.3, FREE, random.integers(0, 8 * GRID, arcs))
+    target = random.integers(0, 8 * GRID, arcs)
+    weight = random.choice([0, GRID] if seed % 3 else [0, 1, 7, GRID], arcs)
     some_flow = random.integers(low, high + 1 + 3 * (seed % 2))  # too much, at times
     supply = (np.bincount(tail, some_flow, nodes) - np.bincount(head, some_flow, nodes)).astype(int)
-    network = FlowNetwork(tail, head, low, high, target, supply)
+    network = FlowNetwork(tail, head, low, high, target, weight, supply)
 
     ours, oracle = cheapest_flow(network), general_solvers.cheapest_flow(network, reach=8)
     assert (ours is None) == (oracle is None)
     if ours is not None:
         assert ((low <= ours) & (ours <= high)).all()
         assert (np.bincount(tail, ours, nodes) - np.bincount(head, ours, nodes) == supply).all()
-        assert cost(network, ours) == cost(network, oracle)
+        # Costs are rounded to the grid, which is exact only for the full weight.
+        slack = GRID * np.abs(ours - oracle) @ (weight % GRID > 0) * GRID
+        assert 0 <= cost(network, ours) - cost(network, oracle) <= slack
 
 
 @settings(max_examples=100)

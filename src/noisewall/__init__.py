@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from noisewall.census.importing import import_pl94
     from noisewall.census.pl94 import export_pl94
     from noisewall.census.ppmf import export_ppmf
+    from noisewall.releases.inference import Inference, draw, infer
     from noisewall.releases.tabulation import tabulate
     from noisewall.releases.verbs import Release, estimate, measure, release
     from noisewall.sql.server.starting import serve
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BudgetError",
+    "Inference",
     "InputError",
     "NoisewallError",
     "Release",
@@ -38,6 +40,7 @@ __all__ = [
     "audit",
     "compare",
     "demo",
+    "draw",
     "estimate",
     "evaluate",
     "explain",
@@ -45,6 +48,7 @@ __all__ = [
     "export_ppmf",
     "generate",
     "import_pl94",
+    "infer",
     "init",
     "ledger",
     "local",

@@ -16,6 +16,7 @@ def option(metavar: str, text: str, *flags: str, **settings: Any) -> Any:
     return typer.Option(*flags, metavar=metavar, help=text, **settings)
 
 
+Finished = Annotated[Path, typer.Argument(metavar="DIR", help="A finished release.")]
 OutFolder = Annotated[Path, option("DIR", "The folder to write.", "--out")]
 LedgerFile = Annotated[
     Path | None, option("FILE", "Default: one file in your data directory.", "--ledger")

@@ -3,14 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import noisewall
-from noisewall.cli.common import OutFolder, new_app, option
+from noisewall.cli.common import Finished, OutFolder, new_app, option
 
 app = new_app("Write a release in one of the Census Bureau's layouts.")
-
-Finished = Annotated[Path, typer.Argument(metavar="DIR", help="A finished release.")]
 
 
 @app.command()

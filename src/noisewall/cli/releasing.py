@@ -1,4 +1,4 @@
-"""The commands release, measure, estimate and tabulate.
+"""The commands release, measure, estimate, tabulate and draw.
 
 The first three have the parameters of the Python functions, and pass them on by name.
 """
@@ -10,15 +10,19 @@ import typer
 
 import noisewall
 from noisewall.cli.common import (
+    Finished,
     JsonForCsv,
     LedgerFile,
+    OutFolder,
     Seed,
     TableOut,
     Unbiased,
     announce,
     new_app,
     option,
+    passed_on,
 )
+from noisewall.errors import counted
 
 app = new_app()
 
@@ -100,18 +104,34 @@ def estimate(
 
 @app.command()
 def tabulate(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A finished release.")],
+    folder: Finished,
     areas: Annotated[Path, option("FILE", "A table that assigns units to your areas.")],
     table: Annotated[list[str] | None, option("NAME", "May be repeated. Default: all.")] = None,
     column: Annotated[str | None, option("NAME", "The file's column of areas.")] = None,
     unbiased: Unbiased = False,
+    shares: Annotated[bool, typer.Option("--shares", help="Add shares of each area.")] = False,
+    ratio: Annotated[
+        tuple[str, str] | None,
+        option("TOP BOTTOM", "Give one ratio, from two SQL conditions such as 'age < 18' true."),
+    ] = None,
     out: TableOut = None,
     as_json: JsonForCsv = False,
 ) -> None:
     """Count in districts of your own, with intervals, from a published release."""
     from noisewall.io.writing import as_printed
 
-    frame = noisewall.tabulate(
-        folder, areas, out, tables=table or (), column=column, unbiased=unbiased, progress=True
-    )
-    print(f"Wrote {frame.height:,} counts to {out}." if out else as_printed(frame, as_json))
+    options = passed_on(locals(), "folder", "table", "as_json", "as_printed")
+    frame = noisewall.tabulate(folder, tables=table or (), **options, progress=True)
+    figures = counted(frame.height, "ratio" if ratio else "count")
+    print(f"Wrote {figures} to {out}." if out else as_printed(frame, as_json))
+
+
+@app.command()
+def draw(
+    folder: Finished,
+    out: OutFolder,
+    n: Annotated[int, option("N", "How many.", "--n")] = 20,
+) -> None:
+    """Write plausible true data sets, from a published release."""
+    files = noisewall.draw(folder, out, n=n, progress=True)
+    print(f"Wrote {counted(len(files), 'draw')} to {out}.")

@@ -94,7 +94,7 @@ class PriorTable:
         batches = counted_batches(self._sections(columns or present), count)
         counts = Histogram.merge(map(coder.count, batches))
         coder.report(self.name, int(counts.count.sum()))
-        return CodedPrior(attributes, depth, counts)
+        return CodedPrior(attributes, depth, counts, self.microdata is not None)
 
     def _first(self, *names: str | None) -> str | None:
         """Return the first of these names that the table has as a column."""

@@ -1,8 +1,7 @@
-"""Counts and intervals for districts that a data user draws, from a release folder alone."""
+"""Counts, shares and ratios for districts that a data user draws, from a release folder alone."""
 
-import tempfile
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Ints, narrow
-from noisewall.compute.pieces import keep_counts
+from noisewall.compute.job import Job
+from noisewall.compute.pieces import StoredCounts, keep_counts
 from noisewall.compute.sums import tiles_for_sums
-from noisewall.compute.workers import workers
 from noisewall.errors import InputError, check_among, listing
 from noisewall.io.areas import read_areas
 from noisewall.io.storage import refuse_to_overwrite
@@ -21,14 +20,14 @@ from noisewall.releases.estimation.methods import error_model
 from noisewall.releases.estimation.result import PartEstimate
 from noisewall.releases.estimation.unbiased import Unbiased
 from noisewall.releases.estimation.uncertainty import NORMAL_90
-from noisewall.releases.measurements.folder import check_finished
-from noisewall.releases.measurements.progress import resumable_job
+from noisewall.releases.inference import DRAWS, each_draw, opened, warn_of_gaps
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.publishing.marginal_sums import sums_of
 from noisewall.releases.publishing.microdata import read_microdata
 from noisewall.releases.publishing.sums import Areas
-from noisewall.releases.strategy.needs import prepare_workers
+from noisewall.releases.ratios import Ratio, Shares, with_interval
 from noisewall.spec.facts import Facts
+from noisewall.spec.schema import Marginal
 
 _MAX_COUNTS = 50_000_000
 
@@ -41,6 +40,8 @@ def tabulate(
     tables: Sequence[str] = (),
     column: str | None = None,
     unbiased: bool = False,
+    shares: bool = False,
+    ratio: tuple[str, str] | None = None,
     progress: bool = False,
 ) -> pl.DataFrame:
     """Count a release's tables in areas of your own. It needs only the published folder.
@@ -55,6 +56,11 @@ def tabulate(
         column: The column of area names, if `areas` has several other columns.
         unbiased: Whether to give linear unbiased estimates, which may be negative or fractional, in
             place of sums of the microdata.
+        shares: Whether to add each count's share of its area, with a 90% interval, as `share`,
+            `share_low` and `share_high`.
+        ratio: Two SQL conditions on the attributes, such as `("age < 18", "true")`. In place of the
+            tables, each area then has one row, with `ratio`, `low` and `high`: the records that
+            meet the first over those that meet the second.
         progress: Whether to show progress bars.
 
     Returns:
@@ -82,53 +88,95 @@ def tabulate(
         ['no', 'yes']
     """
     refuse_to_overwrite(out)
-    measurements = Measurements.completed(Path(release))
-    check_finished(Path(release))
-    facts, known = measurements.facts, measurements.facts.spec.tables
-    tables = _chosen_tables(facts, [tables] if isinstance(tables, str) else tables)
-    names, area_of_leaf = read_areas(areas, facts.geography, column)
-    table_column = "table"
-    while table_column in facts.spec.dimensions:
-        table_column += "_"
-    if names.name in (table_column, "count", "low", "high", *facts.spec.dimensions):
-        raise InputError(f'the result has a column "{names.name}" already.\nRename your column.')
-    own = _areas(measurements, names, area_of_leaf)
-    marginals = {name: facts.schema.marginal(known[name]) for name in tables}
-    units = facts.geography.size(facts.geography.lowest) if unbiased else len(names)
-    if too_large := [name for name, table in marginals.items() if units * len(table) > _MAX_COUNTS]:
+    if (ratio is not None and (tables or shares or unbiased)) or (shares and unbiased):
         raise InputError(
-            f"{listing(too_large)}: more than {_MAX_COUNTS:,} counts would be worked out.\n"
-            "Choose smaller tables with --table."
+            "a ratio takes the place of the tables, and shares are not unbiased.\n"
+            "Use --ratio without --table, and only one of --ratio, --shares and --unbiased."
         )
-
-    with tempfile.TemporaryDirectory() as scratch, workers(progress) as pool:
-        prepare_workers(pool, measurements)
-        measurements.verify(pool)
-        job = resumable_job(Path(scratch), pool)
-        linear = Unbiased(measurements, job) if unbiased else None
-        model = None if unbiased else error_model(measurements, job)
+    with opened(Path(release), progress) as (measurements, job):
+        facts = measurements.facts
+        names, area_of_leaf = read_areas(areas, facts.geography, column)
         counts = read_microdata(Path(release, "microdata.parquet"), facts)
         tiles = tiles_for_sums(facts.geography, facts.geography.lowest, facts.schema.combinations)
         leaves = keep_counts(job.array_store, f"{job.group}/microdata", tiles, counts)
-        sums = sums_of(job, PartEstimate(measurements, leaves, model), [*marginals.values()], own)
-
-        def frame_of(name: str) -> pl.DataFrame:
-            frame = sums.area_frame(marginals[name], 0, names, zeros=True)
-            if linear is not None:
-                estimate, variance = linear.areas(marginals[name], area_of_leaf)
-                if own.noise is not None and len(marginals[name]) == 1:
-                    variance = variance * own.noise / (variance + own.noise)
-                count, margin = estimate.ravel(), NORMAL_90 * np.sqrt(variance.ravel())
-                frame = frame.with_columns(count=count, low=count - margin, high=count + margin)
-            return frame.with_columns(pl.lit(name).alias(table_column))
-
-        frame = pl.concat(map(frame_of, tables), how="diagonal")
-    attributes = [name for name in facts.spec.dimensions if name in frame.columns]
-    frame = frame[[table_column, names.name, *attributes, "count", "low", "high"]]
+        own = _Tabulator(measurements, job, leaves, names, area_of_leaf)
+        if ratio is None:
+            chosen = _chosen_tables(facts, [tables] if isinstance(tables, str) else tables)
+            frame = own.tables(chosen, unbiased, shares)
+        else:
+            frame = own.ratio(ratio)
     frame = marked(frame, measurements.private)
     if out is not None:
         write_table(Path(out), frame, measurements.private)
     return frame
+
+
+@dataclass(frozen=True)
+class _Tabulator:
+    measurements: Measurements
+    job: Job
+    published: StoredCounts
+    names: pl.Series  # of the areas
+    area_of_leaf: Ints
+
+    def tables(self, tables: list[str], unbiased: bool, shares: bool) -> pl.DataFrame:
+        facts, table_column = self.measurements.facts, "table"
+        while table_column in facts.spec.dimensions:
+            table_column += "_"
+        added = ["share", "share_low", "share_high"] * shares
+        self._check_free(table_column, "count", "low", "high", *facts.spec.dimensions, *added)
+        if taken := {*added} & {*facts.spec.dimensions}:
+            raise InputError(f'the release has an attribute "{min(taken)}".\nUse --ratio instead.')
+        marginals = [facts.schema.marginal(facts.spec.tables[name]) for name in tables]
+        units = len(self.area_of_leaf) if unbiased else len(self.names) * (DRAWS if shares else 1)
+        sizes = {name: units * len(table) for name, table in zip(tables, marginals, strict=True)}
+        if too_large := [name for name, size in sizes.items() if size > _MAX_COUNTS]:
+            raise InputError(
+                f"{listing(too_large)}: more than {_MAX_COUNTS:,} counts would be worked out.\n"
+                "Choose smaller tables with --table."
+            )
+        named = zip(tables, self._counts(marginals, unbiased), strict=True)
+        frames = (own.with_columns(pl.lit(name).alias(table_column)) for name, own in named)
+        frame = pl.concat(frames, how="diagonal")
+        attributes = [name for name in facts.spec.dimensions if name in frame.columns]
+        frame = frame[[table_column, self.names.name, *attributes, "count", "low", "high"]]
+        if not shares:
+            return frame
+        return frame.hstack(
+            self._drawn(Shares(marginals, self.area_of_leaf, len(self.names)), added)
+        )
+
+    def ratio(self, conditions: tuple[str, str]) -> pl.DataFrame:
+        self._check_free(*(columns := ["ratio", "low", "high"]))
+        schema = self.measurements.facts.schema
+        found = self._drawn(Ratio(conditions, schema, self.area_of_leaf, len(self.names)), columns)
+        warn_of_gaps(self.measurements)
+        return pl.DataFrame([self.names, *found])
+
+    def _check_free(self, *columns: str) -> None:
+        if (name := self.names.name) in columns:
+            raise InputError(f'the result has a column "{name}" already.\nRename your column.')
+
+    def _counts(self, tables: list[Marginal], unbiased: bool) -> Iterator[pl.DataFrame]:
+        measurements, job = self.measurements, self.job
+        own = _areas(measurements, self.names, self.area_of_leaf)
+        linear = Unbiased(measurements, job) if unbiased else None
+        model = None if unbiased else error_model(measurements, job)
+        sums = sums_of(job, PartEstimate(measurements, self.published, model), tables, own)
+        for table in tables:
+            frame = sums.area_frame(table, 0, self.names, zeros=True)
+            if linear is not None:
+                estimate, variance = linear.areas(table, self.area_of_leaf)
+                if own.noise is not None and len(table) == 1:
+                    variance = variance * own.noise / (variance + own.noise)
+                count, margin = estimate.ravel(), NORMAL_90 * np.sqrt(variance.ravel())
+                frame = frame.with_columns(count=count, low=count - margin, high=count + margin)
+            yield frame
+
+    def _drawn(self, figures: Shares | Ratio, columns: list[str]) -> list[pl.Series]:
+        published = figures.of(self.published)
+        drawn = [*each_draw(self.measurements, self.job, DRAWS, figures.of)]
+        return [*map(pl.Series.alias, with_interval(published, drawn), columns)]
 
 
 def _chosen_tables(facts: Facts, names: Sequence[str]) -> list[str]:

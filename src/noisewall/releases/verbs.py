@@ -35,6 +35,9 @@ class Release:
 
     path: Location
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     @property
     def privacy(self) -> dict[str, Any]:
         """The privacy statement, `privacy.json`: the loss, what it protects, and how it was

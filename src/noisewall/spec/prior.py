@@ -14,6 +14,7 @@ class CodedPrior:
     attributes: tuple[int, ...]  # places among the schema's attributes
     depth: int
     counts: Histogram  # by unit of that depth; a cell is a row of words from `packing_of`
+    is_release: bool = False  # whether it is the microdata of one, and so surely public
 
 
 def packing_of(schema: Schema, attributes: tuple[int, ...]) -> Packing:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from noisewall.compute.arrays import Ints
 from noisewall.io.locations import Location
 from noisewall.privacy.distributions import Distribution
+from noisewall.spec.prior import CodedPrior
 
 PEOPLE, HOUSEHOLDS, SIZES, JOINED = "people", "households", "sizes", "joined"
 
@@ -36,6 +37,7 @@ class Reading(NamedTuple):
     prepare: Callable[[int], Any]  # from the size of the input, to a factor of 2, to the workers
     spill: Location | None  # where a large run keeps exact counts; by default beside the ledger
     release: Location
+    prior: CodedPrior | None = None  # that would be published, and so must differ from the records
 
 
 class MeasurementStore(Protocol):

@@ -22,7 +22,7 @@ from noisewall.privacy.guarantee import Guarantee
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.measurer import LentSecret, Measurer
 from noisewall.privacy.records import households
-from noisewall.privacy.records.histograms import count_records, find_sections
+from noisewall.privacy.records.histograms import count_records, find_sections, refuse_as_prior
 from noisewall.privacy.records.spill import spill_store
 from noisewall.privacy.session import MeteredMechanism, MeteredSession
 from noisewall.privacy.vault import Vault
@@ -75,6 +75,8 @@ class PrivateCounts(MeteredMechanism):
         for part, own in leaves.items():
             job, cells = self._job.within(part), self._facts[part].schema.combinations
             self._records[part] = sum_upwards(job, people.geography, cells, own)
+        if where.prior:
+            refuse_as_prior(where.prior, people.schema, self._records[PEOPLE][where.prior.depth])
 
     def count_earlier(self, coarse: Facts, release: Location) -> list[StoredCounts]:
         """Return the published microdata of a finished release, counted at each depth."""

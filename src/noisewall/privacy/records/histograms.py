@@ -20,6 +20,7 @@ from noisewall.compute.job import Job
 from noisewall.compute.pieces import StoredCounts, read_entries, stored_counts, stored_entries
 from noisewall.compute.storage import ArrayStore, Bundle
 from noisewall.compute.tiles import Tile, cut_into_tiles, family_costs
+from noisewall.errors import InputError
 from noisewall.io.leaves import LeafFinder
 from noisewall.io.reading import Section
 from noisewall.io.records import RECORDS, check_total, counted_batches, sections_at
@@ -28,6 +29,8 @@ from noisewall.privacy.records.bounding import kept_of_each, report_cut
 from noisewall.privacy.records.coding import Coder
 from noisewall.privacy.records.keys import hashes
 from noisewall.spec.facts import Facts
+from noisewall.spec.prior import CodedPrior, packing_of
+from noisewall.spec.schema import Schema
 
 PEOPLE_IN_A_BUCKET = 2_000_000
 
@@ -74,6 +77,22 @@ def store_counts(facts: Facts, counts: Histogram, job: Job) -> StoredCounts:
     """Return the same for records that are counted already."""
     names = _spill_by_tile(counts, _tiles(facts), job.array_store, f"{job.group}/spills/counted")
     return _added_up(facts, job, [_Spills(names=names)])
+
+
+def refuse_as_prior(prior: CodedPrior, schema: Schema, records: StoredCounts) -> None:
+    """Refuse a prior that has exactly the records' counts, in whatever form it was saved."""
+    for run in records.runs:
+        unit, cell, count = records.read(run)
+        codes = {place: schema.codes(index, cell) for place, index in enumerate(prior.attributes)}
+        words = packing_of(schema, prior.attributes).pack(codes, len(unit))
+        given = prior.counts.between(run.start, run.stop)
+        if not all(map(np.array_equal, Histogram.tally(unit, words, count), given)):
+            return
+    raise InputError(
+        "[estimate] prior has exactly the counts of the confidential records, and a prior is "
+        "published without noise.\nName the folder of an earlier release, or a table from another "
+        "source. If these very counts are public, declare them under [[invariants]]."
+    )
 
 
 @dataclass(frozen=True)

@@ -124,7 +124,7 @@ class _Drawer:
         problem = family.problem(low, high)
         known = self.model.table(family, totals, self.hints, problem)
         if self.clusters:
-            found = self.clusters.draw(known, random)
+            found = self.clusters.draw(known, family.column_sums, random)
         else:
             found = self.model.posterior(known, random.random(known.mean.shape))
         table, seed = found.point.astype(np.int64), int(random.integers(2**32))

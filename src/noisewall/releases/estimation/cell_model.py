@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, Ints
+from noisewall.compute.arrays import Array, Floats, Ints, Mask
 from noisewall.releases.estimation import least_squares, tuning
 from noisewall.releases.estimation.family import Family, Weighted, shares
 from noisewall.releases.estimation.hints import Hints
@@ -26,7 +26,7 @@ class Table(NamedTuple):
     cells: Ints
     noisy: Noisy
     mean: Floats
-    apart: Array | bool
+    apart: Mask | None
 
 
 @dataclass(frozen=True)
@@ -167,9 +167,9 @@ def _rough_totals(family: Family, measured: Floats, precision: Floats) -> Floats
     return totals.clip(np.maximum(family.low[:, TOTAL], 0.5), family.high[:, TOTAL])
 
 
-def _is_apart(family: Family, noisy: Noisy, base: Floats) -> Array | bool:
+def _is_apart(family: Family, noisy: Noisy, base: Floats) -> Mask | None:
     """The root's first guess comes from its margins, and where it is faint it is their noise."""
-    return False if len(family.column_sums) else base**2 * noisy.precision < tuning.CLEAR**2
+    return None if len(family.column_sums) else base**2 * noisy.precision < tuning.CLEAR**2
 
 
 def _counts(family: Family, noisy: Noisy, base: Floats, predictors: Floats) -> Counts:
@@ -179,4 +179,4 @@ def _counts(family: Family, noisy: Noisy, base: Floats, predictors: Floats) -> C
     free = (1 - base / totals) * (2 * base < totals)
     if len(family.column_sums):
         free *= (1 - totals / totals.sum()) * (family.column_sums >= tuning.CLEAR**2)
-    return Counts.of(noisy, base, predictors, free, np.asarray(_is_apart(family, noisy, base)))
+    return Counts.of(noisy, base, predictors, free, _is_apart(family, noisy, base))

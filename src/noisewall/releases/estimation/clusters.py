@@ -15,6 +15,7 @@ import numpy as np
 
 from noisewall.compute.arrays import Array, Floats, Ints, Mask, add_by, classify, rank
 from noisewall.releases.estimation.cell_model import Table
+from noisewall.releases.estimation.conditioning import present
 from noisewall.releases.estimation.posterior import Noisy, Posterior, likelihoods
 from noisewall.releases.estimation.prior import Prior
 from noisewall.spec.schema import Schema
@@ -112,7 +113,7 @@ class Clusters:
     def widened(self, error: float) -> "Clusters":
         return replace(self, sizes=self.sizes * np.exp(error), prior=self.prior.widened(error))
 
-    def draw(self, table: Table, random: np.random.Generator) -> Posterior:
+    def draw(self, table: Table, column_sums: Ints, random: np.random.Generator) -> Posterior:
         """Return a draw of each count, with its mean and variance given the groups that it drew.
 
         An absent group keeps a small part of its mean, in case the parent's count needs it. A cell
@@ -123,9 +124,14 @@ class Clusters:
         mean = table.mean / both[groups.of_count].reshape(shape)
         is_most = 2 * table.mean > table.mean.sum(axis=1, keepdims=True)
         found = self.prior.posterior(table.noisy, mean, is_most, random.random(shape))
-        chances = groups.given(of_rest, own, found.density.ravel())[:2]
-        is_present = groups.both(*(random.random(len(own)) < own for own in chances)).reshape(shape)
-        part = np.maximum(is_present, groups.both(*chances).reshape(shape) * _LAST_RESORT)
+        of_rest, own, _ = groups.given(of_rest, own, found.density.ravel())
+        allowed = np.where(groups.is_rest, (random.random(len(of_rest)) < of_rest)[groups.unit], 1)
+        moments = (add_by(groups.of_count, each.ravel()) for each in found[:2])
+        by_group = (each.reshape(shape[0], -1) for each in (own * allowed, *moments))
+        sums = add_by(groups.of_count[: shape[1]], column_sums)
+        is_present = present(*by_group, sums, int(random.integers(2**32))).take(groups.of_count)
+        part = np.maximum(is_present, groups.both(of_rest, own) * _LAST_RESORT).reshape(shape)
+        is_present = is_present.reshape(shape)
         return Posterior(found.mean * part, found.variance * part, found.point * is_present, part)
 
 

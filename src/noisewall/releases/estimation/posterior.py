@@ -13,15 +13,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisewall.compute.arrays import Floats, Ints
+from noisewall.compute.arrays import Floats, Ints, Mask
 from noisewall.compute.compiled import inner_kernel, kernel
 from noisewall.releases.estimation import tuning
 
 DISPERSIONS = np.array([0, 1 / 16, 1 / 4, 1, 4, 16, 128, 2048])
+# Classes of means, each 4 times the last from 1/16 on. As many again are for counts apart.
+SIZES = 9
 
 _COMPONENTS = len(DISPERSIONS)
 _LOG_MEANS, _STEPS = (-9.0, 5.0), 32  # of the table, and its steps from one to the next
-_COUNTS = 128  # in the table
+_COUNTS = 97  # in the table; with a power of two its rows would push each other out of the cache
 _SHARPEST = 0.02  # a smaller noise variance pins a whole number no better
 _FAR_FROM_ZERO = 30.0
 _NEGLIGIBLE = 1e-4
@@ -52,15 +54,16 @@ def ratios(mean: Floats, dispersion: float) -> Floats:
 
 
 def posterior(
-    noisy: Noisy, mean: Floats, weights: Floats, classes: Ints, lots: Floats | None = None
+    noisy: Noisy, mean: Floats, weights: Floats, apart: Mask | None, lots: Floats | None = None
 ) -> Posterior:
     """Return each count's posterior, under the mixture's `weights` for its class.
 
     With `lots`, which are uniform from 0 to 1, each point is a draw.
     """
     flat = noisy.values.ravel(), noisy.precision.ravel(), noisy.kurtosis.ravel(), mean.ravel()
+    is_apart = np.zeros(0, bool) if apart is None else apart.ravel()
     lots = np.zeros(0) if lots is None else lots.ravel()
-    found = _posteriors(*flat, classes.ravel(), weights, lots, _table(), tuning.GROWTH)
+    found = _posteriors(*flat, is_apart, weights, lots, _table(), tuning.GROWTH)
     return Posterior(*found.reshape(4, *mean.shape))
 
 
@@ -70,6 +73,20 @@ def likelihoods(noisy: Noisy, mean: Floats) -> tuple[Floats, Floats]:
     Their product is relative to the likelihood of a count of zero.
     """
     return _likelihoods(*noisy, mean, _table(), tuning.GROWTH)
+
+
+@kernel
+def classes(means: Floats, apart: Mask) -> Ints:
+    """Return the row of a mixture's weights that each count takes."""
+    found = np.zeros(len(means), np.int64)
+    for at, mean in enumerate(means):
+        found[at] = _size(math.log(max(mean, 1e-300))) + SIZES * apart[at]
+    return found
+
+
+@inner_kernel
+def _size(log_mean: float) -> int:
+    return int(min(max(log_mean * (1 / math.log(4)) + 3, 0.0), SIZES - 1.0))
 
 
 @cache
@@ -91,30 +108,29 @@ def _posteriors(
     precision: Floats,
     kurtosis: Floats,
     means: Floats,
-    classes: Ints,
+    apart: Mask,
     weights: Floats,
     lots: Floats,
     table: Floats,
     growth: float,
 ) -> Floats:
-    found, terms, parts = (
-        np.zeros((4, len(means))),
-        np.zeros(_COUNTS),
-        np.zeros((2 * _COMPONENTS, 3)),
-    )
+    found, terms = np.zeros((4, len(means))), np.zeros(_COUNTS)
+    parts = np.zeros((2 * _COMPONENTS, 3))
     for at, mean in enumerate(means):
         if mean <= 0:
             continue
-        own, lot = np.uint64(classes[at]), lots[at] if len(lots) else 0.5
+        log_mean, lot = math.log(mean), lots[at] if len(lots) else 0.5
+        own = np.uint64(_size(log_mean) + SIZES * (len(apart) > 0 and apart[at]))
         noise = max(1 / max(precision[at], 1e-100), _SHARPEST)
-        row, first, stop = _window(values[at], noise, kurtosis[at], mean, terms)
+        row, first, stop = _window(values[at], noise, kurtosis[at], log_mean, terms)
         if stop:
             mass = moment = square = 0.0
             for count in range(first, stop):
-                prior = 0.0
-                for index in range(_COMPONENTS):
-                    prior += weights[own, index] * table[row, np.uint64(count), index]
-                terms[np.uint64(count)] = term = terms[np.uint64(count)] * prior
+                even = odd = 0.0  # two short sums take less time than a long one
+                for index in range(0, _COMPONENTS, 2):
+                    even += weights[own, index] * table[row, np.uint64(count), index]
+                    odd += weights[own, index + 1] * table[row, np.uint64(count), index + 1]
+                terms[np.uint64(count)] = term = terms[np.uint64(count)] * (even + odd)
                 mass, moment, square = mass + term, moment + term * count, square + term * count**2
             count, missing = first, lot * mass
             while terms[count] < missing and count + 1 < stop:
@@ -157,7 +173,7 @@ def _likelihoods(
             found[at] = 1
             continue
         noise = max(1 / max(precision[at], 1e-100), _SHARPEST)
-        row, first, stop = _window(values[at], noise, kurtosis[at], mean, terms)
+        row, first, stop = _window(values[at], noise, kurtosis[at], math.log(mean), terms)
         for count in range(first, stop):
             for index in range(_COMPONENTS):
                 found[at, index] += terms[np.uint64(count)] * table[row, np.uint64(count), index]
@@ -197,16 +213,16 @@ def _log_at_zero(value: float, noise: float, kurtosis: float, in_table: bool) ->
 
 @inner_kernel
 def _window(
-    value: float, noise: float, kurtosis: float, mean: float, terms: Floats
+    value: float, noise: float, kurtosis: float, log_mean: float, terms: Floats
 ) -> tuple[np.uint64, int, int]:
     """Return a row of the table and the counts that matter, and put their likelihoods in `terms`.
 
     There are no counts if they or the mean lie beyond the table.
     """
     deviation = math.sqrt(noise * _gaussian(kurtosis, 0)[1])
-    place = (math.log(mean) - _LOG_MEANS[0]) * _STEPS + 0.5
+    place = (log_mean - _LOG_MEANS[0]) * _STEPS + 0.5
     # A prior can draw the count up from the value, by its slope times the noise variance.
-    last = max(value, 0.0) + (4 if mean < 1 else 6) * deviation + 1
+    last = max(value, 0.0) + (3.5 if log_mean < 0 else 6) * deviation + 1
     if last >= _COUNTS or place >= (_LOG_MEANS[1] - _LOG_MEANS[0]) * _STEPS:
         return np.uint64(0), 0, 0
     first, stop = 0 if value < 8 * deviation else int(value - 6 * deviation), int(last) + 1
@@ -294,6 +310,15 @@ def component(value: float, noise: float, mean: float, ratio: float) -> tuple[fl
         gain = spread / (spread + noise)
         log = 0.5 * (math.log1p(-gain) if gain < 0.5 else math.log(noise / (spread + noise)))
         return log - 0.5 * gap * gap / (spread + noise), mean + gain * gap, gain * noise
+    if value > _FAR_FROM_ZERO * max(deviation, 1):  # The prior is nearly flat within the noise.
+        odds = max(ratio - 1, 1e-6)
+        shape, log_odds = mean / odds, math.log1p(odds)
+        slope = math.log((value + shape) / (value + 0.5) * odds / (1 + odds))
+        log = math.lgamma(value + shape) - math.lgamma(value + 1) - math.lgamma(shape)
+        log += value * (math.log(odds) - log_odds) - shape * log_odds
+        if abs(slope) * deviation < 1 and spread > 16 * noise:
+            log += 0.5 * (math.log(2 * math.pi * noise) + noise * slope * slope)
+            return log, value + noise * slope, noise
     # Counting in steps of several records keeps the sum short under wide noise.
     step = max(min(deviation / 2, ratio), 1.0)
     odds = max(ratio / step - 1, 1e-6)
@@ -313,6 +338,8 @@ def _summed(value: float, noise: float, shape: float, odds: float) -> tuple[floa
             slope = math.log((start + shape) / (start + 1) * probability) - (start - value) / noise
             bend = min(1 / (start + shape) - 1 / (start + 1), 0.0) - 1 / noise
             start = max(start - slope / bend, start / 4)
+            if slope * slope < -bend / 4:  # It was within half a deviation.
+                break
         start = math.floor(start + 0.5)
         log += math.lgamma(start + shape) - math.lgamma(start + 1) - math.lgamma(shape)
         log += start * math.log(probability)

@@ -11,13 +11,15 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, Ints, scatter_key
+from noisewall.compute.arrays import Floats, Mask, scatter_key
 from noisewall.compute.storage import Bundle
 from noisewall.releases.estimation import tuning
 from noisewall.releases.estimation.posterior import (
     DISPERSIONS,
+    SIZES,
     Noisy,
     Posterior,
+    classes,
     likelihoods,
     posterior,
     ratios,
@@ -25,9 +27,6 @@ from noisewall.releases.estimation.posterior import (
 
 SAMPLE = 12_000  # counts; more would cost time and teach little
 
-_EDGES = 4.0 ** np.arange(-2, 6)  # between the classes of expected values
-_SIZES = len(_EDGES) + 1
-_CLASSES = 2 * _SIZES  # for ordinary counts, and then for those apart
 _WIDE = (DISPERSIONS > 1) / (DISPERSIONS > 1).sum()
 # Nothing is ruled out, but the widest components add no more variance than the others.
 _BROAD = 1 / (DISPERSIONS + DISPERSIONS[-3]) / (1 / (DISPERSIONS + DISPERSIONS[-3])).sum()
@@ -41,7 +40,7 @@ class Counts:
 
     base: Floats  # a first guess
     features: Floats  # [feature, count]: the logarithms of factors that may improve it
-    apart: Array  # whether that guess has little to go on
+    apart: Mask  # whether that guess has little to go on
     free: Floats  # the part of its variance that its margins leave
     values: Floats  # this and the next two are as in `Noisy`
     precision: Floats
@@ -49,11 +48,12 @@ class Counts:
 
     @classmethod
     def of(
-        cls, noisy: Noisy, base: Floats, features: Floats, free: Floats, apart: Array
+        cls, noisy: Noisy, base: Floats, features: Floats, free: Floats, apart: Mask | None = None
     ) -> "Counts":
         """Flatten tables of counts."""
-        flat = (np.broadcast_to(own, base.shape).ravel() for own in (apart, free, *noisy))
-        return cls(base.ravel(), features.reshape(len(features), base.size), *flat)
+        apart = np.zeros(base.shape, bool) if apart is None else apart
+        flat = (own.ravel() for own in (free, *noisy))
+        return cls(base.ravel(), features.reshape(len(features), base.size), apart.ravel(), *flat)
 
     @classmethod
     def joined(cls, pieces: Iterable["Counts"]) -> "Counts":
@@ -106,8 +106,8 @@ class Prior:
     def around(cls, effects: Floats, usual: Floats = _BROAD) -> "Prior":
         """Return a start for learning. By default it knows nothing of how counts vary."""
         doubt = np.eye(len(effects)) / np.sqrt(tuning.EFFECT_PRECISION)
-        weight_doubt = np.tile(np.eye(len(usual)), (_CLASSES, 1, 1))
-        return cls(effects, np.repeat([usual, _WIDE], _SIZES, axis=0), usual, doubt, weight_doubt)
+        weight_doubt = np.tile(np.eye(len(usual)), (2 * SIZES, 1, 1))
+        return cls(effects, np.repeat([usual, _WIDE], SIZES, axis=0), usual, doubt, weight_doubt)
 
     def variance(self, mean: Floats) -> Floats:
         """Return the typical variance of counts with these means, which outliers do not decide."""
@@ -119,9 +119,9 @@ class Prior:
         return base * np.exp(exponent.reshape(base.shape).clip(-_LARGEST_EFFECT, _LARGEST_EFFECT))
 
     def posterior(
-        self, noisy: Noisy, mean: Floats, apart: Array | bool = False, lots: Floats | None = None
+        self, noisy: Noisy, mean: Floats, apart: Mask | None = None, lots: Floats | None = None
     ) -> Posterior:
-        return posterior(noisy, mean, self.weights, _classes(mean, apart), lots)
+        return posterior(noisy, mean, self.weights, apart, lots)
 
     def drawn(self, random: np.random.Generator, error: float) -> "Prior":
         """Return another prior that the measurements allow, by Laplace's approximation.
@@ -168,28 +168,24 @@ class Prior:
         """Return the weights of one mixture for all these counts, near this prior's."""
         return _likeliest(likelihood, self.usual)
 
-    def with_weights_from(self, likelihood: Floats, mean: Floats, apart: Array) -> "Prior":
+    def with_weights_from(self, likelihood: Floats, mean: Floats, apart: Mask) -> "Prior":
         """Fit the mixture of all counts near this one's, and then that of each class near it."""
         start = Prior.around(self.effects, self.usual_in(likelihood[~apart]))
-        weights, weight_doubt, classes = start.weights, start.weight_doubt, _classes(mean, apart)
-        weights[_SIZES:] = _likeliest(likelihood[apart], _WIDE)
-        for index in np.flatnonzero(np.bincount(classes)):
-            own = likelihood[classes == index]
+        weights, weight_doubt, kinds = start.weights, start.weight_doubt, classes(mean, apart)
+        weights[SIZES:] = _likeliest(likelihood[apart], _WIDE)
+        for index in np.flatnonzero(np.bincount(kinds)):
+            own = likelihood[kinds == index]
             weights[index] = _likeliest(own, weights[index])
             scores = own * weights[index] / (own @ weights[index])[:, None] - weights[index]
             weight_doubt[index] = _root_of_inverse(scores.T @ scores + np.eye(len(DISPERSIONS)))
         return replace(start, doubt=self.doubt)
 
 
-def _classes(mean: Floats, apart: Array | bool) -> Ints:
-    """The edges are powers of four, so the exponent of a float tells its class."""
-    return ((np.frexp(mean / _EDGES[0])[1] + 1) >> 1).clip(0, _SIZES - 1) + np.int64(_SIZES) * apart
-
-
 def _likeliest(likelihood: Floats, start: Floats) -> Floats:
     """Return a mixture's weights, by expectation-maximisation. No weight falls to zero."""
     pseudo_counts = tuning.PSEUDO_COUNTS * start + tuning.PADDING * _BROAD
     weights = pseudo_counts / pseudo_counts.sum()
+    likelihood = np.asfortranarray(likelihood)  # The products below are then faster.
     for _ in range(_ROUNDS if len(likelihood) else 0):
         counts = weights * ((1 / (likelihood @ weights)) @ likelihood) + pseudo_counts
         weights = counts / counts.sum()

@@ -38,6 +38,14 @@ def read_prior(loaded: LoadedSpec, facts: Facts, data: Any, private: bool) -> Co
         raise InputError(f"{loaded.name}, [estimate] prior: {error}") from None
 
 
+def is_surely_public(prior: CodedPrior | None, facts: Facts) -> bool:
+    """Return whether it may equal the records' counts: it is a release, or an invariant has it."""
+    if prior is None or prior.is_release:
+        return True
+    names = {facts.schema.names[index] for index in prior.attributes}
+    return any(own.depth >= prior.depth and names <= {*own.attributes} for own in facts.invariants)
+
+
 def _release_at(loaded: LoadedSpec, path: str) -> Location | None:
     """Return the folder that a path names, if it is that of a release."""
     if is_uri(path) and path.lower().startswith(_DATABASES):

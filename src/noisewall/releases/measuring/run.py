@@ -36,7 +36,7 @@ from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.measuring.capacity import check_disk, check_size
 from noisewall.releases.measuring.digest import digest_parts
 from noisewall.releases.measuring.earlier import EarlierRelease
-from noisewall.releases.measuring.prior import read_prior
+from noisewall.releases.measuring.prior import is_surely_public, read_prior
 from noisewall.releases.measuring.sparse import between_levels
 from noisewall.releases.strategy.choice import ON_CELLS
 from noisewall.releases.strategy.fitness import fitness_warnings
@@ -75,7 +75,8 @@ class Run:
                     self._check_prior(measurements, facts, prior)
                 counts = cleanup.enter_context(self._counts(measurements, facts, is_paid))
                 folder, prepare = self.loaded.folder, partial(self._prepare, measurements, is_paid)
-                counts.read(Reading(folder, self.data, prepare, self.spill, self.release))
+                doubted = None if is_surely_public(prior, facts) else prior
+                counts.read(Reading(folder, self.data, prepare, self.spill, self.release, doubted))
                 coordinates = read_coordinates(self.loaded, facts.geography)
                 kept = earlier.count(counts) if earlier else None
                 if begun and not begun.private:  # a seeded run starts afresh

@@ -16,7 +16,7 @@ from noisewall.privacy.budget import Budget
 from noisewall.releases.strategy.forecast import Forecast
 from noisewall.spec.facts import Facts
 
-_ROUNDS = 40
+_ROUNDS, _SETTLED = 40, 1e-4
 _NUDGE = 0.01
 _LEAST_LEVEL = 0.02  # every level is measured, if only to learn how its units vary
 _GENEROUS = 0.5  # the noise variance of one query that has the whole budget
@@ -58,12 +58,15 @@ def best_split(facts: Facts, budget: Budget, choices: Choices) -> tuple[Floats, 
 
     # At the optimum, each query's share is proportional to its gain from one per cent more.
     for _ in range(_ROUNDS):
+        before = np.append(shares, shares[:levels] * on_total)
         of_total, of_cells, of_areas = _gains(forecast, weights, shares, on_total)
         on_total = np.where(is_free, (of_total / (of_total + of_cells)).clip(1e-4, 0.9), on_total)
         if choices.shares is None:
             shares = shares_within(
                 np.concatenate((of_total + of_cells, of_areas)), floors, choices.caps
             )
+        if np.abs(np.append(shares, shares[:levels] * on_total) - before).max() < _SETTLED:
+            break
 
     on_total[is_free & (on_total * shares[:levels] < _LEAST_USEFUL) & (on_total < 0.1)] = 0
     if choices.shares is not None:
@@ -89,21 +92,21 @@ def _gains(forecast: Forecast, weights: Floats, shares: Floats, on_total: Floats
     nudged = spending * (1 + _NUDGE * np.eye(len(spending) + 1, len(spending), -1))
     kinds = [len(on_total), 2 * len(on_total)]
     totals, tables = map(np.log, forecast.errors(*np.split(nudged, kinds, axis=1)))
-    total_weights, table_weights = _importance(forecast.units)
-    lowest = len(on_total) - 1  # however few its units, it holds most of the published counts
-    table_weights[lowest] = max(table_weights[lowest], 4)
+    total_weights, table_weights = _importance(forecast.units, len(on_total) - 1)
     loss = (total_weights * totals + table_weights * tables.mean(axis=0)) @ weights
     return np.split(np.maximum(loss[0] - loss[1:], 1e-15), kinds)
 
 
-def _importance(units: Floats) -> tuple[Floats, Floats]:
+def _importance(units: Floats, lowest: int) -> tuple[Floats, Floats]:
     """Return the weights of a level's totals, and of its other tables together.
 
-    Totals matter about equally at every level. Other tables matter more as a level goes from
-    tens of units to thousands, since it then holds most of the published counts.
+    Totals matter about equally at every level. Other tables matter more as a level goes from ten
+    units to hundreds, and most at the lowest, which holds most of the published counts.
     """
-    magnitude = np.log10(np.maximum(units, 1))
-    return 1.08 + np.minimum(magnitude, 3) / 12, 0.7 + 8 * magnitude**4 / (magnitude**4 + 120)
+    size = ((np.log10(np.maximum(units, 1)) - 1) / 1.5).clip(0, 1)
+    totals, tables = 1 + 0.2 * size, 0.64 + 2.35 * size
+    totals[lowest], tables[lowest] = 1.35, 7.3
+    return totals, tables
 
 
 def shares_within(wanted: Floats, floors: Floats, caps: Floats) -> Floats:

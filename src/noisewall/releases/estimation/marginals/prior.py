@@ -74,8 +74,8 @@ class Known:
             free *= 1 - share
             unfollowed *= 1 - share * followed[:, rows]
         free = np.maximum(free, tuning.LEAST_FREE)
-        noisy = Noisy(self.values, 1 / (self.noise * np.maximum(unfollowed, free)), np.zeros(1))
-        counts = Counts.of(noisy, expected, self.features, free, np.zeros(1, bool))
+        noisy = Noisy(self.values, 1 / (self.noise * np.maximum(unfollowed, free)), 0 * free)
+        counts = Counts.of(noisy, expected, self.features, free)
         return counts.sample(SAMPLE // 2)
 
     def posterior(self, prior: Prior, lots: Floats | None = None) -> tuple[Floats, Floats]:

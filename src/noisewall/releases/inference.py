@@ -1,0 +1,250 @@
+"""Plausible true data sets from a release folder alone, and intervals for any statistic of them."""
+
+import math
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from noisewall.compute.arrays import Floats
+from noisewall.compute.job import Job
+from noisewall.compute.pieces import StoredCounts
+from noisewall.compute.workers import workers
+from noisewall.errors import InputError, log, quoted
+from noisewall.io.storage import check_writable
+from noisewall.io.table import uncoded
+from noisewall.io.writing import write_table
+from noisewall.releases.estimation.draws import Draws
+from noisewall.releases.estimation.methods import DEFAULT_METHOD
+from noisewall.releases.measurements.folder import check_finished
+from noisewall.releases.measurements.progress import resumable_job
+from noisewall.releases.measurements.store import Measurements
+from noisewall.releases.publishing.microdata import microdata_frames
+from noisewall.releases.publishing.relations import Relations
+from noisewall.releases.publishing.tables import in_row_groups
+from noisewall.releases.strategy.needs import prepare_workers
+from noisewall.spec.facts import Facts
+
+DRAWS = 20
+
+_FEWEST = 19  # The truth lies between the extremes of n draws with probability (n - 1) / (n + 1).
+_MOST = 10_000
+_FILE = re.compile(r"draw-(\d+)\.parquet")
+
+
+@dataclass(frozen=True)
+class Inference:
+    """What a release says of a statistic of the confidential records.
+
+    Attributes:
+        estimate: The mean of `values`.
+        low: The lower end of a 90% interval. It allows for the noise, and not for sampling error.
+        high: The upper end.
+        values: The statistic in each draw.
+    """
+
+    estimate: float
+    low: float
+    high: float
+    values: tuple[float, ...]
+
+
+def infer(
+    release: str | PathLike[str],
+    statistic: Callable[[pl.DataFrame], Any],
+    *,
+    n: int | None = None,
+    progress: bool = False,
+) -> Inference:
+    """Estimate any statistic of the confidential records, with a 90% interval.
+
+    It needs only the published folder, and costs no budget.
+
+    Args:
+        release: A finished release, or a folder that `draw` wrote. With the latter, many statistics
+            share the time that drawing takes.
+        statistic: A function from a Polars frame, with the columns of the microdata, to a number.
+        n: How many draws to use, at least 19. The default is 20, or all that `draw` wrote. With
+            more, the ends of the interval depend less on chance.
+        progress: Whether to show progress bars.
+
+    Returns:
+        The estimate and its interval, which are the same every time.
+
+    Raises:
+        InputError: The release is unfinished or damaged, there are too few draws, or the statistic
+            gives no finite number.
+
+    Example:
+        >>> import noisewall, polars as pl
+        >>> spec = {
+        ...     "name": "staff",
+        ...     "attributes": {"job": ["farm", "shop"]},
+        ...     "tables": {"jobs": ["job"]},
+        ...     "privacy": {"rho": 0.5},
+        ... }
+        >>> records = pl.DataFrame({"job": ["farm"] * 300 + ["shop"] * 200})
+        >>> done = noisewall.release(spec, "staff", data=records, ledger="ledger.sqlite")
+        >>> share = noisewall.infer(done, lambda people: (people["job"] == "farm").mean())
+        >>> round(share.estimate, 1), share.low < share.high
+        (0.6, True)
+    """
+    if not callable(statistic):
+        raise InputError("the statistic is no function.\nGive one from a frame to a number.")
+    folder = Path(release)
+    if files := _drawn_files(folder):
+        _check_number(len(files) if n is None else n, _FEWEST)
+        if n is not None and n > len(files):
+            raise InputError(f"{folder} has only {len(files)} draws.\nDraw more, or leave out n.")
+        values = [_value(statistic, _read(path)) for path in files[:n]]
+    else:
+        _check_number(n := DRAWS if n is None else n, _FEWEST)
+        with opened(folder, progress) as (measurements, job):
+            _note_limits(measurements)
+            frames = each_draw(measurements, job, n, partial(_frame, measurements.facts))
+            values = [_value(statistic, frame) for frame in frames]
+    low, high = interval(np.array(values)).tolist()
+    return Inference(float(np.mean(values)), low, high, tuple(values))
+
+
+def draw(
+    release: str | PathLike[str], out: str | Path, *, n: int = DRAWS, progress: bool = False
+) -> list[Path]:
+    """Write data sets that the confidential records may plausibly be.
+
+    Each keeps the invariants and the bounds. They differ as much as the noise leaves open, and are
+    made from the published folder alone, so they may be published too.
+
+    Args:
+        release: A finished release.
+        out: A new folder for `draw-0.parquet` and so on, which have the columns of the microdata.
+        n: How many to write. A draw of a given number is the same every time.
+        progress: Whether to show progress bars.
+
+    Returns:
+        The files.
+
+    Raises:
+        InputError: The release is unfinished or damaged, or `out` holds draws already.
+        StorageError: A file cannot be written.
+
+    Example:
+        >>> import noisewall, polars as pl
+        >>> spec = {
+        ...     "name": "staff",
+        ...     "attributes": {"job": ["farm", "shop"]},
+        ...     "tables": {"jobs": ["job"]},
+        ...     "privacy": {"rho": 0.5},
+        ... }
+        >>> records = pl.DataFrame({"job": ["farm"] * 300 + ["shop"] * 200})
+        >>> done = noisewall.release(spec, "staff", data=records, ledger="ledger.sqlite")
+        >>> [path.name for path in noisewall.draw(done, "draws", n=2)]
+        ['draw-0.parquet', 'draw-1.parquet']
+    """
+    _check_number(n, 1)
+    paths = [Path(out, f"draw-{number}.parquet") for number in range(n)]
+    if Path(out).is_file() or _drawn_files(Path(out)) or Measurements.lies_in(Path(out)):
+        raise InputError(f"{out} is a file, or holds draws or a release.\nChoose a new folder.")
+    check_writable(paths[0])
+    with opened(Path(release), progress) as (measurements, job):
+        _note_limits(measurements)
+        frames = partial(microdata_frames, measurements.facts)
+        for path, own in zip(paths, each_draw(measurements, job, n, frames), strict=True):
+            write_table(path, in_row_groups(own), measurements.private)
+    return paths
+
+
+@contextmanager
+def opened(release: Path, progress: bool) -> Iterator[tuple[Measurements, Job]]:
+    """Yield a finished release's verified measurements, and a job that leaves no trace."""
+    measurements = Measurements.completed(release)
+    check_finished(release)
+    with tempfile.TemporaryDirectory() as scratch, workers(progress) as pool:
+        prepare_workers(pool, measurements)
+        measurements.verify(pool)
+        yield measurements, resumable_job(Path(scratch), pool)
+
+
+def each_draw(
+    measurements: Measurements, job: Job, n: int, use: Callable[[StoredCounts], Any]
+) -> Iterable[Any]:
+    """Yield what `use` makes of each draw, which is kept until the next is asked for."""
+    draws = Draws(measurements, job.within(DEFAULT_METHOD))
+    for number in job.workers.track("Drawing", range(n), n):
+        own = job.within(f"draw-{number}")
+        yield use(draws.draw(number, own))
+        own.array_store.clear(own.group)
+
+
+def interval(values: Floats) -> Floats:
+    """Return the ends between which one more draw lies with probability 90%, along the first axis.
+
+    Values that are NaN are left out. The ends are NaN where too few others remain.
+    """
+    ordered, count = np.sort(values, axis=0), (~np.isnan(values)).sum(axis=0)
+    places = (np.multiply.outer([0.05, 0.95], count + 1) - 1).clip(0, np.maximum(count - 1, 0))
+    below, above = (
+        np.take_along_axis(ordered, own(places).astype(int), axis=0) for own in (np.floor, np.ceil)
+    )
+    return np.where(count >= _FEWEST, below + places % 1 * (above - below), np.nan)
+
+
+def warn_of_gaps(measurements: Measurements) -> None:
+    """Say which attributes were never measured together, since the draws only assume how."""
+    relations = Relations.of(measurements.facts, measurements.plan, DEFAULT_METHOD)
+    if gaps := [own for own in relations.gaps if own.unmeasured]:
+        log.warning(
+            'This release did not measure every relation, such as that of "%s" with %s. An '
+            "interval for such a relation can be far off. The report lists them all.",
+            *(gaps[0].attribute, gaps[0].unmeasured.split(";")[0]),
+        )
+
+
+def _note_limits(measurements: Measurements) -> None:
+    warn_of_gaps(measurements)
+    if measurements.facts.spec.households:
+        log.info("The draws have the people, and do not place them in households.")
+
+
+def _drawn_files(folder: Path) -> list[Path]:
+    found = filter(None, (_FILE.fullmatch(path.name) for path in folder.glob("draw-*")))
+    return [folder / own[0] for own in sorted(found, key=lambda own: int(own[1]))]
+
+
+def _check_number(n: int, fewest: int) -> None:
+    if not isinstance(n, int | np.integer) or not fewest <= n <= _MOST:
+        reason = "A 90% interval needs" if fewest > 1 else "Give"
+        raise InputError(f"the number of draws is {n!r}.\n{reason} from {fewest} to {_MOST:,}.")
+
+
+def _frame(facts: Facts, people: StoredCounts) -> pl.DataFrame:
+    return uncoded(pl.concat(microdata_frames(facts, people)))
+
+
+def _read(path: Path) -> pl.DataFrame:
+    try:
+        return pl.read_parquet(path, glob=False)
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"cannot read {path}: {error}.\nDraw again into a new folder.") from None
+
+
+def _value(statistic: Callable[[pl.DataFrame], Any], people: pl.DataFrame) -> float:
+    found = statistic(people)
+    try:
+        value = float(np.asarray(found, float).item())
+    except (TypeError, ValueError):
+        value = math.nan
+    if not math.isfinite(value):
+        raise InputError(
+            f"the statistic gave {quoted(found)} for a draw.\nMake it return one finite number, "
+            "also where a small group turns out to be empty."
+        )
+    return value
