@@ -92,9 +92,10 @@ def main():
         for statistic in ("index", "share", "slope"):
             own = np.array([row[1:] for row in rows if row[0] == statistic])
             truth, published, estimate, low, high = own.T
+            covered = (low <= truth) & (truth <= high)
             figures = (
                 f"{(published - truth).mean():+.4f} | {(estimate - truth).mean():+.4f} | "
-                f"{np.abs(estimate - truth).mean():.4f} | {((low <= truth) & (truth <= high)).mean():.0%}"
+                f"{np.abs(estimate - truth).mean():.4f} | {covered.mean():.0%}"
             )
             print(f"| {title} | {statistic} | {figures} |", flush=True)
 

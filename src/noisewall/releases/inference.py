@@ -20,7 +20,7 @@ from noisewall.compute.pieces import StoredCounts
 from noisewall.compute.workers import workers
 from noisewall.errors import InputError, log, quoted
 from noisewall.io.storage import check_writable
-from noisewall.io.table import uncoded
+
 from noisewall.io.writing import write_table
 from noisewall.releases.estimation.draws import Draws
 from noisewall.releases.estimation.methods import DEFAULT_METHOD
@@ -226,7 +226,8 @@ def _check_number(n: int, fewest: int) -> None:
 
 
 def _frame(facts: Facts, people: StoredCounts) -> pl.DataFrame:
-    return uncoded(pl.concat(microdata_frames(facts, people)))
+    frame = pl.concat(microdata_frames(facts, people))
+    return frame.cast({pl.Categorical: pl.String, pl.Enum: pl.String})
 
 
 def _read(path: Path) -> pl.DataFrame:

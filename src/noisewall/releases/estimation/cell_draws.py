@@ -11,13 +11,14 @@ from noisewall.compute.pieces import StoredCounts
 from noisewall.compute.storage import Bundle
 from noisewall.releases.estimation import least_squares
 from noisewall.releases.estimation.cell_model import CellModel, Table, nearest_table
-from noisewall.releases.estimation.clusters import Clusters, likely_clusters
+from noisewall.releases.estimation.clusters import Clustering, Clusters
 from noisewall.releases.estimation.conditioning import condition
 from noisewall.releases.estimation.descent import Batch, Step
 from noisewall.releases.estimation.family import Family, Unrounded, fit_totals, solve_family
 from noisewall.releases.estimation.hints import Hints
 from noisewall.releases.estimation.least_squares import Problem
 from noisewall.releases.estimation.limits import TOTAL
+from noisewall.releases.estimation.prior import Prior
 from noisewall.releases.estimation.sampling import sample, sampled_parents
 from noisewall.releases.estimation.shrinkage import LevelModel, Models, rich_counts
 from noisewall.releases.estimation.sizes import TotalsModel, hints_of
@@ -27,43 +28,58 @@ from noisewall.releases.measurements.store import Measurements
 
 @dataclass(frozen=True)
 class CellDraws:
-    """Each level's model, and the ways in which the lowest may cluster, with their chances."""
+    """Each level's model, and the ways in which records may cluster.
+
+    Attributes:
+        priors: By depth, the prior of the cells of a group that is present.
+    """
 
     models: list[LevelModel]
-    clusters: list[Clusters]
-    chances: Floats
+    clustering: Clustering | None
+    priors: dict[int, Prior]
 
     @classmethod
     def learned(cls, measurements: Measurements, job: Job) -> "CellDraws":
-        *models, (lowest, step) = [*Models(measurements, job, keep_earlier=False).learned()]
-        above = [model for model, _ in models]
-        if lowest.sizes is None or step.parents is None:
-            return cls([*above, lowest], [], np.zeros(0))
-        # Clusters take the place of related cells, whose measurements must not count twice.
-        parents, cells = sampled_parents(step, step.parents), lowest.cells.without_related()
-        counts = sample(job, step, parents, partial(rich_counts, cells, lowest.sizes))
-        cells = replace(cells, rich=cells.rich.learned_from(counts))
-        if not (tables := sample(job, step, parents, partial(_tables, cells, lowest.sizes))):
-            return cls([*above, lowest], [], np.zeros(0))
-        found = likely_clusters(measurements.facts.schema, tables, cells.rich.usual)
-        return cls([*above, replace(lowest, cells=cells)], *found)
+        """The lowest level shows best how records cluster, and they do so at every level."""
+        models, clustering, priors = list[LevelModel](), None, {}
+        for model, step in [*Models(measurements, job, keep_earlier=False).learned()][::-1]:
+            cells, tables = _without_related(model, step, job)
+            if tables and clustering:
+                priors[step.depth] = clustering.prior_of(tables, cells.rich.usual)
+            elif tables:
+                clustering = Clustering.learned(step.facts.schema, tables, cells.rich.usual)
+            models.insert(0, replace(model, cells=cells))
+        return cls(models, clustering, priors)
 
     def draw(self, random: np.random.Generator, error: float, job: Job) -> StoredCounts:
         """Return one draw by leaf and cell. The priors are drawn too, and widened by `error`."""
         levels: list[StoredCounts] = []
-        for model in self.models:
+        likely = self.clustering and self.clustering.drawn(random)
+        for depth, model in enumerate(self.models):
             pooled, seed, clusters = model.pooled, int(random.integers(2**32)), None
             step = Step(pooled, None, seed=seed)
             if levels:
                 step = Step(pooled, levels[-1], pooled.source.is_coarse, seed)
             cells = replace(model.cells, rich=model.cells.rich.drawn(random, error))
             sizes = model.sizes and model.sizes.drawn(job, step, random, error)
-            if self.clusters and model is self.models[-1]:
-                clusters = self.clusters[random.choice(len(self.chances), p=self.chances)]
-                clusters = clusters.widened(error)
+            if likely and levels and (depth in self.priors or model is self.models[-1]):
+                clusters = replace(likely, prior=self.priors.get(depth, likely.prior)).widened(error)
             work = partial(_draw, replace(model, cells=cells, sizes=sizes), clusters)
             levels.append(StoredCounts(step.solve(job, work)))
         return levels[-1]
+
+
+def _without_related(model: LevelModel, step: Step, job: Job) -> tuple[CellModel, list[Table]]:
+    """Return a level's model for use with clusters, and a sample of its families.
+
+    Clusters take the place of related cells, whose measurements must not count twice.
+    """
+    if model.sizes is None or step.parents is None:
+        return model.cells, []
+    parents, cells = sampled_parents(step, step.parents), model.cells.without_related()
+    counts = sample(job, step, parents, partial(rich_counts, cells, model.sizes))
+    cells = replace(cells, rich=cells.rich.learned_from(counts))
+    return cells, sample(job, step, parents, partial(_tables, cells, model.sizes))
 
 
 def _tables(

@@ -20,8 +20,9 @@ from noisewall.releases.estimation.posterior import Noisy, Posterior, likelihood
 from noisewall.releases.estimation.prior import Prior
 from noisewall.spec.schema import Schema
 
-_SIZES = np.append(0, 0.4 * 1.6 ** np.arange(8))  # that are tried, and equally likely at first
-_GRID, _START = {*product(range(len(_SIZES)), repeat=2)}, (4, 1)
+_SIZES = np.append(0, 0.4 * 1.6 ** np.arange(8))  # that are tried
+_LOG_PRIOR = np.log(np.gradient(_SIZES)) - _SIZES  # a standard exponential distribution
+_GRID, _START = {*product(range(len(_SIZES)), repeat=2)}, (3, 1)
 _ROUNDS = 8
 _LAST_RESORT = 0.01
 _UNLIKELY = 3.0  # on the scale of log likelihoods
@@ -97,9 +98,9 @@ def _chance(expected: Floats, size: float, most: Floats) -> Floats:
 def _updated(chance: Floats, evidence: Floats) -> tuple[Floats, Floats]:
     """Apply Bayes's rule. The second result is the log likelihood, over that of absence."""
     above = np.maximum(evidence, 0)
-    present = chance * np.exp(np.maximum(evidence - above, -600))
-    whole = present + (1 - chance) * np.exp(-above) + 1e-300
-    return present / whole, np.log(whole) + above
+    there = chance * np.exp(np.maximum(evidence - above, -600))
+    whole = there + (1 - chance) * np.exp(-above) + 1e-300
+    return there / whole, np.log(whole) + above
 
 
 @dataclass(frozen=True)
@@ -135,34 +136,59 @@ class Clusters:
         return Posterior(found.mean * part, found.variance * part, found.point * is_present, part)
 
 
-def likely_clusters(
-    schema: Schema, tables: list[Table], weights: Floats
-) -> tuple[list[Clusters], Floats]:
-    """Return the ways of clustering that a sample of families allows, and their probabilities.
+@dataclass(frozen=True)
+class Clustering:
+    """The ways of clustering that a sample of families allows, with their probabilities."""
 
-    Args:
-        weights: Of the mixture that the counts have without clusters.
-    """
-    noisy = Noisy(*(np.concatenate([t.noisy[n].ravel() for t in tables]) for n in range(3)))
-    mean = np.concatenate([table.mean.ravel() for table in tables])
-    likelihood, offset = likelihoods(noisy, mean)
-    plain = np.log(likelihood @ weights + 1e-300) + offset
+    ways: list[Clusters]
+    chances: Floats
 
-    def learner(attributes: frozenset[int]) -> "_Learner":
-        layer = classify(map(schema.codes, sorted(attributes)), len(schema))[0]
-        groups = _Groups.joined([_Groups.of(table, layer) for table in tables])
-        return _Learner(layer, groups, noisy, mean, weights, plain)
+    @classmethod
+    def learned(cls, schema: Schema, tables: list[Table], weights: Floats) -> "Clustering":
+        """Learn them, from the `weights` of the mixture that the counts have without clusters."""
+        counts = _Sample.of(tables, weights)
 
-    # Attributes are left out of the groups for as long as that explains more.
-    attributes = frozenset(n for n, own in enumerate(schema.attributes) if len(own) > 1)
-    best = learner(attributes)
-    while len(attributes) > 1:
-        others = {own: learner(own) for own in (attributes - {n} for n in sorted(attributes))}
-        attributes = max(others, key=lambda own: others[own].score(_START))
-        if others[attributes].score(_START) < best.score(_START):
-            break
-        best = others[attributes]
-    return best.likely()
+        def learner(attributes: frozenset[int]) -> _Learner:
+            return counts.learner(classify(map(schema.codes, sorted(attributes)), len(schema))[0])
+
+        # Attributes are left out of the groups for as long as that explains more.
+        attributes = frozenset(n for n, own in enumerate(schema.attributes) if len(own) > 1)
+        best = learner(attributes)
+        while len(attributes) > 1:
+            others = {own: learner(own) for own in (attributes - {n} for n in sorted(attributes))}
+            attributes = max(others, key=lambda own: others[own].score(_START))
+            if others[attributes].score(_START) < best.score(_START):
+                break
+            best = others[attributes]
+        return cls(*best.likely())
+
+    def prior_of(self, tables: list[Table], weights: Floats) -> Prior:
+        """Return the prior of another level's present groups, under the likeliest way."""
+        likeliest = self.ways[self.chances.argmax()]
+        learner = _Sample.of(tables, weights).learner(likeliest.group_of_cell)
+        return Prior.around(np.zeros(0), learner.fit(likeliest.sizes)[1])
+
+    def drawn(self, random: np.random.Generator) -> Clusters:
+        return self.ways[random.choice(len(self.chances), p=self.chances)]
+
+
+class _Sample(NamedTuple):
+    tables: list[Table]
+    noisy: Noisy
+    mean: Floats
+    weights: Floats
+    plain: Floats  # each count's log Bayes factor without clusters
+
+    @classmethod
+    def of(cls, tables: list[Table], weights: Floats) -> "_Sample":
+        noisy = Noisy(*(np.concatenate([t.noisy[n].ravel() for t in tables]) for n in range(3)))
+        mean = np.concatenate([table.mean.ravel() for table in tables])
+        likelihood, offset = likelihoods(noisy, mean)
+        return cls(tables, noisy, mean, weights, np.log(likelihood @ weights + 1e-300) + offset)
+
+    def learner(self, group_of_cell: Array) -> "_Learner":
+        groups = _Groups.joined([_Groups.of(table, group_of_cell) for table in self.tables])
+        return _Learner(group_of_cell, groups, self)
 
 
 @dataclass(frozen=True)
@@ -171,29 +197,29 @@ class _Learner:
 
     group_of_cell: Array
     groups: _Groups
-    noisy: Noisy
-    mean: Floats
-    weights: Floats
-    plain: Floats  # each count's log Bayes factor without clusters
-    tried: dict[_Steps, tuple[float, Floats]] = field(default_factory=dict)  # score and weights
+    counts: _Sample
+    tried: dict[_Steps, tuple[float, Floats]] = field(default_factory=dict)  # what `fit` gave
 
     def score(self, steps: _Steps) -> float:
-        """Return the log likelihood of two sizes, under the mixture that suits them best."""
+        """Return the log posterior of two sizes, up to a constant."""
         if steps not in self.tried:
-            groups, teaches = self.groups, ~self.groups.is_most[self.groups.of_count]
-            of_rest, own, both = groups.chances(_SIZES[[*steps]])
-            likelihood, offset = likelihoods(self.noisy, self.mean / both[groups.of_count])
-            weights = self.weights
-            for _ in range(_ROUNDS):  # of expectation-maximisation, in double steps
-                marginal = likelihood @ weights + 1e-300
-                evidence = np.where(teaches, np.log(marginal) + offset, self.plain)
-                of_units, of_groups, score = groups.given(of_rest, own, evidence)
-                present = groups.both(of_units, of_groups) * teaches
-                change = ((present / marginal) @ likelihood + 1) / (present.sum() + 1)
-                weights = weights * change**2 + 1e-4
-                weights /= weights.sum()
-            self.tried[steps] = score, weights
-        return self.tried[steps][0]
+            self.tried[steps] = self.fit(_SIZES[[*steps]])
+        return self.tried[steps][0] + _LOG_PRIOR[[*steps]].sum()
+
+    def fit(self, sizes: Floats) -> tuple[float, Floats]:
+        """Return the log likelihood of two sizes, and the mixture that suits them best."""
+        groups, (_, noisy, mean, weights, plain) = self.groups, self.counts
+        (of_rest, own, both), teaches = groups.chances(sizes), ~groups.is_most[groups.of_count]
+        likelihood, offset = likelihoods(noisy, mean / both[groups.of_count])
+        for _ in range(_ROUNDS):  # of expectation-maximisation, in double steps
+            marginal = likelihood @ weights + 1e-300
+            evidence = np.where(teaches, np.log(marginal) + offset, plain)
+            of_units, of_groups, score = groups.given(of_rest, own, evidence)
+            there = groups.both(of_units, of_groups) * teaches
+            change = ((there / marginal) @ likelihood + 1) / (there.sum() + 1)
+            weights = weights * change**2 + 1e-4
+            weights /= weights.sum()
+        return score, weights
 
     def likely(self) -> tuple[list[Clusters], Floats]:
         """Try the neighbours of all likely sizes, beginning with the likeliest."""
@@ -209,5 +235,5 @@ class _Learner:
             Clusters(self.group_of_cell, _SIZES[[*steps]], Prior.around(np.zeros(0), weights))
             for steps, (_, weights) in self.tried.items()
         ]
-        chances = np.exp([score - best for score, _ in self.tried.values()])
+        chances = np.exp([self.score(steps) - best for steps in self.tried])
         return found, chances / chances.sum()
