@@ -19,7 +19,7 @@ import polars as pl
 
 import noisewall
 from benchmarks import datasets
-from noisewall.releases.inference import interval
+from noisewall.releases.drawing import interval
 
 MINORITY = (pl.col("race") != 1) | (pl.col("hispanic") != 0)
 BUDGETS = {"rho = 2.56": {"rho": 2.56}, "ε = 2": {"epsilon": 2}}

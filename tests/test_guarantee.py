@@ -204,7 +204,17 @@ def test_no_module_outside_privacy_makes_random_numbers():
     use_noisy_values = {"models/logistic.py"} | {
         f"synthesis/{name}.py" for name in ("aim", "columns", "output", "rounding")
     }
-    draw = "cell_draws", "clusters", "conditioning", "draws", "prior", "sizes", "totals"
+    draw = (
+        "cell_draws",
+        "clusters",
+        "conditioning",
+        "draws",
+        "model_error",
+        "presence",
+        "prior",
+        "sizes",
+        "totals",
+    )
     of_tables = "descent", "estimate", "fitting", "skeleton"
     use_noisy_values |= {f"releases/estimation/{name}.py" for name in draw}
     use_noisy_values |= {f"releases/estimation/marginals/{name}.py" for name in of_tables}

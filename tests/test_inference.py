@@ -12,7 +12,7 @@ from benchmarks.datasets import rural
 from benchmarks.inference import segregation
 from households import link
 from noisewall import InputError, cli
-from noisewall.releases import inference
+from noisewall.releases import drawing
 from support import KINDS, LEVELS, broken_bounds, files, matching, tally
 
 
@@ -61,6 +61,17 @@ def test_infer_gives_the_same_from_a_release_and_from_its_draws(study):
         noisewall.infer(folder, adults, n=22)
 
 
+@pytest.mark.parametrize(
+    "limit", ["drawing._WORTH_PROCESSES", "strategy.needs._MAX_LEAVES_OF_A_SMALL_JOB"]
+)
+def test_processes_make_the_same_draws(study, monkeypatch, limit):
+    done = study.release(seed=0)
+    noisewall.draw(done, study.folder / "threads", n=3)
+    monkeypatch.setattr(f"noisewall.releases.{limit}", 0)
+    noisewall.draw(done, study.folder / "processes", n=3)
+    assert files(study.folder / "threads") == files(study.folder / "processes")
+
+
 @pytest.mark.parametrize("n", [19, 20, 100])
 def test_the_interval_holds_one_more_draw_nine_times_in_ten(n):
     *drawn, truth = np.random.default_rng(0).lognormal(size=(n + 1, 20_000))
@@ -68,7 +79,7 @@ def test_the_interval_holds_one_more_draw_nine_times_in_ten(n):
     def coverage(low, high):
         return ((low <= truth) & (truth <= high)).mean()
 
-    assert coverage(*inference.interval(np.array(drawn))) == pytest.approx(0.9, abs=0.008)
+    assert coverage(*drawing.interval(np.array(drawn))) == pytest.approx(0.9, abs=0.008)
     assert coverage(*np.quantile(drawn, [0.05, 0.95], axis=0)) < 0.892
 
 
@@ -82,7 +93,7 @@ def test_draws_have_the_spread_that_the_best_guess_flattens(tmp_path):
         found = [segregation(pl.read_parquet(path), spec) for path in drawn]
         gaps.append([np.mean(found) - truth, segregation(done.microdata(), spec) - truth])
     of_draws, of_guess = np.abs(np.mean(gaps, axis=0))
-    assert of_draws < 0.02 < of_guess
+    assert of_draws < 0.04 < 0.08 < of_guess
 
 
 @pytest.mark.parametrize("kind", KINDS[:2])

@@ -2,9 +2,7 @@
 
 import math
 import re
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
@@ -14,28 +12,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Floats
-from noisewall.compute.job import Job
 from noisewall.compute.pieces import StoredCounts
-from noisewall.compute.workers import workers
 from noisewall.errors import InputError, log, quoted
 from noisewall.io.storage import check_writable
-
 from noisewall.io.writing import write_table
-from noisewall.releases.estimation.draws import Draws
-from noisewall.releases.estimation.methods import DEFAULT_METHOD
-from noisewall.releases.measurements.folder import check_finished
-from noisewall.releases.measurements.progress import resumable_job
+from noisewall.releases.drawing import DRAWS, FEWEST, each_draw, interval, opened, warn_of_gaps
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.publishing.microdata import microdata_frames
-from noisewall.releases.publishing.relations import Relations
 from noisewall.releases.publishing.tables import in_row_groups
-from noisewall.releases.strategy.needs import prepare_workers
 from noisewall.spec.facts import Facts
 
-DRAWS = 20
-
-_FEWEST = 19  # The truth lies between the extremes of n draws with probability (n - 1) / (n + 1).
 _MOST = 10_000
 _FILE = re.compile(r"draw-(\d+)\.parquet")
 
@@ -101,16 +87,16 @@ def infer(
         raise InputError("the statistic is no function.\nGive one from a frame to a number.")
     folder = Path(release)
     if files := _drawn_files(folder):
-        _check_number(len(files) if n is None else n, _FEWEST)
+        _check_number(len(files) if n is None else n, FEWEST)
         if n is not None and n > len(files):
             raise InputError(f"{folder} has only {len(files)} draws.\nDraw more, or leave out n.")
         values = [_value(statistic, _read(path)) for path in files[:n]]
     else:
-        _check_number(n := DRAWS if n is None else n, _FEWEST)
+        _check_number(n := DRAWS if n is None else n, FEWEST)
         with opened(folder, progress) as (measurements, job):
             _note_limits(measurements)
-            frames = each_draw(measurements, job, n, partial(_frame, measurements.facts))
-            values = [_value(statistic, frame) for frame in frames]
+            drawn = each_draw(measurements, job, n, _people)
+            values = [_value(statistic, _frame(measurements.facts, own)) for own in drawn]
     low, high = interval(np.array(values)).tolist()
     return Inference(float(np.mean(values)), low, high, tuple(values))
 
@@ -156,56 +142,19 @@ def draw(
     check_writable(paths[0])
     with opened(Path(release), progress) as (measurements, job):
         _note_limits(measurements)
-        frames = partial(microdata_frames, measurements.facts)
-        for path, own in zip(paths, each_draw(measurements, job, n, frames), strict=True):
-            write_table(path, in_row_groups(own), measurements.private)
-    return paths
+        return [*each_draw(measurements, job, n, partial(_write, measurements, paths))]
 
 
-@contextmanager
-def opened(release: Path, progress: bool) -> Iterator[tuple[Measurements, Job]]:
-    """Yield a finished release's verified measurements, and a job that leaves no trace."""
-    measurements = Measurements.completed(release)
-    check_finished(release)
-    with tempfile.TemporaryDirectory() as scratch, workers(progress) as pool:
-        prepare_workers(pool, measurements)
-        measurements.verify(pool)
-        yield measurements, resumable_job(Path(scratch), pool)
+def _write(
+    measurements: Measurements, paths: list[Path], number: int, people: StoredCounts
+) -> Path:
+    frames = in_row_groups(microdata_frames(measurements.facts, people))
+    write_table(paths[number], frames, measurements.private)
+    return paths[number]
 
 
-def each_draw(
-    measurements: Measurements, job: Job, n: int, use: Callable[[StoredCounts], Any]
-) -> Iterable[Any]:
-    """Yield what `use` makes of each draw, which is kept until the next is asked for."""
-    draws = Draws(measurements, job.within(DEFAULT_METHOD))
-    for number in job.workers.track("Drawing", range(n), n):
-        own = job.within(f"draw-{number}")
-        yield use(draws.draw(number, own))
-        own.array_store.clear(own.group)
-
-
-def interval(values: Floats) -> Floats:
-    """Return the ends between which one more draw lies with probability 90%, along the first axis.
-
-    Values that are NaN are left out. The ends are NaN where too few others remain.
-    """
-    ordered, count = np.sort(values, axis=0), (~np.isnan(values)).sum(axis=0)
-    places = (np.multiply.outer([0.05, 0.95], count + 1) - 1).clip(0, np.maximum(count - 1, 0))
-    below, above = (
-        np.take_along_axis(ordered, own(places).astype(int), axis=0) for own in (np.floor, np.ceil)
-    )
-    return np.where(count >= _FEWEST, below + places % 1 * (above - below), np.nan)
-
-
-def warn_of_gaps(measurements: Measurements) -> None:
-    """Say which attributes were never measured together, since the draws only assume how."""
-    relations = Relations.of(measurements.facts, measurements.plan, DEFAULT_METHOD)
-    if gaps := [own for own in relations.gaps if own.unmeasured]:
-        log.warning(
-            'This release did not measure every relation, such as that of "%s" with %s. An '
-            "interval for such a relation can be far off. The report lists them all.",
-            *(gaps[0].attribute, gaps[0].unmeasured.split(";")[0]),
-        )
+def _people(_: int, people: StoredCounts) -> StoredCounts:
+    return people
 
 
 def _note_limits(measurements: Measurements) -> None:

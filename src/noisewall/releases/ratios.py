@@ -10,7 +10,7 @@ import polars as pl
 from noisewall.compute.arrays import Floats, Ints, Mask, add_by
 from noisewall.compute.pieces import StoredCounts
 from noisewall.errors import InputError, check_among, quoted
-from noisewall.releases.inference import interval
+from noisewall.releases.drawing import interval
 from noisewall.spec.schema import Marginal, Schema
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Ints, narrow
+from noisewall.compute.arrays import Floats, Ints, narrow
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import StoredCounts, keep_counts
 from noisewall.compute.sums import tiles_for_sums
@@ -16,11 +17,11 @@ from noisewall.errors import InputError, check_among, listing
 from noisewall.io.areas import read_areas
 from noisewall.io.storage import refuse_to_overwrite
 from noisewall.io.writing import marked, write_table
+from noisewall.releases.drawing import DRAWS, each_draw, opened, warn_of_gaps
 from noisewall.releases.estimation.methods import error_model
 from noisewall.releases.estimation.result import PartEstimate
 from noisewall.releases.estimation.unbiased import Unbiased
 from noisewall.releases.estimation.uncertainty import NORMAL_90
-from noisewall.releases.inference import DRAWS, each_draw, opened, warn_of_gaps
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.publishing.marginal_sums import sums_of
 from noisewall.releases.publishing.microdata import read_microdata
@@ -175,8 +176,12 @@ class _Tabulator:
 
     def _drawn(self, figures: Shares | Ratio, columns: list[str]) -> list[pl.Series]:
         published = figures.of(self.published)
-        drawn = [*each_draw(self.measurements, self.job, DRAWS, figures.of)]
+        drawn = [*each_draw(self.measurements, self.job, DRAWS, partial(_of_draw, figures))]
         return [*map(pl.Series.alias, with_interval(published, drawn), columns)]
+
+
+def _of_draw(figures: Shares | Ratio, _: int, people: StoredCounts) -> Floats:
+    return figures.of(people)
 
 
 def _chosen_tables(facts: Facts, names: Sequence[str]) -> list[str]:

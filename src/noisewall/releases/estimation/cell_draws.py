@@ -18,6 +18,7 @@ from noisewall.releases.estimation.family import Family, Unrounded, fit_totals, 
 from noisewall.releases.estimation.hints import Hints
 from noisewall.releases.estimation.least_squares import Problem
 from noisewall.releases.estimation.limits import TOTAL
+from noisewall.releases.estimation.model_error import Dependence
 from noisewall.releases.estimation.prior import Prior
 from noisewall.releases.estimation.sampling import sample, sampled_parents
 from noisewall.releases.estimation.shrinkage import LevelModel, Models, rich_counts
@@ -51,7 +52,9 @@ class CellDraws:
             models.insert(0, replace(model, cells=cells))
         return cls(models, clustering, priors)
 
-    def draw(self, random: np.random.Generator, error: float, job: Job) -> StoredCounts:
+    def draw(
+        self, random: np.random.Generator, error: float, dependence: Dependence, job: Job
+    ) -> StoredCounts:
         """Return one draw by leaf and cell. The priors are drawn too, and widened by `error`."""
         levels: list[StoredCounts] = []
         likely = self.clustering and self.clustering.drawn(random)
@@ -63,8 +66,10 @@ class CellDraws:
             cells = replace(model.cells, rich=model.cells.rich.drawn(random, error))
             sizes = model.sizes and model.sizes.drawn(job, step, random, error)
             if likely and levels and (depth in self.priors or model is self.models[-1]):
-                clusters = replace(likely, prior=self.priors.get(depth, likely.prior)).widened(error)
-            work = partial(_draw, replace(model, cells=cells, sizes=sizes), clusters)
+                clusters = replace(likely, prior=self.priors.get(depth, likely.prior)).widened(
+                    error
+                )
+            work = partial(_draw, replace(model, cells=cells, sizes=sizes), clusters, dependence)
             levels.append(StoredCounts(step.solve(job, work)))
         return levels[-1]
 
@@ -89,13 +94,15 @@ def _tables(
     return [model.table(family, totals[family.units], hints) for family in families]
 
 
-def _draw(model: LevelModel, clusters: Clusters | None, batch: Batch) -> Bundle:
+def _draw(
+    model: LevelModel, clusters: Clusters | None, dependence: Dependence, batch: Batch
+) -> Bundle:
     random = np.random.default_rng([batch.step.seed, batch.tile.units.start])
     if model.sizes is None:
         return batch.solve(partial(_draw_root, model, hints_of(batch), random))
     totals, lots = model.sizes.of(batch)[0], random.random(len(batch.tile.units))
     totals = largest_remainders(totals, batch.parent_of_unit, batch.parent_totals, lots)
-    return batch.solve(_Drawer(model.cells, clusters, totals, hints_of(batch), random))
+    return batch.solve(_Drawer(model.cells, totals, hints_of(batch), random, clusters, dependence))
 
 
 def _draw_root(
@@ -114,7 +121,7 @@ def _draw_root(
     totals = fit_totals(replace(root, totals=totals)).round()
     if model.mix is None:
         return solve_family(root, fit, totals)
-    return _Drawer(model.cells, None, totals, hints, random)(replace(root, mix=model.mix))
+    return _Drawer(model.cells, totals, hints, random)(replace(root, mix=model.mix))
 
 
 def _deviation(precision: Floats) -> Floats:
@@ -124,10 +131,11 @@ def _deviation(precision: Floats) -> Floats:
 @dataclass(frozen=True)
 class _Drawer:
     model: CellModel
-    clusters: Clusters | None
     totals: Floats
     hints: Hints
     random: np.random.Generator
+    clusters: Clusters | None = None
+    dependence: Dependence | None = None
 
     def __call__(self, family: Family) -> Ints | Unrounded:
         """Draw each cell alone, and make the table add up. Only a table that then breaks a limit,
@@ -135,16 +143,14 @@ class _Drawer:
         totals, random = self.totals[family.units], self.random
         if family.is_trivial:
             return solve_family(family, lambda *_: totals, totals)
-        low, high = family.low.copy(), family.high.copy()
-        low[:, TOTAL] = high[:, TOTAL] = totals
-        problem = family.problem(low, high)
-        known = self.model.table(family, totals, self.hints, problem)
+        known = self.model.table(family, totals, self.hints)
+        known = self.dependence.added_to(known) if self.dependence else known
         if self.clusters:
             found = self.clusters.draw(known, family.column_sums, random)
         else:
             found = self.model.posterior(known, random.random(known.mean.shape))
         table, seed = found.point.astype(np.int64), int(random.integers(2**32))
-        if family.atoms is None and not problem.terms.softness.any():
+        if family.atoms is None and not family.has_measured_groups:
             sums = totals.astype(np.int64), family.column_sums
             if condition(table, found.mean, found.variance, *sums, seed) and family.allows(table):
                 return table

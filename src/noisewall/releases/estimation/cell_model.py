@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from noisewall.compute.arrays import Array, Floats, Ints, Mask
+from noisewall.compute.compiled import kernel
 from noisewall.releases.estimation import least_squares, tuning
 from noisewall.releases.estimation.family import Family, Weighted, shares
 from noisewall.releases.estimation.hints import Hints
@@ -45,6 +46,7 @@ class CellModel:
     laplace: tuple[float, float] = 0.0, 0.0
     plain: Prior = field(default_factory=lambda: Prior.around(np.zeros(0)))
     rich: Prior = field(default_factory=lambda: Prior.around(np.zeros(0)))
+    is_for_draws: bool = False
 
     def plain_counts(self, family: Family) -> Counts:
         """Return a family's counts, to learn the plain prior from."""
@@ -72,7 +74,7 @@ class CellModel:
     def without_related(self) -> "CellModel":
         """Return a start for a model whose features come only from outside each unit."""
         rich = Prior.around(self.rich.effects[len(self.related) :], self.plain.usual)
-        return replace(self, related=self.related[:0], rich=rich)
+        return replace(self, related=self.related[:0], is_for_draws=True, rich=rich)
 
     def total_evidence(self, family: Family) -> Noisy:
         """Return what all of each unit's measurements say of its total."""
@@ -100,23 +102,15 @@ class CellModel:
         by its gain, and the sum is scaled up for what that leaves out. Where the gains are high,
         the posterior means are summed instead.
         """
-        prior = self.plain.variance(mean)
-        gain = 1 - 1 / (1 + prior * cells.precision)
-        usual = (gain * mean).sum(axis=1) / (mean.sum(axis=1) + _TINY) + _TINY
-        noises = gain * prior * (1 - gain)
-        noise, found = noises.sum(axis=1), (gain * cells.values).sum(axis=1) / usual
-        variance = (noise + ((gain - usual[:, None]) ** 2 * prior).sum(axis=1)) / usual**2
-        if (clear := usual > 0.5).any():
-            own = self.plain.posterior(Noisy(*(array[clear] for array in cells)), mean[clear])
-            found[clear], variance[clear] = own.mean.sum(axis=1), own.variance.sum(axis=1)
-        kurtosis = (cells.kurtosis * noises**2).sum(axis=1) / (noise**2 + _TINY)
-        return Noisy(found, (noise > 0) / (variance + _LEAST_VARIANCE), kurtosis)
+        found, variance, kurtosis, gain = _weighted_sums(*cells, mean, self.plain.variance(mean))
+        if (clear := gain > 0.5).any():
+            own = self.plain.posterior(cells, mean * clear[:, None])
+            found[clear], variance[clear] = (each.sum(axis=1)[clear] for each in own[:2])
+        return Noisy(found, (gain > 0) / (variance + _LEAST_VARIANCE), kurtosis)
 
-    def table(
-        self, family: Family, totals: Floats, hints: Hints, problem: Problem | None = None
-    ) -> Table:
+    def table(self, family: Family, totals: Floats, hints: Hints) -> Table:
         """Return the cells' measurements, and their means under the rich prior."""
-        noisy, totals = self._noisy(family, problem), np.maximum(totals, 0.5)
+        noisy, totals = self._noisy(family), np.maximum(totals, 0.5)
         base = like_the_parent(family, totals)
         mean = self.rich.mean(base, self._features(family, noisy, base, hints))
         mean *= (totals / np.maximum(mean.sum(axis=1), 1e-12))[:, None]
@@ -126,12 +120,18 @@ class CellModel:
         """Return each cell's posterior, taken alone. With `lots`, its point is a draw."""
         return self.rich.posterior(table.noisy, table.mean, table.apart, lots)
 
-    def _noisy(self, family: Family, problem: Problem | None = None) -> Noisy:
-        values, precision = family.cell_measurements(problem)
+    def _noisy(self, family: Family) -> Noisy:
+        values, precision = family.cell_measurements()
+        if not self.laplace[1]:
+            return Noisy(values, precision, np.zeros(values.shape))
         return Noisy(values, precision, np.minimum(self.laplace[1] / (precision + _TINY), 1) ** 2)
 
     def _features(self, family: Family, noisy: Noisy, base: Floats, hints: Hints) -> Floats:
-        found = self.plain.posterior(noisy, base, _is_apart(family, noisy, base)).mean
+        if self.is_for_draws:  # Only the neighbours need it, and a linear estimate serves them.
+            gain = 1 - 1 / (1 + self.plain.variance(base) * noisy.precision)
+            found = base + gain * (noisy.values - base)
+        else:
+            found = self.plain.posterior(noisy, base, _is_apart(family, noisy, base)).mean
         own = features(family, self.related, hints.nearest(family.units), base, found)
         earlier = hints.of_cells(family.units, family.cells, base)
         return np.concatenate((own, earlier)) if len(earlier) else own
@@ -158,13 +158,38 @@ def nearest_table(family: Family, problem: Problem, table: Floats, variance: Flo
     return least_squares.solve(problem._replace(mean=mean, precision=precision), table)
 
 
+@kernel
+def _weighted_sums(
+    values: Floats, precision: Floats, kurtosis: Floats, mean: Floats, prior: Floats
+) -> Floats:
+    """Return each row's sum by gains, its variance and its kurtosis, and the mean gain."""
+    found = np.zeros((4, len(mean)))
+    for row in range(len(mean)):
+        weighted = whole = gained = tails = noise = 0.0
+        for at in range(mean.shape[1]):
+            gain = 1 - 1 / (1 + prior[row, at] * precision[row, at])
+            own = gain * prior[row, at] * (1 - gain)
+            weighted, noise = weighted + gain * values[row, at], noise + own
+            whole, gained = whole + mean[row, at], gained + gain * mean[row, at]
+            tails += kurtosis[row, at] * own * own
+        if gained > 0:
+            usual, variance = gained / whole, noise
+            for at in range(mean.shape[1]):
+                gain = 1 - 1 / (1 + prior[row, at] * precision[row, at])
+                variance += (gain - usual) ** 2 * prior[row, at]
+            found[0, row], found[1, row] = weighted / usual, variance / (usual * usual + _TINY)
+            found[2, row], found[3, row] = tails / (noise * noise + _TINY), usual
+    return found
+
+
 def _rough_totals(family: Family, measured: Floats, precision: Floats) -> Floats:
     """Return the measured totals, helped by hints that may be off by as much as their size."""
     hinted = shares(family.hints) * family.mix.sum() + 1
     at_least = measured - tuning.CLEAR / np.sqrt(np.maximum(precision, 1 / UNKNOWN))
     weight = 1 / np.maximum(hinted, at_least) ** 2
     totals = (measured * precision + hinted * weight) / (precision + weight)
-    return totals.clip(np.maximum(family.low[:, TOTAL], 0.5), family.high[:, TOTAL])
+    least = np.maximum(family.low[:, TOTAL], 0.5)
+    return np.minimum(np.maximum(totals, least), family.high[:, TOTAL])
 
 
 def _is_apart(family: Family, noisy: Noisy, base: Floats) -> Mask | None:

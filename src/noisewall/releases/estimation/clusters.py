@@ -1,10 +1,9 @@
-"""How records cluster in the smallest units, which draws must show and a best guess need not.
+"""How records cluster, which draws must show and a best guess need not.
 
 Records of a group, such as one race at any age, come in households. So a group that is rare in a
-unit is either absent or has several records. A group with the expected count M is present with the
-probability M / (M + s), and its cells' means are then divided by that. All groups but the
-largest are present or absent together in the same way. The attributes that make a group, and the
-two sizes s, are learned by marginal likelihood.
+unit is either absent or has several records, and its cells' means are divided by its chance of
+being present. The attributes that make a group, and the sizes of the clusters, are learned by
+marginal likelihood.
 """
 
 from dataclasses import dataclass, field, replace
@@ -13,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, Ints, Mask, add_by, classify, rank
+from noisewall.compute.arrays import Array, Floats, Ints, classify
 from noisewall.releases.estimation.cell_model import Table
-from noisewall.releases.estimation.conditioning import present
 from noisewall.releases.estimation.posterior import Noisy, Posterior, likelihoods
+from noisewall.releases.estimation.presence import UnitGroups
 from noisewall.releases.estimation.prior import Prior
 from noisewall.spec.schema import Schema
 
@@ -28,79 +27,6 @@ _LAST_RESORT = 0.01
 _UNLIKELY = 3.0  # on the scale of log likelihoods
 
 _Steps = tuple[int, int]  # places in `_SIZES`: for a group, and for all groups but the largest
-
-
-class _Groups(NamedTuple):
-    """The groups of some units, numbered through."""
-
-    of_count: Ints
-    unit: Ints
-    expected: Floats
-    share: Floats  # its unit's, of the family
-    total: Floats  # its unit's
-    is_rest: Mask  # whether it is not the largest
-
-    @classmethod
-    def of(cls, table: Table, group_of_cell: Array) -> "_Groups":
-        groups, rows = rank(group_of_cell[table.cells])[0], len(table.mean)
-        width = int(groups.max()) + 1
-        of_count = (np.arange(rows)[:, None] * width + groups).ravel()
-        expected = add_by(of_count, table.mean.ravel()).reshape(rows, width) + 1e-300
-        sums, unit = expected.sum(axis=0), np.repeat(np.arange(rows), width)
-        is_rest = np.tile(np.arange(width) != sums.argmax(), rows)
-        share, total = (expected / sums).ravel(), expected.sum(axis=1)[unit]
-        return cls(of_count, unit, expected.ravel(), share, total, is_rest)
-
-    @classmethod
-    def joined(cls, pieces: list["_Groups"]) -> "_Groups":
-        groups = units = 0
-        shifted = []
-        for own in pieces:
-            shifted.append(own._replace(of_count=own.of_count + groups, unit=own.unit + units))
-            groups, units = groups + len(own.unit), units + own.unit[-1] + 1
-        return cls(*map(np.concatenate, zip(*shifted, strict=True)))
-
-    @property
-    def is_most(self) -> Mask:
-        """Whether it is most of its unit, whose total then tells of it."""
-        return ~self.is_rest & (2 * self.expected > self.total)
-
-    def chances(self, sizes: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return the chance of each unit's rest, of each group given that, and of both.
-
-        A cluster is no larger than its unit, nor than the parent's count of its group.
-        """
-        rest = add_by(self.unit, self.expected * self.is_rest) + 1e-300
-        total = rest.copy()
-        total[self.unit] = self.total
-        of_rest = _chance(rest, sizes[1], total)
-        above = np.where(self.is_rest, of_rest[self.unit], 1)
-        most = np.minimum(self.total, self.expected / self.share)
-        own = np.where(self.is_most, 1, _chance(self.expected / above, sizes[0], most))
-        return of_rest, own, own * above
-
-    def given(self, of_rest: Floats, own: Floats, evidence: Floats) -> tuple[Floats, Floats, float]:
-        """Return the same chances, given each count's log Bayes factor for being present, and the
-        log likelihood of all."""
-        own, of_groups = _updated(own, add_by(self.of_count, evidence))
-        of_rest, of_units = _updated(of_rest, add_by(self.unit, of_groups * self.is_rest))
-        return of_rest, own, float(of_units.sum() + of_groups[~self.is_rest].sum())
-
-    def both(self, of_rest: Array, own: Array) -> Array:
-        """Return for each count the product of its group's figure and, if need be, its rest's."""
-        return (own * np.where(self.is_rest, of_rest[self.unit], 1))[self.of_count]
-
-
-def _chance(expected: Floats, size: float, most: Floats) -> Floats:
-    return np.clip(expected / most, expected / (expected + size), 1)
-
-
-def _updated(chance: Floats, evidence: Floats) -> tuple[Floats, Floats]:
-    """Apply Bayes's rule. The second result is the log likelihood, over that of absence."""
-    above = np.maximum(evidence, 0)
-    there = chance * np.exp(np.maximum(evidence - above, -600))
-    whole = there + (1 - chance) * np.exp(-above) + 1e-300
-    return there / whole, np.log(whole) + above
 
 
 @dataclass(frozen=True)
@@ -120,19 +46,14 @@ class Clusters:
         An absent group keeps a small part of its mean, in case the parent's count needs it. A cell
         that is most of its unit follows from the total and the others, so its own prior is wide.
         """
-        groups, shape = _Groups.of(table, self.group_of_cell), table.mean.shape
-        of_rest, own, both = groups.chances(self.sizes)
-        mean = table.mean / both[groups.of_count].reshape(shape)
-        is_most = 2 * table.mean > table.mean.sum(axis=1, keepdims=True)
+        groups, shape = UnitGroups.of(table.mean, self.group_of_cell[table.cells]), table.mean.shape
+        chances = groups.chances(self.sizes)
+        mean = table.mean / chances.both[groups.of_count].reshape(shape)
+        is_most = table.mean > groups.total[:, None] / 2
         found = self.prior.posterior(table.noisy, mean, is_most, random.random(shape))
-        of_rest, own, _ = groups.given(of_rest, own, found.density.ravel())
-        allowed = np.where(groups.is_rest, (random.random(len(of_rest)) < of_rest)[groups.unit], 1)
-        moments = (add_by(groups.of_count, each.ravel()) for each in found[:2])
-        by_group = (each.reshape(shape[0], -1) for each in (own * allowed, *moments))
-        sums = add_by(groups.of_count[: shape[1]], column_sums)
-        is_present = present(*by_group, sums, int(random.integers(2**32))).take(groups.of_count)
-        part = np.maximum(is_present, groups.both(of_rest, own) * _LAST_RESORT).reshape(shape)
-        is_present = is_present.reshape(shape)
+        chances, seed = groups.given(chances, found.density.ravel())[0], int(random.integers(2**32))
+        is_present = groups.drawn(chances, found.mean, found.variance, column_sums, seed)
+        part = np.maximum(is_present, chances.both[groups.of_count].reshape(shape) * _LAST_RESORT)
         return Posterior(found.mean * part, found.variance * part, found.point * is_present, part)
 
 
@@ -187,8 +108,8 @@ class _Sample(NamedTuple):
         return cls(tables, noisy, mean, weights, np.log(likelihood @ weights + 1e-300) + offset)
 
     def learner(self, group_of_cell: Array) -> "_Learner":
-        groups = _Groups.joined([_Groups.of(table, group_of_cell) for table in self.tables])
-        return _Learner(group_of_cell, groups, self)
+        groups = [UnitGroups.of(own.mean, group_of_cell[own.cells]) for own in self.tables]
+        return _Learner(group_of_cell, UnitGroups.joined(groups), self)
 
 
 @dataclass(frozen=True)
@@ -196,7 +117,7 @@ class _Learner:
     """Tries sizes for one kind of group."""
 
     group_of_cell: Array
-    groups: _Groups
+    groups: UnitGroups
     counts: _Sample
     tried: dict[_Steps, tuple[float, Floats]] = field(default_factory=dict)  # what `fit` gave
 
@@ -209,13 +130,13 @@ class _Learner:
     def fit(self, sizes: Floats) -> tuple[float, Floats]:
         """Return the log likelihood of two sizes, and the mixture that suits them best."""
         groups, (_, noisy, mean, weights, plain) = self.groups, self.counts
-        (of_rest, own, both), teaches = groups.chances(sizes), ~groups.is_most[groups.of_count]
-        likelihood, offset = likelihoods(noisy, mean / both[groups.of_count])
+        prior, teaches = groups.chances(sizes), ~groups.is_most[groups.of_count]
+        likelihood, offset = likelihoods(noisy, mean / prior.both[groups.of_count])
         for _ in range(_ROUNDS):  # of expectation-maximisation, in double steps
             marginal = likelihood @ weights + 1e-300
             evidence = np.where(teaches, np.log(marginal) + offset, plain)
-            of_units, of_groups, score = groups.given(of_rest, own, evidence)
-            there = groups.both(of_units, of_groups) * teaches
+            chances, score = groups.given(prior, evidence)
+            there = chances.both[groups.of_count] * teaches
             change = ((there / marginal) @ likelihood + 1) / (there.sum() + 1)
             weights = weights * change**2 + 1e-4
             weights /= weights.sum()

@@ -5,45 +5,12 @@ posterior's mean and variance. So records gather where they tend to cluster, and
 mostly stays empty, which a correction in proportion to the variances would not do.
 """
 
-import math
-
 import numpy as np
 
-from noisewall.compute.arrays import Floats, Ints, Mask
+from noisewall.compute.arrays import Floats, Ints
 from noisewall.compute.compiled import inner_kernel, kernel
 
 _STEPS = 16  # a larger gap is closed in moves of several records
-_CANDIDATES = 16
-
-
-@kernel
-def present(chance: Floats, mean: Floats, variance: Floats, sums: Floats, seed: int) -> Mask:
-    """Draw which rows hold each group, given the groups' sums, by importance resampling.
-
-    `mean` and `variance` are those of a group's count where it is present. Without this step, the
-    sums would be met by adding single records and by thinning clusters.
-    """
-    np.random.seed(seed)
-    rows, groups = chance.shape
-    found, tried = np.zeros((rows, groups), np.bool_), np.zeros(rows, np.bool_)
-    for group in range(groups):
-        weights = 0.0
-        for _ in range(_CANDIDATES):
-            gap, spread, lot = sums[group], 1 / 12, np.random.random()
-            for row in range(rows):
-                own = chance[row, group]
-                tried[row] = lot < own
-                if tried[row]:
-                    gap, spread = gap - mean[row, group], spread + variance[row, group]
-                    lot = np.random.random()
-                else:  # What is left of the lot is uniform again, which saves a new one.
-                    lot = (lot - own) / (1 - own)
-            weight = math.exp(-min(gap * gap / spread / 2, 600.0)) / math.sqrt(spread)
-            weights += weight
-            if np.random.random() * weights <= weight:
-                for row in range(rows):
-                    found[row, group] = tried[row]
-    return found
 
 
 @kernel

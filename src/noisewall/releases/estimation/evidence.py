@@ -33,6 +33,29 @@ class TileEvidence(NamedTuple):
 
 
 @kernel
+def measured_alone(
+    evidence: TileEvidence, units: Ints, columns: int, measured: Groups
+) -> tuple[Floats, Floats]:
+    """Return each cell's weighted mean of the measurements of it alone, and their precision."""
+    mean, precision = np.zeros((len(units), columns)), np.zeros((len(units), columns))
+    for row, unit in enumerate(units):
+        for index, group in enumerate(measured.ids):
+            if measured.starts[index + 1] - measured.starts[index] == 1:
+                column = measured.members[measured.starts[index]]
+                value, variance = _measurement(evidence, unit, group)
+                precision[row, column] += 1 / variance
+                mean[row, column] += (value - mean[row, column]) / variance / precision[row, column]
+    return mean, precision
+
+
+@inner_kernel
+def _measurement(evidence: TileEvidence, unit: int, group: int) -> tuple[float, float]:
+    query, place = evidence.query_of_row[group], evidence.place[evidence.pattern[unit], group]
+    value = evidence.values[evidence.offsets[query, unit] + place] if place >= 0 else 0.0
+    return value, evidence.variance[query, unit]
+
+
+@kernel
 def pose(
     evidence: TileEvidence,
     units: Ints,
@@ -42,18 +65,13 @@ def pose(
     low: Floats,
     high: Floats,
     column_sums: Ints,
-) -> tuple[Floats, Floats, Ints, Ints, Floats]:
-    """Return the parts of a family's `Problem`.
+) -> tuple[Ints, Ints, Floats]:
+    """Return the starts and members of a family's terms, and their low, high and softness.
 
-    They are each cell's weighted sum of measurements and its precision, and then the terms: their
-    starts, their members, and a table of their low, high and softness by term and row.
-
-    A measured group of one column joins that column's mean. A measured total is left out where the
-    totals are fixed, and so is a limit that cannot bind.
+    Those are a table by term and row. A measured group of one column is left out, and so are a
+    measured total where the totals are fixed, and a limit that cannot bind.
     """
-    rows = len(units)
-    mean, precision = np.zeros((rows, columns)), np.zeros((rows, columns))
-    most = len(measured.ids) + len(limited.ids)
+    rows, most = len(units), len(measured.ids) + len(limited.ids)
     starts = np.zeros(most + 1, np.int64)
     members = np.zeros(len(measured.members) + len(limited.members), np.int64)
     table = np.zeros((3, most, rows))  # low, high and softness
@@ -64,21 +82,12 @@ def pose(
     terms = 0
     for index, group in enumerate(measured.ids):
         inside = measured.members[measured.starts[index] : measured.starts[index + 1]]
-        if len(inside) == columns > 1 and totals_fixed:
+        if len(inside) == 1 or (len(inside) == columns and totals_fixed):
             continue
-        query = evidence.query_of_row[group]
         for row, unit in enumerate(units):
-            place = evidence.place[evidence.pattern[unit], group]
-            value = evidence.values[evidence.offsets[query, unit] + place] if place >= 0 else 0.0
-            variance = evidence.variance[query, unit]
-            if len(inside) == 1:
-                mean[row, inside[0]] += value / variance
-                precision[row, inside[0]] += 1 / variance
-            else:
-                table[0, terms, row] = table[1, terms, row] = value
-                table[2, terms, row] = variance
-        if len(inside) > 1:
-            terms = _append(starts, members, terms, inside)
+            value, table[2, terms, row] = _measurement(evidence, unit, group)
+            table[0, terms, row] = table[1, terms, row] = value
+        terms = _append(starts, members, terms, inside)
 
     for index in range(len(limited.ids) - 1, -1, -1):  # the total last, as it matters most
         group = limited.ids[index]
@@ -93,7 +102,7 @@ def pose(
         if binds:
             terms = _append(starts, members, terms, inside)
 
-    return mean, precision, starts[: terms + 1], members, table[:, :terms]
+    return starts[: terms + 1], members, table[:, :terms]
 
 
 @inner_kernel

@@ -9,7 +9,7 @@ import numpy as np
 
 from noisewall.compute.arrays import Floats, Ints, Mask, sum_by
 from noisewall.releases.estimation import least_squares
-from noisewall.releases.estimation.evidence import TileEvidence, pose
+from noisewall.releases.estimation.evidence import TileEvidence, measured_alone, pose
 from noisewall.releases.estimation.groups import Groups, restrict, satisfies
 from noisewall.releases.estimation.least_squares import CLOSED, PenaltyTerms, Problem
 from noisewall.releases.estimation.limits import TOTAL
@@ -42,7 +42,7 @@ class Family:
     @cached_property
     def is_open(self) -> Mask:
         """By row and column, whether the limits allow any record."""
-        return np.ascontiguousarray(self.high[:, self.level.limits.layers[-1][self.cells]] > 0)
+        return (self.high > 0).take(self.level.limits.layers[-1][self.cells], axis=1)
 
     @cached_property
     def limited(self) -> Groups:
@@ -61,24 +61,40 @@ class Family:
         rows = len(self.units)
         return rows == 0 or len(self.cells) == 0 or (rows == 1 and len(self.column_sums) > 0)
 
-    def problem(self, low: Floats, high: Floats) -> Problem:
-        """Return the least-squares problem that the measurements pose under the given limits."""
-        measured, sums = restrict(self.evidence.rows, self.cells), self.column_sums
-        weighted, precision, starts, members, table = pose(
-            self.evidence, self.units, len(self.cells), measured, self.limited, low, high, sums
-        )
-        terms = PenaltyTerms(starts, members, *table.transpose(0, 2, 1).copy())
-        mean = np.where(self.is_open, weighted / np.where(precision, precision, 1), CLOSED)
+    @cached_property
+    def _measured(self) -> Groups:
+        return restrict(self.evidence.rows, self.cells)
+
+    @cached_property
+    def _measured_cells(self) -> tuple[Floats, Floats]:
+        """Each cell's own measurement and its precision, even if it is closed."""
+        mean, precision = measured_alone(self.evidence, self.units, len(self.cells), self._measured)
         if self.chosen is not None:
             values, weights = self.chosen
             precision += weights
-            mean += (values - mean) * self.is_open * weights / np.maximum(precision, 1e-300)
-        return Problem(mean, precision, terms, sums.astype(float))
+            mean += (values - mean) * weights / np.maximum(precision, 1e-300)
+        return mean, precision
 
-    def cell_measurements(self, problem: Problem | None = None) -> tuple[Floats, Floats]:
+    @property
+    def has_measured_groups(self) -> bool:
+        """Whether a measurement is of several cells, and not of all."""
+        starts = self._measured.starts
+        return any(1 < size < len(self.cells) for size in (starts[1:] - starts[:-1]).tolist())
+
+    def problem(self, low: Floats, high: Floats) -> Problem:
+        """Return the least-squares problem that the measurements pose under the given limits."""
+        groups, sums = (self._measured, self.limited), self.column_sums
+        starts, members, table = pose(
+            self.evidence, self.units, len(self.cells), *groups, low, high, sums
+        )
+        terms = PenaltyTerms(starts, members, *table.transpose(0, 2, 1).copy())
+        mean, precision = self._measured_cells
+        return Problem(np.where(self.is_open, mean, CLOSED), precision, terms, sums.astype(float))
+
+    def cell_measurements(self) -> tuple[Floats, Floats]:
         """Return each cell's own measurement and its precision, which are zero if it is closed."""
-        problem = problem or self.problem(self.low, self.high)
-        return problem.mean * self.is_open, problem.precision * self.is_open
+        mean, precision = self._measured_cells
+        return mean * self.is_open, precision * self.is_open
 
     def allows(self, table: Ints) -> bool:
         return satisfies(table, self.limited, self.low, self.high)

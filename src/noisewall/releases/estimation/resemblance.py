@@ -6,7 +6,7 @@ same unit are (children of a group live with its adults), and where it is large 
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, Ints, add_by, classify
+from noisewall.compute.arrays import Array, Floats, Ints, Mask, add_by, classify
 from noisewall.compute.compiled import inner_kernel, kernel
 from noisewall.releases.estimation import tuning
 from noisewall.releases.estimation.family import Family
@@ -50,11 +50,28 @@ def independent_mix(schema: Schema, cells: Ints, measured: Floats, noise: Floats
 
 def like_the_parent(family: Family, totals: Floats) -> Floats:
     """Return the parent's mix in every child, as far as the child's open cells allow."""
-    table = family.is_open * family.mix
-    for _ in range(0 if family.is_open.all() else 4):
-        table *= (totals / np.maximum(table.sum(axis=1), 1e-12))[:, None]
-        table *= family.mix / np.maximum(table.sum(axis=0), 1e-12)
-    return table * (totals / np.maximum(table.sum(axis=1), 1e-12))[:, None]
+    if family.is_open.all():
+        return totals[:, None] * (family.mix / max(family.mix.sum(), 1e-12))
+    return _raked(family.is_open, totals, family.mix)
+
+
+@kernel
+def _raked(is_open: Mask, totals: Floats, mix: Floats) -> Floats:
+    """Fit the rows' and the columns' sums in turn, and end with the rows."""
+    table, factors, sums = np.zeros(is_open.shape), mix.copy(), np.zeros(len(mix))
+    for _ in range(5):
+        sums[:] = 0
+        for row, total in enumerate(totals):
+            found = 0.0
+            for column, factor in enumerate(factors):
+                found += is_open[row, column] * factor
+            scale = total / max(found, 1e-12)
+            for column, factor in enumerate(factors):
+                table[row, column] = is_open[row, column] * factor * scale
+                sums[column] += table[row, column]
+        for column, wanted in enumerate(mix):
+            factors[column] *= wanted / max(sums[column], 1e-12)
+    return table
 
 
 def features(family: Family, related: Array, near: Ints, base: Floats, estimate: Floats) -> Floats:

@@ -146,7 +146,7 @@ class _Solver:
 
         def fit(family: Family, low: Floats, high: Floats) -> Floats | Weighted:
             problem = family.problem(low, high)
-            table = self.model.table(family, low[:, TOTAL], self.hints, problem)
+            table = self.model.table(family, low[:, TOTAL], self.hints)
             posteriors.append(self.model.posterior(table))
             return fitted(family, problem, posteriors[-1])
 

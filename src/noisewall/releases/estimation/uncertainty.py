@@ -53,7 +53,7 @@ class SparseValues:
     def at(self, keys: Ints) -> Floats:
         if len(self.keys) == 0:
             return np.zeros(len(keys))
-        places = np.searchsorted(self.keys[:-1], keys)
+        places = _places(self.keys[:-1], keys)
         return np.where(self.keys[places] == keys, self.values[places], 0)
 
 
@@ -101,8 +101,7 @@ class Variances:
 
         Shares come and go in the order of their keys.
         """
-        firsts = np.searchsorted(shares.keys, self.alone.keys)
-        stops = np.searchsorted(shares.keys, self.alone.keys, "right")
+        firsts, stops = (_places(shares.keys, self.alone.keys + own) for own in (0, 1))
         return self._lift(firsts, stops, shares.areas, shares.weights)
 
     def _lift(
@@ -119,6 +118,19 @@ class Variances:
         kept = np.flatnonzero(added)  # A family within one area adds nothing, and passes on all.
         rows = areas[kept] * self.rows + keys[kept] % self.rows
         return SparseValues.summed(rows, added[kept]), Shares(keys, areas, weights)
+
+
+@kernel
+def _places(known: Ints, keys: Ints) -> Ints:
+    """Do what `searchsorted` does, in one pass for as long as the keys rise."""
+    found, at = np.empty(len(keys), np.int64), 0
+    for index, key in enumerate(keys):
+        if at and known[at - 1] >= key:
+            at = np.searchsorted(known, key)
+        while at < len(known) and known[at] < key:
+            at += 1
+        found[index] = at
+    return found
 
 
 @kernel

@@ -1,0 +1,95 @@
+"""What the model of counts does not know, which its draws must allow for.
+
+With many counts the parameters are known so well that all draws would share the model's own
+mistakes. So each draw comes from a slightly different model. The differences come in opposite
+pairs, so that they widen an interval and leave its centre alone. They matter only as far as a
+statistic rests on the prior, and vanish as the measurements become exact.
+"""
+
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from noisewall.compute.arrays import Floats, Ints
+from noisewall.compute.compiled import kernel
+from noisewall.releases.estimation import tuning
+from noisewall.releases.estimation.cell_model import Table
+from noisewall.spec.schema import Schema
+
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+def dispersion_error(number: int) -> float:
+    """Return the logarithm of a factor on a draw's dispersions.
+
+    Those of the first draws spread evenly over a normal distribution.
+    """
+    share = (number // 2 + 0.5) * _GOLDEN % 1
+    return (-1) ** number * NormalDist(0, tuning.MODEL_ERROR).inv_cdf(0.5 + share / 2)
+
+
+class Dependence(NamedTuple):
+    """A relation between attributes within units, such as more children where one race is common.
+
+    Each cell has two random scores, which are sums over its categories. Where a unit's records
+    have a high first score, its cells with a high second one are expected to be larger.
+    """
+
+    scores: Floats
+    strength: float
+
+    @classmethod
+    def of(cls, schema: Schema, seed: int, number: int) -> "Dependence":
+        random, scores = np.random.default_rng([seed, number // 2, 1]), np.zeros((2, len(schema)))
+        for index, attribute in enumerate(schema.attributes):
+            scores += random.normal(size=(2, len(attribute))).take(schema.codes(index), axis=1)
+        return cls(scores, (-1) ** number * tuning.MODEL_ERROR / 2)
+
+    def added_to(self, table: Table) -> Table:
+        values, precision, _ = table.noisy
+        found = _tilted(table.mean, values, precision, table.cells, *self, tuning.CLEAR)
+        return table._replace(mean=found)
+
+
+@kernel
+def _tilted(
+    mean: Floats,
+    values: Floats,
+    precision: Floats,
+    cells: Ints,
+    scores: Floats,
+    strength: float,
+    most: float,
+) -> Floats:
+    """Both kinds of score are standardised within the family. Each row keeps its total."""
+    (rows, columns), totals, mix = mean.shape, mean.sum(axis=1), mean.sum(axis=0)
+    first, second = _standard(scores[0][cells], mix, most), _standard(scores[1][cells], mix, most)
+    of_units, found = np.zeros(rows), np.zeros((rows, columns))
+    for row in range(rows):
+        for at in range(columns):
+            gain = 1 - 1 / (1 + mean[row, at] * precision[row, at])
+            of_units[row] += first[at] * gain * (values[row, at] - mean[row, at])
+        of_units[row] /= totals[row] + 1e-300
+    for row, own in enumerate(_standard(of_units, totals, most)):
+        total = 1e-300
+        for at in range(columns):
+            half = strength * own * second[at] / 2  # This is nearly exp, and takes less time.
+            found[row, at] = mean[row, at] * (half + np.sqrt(1 + half * half)) ** 2
+            total += found[row, at]
+        for at in range(columns):
+            found[row, at] *= totals[row] / total
+    return found
+
+
+@kernel
+def _standard(values: Floats, weights: Floats, most: float) -> Floats:
+    whole, centre, square = 1e-300, 0.0, 0.0
+    for at, weight in enumerate(weights):
+        whole, centre = whole + weight, centre + weight * values[at]
+        square += weight * values[at] ** 2
+    centre /= whole
+    deviation, found = np.sqrt(max(square / whole - centre**2, 1e-12)), np.zeros(len(values))
+    for at, value in enumerate(values):
+        found[at] = min(max((value - centre) / deviation, -most), most)
+    return found
