@@ -1,6 +1,8 @@
 """CPU time and memory of a whole release, beside the same method on general solvers.
 
-python -m benchmarks.speed SPEC
+python -m benchmarks.speed SPEC [--earlier PYTHON]
+
+With PYTHON, which has an earlier version of noisewall installed, that version is the baseline.
 """
 
 import argparse
@@ -13,10 +15,10 @@ import time
 from pathlib import Path
 
 
-def run(module, *arguments):
-    """CPU seconds, wall seconds and peak megabytes of one command."""
+def run(module, *arguments, python=sys.executable):
+    """CPU seconds, wall seconds and peak megabytes of one command, with its workers' CPU time."""
     started = time.perf_counter()
-    command = [sys.executable, "-m", module, *map(str, arguments)]
+    command = [python, "-m", module, *map(str, arguments)]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -24,25 +26,40 @@ def run(module, *arguments):
     return usage.ru_utime + usage.ru_stime, time.perf_counter() - started, usage.ru_maxrss / 1024
 
 
-def release(module, spec, *options):
+def release(module, spec, *options, **where):
     with tempfile.TemporaryDirectory() as scratch:
         places = ["--out", Path(scratch, "out"), "--ledger", Path(scratch, "ledger")]
-        return run(module, "release", spec, *places, *options)
+        return run(module, "release", spec, *places, *options, **where)
+
+
+def draws(folder):
+    with tempfile.TemporaryDirectory() as scratch:
+        return run("noisewall", "draw", folder, "--n", 20, "--out", scratch)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("spec")
     parser.add_argument("--runs", type=int, default=3)
-    arguments = parser.parse_args()
+    parser.add_argument("--earlier", metavar="PYTHON")
+    arguments, scratch = parser.parse_args(), tempfile.TemporaryDirectory()
     spec, topdown = arguments.spec, ("--method", "topdown", "--no-intervals")
     jobs = {
         "general solvers, topdown": lambda: release("benchmarks.general_solvers", spec, *topdown),
         "noisewall, topdown": lambda: release("noisewall", spec, *topdown),
         "noisewall, default with intervals": lambda: release("noisewall", spec),
+        "noisewall, 20 draws": lambda: draws(scratch.name),
         "noisewall --help": lambda: run("noisewall", "--help"),
     }
-    release("noisewall", spec)  # fills the kernel cache
+    if arguments.earlier:
+        jobs = {
+            "earlier": lambda: release("noisewall", spec, python=arguments.earlier),
+            "now": lambda: release("noisewall", spec),
+        }
+    else:
+        run("noisewall", "release", spec, "--out", scratch.name, "--seed", 0)
+    for job in jobs.values():
+        job()  # fills the kernel cache
     rounds = [[job() for job in jobs.values()] for _ in range(arguments.runs)]
     medians = [
         list(map(statistics.median, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True)

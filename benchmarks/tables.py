@@ -1,6 +1,7 @@
 """Releases of overlapping tables, beside plain noise on each table at the same budget.
 
     python -m benchmarks.tables real SHARED [--runs 5]
+    python -m benchmarks.tables prior SHARED [--runs 5]
     python -m benchmarks.tables generated [--runs 5] [--seed 100]
     python -m benchmarks.tables scale FOLDER [--only NAME]
 
@@ -16,9 +17,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import tomlkit
 
 import noisewall
+from benchmarks.datasets import shared_spec
 from benchmarks.scale import watch
 from benchmarks.table_data import commuters, generated
 
@@ -91,6 +94,33 @@ def real(shared, runs):
             print(f"| {name} | {level} | {figures} | {np.median(seconds):.1f} |")
 
 
+def with_a_prior(shared, runs):
+    """Massachusetts in 2019 with the file of 2018, and with that file shuffled in two ways."""
+    spec, random = shared_spec(shared, "massachusetts"), np.random.default_rng(0)
+    last = pl.read_csv(shared / "data" / "acs-massachusetts" / "ma2018.csv", infer_schema=False)
+    last = last.select("PUMA", *spec["attributes"])
+
+    def relabelled(column):
+        values = column.unique().sort()
+        return column.replace(values, values[random.permutation(len(values))])
+
+    priors = {
+        "none": None,
+        "2018": last,
+        "2018, each column shuffled": pl.DataFrame(c[random.permutation(len(c))] for c in last),
+        "2018, categories shuffled": pl.DataFrame(map(relabelled, last)),
+    }
+    print("| prior | level | plain noise | noisewall | coverage |\n|---|---|---|---|---|")
+    for name, prior in priors.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            if prior is not None:
+                prior.write_csv(path := Path(scratch, "prior.csv"))
+                spec = spec | {"estimate": {"prior": str(path)}}
+            found = [scores for _, scores in evaluations(spec, runs)]
+        for level, (own, plain, _, held, _) in summary(found).items():
+            print(f"| {name} | {level} | {plain:.4f} | {own:.4f} | {held:.1%} |", flush=True)
+
+
 def varied(runs, first_seed):
     print(
         "| records | attributes | units | rho | levels | worst table | coverage | widest coverage |"
@@ -130,7 +160,7 @@ def scale(folder, only):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=("real", "generated", "scale"))
+    parser.add_argument("what", choices=("real", "prior", "generated", "scale"))
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--seed", type=int, default=100, help="of the first generated data set")
@@ -141,6 +171,8 @@ def main():
         varied(options.runs, options.seed)
     elif options.what == "real":
         real(options.folder, options.runs)
+    elif options.what == "prior":
+        with_a_prior(options.folder, options.runs)
     else:
         scale(options.folder, options.only)
 

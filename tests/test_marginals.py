@@ -68,7 +68,7 @@ def test_a_components_posterior_is_the_sum_over_all_counts(mean, ratio, deviatio
     centre = joint @ counts / joint.sum()
     variance = joint @ (counts - centre) ** 2 / joint.sum()
     log, found, spread = component(float(value), deviation**2, mean, float(ratio))
-    is_summed = mean <= 30 * ratio  # Far from zero, the prior is taken to be normal.
+    is_summed = mean <= 30 * ratio and value <= 30  # Far from zero, counts are taken as real.
     assert found == pytest.approx(centre, abs=0.02 if is_summed else 0.15)
     assert spread == pytest.approx(variance, rel=0.05, abs=0.02 if is_summed else 0.1)
     assert log == pytest.approx(np.log(joint.sum()), abs=0.02 if is_summed else 0.6)

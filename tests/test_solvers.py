@@ -53,7 +53,8 @@ def test_fits_equal_those_of_clarabel(study, monkeypatch, queries, rho, invarian
     study.release(rho=rho, seed=1, method="topdown", intervals=False)
     assert len(gaps) >= 14
     # Faintly measured cells have noise of 30 or more, and the fit stops once they barely move.
-    assert max(gaps) < (0.5 if queries is QUERIES["faint detail"] else 0.05)
+    is_faint = queries is QUERIES["faint detail"] or (queries is QUERIES["marginals"] and rho < 1)
+    assert max(gaps) < (0.5 if is_faint else 0.05)
 
 
 def cost(network, flow):

@@ -75,7 +75,8 @@ class TotalsModel:
         """Return totals that add up to each parent, and the variance of each taken alone."""
         units, (mean, variance) = batch.tile.units, self._alone(batch)
         # What the cells say of a total rests on their prior, and errs more than its variance shows.
-        reported = variance * (1 + variance * self.evidence.rows("from_cells", units) / 2)
+        from_cells = np.minimum(variance * self.evidence.rows("from_cells", units), 1)
+        reported = variance * (1 + from_cells / 2)
         if self.areas is None:
             pulls = self.pulls[units.start : units.stop]
             return _within_limits(batch, mean + variance * pulls, variance), reported
