@@ -12,6 +12,7 @@ import pytest
 
 import formats
 import noisewall
+from noisewall.releases.estimation import tuning
 
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "src" / "noisewall"
@@ -66,6 +67,25 @@ def test_the_demo_of_the_readme(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     assert command(*blocks("README.md", "sh")[0].split("/noisewall ")[1].split())[0] == 0
     assert Path("demo/report.html").exists()
+
+
+def test_the_examples_of_inference(tmp_path, monkeypatch, command):
+    monkeypatch.setattr("noisewall.starters.demo._SIDE", 9)
+    monkeypatch.chdir(tmp_path)
+    for line in "".join(blocks("docs/inference.md", "sh")).splitlines():
+        assert command(*shlex.split(line)[1:])[0] == 0, line
+    exec(*blocks("docs/inference.md", "python"), names := {})
+    found = noisewall.infer("draws", names["dissimilarity"])
+    assert found.values == pytest.approx(names["found"].values)
+
+
+def test_the_method_states_the_tuned_constants():
+    rows = re.findall(
+        r"(?m)^\| `([A-Z_]+)` \| ([\d.]+) ", (ROOT / "docs/method.md").read_text("utf-8")
+    )
+    constants = {name: value for name, value in vars(tuning).items() if name.isupper()}
+    assert {name: float(value) for name, value in rows} == constants
+    assert len(constants) <= 12
 
 
 def released_counts(folder, sections, by):

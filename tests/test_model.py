@@ -109,10 +109,6 @@ def test_faint_measurements_leave_more_doubt_about_the_prior():
     assert spread(learned(1 / 4, 2.0)) < 0.03 < 0.15 < spread(learned(1 / 4, 60.0, 300))
 
 
-def test_there_are_at_most_a_dozen_tuned_constants():
-    assert 0 < sum(name.isupper() for name in vars(tuning)) <= 12
-
-
 @given(st.integers(0, 10**6), st.integers(1, 6), st.integers(1, 6))
 def test_conditioning_meets_the_sums_and_leaves_closed_cells_empty(seed, rows, columns):
     random = np.random.default_rng(seed)

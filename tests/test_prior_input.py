@@ -389,11 +389,12 @@ def test_the_records_are_refused_however_they_are_saved(study, kind):
     records = study.of_kind(kind).records
     forms = [
         records.reverse(),
+        pl.concat([records, records[:9]]),  # as if those had been cut or dropped
         records.group_by(records.columns).len("count"),
         records.group_by("region", "adult").len("count"),
     ]
     for form in forms:
-        assert "exactly the counts of the confidential" in give(study, form).refusal()
+        assert "the counts of the confidential" in give(study, form).refusal()
     assert stored(give(study, records[1:])).prior.depth == 3
 
 

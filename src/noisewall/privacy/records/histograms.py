@@ -35,6 +35,7 @@ from noisewall.spec.schema import Schema
 PEOPLE_IN_A_BUCKET = 2_000_000
 
 _LEAF_COST = 80
+_NO_COINCIDENCE = 20  # equal counts
 _ROWS_AT_ONCE = 400_000  # once rows that are alike have been merged
 
 
@@ -80,19 +81,22 @@ def store_counts(facts: Facts, counts: Histogram, job: Job) -> StoredCounts:
 
 
 def refuse_as_prior(prior: CodedPrior, schema: Schema, records: StoredCounts) -> None:
-    """Refuse a prior that has exactly the records' counts, in whatever form it was saved."""
+    """Refuse a prior that has the records' counts, but for any rows that were cut or dropped."""
+    larger = 0
     for run in records.runs:
         unit, cell, count = records.read(run)
         codes = {place: schema.codes(index, cell) for place, index in enumerate(prior.attributes)}
         words = packing_of(schema, prior.attributes).pack(codes, len(unit))
-        given = prior.counts.between(run.start, run.stop)
-        if not all(map(np.array_equal, Histogram.tally(unit, words, count), given)):
+        gaps = Histogram.merge((prior.counts.between(run.start, run.stop), (unit, words, -count)))
+        if (gaps.count < 0).any():
             return
-    raise InputError(
-        "[estimate] prior has exactly the counts of the confidential records, and a prior is "
-        "published without noise.\nName the folder of an earlier release, or a table from another "
-        "source. If these very counts are public, declare them under [[invariants]]."
-    )
+        larger += len(gaps.count)
+    if not larger or len(prior.counts.count) - larger >= max(larger, _NO_COINCIDENCE):
+        raise InputError(
+            "[estimate] prior has the counts of the confidential records, and a prior is published "
+            "without noise.\nName the folder of an earlier release, or a table from another "
+            "source. If these very counts are public, declare them under [[invariants]]."
+        )
 
 
 @dataclass(frozen=True)

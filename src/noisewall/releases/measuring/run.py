@@ -75,7 +75,7 @@ class Run:
                     self._check_prior(measurements, facts, prior)
                 counts = cleanup.enter_context(self._counts(measurements, facts, is_paid))
                 folder, prepare = self.loaded.folder, partial(self._prepare, measurements, is_paid)
-                doubted = None if is_surely_public(prior, facts) else prior
+                doubted = None if is_paid or is_surely_public(prior, facts) else prior
                 counts.read(Reading(folder, self.data, prepare, self.spill, self.release, doubted))
                 coordinates = read_coordinates(self.loaded, facts.geography)
                 kept = earlier.count(counts) if earlier else None
