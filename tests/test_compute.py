@@ -30,6 +30,15 @@ print(len(zeros({name}(3))), sum(zeros.stats.cache_hits.values()), "scipy.linalg
 """
 
 
+def test_a_release_of_the_histogram_loads_no_scipy(study):
+    script = "import sys, noisewall; noisewall.release(*sys.argv[1:], seed=0); print(*sys.modules)"
+    for _ in range(2):  # The first run may have to compile.
+        command = [sys.executable, "-c", script, study.write(), study.new_out()]
+        modules = subprocess.check_output(command, text=True).split()
+    assert "numba" in modules
+    assert "scipy.linalg" not in modules
+
+
 def test_a_cached_kernel_loads_without_scipy_and_survives_a_renamed_type(tmp_path):
     def run():
         command = [sys.executable, "-c", "import own"]

@@ -16,9 +16,9 @@ from noisewall.releases.estimation.conditioning import condition
 from noisewall.releases.estimation.posterior import (
     DISPERSIONS,
     SIZES,
+    Mixture,
     Noisy,
     likelihoods,
-    posterior,
 )
 from noisewall.releases.estimation.prior import Counts, Prior
 
@@ -42,7 +42,7 @@ def joint(mean, measured, noise):
 def ours(mean, measured, deviation, heavy=False, lots=None):
     ones = np.ones(1 if lots is None else len(lots))
     noisy = Noisy(measured * ones, ones / deviation**2, heavy * ones)
-    return posterior(noisy, mean * ones, np.tile(WEIGHTS, (2 * SIZES, 1)), None, lots)
+    return Mixture(np.tile(WEIGHTS, (2 * SIZES, 1))).posterior(noisy, mean * ones, None, lots)
 
 
 @settings(max_examples=100)
@@ -78,6 +78,17 @@ def test_draws_follow_the_posterior(mean, measured, deviation):
         return np.abs(found - mass.cumsum() / mass.sum()).max()
 
     assert distance(measured) < 0.03 < distance(measured + deviation)
+
+
+@pytest.mark.parametrize("whole", [(0.7, 0.0), (0.2, 1.0)])
+def test_posteriors_that_are_looked_up_equal_those_that_are_worked_out(whole):
+    random = np.random.default_rng(0)
+    weights, mean = random.dirichlet(WEIGHTS + 1, 2 * SIZES), random.lognormal(-1, 3, 5000)
+    values = random.integers(-15, 30, 5000) + 0.5 * (random.random(5000) < 0.1)
+    precision = whole[0] * random.choice([1, 1, 1, 2], 5000)
+    arguments = Noisy(values, precision, 0 * mean + whole[1]), mean, random.random(5000) < 0.1
+    quick, slow = (Mixture(weights, *own).posterior(*arguments) for own in ([whole], []))
+    assert np.array(quick) == pytest.approx(np.array(slow), rel=0.02, abs=0.01)
 
 
 @pytest.mark.parametrize("measured", [40, 700, 10**6])

@@ -38,12 +38,13 @@ class CellModel:
     from the plain posterior.
 
     Attributes:
-        laplace: The precisions of a unit's own measurements of its total and of a cell, if the
-            budget is pure.
+        own: The precisions of a unit's own measurements of its total and of a cell.
+        is_pure: Whether their noise is Laplace's.
     """
 
     related: Array
-    laplace: tuple[float, float] = 0.0, 0.0
+    own: tuple[float, float] = 0.0, 0.0
+    is_pure: bool = False
     plain: Prior = field(default_factory=lambda: Prior.around(np.zeros(0)))
     rich: Prior = field(default_factory=lambda: Prior.around(np.zeros(0)))
     is_for_draws: bool = False
@@ -55,7 +56,7 @@ class CellModel:
         return _counts(family, noisy, base, np.zeros((0, *base.shape)))
 
     def with_plain_prior_from(self, sample: list[Counts]) -> "CellModel":
-        return replace(self, plain=self.plain.learned_from(sample))
+        return replace(self, plain=self._quick(self.plain.learned_from(sample)))
 
     def rich_counts(self, family: Family, totals: Floats, hints: Hints) -> Counts:
         """Return a family's counts with their features, to learn the rich prior from."""
@@ -65,7 +66,11 @@ class CellModel:
     def with_rich_prior_from(self, sample: list[Counts], trust: Floats) -> "CellModel":
         """Learn it, with `trust` as a start for the effects of `[estimate] prior`."""
         effects = np.append(np.zeros(len(self.related) + OWN_FEATURES), trust)
-        return replace(self, rich=Prior.around(effects, self.plain.usual).learned_from(sample))
+        rich = Prior.around(effects, self.plain.usual).learned_from(sample)
+        return replace(self, rich=self._quick(rich))
+
+    def _quick(self, prior: Prior) -> Prior:
+        return replace(prior, whole=(self.own[1], float(self.is_pure)))
 
     @property
     def trust(self) -> Floats:
@@ -92,7 +97,9 @@ class CellModel:
             if 2 * own.sum() > whole.sum():  # A second round would start from much the same.
                 break
         return Noisy(
-            total, whole, (np.minimum(self.laplace[0], own) ** 2 + tails) / (whole**2 + _TINY)
+            total,
+            whole,
+            (np.minimum(self.own[0] * self.is_pure, own) ** 2 + tails) / (whole**2 + _TINY),
         )
 
     def _sum(self, cells: Noisy, mean: Floats) -> Noisy:
@@ -122,9 +129,9 @@ class CellModel:
 
     def _noisy(self, family: Family) -> Noisy:
         values, precision = family.cell_measurements()
-        if not self.laplace[1]:
+        if not self.is_pure:
             return Noisy(values, precision, np.zeros(values.shape))
-        return Noisy(values, precision, np.minimum(self.laplace[1] / (precision + _TINY), 1) ** 2)
+        return Noisy(values, precision, np.minimum(self.own[1] / (precision + _TINY), 1) ** 2)
 
     def _features(self, family: Family, noisy: Noisy, base: Floats, hints: Hints) -> Floats:
         if self.is_for_draws:  # Only the neighbours need it, and a linear estimate serves them.

@@ -157,7 +157,7 @@ def _round_cells(
     family: Family, fitted: Floats | Weighted, low: Floats, high: Floats
 ) -> Ints | None:
     """Return the nearest whole table that keeps the limits that nest."""
-    order = np.argsort(lots(family.cells, family.seed))  # ties in a flow go to the first column
+    order = lots(family.cells, family.seed).argsort()  # ties in a flow go to the first column
     layers, weights = family.level.rounded, None
     if isinstance(fitted, Weighted):
         layers, weights, fitted = family.level.nested, fitted.weights.take(order, 1), fitted.table
@@ -169,7 +169,7 @@ def _round_cells(
         if (
             table := round_table(fitted, usable, sums, nested, low, high, False, weights)
         ) is not None:
-            return table.take(np.argsort(order), axis=1)
+            return table.take(order.argsort(), axis=1)
     return None
 
 
@@ -196,12 +196,20 @@ def fit_cells(family: Family, low: Floats, high: Floats) -> Floats:
 
 def _round_totals(family: Family, totals: Floats) -> Ints | None:
     """Return counts by row and atom that keep nested limits, with totals nearest to `totals`."""
-    level = family.level
+    level, (present,) = family.level, family.atom_sums.nonzero()
+    if len(present) == 1 and totals.sum() == family.atom_sums[present[0]]:
+        whole = np.zeros((len(totals), len(family.atom_sums)), np.int64)
+        whole[:, present[0]] = totals  # With one kind of record, whole totals need no flow.
+        if whole.sum() == totals.sum() and satisfies(
+            whole, level.of_atoms, family.low, family.high
+        ):
+            return whole
     table = np.zeros((len(totals), len(level.limits.cell_of_atom)))
     table[:, 0] = totals
     usable = np.ascontiguousarray(family.high[:, level.limits.first_atom :] > 0)
-    nested = restrict(level.nested, level.limits.cell_of_atom)
-    return round_table(table, usable, family.atom_sums, nested, family.low, family.high, True)
+    return round_table(
+        table, usable, family.atom_sums, level.nested_atoms, family.low, family.high, True
+    )
 
 
 def shares(sizes: Floats) -> Floats:

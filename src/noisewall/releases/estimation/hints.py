@@ -1,5 +1,6 @@
 """What is publicly known of a run of units: where they lie, and what `[estimate] prior` has."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -79,12 +80,12 @@ class Hints:
 
     def nearest(self, siblings: Ints) -> Ints:
         """Return for each of some siblings the nearest others, as places among them."""
-        north, east = self._places[:, siblings]
-        if np.isnan(north).any():  # Units that follow each other are usually neighbours.
+        north, east = self._places.take(siblings, axis=1)
+        if math.isnan(north.sum()):  # Units that follow each other are usually neighbours.
             north, east = siblings.astype(float), np.zeros(len(siblings))
         else:
-            east = east * np.cos(np.radians(north[0]))
-        return _nearest(north, east, np.argsort(north), min(tuning.NEIGHBOURS, len(siblings) - 1))
+            east *= math.cos(math.radians(north[0]))
+        return _nearest(north, east, north.argsort(), min(tuning.NEIGHBOURS, len(siblings) - 1))
 
 
 @kernel

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noisewall.compute.arrays import Floats, Ints
+from noisewall.compute.arrays import Floats
 from noisewall.compute.compiled import kernel
 from noisewall.releases.estimation import tuning
 from noisewall.releases.estimation.cell_model import Table
@@ -48,23 +48,25 @@ class Dependence(NamedTuple):
 
     def added_to(self, table: Table) -> Table:
         values, precision, _ = table.noisy
-        found = _tilted(table.mean, values, precision, table.cells, *self, tuning.CLEAR)
+        sums, scores = (table.mean.sum(1), table.mean.sum(0)), self.scores.take(table.cells, 1)
+        found = _tilted(table.mean, *sums, values, precision, scores, self.strength, tuning.CLEAR)
         return table._replace(mean=found)
 
 
 @kernel
 def _tilted(
     mean: Floats,
+    totals: Floats,
+    mix: Floats,
     values: Floats,
     precision: Floats,
-    cells: Ints,
     scores: Floats,
     strength: float,
     most: float,
 ) -> Floats:
     """Both kinds of score are standardised within the family. Each row keeps its total."""
-    (rows, columns), totals, mix = mean.shape, mean.sum(axis=1), mean.sum(axis=0)
-    first, second = _standard(scores[0][cells], mix, most), _standard(scores[1][cells], mix, most)
+    rows, columns = mean.shape
+    first, second = _standard(scores[0], mix, most), _standard(scores[1], mix, most)
     of_units, found = np.zeros(rows), np.zeros((rows, columns))
     for row in range(rows):
         for at in range(columns):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from noisewall.compute.arrays import Array, classify
+from noisewall.releases.estimation.groups import restrict
 from noisewall.releases.estimation.limits import Limits
 from noisewall.spec.schema import Schema
 
@@ -14,6 +15,8 @@ class NestedGroups:
         self.limits, self.atom_of_cell = limits, limits.atom_of_cell
         self.nested = _nested_limits(limits)  # the limits that a flow can keep
         self.invariants_cross = not np.isin(np.flatnonzero(limits.invariant), self.nested).all()
+        self.of_atoms = restrict(limits.layers, limits.cell_of_atom)
+        self.nested_atoms = restrict(self.nested, limits.cell_of_atom)
         self.rounded = np.vstack((self.nested, _nested_marginals(limits, schema)))
 
 

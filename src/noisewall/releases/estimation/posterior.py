@@ -8,7 +8,8 @@ Small counts are summed exactly from a table of the priors. Others go component 
 """
 
 import math
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,9 @@ SIZES = 9
 _COMPONENTS = len(DISPERSIONS)
 _LOG_MEANS, _STEPS = (-9.0, 5.0), 32  # of the table, and its steps from one to the next
 _COUNTS = 97  # in the table; with a power of two its rows would push each other out of the cache
+_MEANS = np.exp(np.arange(*_LOG_MEANS, 1 / _STEPS))
+_KNOWN_VALUES = -12, 20
+_NO_MASK, _NO_LOTS, _NOTHING_KNOWN = np.zeros(0, bool), np.zeros(0), np.zeros((0, 0, 4))
 _SHARPEST = 0.02  # a smaller noise variance pins a whole number no better
 _FAR_FROM_ZERO = 30.0
 _NEGLIGIBLE = 1e-4
@@ -53,18 +57,46 @@ def ratios(mean: Floats, dispersion: float) -> Floats:
     return 1 + dispersion * (1 + mean) ** tuning.GROWTH
 
 
-def posterior(
-    noisy: Noisy, mean: Floats, weights: Floats, apart: Mask | None, lots: Floats | None = None
-) -> Posterior:
-    """Return each count's posterior, under the mixture's `weights` for its class.
+@dataclass(frozen=True)
+class Mixture:
+    """The weights of the components by class, and the tables that follow from them.
 
-    With `lots`, which are uniform from 0 to 1, each point is a draw.
+    Attributes:
+        whole: A precision and a kurtosis with which very many counts were measured, in whole
+            numbers. Their posteriors are worked out once for each mean and value.
     """
-    flat = noisy.values.ravel(), noisy.precision.ravel(), noisy.kurtosis.ravel(), mean.ravel()
-    is_apart = np.zeros(0, bool) if apart is None else apart.ravel()
-    lots = np.zeros(0) if lots is None else lots.ravel()
-    found = _posteriors(*flat, is_apart, weights, lots, _table(), tuning.GROWTH)
-    return Posterior(*found.reshape(4, *mean.shape))
+
+    weights: Floats
+    whole: tuple[float, float] = 0.0, 0.0
+
+    def posterior(
+        self, noisy: Noisy, mean: Floats, apart: Mask | None = None, lots: Floats | None = None
+    ) -> Posterior:
+        """Return each count's posterior. With `lots`, from 0 to 1, each point is a draw."""
+        flat = noisy.values.ravel(), noisy.precision.ravel(), noisy.kurtosis.ravel(), mean.ravel()
+        is_apart = _NO_MASK if apart is None else apart.ravel()
+        known = self._known if lots is None and self.whole[0] else _NOTHING_KNOWN
+        lots = _NO_LOTS if lots is None else lots.ravel()
+        tables = self.weights, self._mixed, known
+        found = _posteriors(*flat, is_apart, lots, *tables, *self.whole, tuning.GROWTH)
+        return Posterior(*found.reshape(4, *mean.shape))
+
+    @cached_property
+    def _mixed(self) -> Floats:
+        """The prior probabilities by mean and count, and then again for counts apart."""
+        sizes = classes(_MEANS, np.zeros(len(_MEANS), bool))
+        by_mean = np.stack((self.weights[sizes], self.weights[sizes + SIZES]), axis=2)
+        return np.ascontiguousarray(np.moveaxis(_table() @ by_mean, 2, 0))
+
+    @cached_property
+    def _known(self) -> Floats:
+        """The posteriors by mean and value."""
+        mean, values = np.meshgrid(_MEANS, np.arange(*_KNOWN_VALUES, dtype=float), indexing="ij")
+        noisy = Noisy(values, *(np.full(mean.shape, own) for own in self.whole))
+        return np.stack(Mixture(self.weights).posterior(noisy, mean), axis=2)
+
+    def __reduce__(self) -> tuple[type, tuple[Floats, tuple[float, float]]]:
+        return Mixture, (self.weights, self.whole)  # Its tables are quicker to make than to send.
 
 
 def likelihoods(noisy: Noisy, mean: Floats) -> tuple[Floats, Floats]:
@@ -92,7 +124,7 @@ def _size(log_mean: float) -> int:
 @cache
 def _table() -> Floats:
     """Return the prior probabilities by mean, count and component."""
-    means = np.exp(np.arange(*_LOG_MEANS, 1 / _STEPS))[:, None, None]
+    means = _MEANS[:, None, None]
     odds, counts = (
         np.maximum(DISPERSIONS * (1 + means) ** tuning.GROWTH, 1e-9),
         np.arange(_COUNTS)[:, None],
@@ -109,9 +141,12 @@ def _posteriors(
     kurtosis: Floats,
     means: Floats,
     apart: Mask,
-    weights: Floats,
     lots: Floats,
-    table: Floats,
+    weights: Floats,
+    mixed: Floats,
+    known: Floats,
+    known_precision: float,
+    known_kurtosis: float,
     growth: float,
 ) -> Floats:
     found, terms = np.zeros((4, len(means))), np.zeros(_COUNTS)
@@ -120,17 +155,26 @@ def _posteriors(
         if mean <= 0:
             continue
         log_mean, lot = math.log(mean), lots[at] if len(lots) else 0.5
-        own = np.uint64(_size(log_mean) + SIZES * (len(apart) > 0 and apart[at]))
+        is_apart, value = np.uint64(len(apart) > 0 and apart[at]), round(values[at])
+        row, column = _row(log_mean), np.uint64(value - _KNOWN_VALUES[0])
+        if (
+            (row < len(known))
+            & (column < known.shape[1])
+            & (is_apart == 0)
+            & (abs(values[at] - value) < 1e-9)
+            & (abs(precision[at] - known_precision) < 1e-9 * known_precision)
+            & (abs(kurtosis[at] - known_kurtosis) < 1e-9)
+        ):
+            for field in range(4):
+                found[field, at] = known[row, column, field]
+            continue
         noise = max(1 / max(precision[at], 1e-100), _SHARPEST)
         row, first, stop = _window(values[at], noise, kurtosis[at], log_mean, terms)
         if stop:
             mass = moment = square = 0.0
             for count in range(first, stop):
-                even = odd = 0.0  # two short sums take less time than a long one
-                for index in range(0, _COMPONENTS, 2):
-                    even += weights[own, index] * table[row, np.uint64(count), index]
-                    odd += weights[own, index + 1] * table[row, np.uint64(count), index + 1]
-                terms[np.uint64(count)] = term = terms[np.uint64(count)] * (even + odd)
+                prior = mixed[is_apart, row, np.uint64(count)]
+                terms[np.uint64(count)] = term = terms[np.uint64(count)] * prior
                 mass, moment, square = mass + term, moment + term * count, square + term * count**2
             count, missing = first, lot * mass
             while terms[count] < missing and count + 1 < stop:
@@ -144,7 +188,7 @@ def _posteriors(
                 found[3, at] = math.log(mass) - _log_at_zero(values[at], noise, kurtosis[at], True)
             continue
         used, log = _parts(values[at], noise, kurtosis[at], mean, growth, parts)
-        mass = centre = variance = 0.0
+        own, mass, centre, variance = _size(log_mean) + SIZES * int(is_apart), 0.0, 0.0, 0.0
         for index in range(used):
             parts[index, 0] *= weights[own, index % _COMPONENTS]
             mass, centre = mass + parts[index, 0], centre + parts[index, 0] * parts[index, 1]
@@ -212,6 +256,11 @@ def _log_at_zero(value: float, noise: float, kurtosis: float, in_table: bool) ->
 
 
 @inner_kernel
+def _row(log_mean: float) -> np.uint64:
+    return np.uint64(max((log_mean - _LOG_MEANS[0]) * _STEPS + 0.5, 0.0))
+
+
+@inner_kernel
 def _window(
     value: float, noise: float, kurtosis: float, log_mean: float, terms: Floats
 ) -> tuple[np.uint64, int, int]:
@@ -220,10 +269,9 @@ def _window(
     There are no counts if they or the mean lie beyond the table.
     """
     deviation = math.sqrt(noise * _gaussian(kurtosis, 0)[1])
-    place = (log_mean - _LOG_MEANS[0]) * _STEPS + 0.5
     # A prior can draw the count up from the value, by its slope times the noise variance.
     last = max(value, 0.0) + (3.5 if log_mean < 0 else 6) * deviation + 1
-    if last >= _COUNTS or place >= (_LOG_MEANS[1] - _LOG_MEANS[0]) * _STEPS:
+    if last >= _COUNTS or _row(log_mean) >= (_LOG_MEANS[1] - _LOG_MEANS[0]) * _STEPS:
         return np.uint64(0), 0, 0
     first, stop = 0 if value < 8 * deviation else int(value - 6 * deviation), int(last) + 1
     gap = max(value, -12 * deviation) - first
@@ -235,7 +283,7 @@ def _window(
         for count in range(first, stop):
             terms[np.uint64(count)] = term + (terms[np.uint64(count)] if which else 0.0)
             term, rise = term * rise, rise * bend
-    return np.uint64(max(place, 0.0)), first, stop
+    return _row(log_mean), first, stop
 
 
 @inner_kernel

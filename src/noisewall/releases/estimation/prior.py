@@ -8,6 +8,7 @@ near what related counts have shown, and the doubt that is left goes into the dr
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -17,11 +18,11 @@ from noisewall.releases.estimation import tuning
 from noisewall.releases.estimation.posterior import (
     DISPERSIONS,
     SIZES,
+    Mixture,
     Noisy,
     Posterior,
     classes,
     likelihoods,
-    posterior,
     ratios,
 )
 
@@ -94,6 +95,7 @@ class Prior:
         usual: The weights of all ordinary counts together.
         doubt: A square root of the effects' covariance.
         weight_doubt: The same, by class, for the logarithms of the weights.
+        whole: As in `Mixture`. It only saves time.
     """
 
     effects: Floats
@@ -101,6 +103,7 @@ class Prior:
     usual: Floats
     doubt: Floats
     weight_doubt: Floats
+    whole: tuple[float, float] = 0.0, 0.0
 
     @classmethod
     def around(cls, effects: Floats, usual: Floats = _BROAD) -> "Prior":
@@ -111,17 +114,25 @@ class Prior:
 
     def variance(self, mean: Floats) -> Floats:
         """Return the typical variance of counts with these means, which outliers do not decide."""
-        dispersion = np.exp(self.usual @ np.log(DISPERSIONS + DISPERSIONS[1] / 4))
-        return mean * ratios(mean, dispersion)
+        return mean * ratios(mean, self._dispersion)
+
+    @cached_property
+    def _dispersion(self) -> float:
+        return np.exp(self.usual @ np.log(DISPERSIONS + DISPERSIONS[1] / 4))
 
     def mean(self, base: Floats, features: Floats) -> Floats:
         exponent = self.effects @ features.reshape(len(features), base.size)
-        return base * np.exp(exponent.reshape(base.shape).clip(-_LARGEST_EFFECT, _LARGEST_EFFECT))
+        exponent = np.minimum(np.maximum(exponent, -_LARGEST_EFFECT), _LARGEST_EFFECT)
+        return base * np.exp(exponent.reshape(base.shape))
 
     def posterior(
         self, noisy: Noisy, mean: Floats, apart: Mask | None = None, lots: Floats | None = None
     ) -> Posterior:
-        return posterior(noisy, mean, self.weights, apart, lots)
+        return self._mixture.posterior(noisy, mean, apart, lots)
+
+    @cached_property
+    def _mixture(self) -> Mixture:
+        return Mixture(self.weights, self.whole)
 
     def drawn(self, random: np.random.Generator, error: float) -> "Prior":
         """Return another prior that the measurements allow, by Laplace's approximation.

@@ -74,7 +74,8 @@ class Models:
         levels = ascend(measurements, job, "all", self.keep_earlier)
         tilts = area_tilts(job, levels, areas := AreaTotals.stored(measurements))
         trust, step = np.zeros(EARLIER_FEATURES * bool(measurements.prior)), Step(levels[0], None)
-        cells = CellModel(related_cells(schema), _laplace(measurements, 0))
+        is_pure = measurements.plan.budget.unit == "epsilon"
+        cells = CellModel(related_cells(schema), _precisions(measurements, 0), is_pure)
         yield (model := _root_model(step, cells, trust)), step
 
         size_prior = Prior.around(np.append(np.zeros(SIZE_FEATURES), trust))
@@ -82,11 +83,11 @@ class Models:
             counts = self.estimate(model, step).counts
             if depth == 1:
                 rarity = alike_in_rarity(counts.read().dense(1, len(schema))[0])
-                cells = CellModel(np.vstack((cells.related, rarity)))
+                cells = CellModel(np.vstack((cells.related, rarity)), is_pure=is_pure)
                 job.workers.share(cells.related)
             step = Step(pooled, counts, pooled.source.is_coarse)
             parents = sampled_parents(step, counts)
-            cells = replace(cells, laplace=_laplace(measurements, depth))
+            cells = replace(cells, own=_precisions(measurements, depth))
             cells = cells.with_plain_prior_from(
                 sample(job, step, parents, partial(_plain_counts, cells))
             )
@@ -107,10 +108,9 @@ class Models:
         return LevelEstimate(step.solve(self.job, work), _known(model.pooled)[0])
 
 
-def _laplace(measurements: Measurements, depth: int) -> tuple[float, float]:
+def _precisions(measurements: Measurements, depth: int) -> tuple[float, float]:
     plan, attributes = measurements.plan, len(measurements.facts.spec.attributes)
-    is_pure = plan.budget.unit == "epsilon"
-    own = {len(query.attributes): is_pure / plan.variance(query) for query in plan.queries[depth]}
+    own = {len(query.attributes): 1 / plan.variance(query) for query in plan.queries[depth]}
     return own.get(0, 0.0), own.get(attributes, 0.0)
 
 

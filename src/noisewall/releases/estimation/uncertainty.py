@@ -53,7 +53,8 @@ class SparseValues:
     def at(self, keys: Ints) -> Floats:
         if len(self.keys) == 0:
             return np.zeros(len(keys))
-        places = _places(self.keys[:-1], keys)
+        search = _places if (keys[1:] >= keys[:-1]).all() else np.searchsorted
+        places = search(self.keys[:-1], keys)
         return np.where(self.keys[places] == keys, self.values[places], 0)
 
 
@@ -96,6 +97,12 @@ class Variances:
         entries, areas = np.arange(len(self._units)), area_of_leaf[self._units]
         return self._lift(entries, entries + (areas >= 0), areas, np.ones(len(areas)))
 
+    def merged(self, pieces: Ints, firsts: Ints) -> "Variances":
+        """Return siblings as one unit, given each unit's piece and each piece's first unit."""
+        keys = self.alone.keys + (pieces[self._units] - self._units) * self.rows
+        parents = None if self.parent_of_unit is None else self.parent_of_unit[firsts]
+        return Variances(self.rows, SparseValues.summed(keys, self.alone.values), parents)
+
     def lift(self, shares: Shares) -> tuple[SparseValues, Shares]:
         """Return what these units add to the areas' variances, and their parents' shares.
 
@@ -122,11 +129,9 @@ class Variances:
 
 @kernel
 def _places(known: Ints, keys: Ints) -> Ints:
-    """Do what `searchsorted` does, in one pass for as long as the keys rise."""
+    """Do what `searchsorted` does, in one pass for keys that rise."""
     found, at = np.empty(len(keys), np.int64), 0
     for index, key in enumerate(keys):
-        if at and known[at - 1] >= key:
-            at = np.searchsorted(known, key)
         while at < len(known) and known[at] < key:
             at += 1
         found[index] = at

@@ -13,7 +13,7 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Array, Floats, Histogram, Ints, narrow
+from noisewall.compute.arrays import Array, Floats, Histogram, Ints, classify, narrow
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import (
     Pieces,
@@ -248,6 +248,9 @@ class Sums:
             bundle["broken"] = np.array(broken, np.int64)
 
         errors = self.model[tile.depth].errors(tile) if self.model else None
+        # Leaves with the same parent and areas add their variances up alike, and are far fewer.
+        pieces, firsts = classify((parents, *area_of_leaf), len(parents))
+        area_of_piece = [own[firsts] for own in area_of_leaf]
         for table, marginal in enumerate(self.tables):
             rows = counts.regroup(new_cell=marginal.row_of_cell)
             bundle |= stored_entries(rows, f"{table}")
@@ -258,7 +261,8 @@ class Sums:
             around = rows if centres is counts else centres.regroup(new_cell=marginal.row_of_cell)
             for end, values in self._ends(marginal, tile.depth, rows, around, variance).items():
                 bundle[f"{table}.{end}"] = narrow(values)
-            bundle |= self._lift_areas(table, tile, own, area_of_leaf, below)
+            own = own.merged(pieces, firsts) if area_of_leaf else own
+            bundle |= self._lift_areas(table, tile, own, area_of_piece, below)
         return bundle
 
     def _read(self, leaves: StoredCounts, key: str, tile: Tile) -> Histogram:

@@ -21,7 +21,7 @@ from noisewall.releases.estimation.marginals.margins import (
     variances_given,
 )
 from noisewall.releases.estimation.marginals.neighbours import neighbour_features
-from noisewall.releases.estimation.posterior import Noisy
+from noisewall.releases.estimation.posterior import Mixture, Noisy
 from noisewall.releases.estimation.prior import SAMPLE, Counts, Prior
 
 
@@ -81,7 +81,8 @@ class Known:
     def posterior(self, prior: Prior, lots: Floats | None = None) -> tuple[Floats, Floats]:
         """Return the counts' means, or else draws, and their variances. They have the margins."""
         noisy = Noisy(self.values, 1 / self.noise, np.zeros(self.values.shape))
-        found = prior.posterior(noisy, self.expected(prior), lots=lots)
+        # The priors of all tables are kept, and their mixtures would take too much memory.
+        found = Mixture(prior.weights).posterior(noisy, self.expected(prior), lots=lots)
         mean, variance = found.mean if lots is None else found.point, found.variance
         is_exact = self.noise < EXACT * 1e3
         mean[is_exact], variance[is_exact] = np.maximum(self.values[is_exact], 0), 0
