@@ -195,6 +195,13 @@ def test_a_relation_that_was_not_measured_gets_a_warning(study, caplog):
     assert "did not measure" in caplog.text
 
 
+def test_a_condition_that_nobody_meets_gets_a_warning(study, caplog):
+    done, wards = study.release(seed=0), study.blocks[[*LEVELS, "ward"]]
+    for home, warns in (("house", False), ("hose", True)):
+        noisewall.tabulate(done.path, wards, ratio=(f"home = '{home}'", "true"))
+        assert ("Check its categories" in caplog.text) == warns
+
+
 def test_a_release_with_households_gives_draws_of_its_people(study):
     link(study)
     done = study.release(seed=0)

@@ -13,7 +13,7 @@ from noisewall.compute.arrays import Floats, Ints, narrow
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import StoredCounts, keep_counts
 from noisewall.compute.sums import tiles_for_sums
-from noisewall.errors import InputError, check_among, listing
+from noisewall.errors import InputError, check_among, listing, log
 from noisewall.io.areas import read_areas
 from noisewall.io.storage import refuse_to_overwrite
 from noisewall.io.writing import marked, write_table
@@ -152,6 +152,8 @@ class _Tabulator:
         schema = self.measurements.facts.schema
         found = self._drawn(Ratio(conditions, schema, self.area_of_leaf, len(self.names)), columns)
         warn_of_gaps(self.measurements)
+        if not found[0].sum():
+            log.warning("No published record meets a condition of the ratio. Check its categories.")
         return pl.DataFrame([self.names, *found])
 
     def _check_free(self, *columns: str) -> None:

@@ -38,10 +38,12 @@ class Draws:
 def _tells_of_cells(measurements: Measurements) -> bool:
     """Return whether the smallest units have the histogram measured, or a table that is nearly it.
 
-    Only the model of cells knows how records cluster there.
+    Only the model of cells knows how records cluster there. But only that of tables knows
+    distances, which matter more where an attribute lists places.
     """
     plan, schema = measurements.plan, measurements.facts.schema
-    if not plan.by_tables or schema.is_wide or len(plan.queries) == 1:
+    has_flows = measurements.facts.places and measurements.has_coordinates
+    if not plan.by_tables or schema.is_wide or len(plan.queries) == 1 or has_flows:
         return not plan.by_tables
     rows = max((len(schema.marginal(query.attributes)) for query in plan.queries[-1]), default=0)
     return len(schema) <= _MOST_CELLS_A_COUNT * rows
