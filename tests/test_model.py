@@ -58,8 +58,8 @@ def test_posteriors_equal_sums_over_every_count(log_mean, log_noise, surprise, h
     found, slack = ours(mean, measured, deviation, heavy), 0.3 if heavy else 0.1
     assert found.mean[0] == pytest.approx(centre, abs=slack * spread + 0.02)
     assert found.variance[0] ** 0.5 == pytest.approx(spread, rel=slack, abs=0.15)
-    if not heavy:  # Laplace noise is taken as two Gaussians, which differ from it far out.
-        noisy = Noisy(*np.array([[measured], [deviation**-2], [0]]))
+    if not heavy or max(mean, measured) + 12 * deviation < 90:  # Beyond, Laplace is approximated.
+        noisy = Noisy(*np.array([[measured], [deviation**-2], [heavy]]))
         by_component, offset = likelihoods(noisy, np.array([mean]))
         evidence = np.log(mass.sum()) - noise.logpdf(measured)
         assert np.log(by_component[0] @ WEIGHTS) + offset[0] == pytest.approx(evidence, abs=0.15)

@@ -72,15 +72,19 @@ class Clustering:
         def learner(attributes: frozenset[int]) -> _Learner:
             return counts.learner(classify(map(schema.codes, sorted(attributes)), len(schema))[0])
 
-        # Attributes are left out of the groups for as long as that explains more.
+        # Attributes are left out of the groups for as long as that explains more. One with many
+        # categories needs more evidence, or faint measurements would merge them all by chance.
         attributes = frozenset(n for n, own in enumerate(schema.attributes) if len(own) > 1)
         best = learner(attributes)
         while len(attributes) > 1:
-            others = {own: learner(own) for own in (attributes - {n} for n in sorted(attributes))}
-            attributes = max(others, key=lambda own: others[own].score(_START))
-            if others[attributes].score(_START) < best.score(_START):
+            without = {n: learner(attributes - {n}) for n in sorted(attributes)}
+            scores = {
+                n: own.score(_START) - np.log(len(schema.attributes[n]) / 2)
+                for n, own in without.items()
+            }
+            if scores[dropped := max(scores, key=scores.__getitem__)] < best.score(_START):
                 break
-            best = others[attributes]
+            attributes, best = attributes - {dropped}, without[dropped]
         return cls(*best.likely())
 
     def prior_of(self, tables: list[Table], weights: Floats) -> Prior:

@@ -29,6 +29,7 @@ _MEANS = np.exp(np.arange(*_LOG_MEANS, 1 / _STEPS))
 _KNOWN_VALUES = -12, 20
 _NO_MASK, _NO_LOTS, _NOTHING_KNOWN = np.zeros(0, bool), np.zeros(0), np.zeros((0, 0, 4))
 _SHARPEST = 0.02  # a smaller noise variance pins a whole number no better
+_LAPLACE = 0.999  # the kurtosis of a single draw, whose exact likelihood the table can use
 _FAR_FROM_ZERO = 30.0
 _NEGLIGIBLE = 1e-4
 
@@ -247,6 +248,8 @@ def _log_at_zero(value: float, noise: float, kurtosis: float, in_table: bool) ->
     """Return the log likelihood of a count of zero."""
     weight, scale = _gaussian(kurtosis, 0)
     value = max(value, -12 * math.sqrt(noise * scale)) if in_table else value
+    if in_table and kurtosis > _LAPLACE:
+        return -math.sqrt(2 / noise) * abs(value)
     log = -0.5 * value * value / noise
     if kurtosis <= 0:
         return log
@@ -275,6 +278,10 @@ def _window(
         return np.uint64(0), 0, 0
     first, stop = 0 if value < 8 * deviation else int(value - 6 * deviation), int(last) + 1
     gap = max(value, -12 * deviation) - first
+    if kurtosis > _LAPLACE:
+        for count in range(first, stop):
+            terms[np.uint64(count)] = math.exp(-math.sqrt(2 / noise) * abs(gap + first - count))
+        return _row(log_mean), first, stop
     for which in range(2 if kurtosis > 0 else 1):
         weight, scale = _gaussian(kurtosis, which)
         precision = 1 / (noise * scale)
