@@ -98,6 +98,7 @@ def accuracy(shared, scratch, runs):
             rho = release.privacy["rho"] * release.privacy["households"]["shares"]["people"]
             rho /= spec["households"]["max_size"] ** 2 if spec is by_household else 1
             plain = {key: section for key, section in spec.items() if key != "households"}
+            plain["budget"] = {"measure": "histogram"}  # as with households
             noisewall.release(plain, out / "alone", rho=rho, seed=seed, intervals=False)
             alone.append(noisewall.evaluate(plain, out / "alone"))
         print(f"\n{name}: {inconsistent} inconsistent units in {runs} releases")

@@ -43,9 +43,11 @@ def slope(people, spec):
 
 
 def shares(people, districts):
-    own = people.cast(dict(districts.schema.items() - {("district", pl.String)}))
-    own = own.join(districts, districts.columns[:-1])
-    return own.group_by("district").agg(MINORITY.mean()).sort("district").to_series(1).to_numpy()
+    levels = districts.columns[:-1]
+    own = people.group_by(levels).agg(people=pl.len(), minority=MINORITY.sum())
+    own = own.cast(dict.fromkeys(levels, pl.String)).join(districts, levels)
+    own = own.group_by("district").agg(pl.sum("minority") / pl.sum("people"))
+    return own.sort("district")["minority"].to_numpy()
 
 
 def one_release(spec, district, seed, budget, scratch):

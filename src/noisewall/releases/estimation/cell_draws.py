@@ -144,7 +144,9 @@ class _Drawer:
         if family.is_trivial:
             return solve_family(family, lambda *_: totals, totals)
         known = self.model.table(family, totals, self.hints)
-        known = self.dependence.added_to(known) if self.dependence else known
+        if self.dependence:
+            side = random.normal(size=2) @ self.hints.positions(family.units)
+            known = self.dependence.added_to(known, side)
         if self.clusters:
             found = self.clusters.draw(known, family.column_sums, random)
         else:

@@ -78,13 +78,16 @@ class Hints:
         sums = np.array([add_by(unit, np.where(is_known, own, 0)) for own in degrees])
         return np.divide(sums, known, np.full_like(sums, np.nan), where=known > 0)
 
-    def nearest(self, siblings: Ints) -> Ints:
-        """Return for each of some siblings the nearest others, as places among them."""
+    def positions(self, siblings: Ints) -> tuple[Floats, Floats]:
+        """Return how far north and east some siblings lie, on one scale."""
         north, east = self._places.take(siblings, axis=1)
         if math.isnan(north.sum()):  # Units that follow each other are usually neighbours.
-            north, east = siblings.astype(float), np.zeros(len(siblings))
-        else:
-            east *= math.cos(math.radians(north[0]))
+            return siblings.astype(float), np.zeros(len(siblings))
+        return north, east * math.cos(math.radians(north[0]))
+
+    def nearest(self, siblings: Ints) -> Ints:
+        """Return for each of some siblings the nearest others, as places among them."""
+        north, east = self.positions(siblings)
         return _nearest(north, east, north.argsort(), min(tuning.NEIGHBOURS, len(siblings) - 1))
 
 

@@ -33,7 +33,8 @@ class Dependence(NamedTuple):
     """A relation between attributes within units, such as more children where one race is common.
 
     Each cell has two random scores, which are sums over its categories. Where a unit's records
-    have a high first score, its cells with a high second one are expected to be larger.
+    have a high first score, its cells with a high second one are expected to be larger. So they are
+    on one side of each family, since neighbours share the prior's mistakes too.
     """
 
     scores: Floats
@@ -46,10 +47,12 @@ class Dependence(NamedTuple):
             scores += random.normal(size=(2, len(attribute))).take(schema.codes(index), axis=1)
         return cls(scores, (-1) ** number * tuning.MODEL_ERROR / 2)
 
-    def added_to(self, table: Table) -> Table:
+    def added_to(self, table: Table, side: Floats) -> Table:
+        """Return it with other means. `side` is each unit's position along some direction."""
         values, precision, _ = table.noisy
         sums, scores = (table.mean.sum(1), table.mean.sum(0)), self.scores.take(table.cells, 1)
-        found = _tilted(table.mean, *sums, values, precision, scores, self.strength, tuning.CLEAR)
+        known = values, precision, side
+        found = _tilted(table.mean, *sums, *known, scores, self.strength, tuning.CLEAR)
         return table._replace(mean=found)
 
 
@@ -60,11 +63,12 @@ def _tilted(
     mix: Floats,
     values: Floats,
     precision: Floats,
+    side: Floats,
     scores: Floats,
     strength: float,
     most: float,
 ) -> Floats:
-    """Both kinds of score are standardised within the family. Each row keeps its total."""
+    """All scores are standardised within the family. Each row keeps its total."""
     rows, columns = mean.shape
     first, second = _standard(scores[0], mix, most), _standard(scores[1], mix, most)
     of_units, found = np.zeros(rows), np.zeros((rows, columns))
@@ -73,8 +77,9 @@ def _tilted(
             gain = 1 - 1 / (1 + mean[row, at] * precision[row, at])
             of_units[row] += first[at] * gain * (values[row, at] - mean[row, at])
         of_units[row] /= totals[row] + 1e-300
-    for row, own in enumerate(_standard(of_units, totals, most)):
-        total = 1e-300
+    of_units, side = _standard(of_units, totals, most), _standard(side, totals, most)
+    for row in range(rows):
+        own, total = of_units[row] + side[row], 1e-300
         for at in range(columns):
             half = strength * own * second[at] / 2  # This is nearly exp, and takes less time.
             found[row, at] = mean[row, at] * (half + np.sqrt(1 + half * half)) ** 2
@@ -89,9 +94,10 @@ def _standard(values: Floats, weights: Floats, most: float) -> Floats:
     whole, centre, square = 1e-300, 0.0, 0.0
     for at, weight in enumerate(weights):
         whole, centre = whole + weight, centre + weight * values[at]
-        square += weight * values[at] ** 2
     centre /= whole
-    deviation, found = np.sqrt(max(square / whole - centre**2, 1e-12)), np.zeros(len(values))
+    for at, weight in enumerate(weights):
+        square += weight * (values[at] - centre) ** 2
+    deviation, found = np.sqrt(max(square / whole, 1e-16)), np.zeros(len(values))
     for at, value in enumerate(values):
         found[at] = min(max((value - centre) / deviation, -most), most)
     return found
