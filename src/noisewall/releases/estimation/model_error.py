@@ -45,7 +45,7 @@ class Dependence(NamedTuple):
         random, scores = np.random.default_rng([seed, number // 2, 1]), np.zeros((2, len(schema)))
         for index, attribute in enumerate(schema.attributes):
             scores += random.normal(size=(2, len(attribute))).take(schema.codes(index), axis=1)
-        return cls(scores, (-1) ** number * tuning.MODEL_ERROR / 2)
+        return cls(scores, (-1) ** number * tuning.MODEL_ERROR * 3 / 4)
 
     def added_to(self, table: Table, side: Floats) -> Table:
         """Return it with other means. `side` is each unit's position along some direction."""
@@ -79,7 +79,7 @@ def _tilted(
         of_units[row] /= totals[row] + 1e-300
     of_units, side = _standard(of_units, totals, most), _standard(side, totals, most)
     for row in range(rows):
-        own, total = of_units[row] + side[row], 1e-300
+        own, total = of_units[row] + side[row] * 2 / 3, 1e-300
         for at in range(columns):
             half = strength * own * second[at] / 2  # This is nearly exp, and takes less time.
             found[row, at] = mean[row, at] * (half + np.sqrt(1 + half * half)) ** 2

@@ -21,4 +21,4 @@ LEAST_FREE = 0.1  # of a count's variance, that its margins must leave for it to
 LEAN = 0.5  # a guess lies beyond the median by this part of the median's distance from the mean
 SHARED_ERRORS = 1.3  # counts share their prior's mistakes, so the variance of a sum is larger
 INTERVAL_SLACK = 0.15  # by which the end of a skewed interval may be rounded outwards
-MODEL_ERROR = 0.5  # the deviation of a draw's log dispersion, and twice its added dependence
+MODEL_ERROR = 0.5  # the deviation of a draw's log dispersion; its dependence scales with it
