@@ -1,9 +1,9 @@
 """The default split of the budget: the one that minimises the forecast errors.
 
 The aim is a weighted sum of the logarithms of the errors of all tables at all levels and areas,
-so a tenth off any error is worth the same, whatever its scale. A small budget is split as a
-generous one would be. So no level loses when the budget rises, and the lowest level can always
-find the few units that are far from what was expected.
+so a tenth off any error is worth the same, whatever its scale. A small pure budget is split as a
+generous one would be. Its best split would jump from level to level, and a level would then lose
+when the budget rises.
 """
 
 from dataclasses import dataclass
@@ -44,7 +44,8 @@ def best_split(facts: Facts, budget: Budget, choices: Choices) -> tuple[Floats, 
         return choices.shares, on_total
     if choices.shares is None:
         check_caps(choices.caps)
-    forecast, is_level = Forecast(facts, budget, _GENEROUS), np.arange(len(choices.caps)) < levels
+    forecast = Forecast(facts, budget, _GENEROUS if budget.unit == "epsilon" else np.inf)
+    is_level = np.arange(len(choices.caps)) < levels
     floors = np.where(is_level, min(_LEAST_LEVEL, (1 - _LEAST_UNHINTED) / levels), 1e-5)
     is_steered = (choices.priorities != 1).any() or forecast.exact_totals[-1]
     if budget.unit == "epsilon" and not forecast.is_hinted and not is_steered:
