@@ -8,6 +8,7 @@ import sqlite3
 from collections import Counter
 from contextlib import closing
 from datetime import date
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -392,6 +393,7 @@ def test_the_records_are_refused_however_they_are_saved(study, kind):
         pl.concat([records, records[:9]]),  # as if those had been cut or dropped
         records.group_by(records.columns).len("count"),
         records.group_by("region", "adult").len("count"),
+        pl.concat([records, records[:1]]).group_by("region", "town", "adult").len("count"),
     ]
     for form in forms:
         assert "the counts of the confidential" in give(study, form).refusal()
@@ -405,3 +407,10 @@ def test_counts_that_are_public_anyway_may_equal_the_records(study):
     assert stored(study).prior.depth == 1
     study.spec["estimate"] = {"prior": str(exact.path)}
     assert stored(study).prior.depth == 3
+
+
+def test_the_stored_sample_of_a_prior_opens(tmp_path):
+    sample = Path(__file__).parent / "stored" / "format-4-prior"
+    done = noisewall.estimate(sample / "measured", tmp_path / "out")
+    expected = tally(pl.read_csv(sample / "prior.csv"), ["town", "job"], "count")
+    assert counts(Measurements.completed(done.path), 1, ["job"]) == expected

@@ -35,7 +35,7 @@ from noisewall.spec.schema import Schema
 PEOPLE_IN_A_BUCKET = 2_000_000
 
 _LEAF_COST = 80
-_NO_COINCIDENCE = 20  # equal counts
+_NO_COINCIDENCE = 5  # equal counts
 _ROWS_AT_ONCE = 400_000  # once rows that are alike have been merged
 
 
