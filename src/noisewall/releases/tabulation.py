@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -97,10 +97,7 @@ def tabulate(
     with opened(Path(release), progress) as (measurements, job):
         facts = measurements.facts
         names, area_of_leaf = read_areas(areas, facts.geography, column)
-        counts = read_microdata(Path(release, "microdata.parquet"), facts)
-        tiles = tiles_for_sums(facts.geography, facts.geography.lowest, facts.schema.combinations)
-        leaves = keep_counts(job.array_store, f"{job.group}/microdata", tiles, counts)
-        own = _Tabulator(measurements, job, leaves, names, area_of_leaf)
+        own = _Tabulator(Path(release), measurements, job, names, area_of_leaf)
         if ratio is None:
             chosen = _chosen_tables(facts, [tables] if isinstance(tables, str) else tables)
             frame = own.tables(chosen, unbiased, shares)
@@ -114,11 +111,19 @@ def tabulate(
 
 @dataclass(frozen=True)
 class _Tabulator:
+    release: Path
     measurements: Measurements
     job: Job
-    published: StoredCounts
     names: pl.Series  # of the areas
     area_of_leaf: Ints
+
+    @cached_property
+    def published(self) -> StoredCounts:
+        """It is read on first use, so that a wrong table or too large a job is refused before."""
+        facts, job = self.measurements.facts, self.job
+        counts = read_microdata(self.release / "microdata.parquet", facts)
+        tiles = tiles_for_sums(facts.geography, facts.geography.lowest, facts.schema.combinations)
+        return keep_counts(job.array_store, f"{job.group}/microdata", tiles, counts)
 
     def tables(self, tables: list[str], unbiased: bool, shares: bool) -> pl.DataFrame:
         facts, table_column = self.measurements.facts, "table"

@@ -66,9 +66,8 @@ class CellDraws:
             cells = replace(model.cells, rich=model.cells.rich.drawn(random, error))
             sizes = model.sizes and model.sizes.drawn(job, step, random, error)
             if likely and levels and (depth in self.priors or model is self.models[-1]):
-                clusters = replace(likely, prior=self.priors.get(depth, likely.prior)).widened(
-                    error
-                )
+                prior = self.priors.get(depth, likely.prior)
+                clusters = replace(likely, prior=prior).widened(error)
             work = partial(_draw, replace(model, cells=cells, sizes=sizes), clusters, dependence)
             levels.append(StoredCounts(step.solve(job, work)))
         return levels[-1]
