@@ -109,7 +109,7 @@ def total(account: Account, charges: list[Charge], delta: float | None = None) -
 def allowance(account: Account, analyst: str) -> dict[str, Any]:
     """Return what an analyst was given, has spent and has left."""
     terms, given, left = account.terms, account.analysts[analyst], account.left(analyst)
-    used, delta = account.spent.get(analyst, (Fraction(0), Fraction(0)))
+    used, delta = account.used(analyst)
     is_in_own_unit = (given.unit, given.delta) == (terms.limit.unit, terms.limit.delta)
     return {
         "allowance": float(given.value if is_in_own_unit else terms.stated(terms.capacity(given))),

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Floats, Ints
+from noisewall.compute.arrays import Floats, Ints, Mask
 from noisewall.io.dates import read_dates
 from noisewall.io.names import distinct_names
 from noisewall.io.table import Table
@@ -36,6 +36,15 @@ def numbers_of(table: Table, column: Column) -> Floats:
     if column.is_time:
         return read_dates(table, column.name, column.format).dt.epoch("s").cast(float).to_numpy()
     return read_numbers(table, column.name).to_numpy()
+
+
+def numbers_or_missing(table: Table, column: Column) -> tuple[Floats, Mask]:
+    """Return a column's numbers, with NaN for the values that it lists, and which are neither."""
+    numbers = read_numbers(table, column.name).to_numpy()
+    if (is_odd := np.isnan(numbers) | np.isin(numbers, column.numbers)).any():
+        numbers, rows = np.where(is_odd, np.nan, numbers), np.flatnonzero(is_odd)
+        is_odd[rows] = find_categories(table.rows(rows), column) < 0
+    return numbers, is_odd
 
 
 def _by_label_or_code(table: Table, column: Column) -> Ints:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -89,7 +88,7 @@ class PriorTable:
         if count := self._count_column(facts):
             columns[count] = count
         depth = geography.depth_of(levels[-1]) if levels else 0
-        coder = _Coder(facts, attributes, LeafFinder(_units(geography, levels, depth)))
+        coder = _Coder(facts, attributes, LeafFinder(geography.down_to(depth, levels)))
         # Rows can only be counted by reading some column.
         batches = counted_batches(self._sections(columns or present), count)
         counts = Histogram.merge(map(coder.count, batches))
@@ -208,14 +207,6 @@ class _Coder:
                 f"{found}\nAt least half must fit. Recode that column to the spec's, or remove it."
             )
         log.warning("%s They are left out of the prior.", found)
-
-
-def _units(geography: Geography, levels: list[str], depth: int) -> Geography:
-    """Return the tree whose leaves are the units of one depth, named by these columns alone."""
-    if levels == [*geography.columns]:
-        return geography
-    paths = [column for column in geography.paths(depth) if column.name in levels]
-    return Geography.of(pl.DataFrame(paths), levels)
 
 
 def _metadata(origin: Location | str) -> dict[bytes, bytes]:

@@ -17,6 +17,7 @@ from noisewall.io.values import read_counts
 from noisewall.spec.base import Source
 from noisewall.spec.column import Column
 from noisewall.spec.fields import PrivateRelation
+from noisewall.spec.figures import PeriodSection
 from noisewall.spec.model import DataSection
 
 RECORDS = "\0records"  # the column of how many records a row stands for
@@ -39,6 +40,8 @@ def sections_at(
         source = source.model_copy(update={"encoding": source.encoding or UNICODE})
     if isinstance(source, DataSection) and source.unknown == "drop":  # Misfits raise no error.
         source = source.model_copy(update={"total_row": source.total_row or "keep"})
+    if isinstance(source, DataSection) and source.period:
+        named = [*named, period_column(source.period)]
     columns = {}
     for own in named:
         if isinstance(own, str):
@@ -46,6 +49,11 @@ def sections_at(
         elif own is not None:  # Published microdata, given as `data`, has the attribute's name.
             columns[own.name] = [own.stored_as or own.name] + [own.name] * (data is not None)
     return sections(data, columns, source, folder)
+
+
+def period_column(period: PeriodSection) -> Column:
+    """Return the column of dates under a name of its own, since it may be an attribute too."""
+    return Column(f"{period.column} (period)", stored_as=period.column)
 
 
 def counted_batches(

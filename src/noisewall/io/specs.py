@@ -7,10 +7,13 @@ from typing import Any
 
 from noisewall.errors import InputError
 from noisewall.io.code_lists import with_code_lists
+from noisewall.io.denominators import with_rate_columns
 from noisewall.privacy.accounts import Request, Terms
 from noisewall.privacy.budget import exact
+from noisewall.spec.figure_rules import with_strata, within_period
 from noisewall.spec.household_rules import check_files, data_for_questions
 from noisewall.spec.loading import LoadedSpec, blaming, overridden, parse_spec
+from noisewall.spec.model import Spec
 
 SpecSource = str | Path | Mapping[str, Any]
 
@@ -32,7 +35,7 @@ def load_spec(
     else:
         content, name, folder = read_toml(Path(source)), str(source), Path(source).parent
     with blaming(name):
-        declared = parse_spec(content, lambda spec: with_code_lists(spec, folder))
+        declared = parse_spec(content, lambda spec: _completed(spec, folder))
         if declared.households:
             check_files(declared.households)
         if needs_tables and not declared.tables:
@@ -61,9 +64,14 @@ def load_spec(
         limited=own.limit is not None,
         delta_limit=exact(spec.query.delta_limit or 0),
         declared=has_unit or own.limit is not None,
+        splits=spec.splits,
     )
     request = Request(spec.name.strip(), spec.privacy.budget, terms)
     return LoadedSpec(spec, name, folder, request)
+
+
+def _completed(spec: Spec, folder: Path) -> Spec:
+    return with_rate_columns(with_strata(within_period(with_code_lists(spec, folder))), folder)
 
 
 def read_toml(path: Path, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:

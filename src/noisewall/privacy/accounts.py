@@ -6,16 +6,17 @@ A limit in (epsilon, delta) needs only one Rényi order, which the limit alone f
 is the loss at that order, where sampling earns credit. An allowance is kept in rho, for all orders.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 from noisewall.errors import BudgetError, InputError, quoted
 from noisewall.privacy.budget import Budget, Neighbors, show
 from noisewall.privacy.conversion import epsilon_for, rho_and_order, rho_for
-from noisewall.privacy.guarantee import Guarantee, PrivacyUnit
+from noisewall.privacy.guarantee import Guarantee, Period, PrivacyUnit, Splits, smallest
 
 QUOTED_DELTA = Fraction(1, 10**10)  # at which a rho is stated as an epsilon
 
@@ -58,6 +59,7 @@ class Terms:
     limited: bool = False
     delta_limit: Fraction = _ZERO  # for selecting groups
     declared: bool = False  # by a spec; until then the form follows the charges
+    splits: Splits = ()  # the total holds for a unit that fits in one piece of each
 
     @property
     def limits(self) -> list[Amount]:
@@ -96,6 +98,11 @@ class Terms:
             raise BudgetError(
                 f"it counts the loss of {_named(self.protects)}, and this protects "
                 f"{_named(guarantee.unit)}.\nUse the data set's spec, or another account."
+            )
+        if smallest(self.splits + guarantee.splits) != self.splits:
+            raise BudgetError(
+                "its limit holds for contributors whom this would split, and who would lose more.\n"
+                "Raise or remove split under [amounts], or keep another account for it."
             )
         if (loss := own.losses.get(self.neighbors)) is None:
             raise BudgetError(
@@ -151,7 +158,21 @@ class Account:
     name: str
     terms: Terms
     changes: tuple[Change, ...] = ()
-    spent: Mapping[str | None, Cost] = field(default_factory=dict)  # by analyst; None for all
+    # By analyst, or None for all, and by period, or None for all time.
+    spent: Mapping[tuple[str | None, Period | None], Cost] = field(default_factory=dict)
+
+    def used(self, analyst: str | None = None) -> Cost:
+        own = {period: cost for (who, period), cost in self.spent.items() if who == analyst}
+        amounts = [(period, cost.amount) for period, cost in own.items()]
+        return Cost(worst_case(amounts, self.terms.neighbors), own.get(None, Cost()).delta)
+
+    def spending(self, analyst: str | None, price: Guarantee, sign: int = 1) -> "Account":
+        spent, period = dict(self.spent), None if price.loss.delta else price.scope
+        for who in dict.fromkeys((None, analyst)):
+            spent[who, period] = spent.get((who, period), Cost()).plus(
+                self.terms.cost(price, who), sign
+            )
+        return replace(self, spent=spent)
 
     @property
     def analysts(self) -> dict[str, Amount]:
@@ -170,7 +191,7 @@ class Account:
             given = [own.value for own in deltas if own.unit == "delta"]
             default = max(allowed.delta * max(share, Fraction(1, 10)), one_query)
             allowed = Cost(amount, given[-1] if given else default)
-        return allowed.plus(self.spent.get(analyst, Cost()), -1)
+        return allowed.plus(self.used(analyst), -1)
 
     def terms_for(self, asked: Terms, price: Guarantee) -> Iterator[Terms]:
         """Yield the terms that a charge would leave the account with, the preferred ones first."""
@@ -198,7 +219,7 @@ class Account:
         """Refuse a charge that the account, as it stands, cannot afford."""
         terms, name, unit = self.terms, f'account "{self.name}"', self.terms.limit.unit
         try:
-            costs = {who: terms.cost(price, who) for who in (None, analyst)}
+            after = self.spending(analyst, price)
         except BudgetError as error:
             raise BudgetError(f"{name} refuses the charge: {error}") from None
         if analyst is not None and analyst not in self.analysts:
@@ -206,7 +227,8 @@ class Account:
                 f"{quoted(analyst)} has no allowance in {name}.\n"
                 "The steward can give one with `noisewall ledger allow`."
             )
-        for who, cost in costs.items():
+        for who in (None, analyst):
+            cost = after.used(who).plus(self.used(who), -1)
             left, payer = self.left(who, cost.delta), f"{quoted(who)} has" if who else f"{name} has"
             limit = f"in {name}" if who else f"of its limit of {show(terms.limit.value)}"
             fix = "`noisewall ledger allow`" if who else "`noisewall ledger set-limit`"
@@ -236,6 +258,8 @@ class Account:
                 f'the limit of account "{self.name}" is for all time, but an earlier stream made '
                 "its total hold for one window.\nCharge this stream to another account."
             )
+        if not own.limited:
+            own = replace(own, splits=smallest(own.splits + asked.splits + price.splits))
         if not (own.declared or own.limited):
             # A pure account may become any other, and another only what a spec says.
             if limit.is_pure or (asked.declared and not asked.limit.is_pure):
@@ -279,7 +303,25 @@ class Account:
 
     @property
     def _spent_delta(self) -> Fraction:
-        return self.spent.get(None, Cost()).delta
+        return self.spent.get((None, None), Cost()).delta
+
+
+def worst_case(costs: Sequence[tuple[Period | None, Fraction]], neighbors: Neighbors) -> Fraction:
+    """Return the most that any record pays (parallel composition). It has one date in each column,
+    and pays for the periods that hold it. One that is replaced pays for its new date too."""
+
+    def peak(periods: list[tuple[Period, Fraction]], dates: int) -> Fraction:
+        most, open_now = _ZERO, []
+        for place, (period, cost) in enumerate(periods):  # The worst date starts some period.
+            open_now = [*(own for own in open_now if own[0].last >= period.first), (period, cost)]
+            later = peak(periods[place + 1 :], dates - 1) if dates > 1 else _ZERO
+            most = max(most, sum(own for _, own in open_now) + later)
+        return most
+
+    dated = sorted(((p._replace(format=p.format or ""), c) for p, c in costs if p is not None))
+    by_column = (list(own) for _, own in groupby(dated, lambda own: own[0][:2]))
+    always = sum((cost for period, cost in costs if period is None), _ZERO)
+    return always + sum(peak(own, 1 + (neighbors == "replace")) for own in by_column)
 
 
 def _named(unit: PrivacyUnit) -> str:

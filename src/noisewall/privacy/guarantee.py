@@ -2,10 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from noisewall.errors import KernelError
 from noisewall.privacy.budget import Budget, Neighbors, Sensitivities, Sensitivity
@@ -89,13 +89,33 @@ class Invariant(NamedTuple):
     of: str = "records"
 
 
+class Period(NamedTuple):
+    """The records whose date lies from the first day to the last, both in ISO form."""
+
+    column: str
+    format: str | None
+    first: str
+    last: str
+
+
+Splits = tuple[tuple[str, float], ...]  # columns, each with the size of its pieces
+
+
+def smallest(splits: Iterable[Iterable[Any]]) -> Splits:
+    """Return each column once, with its least size."""
+    return tuple(sorted(dict(sorted(map(tuple, splits), reverse=True)).items()))
+
+
 @dataclass(frozen=True)
 class Guarantee:
-    """It holds among the data sets that have the same invariants."""
+    """It holds among the data sets that have the same invariants, for a unit whose amounts fit in
+    one piece of each of the `splits`. Records outside the `period` were not used."""
 
     unit: PrivacyUnit
     losses: Mapping[Neighbors, Loss]  # always has "replace"
     invariants: tuple[Invariant, ...] = ()
+    period: Period | None = None
+    splits: Splits = ()
 
     @classmethod
     def of(cls, unit: PrivacyUnit, budget: Budget) -> "Guarantee":
@@ -154,6 +174,11 @@ class Guarantee:
     def loss(self) -> Loss:
         return self.losses[self.neighbors]
 
+    @property
+    def scope(self) -> Period | None:
+        """Return the period outside which a unit loses nothing. A person may be in any other too."""
+        return self.period if self.unit.kind == "record" else None
+
     def for_unit(self, unit: PrivacyUnit) -> "Guarantee | None":
         """Return what follows for another unit, or None if nothing does."""
         if self.unit.covers(unit):
@@ -171,7 +196,8 @@ class Guarantee:
         unit = self.unit.meet(other.unit)
         ours, theirs = (found.losses for side in (self, other) if (found := side.for_unit(unit)))
         losses = {name: loss + theirs[name] for name, loss in ours.items() if name in theirs}
-        return Guarantee(unit, losses, tuple(dict.fromkeys(self.invariants + other.invariants)))
+        invariants = tuple(dict.fromkeys(self.invariants + other.invariants))
+        return Guarantee(unit, losses, invariants, None, smallest(self.splits + other.splits))
 
     def __le__(self, other: "Guarantee") -> bool:
         within = (n in self.losses and self.losses[n] <= own for n, own in other.losses.items())
@@ -182,15 +208,23 @@ class Guarantee:
             name: [loss.epsilon, loss.unsampled_rho, loss.delta, [*loss.sampled.items()]]
             for name, loss in self.losses.items()
         }
-        return json.dumps([self.unit, losses, self.invariants], default=str)
+        return json.dumps(
+            [self.unit, losses, self.invariants, self.period, self.splits], default=str
+        )
 
     @classmethod
     def loads(cls, text: str) -> "Guarantee":
-        unit, stored, invariants = json.loads(text)
+        unit, stored, invariants, period, splits, *_ = *json.loads(text), None, None
         losses = {}
         for name, (epsilon, rho, delta, steps) in stored.items():
             sampled = {SampledStep(Fraction(q), Fraction(r), way): n for (q, r, way), n in steps}
             pure = epsilon and Fraction(epsilon)
             losses[name] = Loss(pure, Fraction(rho), Fraction(delta), Counter(sampled))
         listed = (Invariant(tuple(table), *rest) for table, *rest in invariants)
-        return cls(PrivacyUnit(*unit), losses, tuple(listed))
+        return cls(
+            PrivacyUnit(*unit),
+            losses,
+            tuple(listed),
+            period and Period(*period),
+            smallest(splits or ()),
+        )

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import astuple, dataclass, replace
 from datetime import UTC, datetime
 from fractions import Fraction
+from itertools import chain
 from pathlib import Path
 from sqlite3 import Connection
 
@@ -15,7 +16,7 @@ import platformdirs
 from noisewall.errors import BudgetError, InputError, log, suggestion
 from noisewall.io.storage import transaction
 from noisewall.privacy.accounts import Account, Amount, Change, Charge, Cost, Request, Terms
-from noisewall.privacy.guarantee import Guarantee, PrivacyUnit
+from noisewall.privacy.guarantee import Guarantee, Period, PrivacyUnit, smallest
 from noisewall.privacy.ledger_format import bring_up_to_date
 
 
@@ -68,7 +69,7 @@ class Ledger:
         with self._transaction(write=True) as database:
             account = _admitted(database, request, charge.guarantee)
             _announce(database, account, request)
-            _save(database, _spending(account, request.analyst, charge.guarantee), source="spec")
+            _save(database, account.spending(request.analyst, charge.guarantee), source="spec")
             row = account.name, name, charge.run, charge.guarantee.dumps(), *charge[2:5], _now()
             database.execute(
                 f"INSERT INTO charges VALUES (NULL{', ?' * 9})", (*row, request.analyst)
@@ -82,8 +83,8 @@ class Ledger:
                 account, drawn = self._account(database, name), drawn or charge.guarantee
                 update = "UPDATE charges SET measured = 1, guarantee = ? WHERE run = ?"
                 database.execute(update, (drawn.dumps(), run))
-                account = _spending(account, charge.analyst, charge.guarantee, -1)
-                _save(database, _spending(account, charge.analyst, drawn))
+                account = account.spending(charge.analyst, charge.guarantee, -1)
+                _save(database, account.spending(charge.analyst, drawn))
 
     def set_limit(self, name: str, amount: Amount, reason: str) -> None:
         with self._transaction(write=self.path.exists()) as database:
@@ -156,14 +157,8 @@ def _under(database: Connection, account: Account, terms: Terms) -> Account:
     """Add every charge up again. Only a change of terms needs that, so checks take flat time."""
     account = replace(account, terms=terms, spent={})
     for charge in _charges(database, "account = ?", account.name):
-        account = _spending(account, charge.analyst, charge.guarantee)
+        account = account.spending(charge.analyst, charge.guarantee)
     return account
-
-
-def _spending(account: Account, analyst: str | None, price: Guarantee, sign: int = 1) -> Account:
-    costs = {who: account.terms.cost(price, who) for who in (None, analyst)}
-    spent = {who: account.spent.get(who, Cost()).plus(cost, sign) for who, cost in costs.items()}
-    return replace(account, spent={**account.spent, **spent})
 
 
 def _announce(database: Connection, account: Account, request: Request) -> None:
@@ -181,7 +176,8 @@ def _save(database: Connection, account: Account, source: str = "") -> None:
     before, terms = _find(database, account.name), account.terms
     for amount in set(terms.limits) - set(before.terms.limits if before else ()) if source else ():
         _log_change(database, account, Change(_now(), amount, source, "", None))
-    texts = (json.dumps(part, default=str) for part in (astuple(terms), [*account.spent.items()]))
+    spent = [(who, cost, *(period or ())) for (who, period), cost in account.spent.items()]
+    texts = (json.dumps(part, default=str) for part in (astuple(terms), spent))
     database.execute("REPLACE INTO accounts VALUES (?, ?, ?)", (account.name, *texts))
 
 
@@ -197,12 +193,16 @@ def _names(database: Connection) -> list[str]:
 def _find(database: Connection, name: str) -> Account | None:
     if not (row := database.execute("SELECT * FROM accounts WHERE name = ?", (name,)).fetchone()):
         return None
-    (unit, *limit), neighbors, protects, limited, delta, declared = json.loads(row[1])
+    (unit, *limit), neighbors, protects, limited, delta, declared, *splits = json.loads(row[1])
     amount = Amount(unit, *map(Fraction, limit))
     terms = Terms(amount, neighbors, PrivacyUnit(*protects), limited, Fraction(delta), declared)
+    terms = replace(terms, splits=smallest(chain(*splits)))
     rows = database.execute("SELECT * FROM changes WHERE account = ? ORDER BY id", row[:1])
     changes = (Change(r[2], Amount(r[3], Fraction(r[4]), Fraction(r[5])), *r[6:]) for r in rows)
-    spent = {who: Cost(*map(Fraction, cost)) for who, cost in json.loads(row[2])}
+    spent = {
+        (who, Period(*period) if period else None): Cost(*map(Fraction, cost))
+        for who, cost, *period in json.loads(row[2])
+    }
     return Account(row[0], terms, tuple(changes), spent)
 
 

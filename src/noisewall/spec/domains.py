@@ -35,7 +35,8 @@ def _format(text: str) -> str:
     raise ValueError('this must spell a whole date, as "%d/%m/%Y" does')
 
 
-_End = Annotated[
+DateFormat = Annotated[str, AfterValidator(_format)]
+RangeEnd = Annotated[
     Any,
     PlainValidator(_end),
     PlainSerializer(lambda end: str(end) if isinstance(end, date) else end),
@@ -46,13 +47,13 @@ class ColumnSection(Section):
     """Loading a spec turns a code list into `values`, `labels` and groupings."""
 
     values: Annotated[list[AnyValue], Field(min_length=1)] | None = None
-    first: _End = Field(None, alias="from")
-    last: _End = Field(None, alias="to")
+    first: RangeEnd = Field(None, alias="from")
+    last: RangeEnd = Field(None, alias="to")
     bins: Annotated[list[float], Field(min_length=2)] | None = None
     missing: AnyValue | None = None
     confirmed: bool = True
     step: AnyValue | None = None
-    format: Annotated[str, AfterValidator(_format)] | None = None
+    format: DateFormat | None = None
     column: Name | None = None
     labels: list[str] = []
     code_list: PublicTable | None = Field(None, alias="list")

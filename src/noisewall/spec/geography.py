@@ -129,6 +129,13 @@ class Geography:
         """Return the columns that name the units of a level, as text."""
         return [column.cast(pl.String) for column in self.coded_paths(depth, units)]
 
+    def down_to(self, depth: int, columns: list[str]) -> "Geography":
+        """Return the tree whose leaves are the units of one depth, named by these columns alone."""
+        if columns == [*self.columns]:
+            return self
+        paths = [column for column in self.paths(depth) if column.name in columns]
+        return Geography.of(pl.DataFrame(paths), columns)
+
     def area(self, column: str, leaves: range | None = None) -> tuple[pl.Series, Ints]:
         """Return an area column's names, and each leaf's place among them, or -1."""
         return self.area_names(column), _places(self.column(column, leaves))

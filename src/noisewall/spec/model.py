@@ -7,15 +7,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     Field,
     PlainValidator,
-    SerializerFunctionWrapHandler,
-    model_serializer,
     model_validator,
 )
 
 from noisewall.privacy import accounts
 from noisewall.privacy.budget import Budget, Neighbors, Unit, exact
 from noisewall.privacy.conversion import rho_for
-from noisewall.privacy.guarantee import PrivacyUnit
+from noisewall.privacy.guarantee import Period, PrivacyUnit, Splits, smallest
 from noisewall.spec.asking import QuerySection
 from noisewall.spec.base import (
     Amount,
@@ -30,6 +28,7 @@ from noisewall.spec.base import (
     level_or_false,
 )
 from noisewall.spec.domains import ColumnSection, GroupingSection
+from noisewall.spec.figures import AmountSection, PeriodSection, TableSection, WeightsSection
 from noisewall.spec.spelling import column_key
 from noisewall.spec.synthesis import SynthSection
 
@@ -40,11 +39,12 @@ class DataSection(Source):
     max_rows: Size | None = None
     keys: Literal["loose", "exact"] = "loose"
     unknown: Literal["error", "drop"] = "error"
+    period: PeriodSection | None = None
 
     @property
     def keeps_some(self) -> bool:
         """Return whether a record's text can leave it or another out, without an error."""
-        return self.unknown == "drop" or self.max_rows is not None
+        return self.unknown == "drop" or self.max_rows is not None or self.period is not None
 
 
 class GeographySection(Source):
@@ -120,21 +120,7 @@ class BudgetSection(Section):
     caps: dict[str, Annotated[float, Field(strict=True, gt=0, le=1)]] = {}
     measure: Literal["tables", "histogram"] | None = None
     sparse_from: Annotated[Any, PlainValidator(level_or_false)] = None
-
-
-class TableSection(Section):
-    by: Names = []
-    down_to: Name | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _list_means_by(cls, given: Any) -> Any:
-        return given if isinstance(given, dict) else {"by": given}
-
-    @model_serializer(mode="wrap")
-    def _shortest_form(self, whole: SerializerFunctionWrapHandler) -> Any:
-        """Keep a plain table a list, as the digests of earlier runs have it."""
-        return self.by if self.down_to is None else whole(self)
+    amounts: Annotated[float, Field(strict=True, gt=0, lt=1)] | None = None
 
 
 class WorkloadSection(Section):
@@ -238,6 +224,8 @@ class Spec(Section):
     geography: GeographySection | None = None
     attributes: dict[str, ColumnSection] = {}
     groupings: dict[str, GroupingSection] = {}
+    amounts: dict[str, AmountSection] = {}
+    weights: WeightsSection | None = None
     table_sections: dict[str, TableSection] = Field(default={}, alias="tables")
     privacy: PrivacySection = Field(default_factory=PrivacySection)
     invariants: list[InvariantSection] = []
@@ -302,6 +290,18 @@ class Spec(Section):
         return PrivacyUnit("person", key) if key else PrivacyUnit()
 
     @property
+    def period(self) -> Period | None:
+        """Return the days of the records. Read in another format, a column has other dates."""
+        own = self.data.period
+        return own and Period(column_key(own.column), own.format, str(own.first), str(own.last))
+
+    @property
+    def splits(self) -> Splits:
+        """Return the size of a piece for each column of the records that is split."""
+        named = ((own.column or name, own.split) for name, own in self.amounts.items())
+        return smallest([(column_key(column), size) for column, size in named if size])
+
+    @property
     def number_columns(self) -> list[str]:
         hint = [self.estimate.size_hint] if self.estimate.size_hint else []
         return list(dict.fromkeys(self.bound_columns + hint))
@@ -312,7 +312,8 @@ class Spec(Section):
         Defaults are left out, so that a key added in a later version changes no run's digest.
         """
         private: dict[str, Any] = {
-            "data": True,
+            "data": DataSection.model_fields.keys() - {"period"} if self.data.period else True,
+            "table_sections": {"__all__": {"per": set(Source.model_fields)}},
             "consistent_with": True,
             "targets": True,
             "query": True,

@@ -24,11 +24,23 @@ class Questions(NamedTuple):
     areas: Mapping[str, Distribution]
 
 
+class AmountQuery(NamedTuple):
+    """An amount's histogram, or without knots its sum, in each unit of a level and row of a table."""
+
+    amount: str
+    depth: int
+    by: tuple[str, ...]
+    knots: tuple[int, ...]
+    divisor: int  # of the exact totals, so that the noise is drawn in numbers of a handy size
+    noise: Distribution
+
+
 class ReleaseQuestions(NamedTuple):
     run: str | None  # None under a seed
     parts: Mapping[str, Questions]
     sizes: Mapping[int, tuple[int, Distribution]]  # by depth: a unit's counts, and their noise
     cumulative: int  # how many of those are of households with at least 1, 2, ... members
+    amounts: Sequence[AmountQuery] = ()
 
 
 class Reading(NamedTuple):
@@ -51,6 +63,8 @@ class MeasurementStore(Protocol):
     def write_invariant(self, index: int, counts: Ints) -> None: ...
 
     def write_sizes(self, depth: int, values: Ints) -> None: ...
+
+    def write_amounts(self, index: int, values: Ints) -> None: ...
 
 
 class Sparse(NamedTuple):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from noisewall.errors import InputError, check_among, listing
+from noisewall.spec.figure_rules import check_figures, microdata_columns
 from noisewall.spec.household_rules import check_section
 from noisewall.spec.model import Spec
 from noisewall.spec.spelling import column_key
@@ -37,6 +38,7 @@ def check_rules(spec: Spec) -> None:
         check_attributes(spec, f"[[bounds]] number {number} where", bound.where)
     for number, where in enumerate(spec.impossible, 1):
         check_attributes(spec, f"[[impossible]] number {number}", where)
+    check_figures(spec)
     _check_invariants(spec)
     _check_budget(spec)
     _check_workload(spec)
@@ -56,6 +58,8 @@ def check_confirmed(spec: Spec) -> None:
     unconfirmed = [f"[attributes] {name}" for name, d in spec.attributes.items() if not d.confirmed]
     for name, domain in spec.households.attributes.items() if spec.households else ():
         unconfirmed += [f"[households.attributes] {name}"] * (not domain.confirmed)
+    unconfirmed += [f"[amounts] {name}" for name, own in spec.amounts.items() if not own.confirmed]
+    unconfirmed += ["[weights]"] * bool(spec.weights and not spec.weights.confirmed)
     if spec.geography and not spec.geography.confirmed:
         unconfirmed.insert(0, "[geography]")
     if unconfirmed:
@@ -103,6 +107,7 @@ def _check_columns(spec: Spec) -> None:
             if name in (TOTAL, DETAILED) or "*" in name or not name.strip():
                 raise InputError(f'{place}: "{name}" would read as a query.\nRename the column.')
             published.append((place, name))
+    published += microdata_columns(spec)
     for place, name in published:
         if name.casefold() in _OUTPUT_COLUMNS:
             raise InputError(f'{place}: tables have a column "{name}" already.\nRename yours.')

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from noisewall.compute.arrays import Histogram
+from noisewall.compute.arrays import Histogram, Ints
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import StoredCounts
 from noisewall.compute.storage import ArrayStore
@@ -18,15 +18,23 @@ from noisewall.compute.tiles import Tile
 from noisewall.errors import KernelError
 from noisewall.io.locations import Location
 from noisewall.privacy.accounts import Request
+from noisewall.privacy.amount_sums import sensitivities
 from noisewall.privacy.guarantee import Guarantee
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.measurer import LentSecret, Measurer
 from noisewall.privacy.records import households
-from noisewall.privacy.records.histograms import count_records, find_sections, refuse_as_prior
+from noisewall.privacy.records.amounts import read_amounts
+from noisewall.privacy.records.histograms import (
+    count_records,
+    find_sections,
+    refuse_as_prior,
+    store_counts,
+)
 from noisewall.privacy.records.spill import spill_store
 from noisewall.privacy.session import MeteredMechanism, MeteredSession
 from noisewall.privacy.vault import Vault
 from noisewall.spec import questions
+from noisewall.spec.amounts import amounts_of
 from noisewall.spec.facts import Facts
 from noisewall.spec.households import Households, invariants_of, parts_of
 from noisewall.spec.questions import PEOPLE, SIZES, DigestPart, ReleaseQuestions
@@ -45,13 +53,18 @@ class PrivateCounts(MeteredMechanism):
                 self._cost += Guarantee.of_noise(unit, noise, self._changes[part])
         for _, noise in asked.sizes.values():
             self._cost += Guarantee.of_noise(unit, noise, self._changes[SIZES])
+        amounts, rows = amounts_of(facts.spec), facts.spec.data.max_rows or 1
+        for query in asked.amounts:
+            change = sensitivities(amounts[query.amount], not query.knots, query.divisor, rows)
+            self._cost += Guarantee.of_noise(unit, query.noise, change)
         if not self._cost.loss <= Guarantee.of(unit, request.budget).loss:
             raise KernelError("the noise is too narrow for the budget")
         if not all(1 <= asked.cumulative <= width for width, _ in asked.sizes.values()):
             raise KernelError("a person would be in several counts of sizes")
         if not asked.run and request.seed is None:
             raise KernelError("without a run, a release would draw afresh under its old charge")
-        self._price = replace(self._cost, invariants=invariants_of(facts))
+        limits = invariants_of(facts), facts.spec.period, facts.spec.splits
+        self._price = Guarantee(unit, self._cost.losses, *limits)
         self._session = MeteredSession(request, self._price, None, asked.run or "")
         if self._session.resumes_old_format:  # in which letter case told keys apart
             rules = facts.spec.data.model_copy(update={"keys": "exact"})
@@ -66,9 +79,14 @@ class PrivateCounts(MeteredMechanism):
         spill = where.spill or Vault(Ledger.at(self._session.request.ledger)).folder
         array_store = self._cleanup.enter_context(spill_store(spill, where.release, workers))
         self._job, self._homes = Job(workers, array_store), list[Histogram]()
+        self._sums: list[Ints] = []
         if known := Households.of(people):
             population = households.read_population(known, where.folder, where.data)
             leaves, self._homes = households.counted_parts(known, population, self._job)
+        elif self._asked.amounts:
+            rows = read_amounts(people, found, workers.resources.cores)
+            self._sums = rows.totals(self._asked.amounts, workers.resources.cores)
+            leaves = {PEOPLE: store_counts(people, rows.histogram(), self._job.within(PEOPLE))}
         else:
             leaves = {PEOPLE: count_records(people, found, self._job.within(PEOPLE))}
         self._records = {}
@@ -103,6 +121,8 @@ class PrivateCounts(MeteredMechanism):
             parts += self._records[part][-1].columns()
         if not self._session.resumes_old_format:
             parts.append(repr((self._price.unit, self._price.invariants, self._changes)).encode())
+        if self._price.period or self._sums:
+            parts += (repr(self._price).encode(), *(sums.tobytes() for sums in self._sums))
         self._session.charge(purpose, parts)
 
     def measure_dense(self, stores: Mapping[str, questions.MeasurementStore]) -> None:
@@ -114,6 +134,8 @@ class PrivateCounts(MeteredMechanism):
                 geography, depth, self._homes[0], asked.cumulative, width
             )
             stores[PEOPLE].write_sizes(depth, source.noisy(exact, noise, f"sizes-{depth}"))
+        for index, (query, exact) in enumerate(zip(asked.amounts, self._sums, strict=True)):
+            stores[PEOPLE].write_amounts(index, source.noisy(exact, query.noise, f"amount-{index}"))
         secret = LentSecret.of(source, self._job.array_store)
         for part in sorted(asked.parts, key=PEOPLE.__eq__):
             own = self._facts[part], self._records[part], asked.parts[part]
@@ -137,6 +159,7 @@ class PrivateCounts(MeteredMechanism):
 def _fingerprint(asked: ReleaseQuestions, facts: Mapping[str, Facts]) -> bytes:
     """Of all that decides which exact count each draw of noise is added to."""
     digest = hashlib.sha256(repr((asked.sizes, asked.cumulative)).encode())
+    digest.update(b"".join(repr(query).encode() for query in asked.amounts))
     for part, own in asked.parts.items():
         digest.update(repr((part, own.dense, own.edges, own.sparse, own.areas)).encode())
         schema, geography = facts[part].schema, facts[part].geography

@@ -8,14 +8,16 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Ints, Mask
+from noisewall.compute.arrays import Floats, Ints, Mask
 from noisewall.errors import InputError, log
-from noisewall.io.categories import find_categories
+from noisewall.io.categories import find_categories, numbers_or_missing
+from noisewall.io.dates import read_dates
 from noisewall.io.leaves import LeafFinder
-from noisewall.io.records import cited
+from noisewall.io.records import cited, period_column
 from noisewall.io.table import Table
 from noisewall.io.values import is_missing, read_numbers
 from noisewall.privacy.records.keys import unit_keys
+from noisewall.spec.amounts import AmountColumn
 from noisewall.spec.column import Column
 from noisewall.spec.model import DataSection
 from noisewall.spec.schema import Schema
@@ -27,6 +29,11 @@ class Coder:
     def __init__(self, table: Table, rules: DataSection, quiet: bool = False) -> None:
         self.table, self._rules, self._quiet = table, rules, quiet
         self.fits: Mask = np.ones(table.frame.height, bool)
+        if period := rules.period:
+            days = read_dates(table, name := period_column(period).name, period.format).dt.date()
+            fix = "Correct the record, or say with format how the period's dates are spelt"
+            self._reject(days.is_null().to_numpy(), [name], "no date", fix)
+            self.fits = days.is_between(period.first, period.last).fill_null(False).to_numpy()
 
     def keys(self, column: str) -> pl.Series:
         keys = unit_keys(self.table[column], self._rules.keys == "exact")
@@ -58,6 +65,15 @@ class Coder:
         if whole:
             is_fraction = (numbers != numbers.floor()).fill_null(False).to_numpy()
             self._outside(is_fraction, attribute, "the whole numbers")
+        return numbers
+
+    def amounts(self, amount: AmountColumn) -> Floats:
+        """Return NaN for a missing value. A weight must be there, and not below zero."""
+        numbers, is_odd = numbers_or_missing(self.table, amount.column)
+        fix = 'Correct the record, or declare a mark of a missing value, as in missing = "N"'
+        if amount.is_weight:
+            self._reject(~(numbers >= 0), [amount.name], "no weight from 0 up", "Correct it")
+        self._reject(is_odd, [amount.name], "a value that is no number", fix)
         return numbers
 
     def cells(self, schema: Schema) -> Ints:

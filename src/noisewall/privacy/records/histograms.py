@@ -23,11 +23,12 @@ from noisewall.compute.tiles import Tile, cut_into_tiles, family_costs
 from noisewall.errors import InputError
 from noisewall.io.leaves import LeafFinder
 from noisewall.io.reading import Section
-from noisewall.io.records import RECORDS, check_total, counted_batches, sections_at
+from noisewall.io.records import RECORDS, check_total, counted_batches, period_column, sections_at
 from noisewall.io.table import ROW, Table, joined
 from noisewall.privacy.records.bounding import kept_of_each, report_cut
 from noisewall.privacy.records.coding import Coder
 from noisewall.privacy.records.keys import hashes
+from noisewall.spec.amounts import amounts_of
 from noisewall.spec.facts import Facts
 from noisewall.spec.prior import CodedPrior, packing_of
 from noisewall.spec.schema import Schema
@@ -53,6 +54,7 @@ def find_sections(facts: Facts, folder: Path, data: Any = None) -> list[Section]
     """Return those of the spec's own records, or of `data`: a table, or a path."""
     rules = facts.spec.data
     columns = [*facts.spec.level_columns, *facts.schema.attributes, rules.count, rules.id]
+    columns += (own.column for own in amounts_of(facts.spec).values())
     return sections_at(folder, rules, columns, data, rules.keeps_some)
 
 
@@ -115,6 +117,7 @@ class _Reader:
             spills.records += float(batch[RECORDS].sum())
             if not spec.data.id:
                 names = spec.level_columns + self.facts.schema.names  # Some may look like patterns.
+                names += [period_column(spec.data.period).name] if spec.data.period else []
                 alike = batch.frame.group_by(pl.nth([*map(batch.frame.get_column_index, names)]))
                 batch = replace(batch, frame=alike.agg(pl.sum(RECORDS), pl.min(ROW)))
             waiting.append(batch)

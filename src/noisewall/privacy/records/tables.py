@@ -42,6 +42,7 @@ def read_tables(declared: Relations, quiet: bool) -> dict[str, pl.DataFrame]:
 def read_table(declared: Relations, relation: PrivateRelation, quiet: bool) -> pl.DataFrame:
     _, source, key, count, fields, given = relation
     rules, finder, parts = declared.spec.data, LeafFinder(declared.geography), []
+    rules = rules.model_copy(update={"period": getattr(source, "period", None)})
     has_places = any(field.kind == "place" for field in fields)
     names = [field.column for field in fields if field.kind != "place"]
     places = declared.geography.columns if has_places else ()

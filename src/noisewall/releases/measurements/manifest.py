@@ -18,12 +18,13 @@ from noisewall.privacy.budget import Budget
 from noisewall.privacy.guarantee import NOT_PRIVATE, Guarantee
 from noisewall.releases.measurements.prior import PriorLayout
 from noisewall.releases.measurements.values import checksum, damaged, read_stored
+from noisewall.releases.strategy.amounts import AmountPlan
 from noisewall.releases.strategy.plan import Plan, Query
+from noisewall.spec.amounts import amounts_of
 from noisewall.spec.facts import Earlier, Facts, stated_unit
 from noisewall.spec.geography import Geography, compact
 from noisewall.spec.households import invariants_of
 from noisewall.spec.loading import parse_spec
-from noisewall.spec.model import DataSection
 from noisewall.spec.questions import PEOPLE
 from noisewall.spec.rules import TOTAL
 from noisewall.spec.schema import Schema
@@ -46,6 +47,7 @@ class Manifest:
     run: str | None  # the charge in the ledger; None under a seed
     format: int  # a resumed run keeps the one that it began in
     prior_layout: PriorLayout | None = field(default=None, kw_only=True)
+    amounts: dict[str, AmountPlan] = field(default_factory=dict, kw_only=True)
 
     @property
     def private(self) -> bool:
@@ -54,13 +56,16 @@ class Manifest:
     @property
     def budget(self) -> Budget:
         """The budget of all parts together, as it was charged."""
-        amount = sum((plan.budget.amount for plan in self.plans.values()), Fraction(0))
+        budgets = [own.budget for plans in (self.plans, self.amounts) for own in plans.values()]
+        amount = sum((own.amount for own in budgets), Fraction(0))
         return replace(self.plans[PEOPLE].budget, amount=amount, records=1)
 
     @property
     def own_guarantee(self) -> Guarantee:
         """The guarantee of the stored plans. The kernel draws no noise that would cost more."""
-        own = Guarantee.of(stated_unit(self.facts.spec.protected_unit), self.budget)
+        spec = self.facts.spec
+        own = Guarantee.of(stated_unit(spec.protected_unit), self.budget)
+        own = replace(own, period=spec.period, splits=spec.splits)
         return replace(own, invariants=invariants_of(replace(self.facts, earlier=None)))
 
     @property
@@ -94,6 +99,8 @@ class Manifest:
             }
         if others := {name: self._describe(name) for name in self.plans if name != PEOPLE}:
             content["others"] = others
+        if self.amounts:
+            content["amounts"] = {name: plan.as_json() for name, plan in self.amounts.items()}
         return content
 
     def _describe(self, part: str) -> dict[str, Any]:
@@ -170,7 +177,8 @@ def _parse(content: dict[str, Any], folder: Location) -> Manifest:
     spec, rows = parse_spec(content["spec"]), content["budget"].get("records", 1)
     if not spec.households and (rows > 1 or content.get("protected_unit") == "person"):
         # The name of the key is the steward's own, and is not stored.
-        spec = spec.model_copy(update={"data": DataSection(id="person", max_rows=rows)})
+        data = spec.data.model_copy(update={"id": "person", "max_rows": rows})
+        spec = spec.model_copy(update={"data": data})
     leaves = _read_leaves(folder / GEOGRAPHY, content) if spec.geography else pl.DataFrame()
     facts = Facts.of(spec, Schema.declared(spec), Geography.of(leaves, spec.level_columns))
     if earlier := content.get("earlier"):
@@ -188,7 +196,13 @@ def _parse(content: dict[str, Any], folder: Location) -> Manifest:
     edges = {name: tuple(level["parts"] for level in own["levels"]) for name, own in parts.items()}
     prior = _read_prior(content["prior"], facts) if "prior" in content else None
     run, version = content["run"], content["format"]
-    return Manifest(facts, plans, edges, sparse_edges, run, version, prior_layout=prior)
+    amounts = {
+        name: AmountPlan.from_json(own, plans[PEOPLE].budget, content["amounts"][name])
+        for name, own in amounts_of(spec).items()
+    }
+    return Manifest(
+        facts, plans, edges, sparse_edges, run, version, prior_layout=prior, amounts=amounts
+    )
 
 
 def _read_prior(content: dict[str, Any], facts: Facts) -> PriorLayout:

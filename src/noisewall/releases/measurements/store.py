@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise, starmap
+from itertools import pairwise, starmap, takewhile
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from noisewall.releases.measurements.chosen import SparseLevel
 from noisewall.releases.measurements.manifest import GEOGRAPHY, Manifest, load_manifest
 from noisewall.releases.measurements.prior import PriorCounts, PriorLayout
 from noisewall.releases.measurements.values import ValueFiles, damaged, read_stored
+from noisewall.releases.strategy.amounts import AmountPlan, plan_amounts
 from noisewall.releases.strategy.layout import LevelLayout
 from noisewall.releases.strategy.parts import plan_parts
 from noisewall.releases.strategy.plan import Plan, Query
@@ -74,6 +75,7 @@ class Measurements(Manifest):
         """Plan every part of a release as the spec asks. Nothing is written yet."""
         plans = plan_parts(facts, budget)
         whole = replace(cls.planned(release, facts, plans[PEOPLE], run), plans=plans)
+        whole = replace(whole, amounts=plan_amounts(facts, budget))
         return replace(whole, edges={n: _edges(own.layouts) for n, own in whole.histograms.items()})
 
     @classmethod
@@ -181,7 +183,10 @@ class Measurements(Manifest):
             depth: (self._size_counts(depth), self.plans[SIZES].noise(query))
             for depth, query in self.size_queries.items()
         }
-        return ReleaseQuestions(self.run, parts, sizes, self.cumulative_sizes if sizes else 0)
+        amounts = [query for plan in self.amounts.values() for query in plan.queries]
+        return ReleaseQuestions(
+            self.run, parts, sizes, self.cumulative_sizes if sizes else 0, amounts
+        )
 
     @property
     def parts(self) -> list[Part]:
@@ -317,6 +322,26 @@ class Measurements(Manifest):
         shape = self.facts.geography.size(depth), self._size_counts(depth)
         return np.array(self.files.read(f"{SIZES}-{depth}", shape), np.int64)
 
+    def write_amounts(self, index: int, values: Ints) -> None:
+        self.files.write(f"amount-{index}", values)
+
+    def read_amounts(self, plan: AmountPlan, index: int) -> Array:
+        """Return the noisy values of one of a plan's queries, by unit, row and column."""
+        query, facts = plan.queries[index], self.facts
+        earlier = takewhile(lambda own: own is not plan, self.amounts.values())
+        shape = facts.geography.size(query.depth), len(facts.schema.marginal(query.by))
+        number = index + sum(len(own.asked) for own in earlier)
+        return self.files.read(f"amount-{number}", (*shape, len(query.knots) + 1))
+
+    def write_denominators(self, by_table: dict[str, Floats]) -> None:
+        """Store each table's denominators, as the bits of 64-bit floats."""
+        for name, values in by_table.items():
+            self.files.write(self._denominators(name), values.view(np.int64))
+
+    def read_denominators(self, table: str) -> Floats:
+        """Return them by unit of their level, and by row of their own table."""
+        return self.files.read(self._denominators(table), (None, None)).astype(np.int64).view(float)
+
     def write_earlier(self, counts: StoredCounts) -> None:
         """Store an earlier release's counts, by leaf and by row of its table."""
         for run in self._earlier_runs(counts.pieces.all_units):
@@ -341,6 +366,9 @@ class Measurements(Manifest):
 
     def _area(self, area: str) -> str:
         return f"{self.prefix}area-{self.facts.spec.areas.index(area)}"
+
+    def _denominators(self, table: str) -> str:
+        return f"denominators-{[*self.facts.spec.tables].index(table)}"
 
     def _size_counts(self, depth: int) -> int:
         ranks = _RANKS_IN_A_LEVEL // self.facts.geography.size(depth)

@@ -35,8 +35,7 @@ def digest_parts(
         after.append(json.dumps([names, measurements.sparse_edges, kept]).encode())
     if "others" in stored:
         after.append(json.dumps(stored["others"]).encode())
-    if "prior" in stored:
-        after.append(json.dumps(stored["prior"]).encode())
+    after += (json.dumps(stored[key]).encode() for key in ("prior", "amounts") if key in stored)
     return before, after
 
 

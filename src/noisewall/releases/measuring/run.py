@@ -3,8 +3,8 @@
 1. the public facts and the plan, as a pending manifest that names the run;
 2. the run's secret, beside the ledger;
 3. the charge, with a digest of the records, the unit of privacy, the facts and the plan;
-4. any prior and coordinates, and then the noisy values, part by part, and at a sparse level each
-   part's cells before its values;
+4. any prior, coordinates and denominators, and then the noisy values, part by part, and at a
+   sparse level each part's cells before its values;
 5. the secret's erasure;
 6. the manifest's final name.
 
@@ -23,6 +23,7 @@ from typing import Any
 from noisewall.compute.pieces import StoredCounts
 from noisewall.compute.workers import Workers
 from noisewall.errors import InputError, KernelError, NoisewallError, before_the_charge, log
+from noisewall.io.denominators import read_denominators
 from noisewall.io.locations import Location
 from noisewall.io.places import read_coordinates, read_facts
 from noisewall.privacy.guarantee import Guarantee, Loss
@@ -70,6 +71,7 @@ class Run:
                 is_paid = self._is_paid(begun)
                 facts, earlier = self._public_facts(begun if is_paid else None)
                 prior = read_prior(self.loaded, facts, self.data, self.loaded.request.seed is None)
+                denominators = read_denominators(self.loaded, facts, self.data)
                 measurements = begun if begun and is_paid else self._planned(facts, prior)
                 if is_paid:
                     self._check_prior(measurements, facts, prior)
@@ -87,6 +89,7 @@ class Run:
                 measurements.verify(self.workers)
             if measurements.lacks_values():
                 measurements.write_hints(prior, coordinates)
+                measurements.write_denominators(denominators)
                 self._draw(counts, measurements, kept)
             counts.finish()
             if not measurements.complete:
@@ -124,11 +127,13 @@ class Run:
 
     def _check_limit(self) -> None:
         """Refuse at once what no plan could afford. The kernel checks the plan's own price."""
-        request = self.loaded.request
-        least = Guarantee.of(self.loaded.spec.privacy_unit, request.budget).loss
+        request, spec = self.loaded.request, self.loaded.spec
+        least = Guarantee.of(spec.privacy_unit, request.budget).loss
         least = least if least.epsilon is None else Loss(least.epsilon, Fraction(0))
         losses = dict.fromkeys((request.budget.neighbors, "replace"), least)
-        self._ledger.check(request, Guarantee(self.loaded.spec.privacy_unit, losses))
+        self._ledger.check(
+            request, Guarantee(spec.privacy_unit, losses, (), spec.period, spec.splits)
+        )
 
     def _public_facts(self, begun: Measurements | None) -> tuple[Facts, EarlierRelease | None]:
         with blaming(self.loaded.name):

@@ -14,9 +14,9 @@ from noisewall.releases.estimation import tuning
 from noisewall.releases.estimation.marginals.descent import Posterior
 from noisewall.releases.estimation.marginals.levels import TINY, runs_of
 from noisewall.releases.estimation.result import PartEstimate
-from noisewall.releases.estimation.uncertainty import NORMAL_90
+from noisewall.releases.estimation.uncertainty import NORMAL_90, SparseValues
 from noisewall.releases.publishing.sums import Areas, Sums
-from noisewall.releases.publishing.tables import coded, table_frame
+from noisewall.releases.publishing.tables import Place, coded, table_frame
 from noisewall.spec.facts import Facts
 from noisewall.spec.schema import Marginal
 
@@ -89,6 +89,19 @@ class MarginalSums:
                 variance *= areas.noise / (variance + areas.noise)
             columns |= self._ends(table, geography.lowest, counts, mean, variance)
         return table_frame([names], self.facts.schema.labels(table), counts, columns)
+
+    def estimates(self, table: Marginal, place: Place) -> tuple[SparseValues, SparseValues]:
+        """Return a table's counts and their mean squared errors."""
+        counts = self._counts(table, range(len(place.unit_of_leaf)), place.unit_of_leaf)
+        if place.depth is None:
+            mean, variance = self._in_areas(table, place.unit_of_leaf, place.units)
+        else:
+            mean, variance = self._posterior(table, place.depth, range(place.units))
+        errors = (variance + (counts.dense(*mean.shape) - mean) ** 2).ravel()
+        keys = counts.unit * len(table) + counts.cell
+        return SparseValues(keys, counts.count.astype(float)), SparseValues(
+            np.arange(len(errors)), errors
+        )
 
     def _counts(self, table: Marginal, leaves: range, unit_of_leaf: Ints) -> Histogram:
         pieces = (

@@ -9,7 +9,9 @@ import polars as pl
 from noisewall.compute.arrays import Histogram, Ints, running_starts
 from noisewall.compute.pieces import StoredCounts
 from noisewall.errors import InputError
+from noisewall.releases.estimation.amounts.estimate import Valued
 from noisewall.releases.publishing.tables import ROWS_AT_ONCE, coded, table_frame
+from noisewall.spec.amounts import amounts_of
 from noisewall.spec.facts import Facts
 from noisewall.spec.geography import Geography, take
 from noisewall.spec.household_rules import KEY, SIZE
@@ -17,13 +19,16 @@ from noisewall.spec.households import Households
 from noisewall.spec.population import Population
 
 
-def microdata_frames(facts: Facts, leaves: StoredCounts) -> Iterator[pl.DataFrame]:
-    """Yield a row for each record, in slices, sorted by all columns."""
+def microdata_frames(
+    facts: Facts, leaves: StoredCounts, valued: Valued | None = None
+) -> Iterator[pl.DataFrame]:
+    """Yield a row for each record, in slices, sorted by all columns but the amounts."""
     schema = facts.schema.wide
     columns = [attribute.column() for attribute in schema.attributes]
     orders = [column.alias("").arg_sort().to_numpy() for column in columns]
     labels = [coded(column)[order] for column, order in zip(columns, orders, strict=True)]
     ranks = [*map(np.argsort, orders)]
+    passed = 0  # records
     for tile in leaves.pieces.tiles:
         unit, cell, count = leaves.read(tile.units)
         codes = {index: own[facts.schema.codes(index, cell)] for index, own in enumerate(ranks)}
@@ -31,11 +36,14 @@ def microdata_frames(facts: Facts, leaves: StoredCounts) -> Iterator[pl.DataFram
         paths = facts.geography.coded_paths(tile.depth, tile.units)
         entries = take(paths, unit[order]) + [own[codes[n][order]] for n, own in enumerate(labels)]
         starts = running_starts(count[order])
+        shifts, passed = passed + running_starts(count)[order] - starts[:-1], passed + starts[-1]
         for first in range(0, max(starts[-1], 1), ROWS_AT_ONCE):
             repeats = np.diff(starts.clip(first, first + ROWS_AT_ONCE))
-            yield pl.DataFrame(
-                take(entries, np.arange(len(repeats), dtype=np.uint32).repeat(repeats))
+            rows = np.arange(len(repeats), dtype=np.uint32).repeat(repeats)
+            values = (
+                valued.columns(shifts[rows] + np.arange(first, first + len(rows))) if valued else []
             )
+            yield pl.DataFrame(take(entries, rows) + values)
 
 
 def housed_microdata(households: Households, population: Population) -> dict[str, pl.DataFrame]:
@@ -60,15 +68,41 @@ def housed_microdata(households: Households, population: Population) -> dict[str
 
 def read_microdata(path: Path, facts: Facts) -> Histogram:
     """Return the counts of a release's microdata, by leaf and cell."""
+    return Histogram.tally(*_entries(path, facts, [])[:3])
+
+
+def read_valued(path: Path, facts: Facts) -> Valued:
+    """Return the records of a release's microdata with their amounts, if it has any."""
+    amounts = amounts_of(facts.spec)
+    leaves, cells, counts, rows = _entries(path, facts, [*amounts])
+    order = np.lexsort((*np.atleast_2d(cells.T)[::-1], leaves))
+    values = {
+        name: np.rint(rows[name][order].explode().cast(pl.Float64).to_numpy() / float(own.step))
+        for name, own in amounts.items()
+    }
+    return Valued(Histogram(leaves[order], cells[order], counts[order]), amounts, values)
+
+
+def _entries(path: Path, facts: Facts, listed: list[str]) -> tuple[Ints, Ints, Ints, pl.DataFrame]:
+    """Return the leaf, cell and count of each kind of record, with lists of the `listed` columns."""
     try:
-        rows = pl.scan_parquet(path, glob=False).group_by(pl.all()).len("count").collect()
-    except (OSError, pl.exceptions.PolarsError) as error:
+        scan = pl.scan_parquet(path, glob=False)
+        names, own = scan.collect_schema().names(), {*facts.spec.level_columns, *facts.schema.names}
+        keys = [place for place, name in enumerate(names) if name in own]
+        lists = (pl.nth(names.index(name)) for name in listed)
+        rows = scan.group_by(pl.nth(keys)).agg(pl.len().alias("count"), *lists).collect()
+    except (OSError, ValueError, pl.exceptions.PolarsError) as error:
         raise InputError(f"cannot read {path}: {error}.\nName a finished release.") from None
     codes = [_numbers(rows, [attribute.column()], path) for attribute in facts.schema.attributes]
     cells, possible = facts.schema.cells_of(codes, rows.height)
     if not possible.all():
         raise _mismatch(path)
-    return Histogram.tally(leaves_of(rows, facts.geography, path), cells, rows["count"].to_numpy())
+    return (
+        leaves_of(rows, facts.geography, path),
+        cells,
+        rows["count"].to_numpy().astype(np.int64),
+        rows,
+    )
 
 
 def leaves_of(rows: pl.DataFrame, geography: Geography, path: Path) -> Ints:

@@ -89,8 +89,10 @@ class Sums:
         tiles = [level.pieces.tiles for level in model or ()] or [
             tiles_for_sums(geography, depth, len(facts.schema)) for depth in geography.depths
         ]
-        # Only the tables of households ask for the leaves' variances afterwards.
-        deepest = geography.lowest - (part.measurements.name == PEOPLE)
+        # Only households, rates and shares ask for the leaves' variances afterwards.
+        sections = facts.spec.table_sections.values()
+        has_ratios = any(own.per or own.share_within is not None for own in sections)
+        deepest = geography.lowest - (part.measurements.name == PEOPLE and not has_ratios)
         deepest = max([deepest, *(area.depth or 0 for area in areas)])
         for depth, level in enumerate((model or [])[: deepest + 1]):
             work = partial(sums._variances_of_tile, level)
@@ -157,7 +159,7 @@ class Sums:
         counts = SparseValues(unit * len(table) + row, count.astype(float))
         if place.depth is not None:
             return counts, self.level_variances(self._number(table), place.depth)
-        column = self.facts.spec.areas.index(place.name)
+        column = [own.name for own in self.areas].index(place.name)
         own, noise = self.area_variances(self._number(table), column), self.areas[column].noise
         if noise is not None and len(table) == 1:
             own = SparseValues(own.keys, own.values * noise / (own.values + noise))

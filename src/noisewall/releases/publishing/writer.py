@@ -1,6 +1,7 @@
 """Writing a release. The statement comes last, so a release that has one is whole."""
 
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -17,9 +18,11 @@ from noisewall.io.pages import render
 from noisewall.io.storage import write_json, write_text, writing_to
 from noisewall.io.writing import write_table
 from noisewall.privacy.guarantee import NOT_PRIVATE
-from noisewall.releases.estimation.result import ReleaseEstimate
+from noisewall.releases.estimation.amounts.estimate import Valued, estimate_amounts
+from noisewall.releases.estimation.result import PartEstimate, ReleaseEstimate
 from noisewall.releases.measurements.folder import STATEMENT
 from noisewall.releases.measurements.progress import forget_progress
+from noisewall.releases.publishing.figures import Figures, has_figures
 from noisewall.releases.publishing.households import HouseholdTables, measured_by
 from noisewall.releases.publishing.marginal_sums import MarginalSums, sums_of
 from noisewall.releases.publishing.microdata import housed_microdata, microdata_frames
@@ -35,6 +38,7 @@ from noisewall.releases.publishing.tables import (
     tables_of,
 )
 from noisewall.releases.strategy.fitness import outcome_warning, unsure_records
+from noisewall.spec.figure_rules import strata_of
 from noisewall.spec.questions import PEOPLE
 
 
@@ -99,6 +103,9 @@ def _write_tables(
     for name, part in estimate.parts.items():
         facts, own = part.measurements.facts, [table for table in tables if table.part == name]
         needed = dict.fromkeys(tuple(by) for t in own for by in (t.dimensions, measured_by(t)))
+        needed |= dict.fromkeys(
+            tuple(strata_of(t)) for t in facts.spec.table_sections.values() if t.per
+        )
         part = part if estimate.intervals else replace(part, model=None)
         sums[name] = sums_of(job.within(name), part, [*map(facts.schema.marginal, needed)])
         if name == PEOPLE or estimate.housing is None:
@@ -111,8 +118,13 @@ def _write_tables(
                 for (depth, place), table in product(places, own)
                 if name != PEOPLE or table.name in facts.tables_at(depth)
             ]
+            rich = [
+                file for file in files if name == PEOPLE and has_figures(facts.spec, file[1].name)
+            ]
+            files = [file for file in files if file not in rich]
+            margins |= _write_figures(part, sums[name], rich, writer, job) if rich else {}
             is_linked = estimate.housing and estimate.housing[0].linked
-            tasks = [*files] if is_linked else [None, *files]
+            tasks = [*files] if is_linked or part.measurements.amounts else [None, *files]
             written = job.each("files", "Writing", partial(writer.from_sums, sums[name]), tasks)
             by_file = zip(tasks, written, strict=True)
             margins |= {(file[0], file[1].name): margin for file, margin in by_file if file}
@@ -123,6 +135,36 @@ def _write_tables(
                 frames = partial(in_slices, source.frame(table, place))
                 margins[place.name, table.name] = writer.table(table, place.name, frames)
     return sums[PEOPLE], margins
+
+
+def _write_figures(
+    part: PartEstimate,
+    sums: Sums | MarginalSums,
+    files: list[tuple[str, Table]],
+    writer: "_Writer",
+    job: Job,
+) -> dict[tuple[str, str], Bundle]:
+    """Write the tables that have more than counts, and the microdata if it has amounts.
+
+    The values of all records are held by this process alone.
+    """
+    facts, cores = part.measurements.facts, job.workers.resources.cores
+    valued, models = estimate_amounts(part.measurements, part.counts.read(), cores)
+    figures = Figures(part.measurements, sums, valued, models)
+    places = {place.name: place for place in places_of(facts)}
+
+    def write(file: tuple[str, Table]) -> Bundle:
+        place, table = file
+        counts = pl.concat(sums.frames(facts.schema.marginal(table.dimensions), place))
+        whole = figures.added_to(counts, table.name, places[place])
+        return writer.table(table, place, partial(in_slices, whole))
+
+    with ThreadPoolExecutor(cores) as pool:
+        microdata = pool.submit(writer.microdata, sums, valued) if valued.amounts else None
+        written = [*job.workers.track("Writing", pool.map(write, files), len(files))]
+        if microdata:
+            microdata.result()
+    return {(place, table.name): own for (place, table), own in zip(files, written, strict=True)}
 
 
 @dataclass(frozen=True)
@@ -142,11 +184,14 @@ class _Writer:
         if not self.private:
             write_text(self.release / "NOT-PRIVATE.txt", NOT_PRIVATE + "\n")
 
+    def microdata(self, sums: Sums | MarginalSums, valued: Valued | None) -> None:
+        frames = in_row_groups(microdata_frames(sums.facts, sums.published, valued))
+        write_table(self.release / "microdata.parquet", frames, self.private)
+
     def from_sums(self, sums: Sums | MarginalSums, file: tuple[str, Table] | None) -> Bundle:
         """Write a table at a level or in a column of areas. None stands for the microdata."""
         if file is None:
-            frames = in_row_groups(microdata_frames(sums.facts, sums.published))
-            write_table(self.release / "microdata.parquet", frames, self.private)
+            self.microdata(sums, None)
             return {}
         place, table = file
         marginal = sums.facts.schema.marginal(table.dimensions)

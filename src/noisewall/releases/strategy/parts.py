@@ -8,6 +8,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from noisewall.privacy.budget import Budget, exact
+from noisewall.releases.strategy.amounts import counts_budget
 from noisewall.releases.strategy.plan import Plan, Query, make_plan
 from noisewall.spec.facts import Facts
 from noisewall.spec.households import Households
@@ -17,9 +18,9 @@ from noisewall.spec.questions import HOUSEHOLDS, JOINED, PEOPLE, SIZES
 
 
 def plan_parts(people: Facts, budget: Budget) -> dict[str, Plan]:
-    """Return a plan for each part of the release. Their amounts add up to that of `budget`."""
+    """Return a plan for each part of the release. With those of amounts, they spend `budget`."""
     if (households := Households.of(people)) is None:
-        return {PEOPLE: make_plan(people, budget)}
+        return {PEOPLE: make_plan(people, counts_budget(people, budget))}
     section, geography = households.section, people.geography
     cap, touched = section.max_size or 1, budget.changed_counts
     terms = {

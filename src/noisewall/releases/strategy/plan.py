@@ -89,7 +89,7 @@ def make_plan(facts: Facts, budget: Budget) -> Plan:
             "Set them at a higher level, or on fewer attributes."
         )
     if measures_tables(facts):
-        return _plan_of_tables(facts, budget)
+        return plan_of_tables(facts, budget)
     total, detailed = facts.schema.marginal(()), facts.schema.marginal(spec.attributes)
     if facts.is_fixed(detailed, geography.lowest):
         raise InputError(
@@ -158,7 +158,8 @@ def _is_all_exact(facts: Facts) -> bool:
     return facts.is_invariant(schema.marginal(schema.names), lowest)
 
 
-def _plan_of_tables(facts: Facts, budget: Budget) -> Plan:
+def plan_of_tables(facts: Facts, budget: Budget) -> Plan:
+    """Return the plan that measures tables, whatever the spec would have chosen."""
     spec, count = facts.spec, len(facts.geography.levels)
     places = range(count + len(spec.areas))
 

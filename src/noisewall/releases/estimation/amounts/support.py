@@ -1,0 +1,52 @@
+"""Which knots have any records, and what is expected of all records together."""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from noisewall.compute.arrays import Floats, Ints
+from noisewall.releases.estimation.amounts import tuning
+
+_FURTHEST = 3.5  # normal score
+
+
+def first_guess(knots: Floats, seen: Floats, noise: float, size: float) -> tuple[Ints, Floats]:
+    """Return the columns that may have records, the missing one last, and a mass for each.
+
+    Far from the records, noise times a huge knot would swamp any sum. So only the run of knots with
+    the most evidence is kept, with a short tail on either side.
+    """
+    deviation, count = noise**0.5, len(knots)
+    scores = np.maximum(seen / deviation, 0).clip(max=1e3)
+    first, last = _best_run(scores[:-1] ** 2 / 2 - tuning.EMPTY_KNOT)
+    certain = np.flatnonzero(scores[:-1] > tuning.CERTAIN)
+    first, last = int(certain.min(initial=first)), int(certain.max(initial=last))
+    missing = seen[-1] * (scores[-1] > tuning.CERTAIN * 2 / 3)
+    if seen[first : last + 1].sum() + missing < size / 2 and not len(certain):
+        return np.arange(count + 1), np.append(np.full(count, size / count), missing)
+    places = np.arange(max(first - tuning.TAIL_KNOTS, 0), min(last + tuning.TAIL_KNOTS + 1, count))
+    ends = places.clip(first, last)
+    nearness = (np.abs(knots[ends]) + 1) / (np.abs(knots[places]) + 1)
+    tail = np.minimum(0.5 ** np.abs(places - ends), nearness**2)
+    smooth = np.convolve(seen[first : last + 1].clip(0), [0.25, 0.5, 0.25])[1:-1]
+    inside = smooth[ends - first] * (places == ends)
+    masses = np.maximum(inside, tuning.TAIL_MASS * deviation * tail)
+    return np.append(places, count), np.append(masses, missing)
+
+
+def smooth_factors(knots: Floats, masses: Floats) -> Floats:
+    """Return by column: a normal score, its square, and whether it is zero, or the missing one."""
+    known = masses[:-1]
+    ranks = (known.cumsum() - known / 2) / known.sum()
+    scores = np.array([NormalDist().inv_cdf(rank) for rank in ranks.clip(1e-9, 1 - 1e-9)])
+    scores = np.append(scores.clip(-_FURTHEST, _FURTHEST), 0)
+    is_missing = np.arange(len(masses)) == len(known)
+    squares = (np.hypot(scores, 1) - 1.35) * 2 * ~is_missing  # It grows no faster than the score.
+    return np.column_stack([scores, squares, np.append(knots == 0, False), is_missing])
+
+
+def _best_run(scores: Floats) -> tuple[int, int]:
+    """Return the first and the last place of the run with the greatest sum."""
+    before = np.cumsum(scores) - scores
+    last = int(np.argmax(before + scores - np.minimum.accumulate(before)))
+    return int(np.argmin(before[: last + 1])), last

@@ -1,0 +1,181 @@
+"""A value for each published record, so that cells have the estimated distributions and sums."""
+
+import numpy as np
+
+from noisewall.compute.arrays import Array, Floats, Histogram, Ints, add_by, running_starts
+from noisewall.compute.compiled import kernel
+from noisewall.releases.estimation.amounts import between, cells, tuning
+from noisewall.releases.estimation.amounts.model import AmountModel, Key
+from noisewall.releases.strategy.lattice import TOTAL
+
+_FITTING_ROUNDS, _MOST_ROUNDS = 2, 40
+_GOLDEN = (5**0.5 - 1) / 2
+_FLOOR = 1e-4  # of a knot's share of all records, which keeps tables that disagree from a zero
+
+
+def record_values(model: AmountModel, people: Histogram, weights: Floats, seed: int) -> Floats:
+    """Return whole steps in the order of `people`, with NaN for a missing value.
+
+    `weights` are the records' weights over the cap, or else empty.
+    """
+    atoms, keys = model.atoms, _finest(model)
+    starts = running_starts(atoms.records.astype(np.int64))
+    order = _shuffled(atoms.of_entry, people.count, starts, seed | 1)
+    factors, rows = _factors(model, keys)
+    # Atoms of one kind take turns at the high end of their strata.
+    turn = np.argsort(np.argsort(atoms.kind, kind="stable"))
+    offsets = (turn * _GOLDEN + seed % 997 / 997) % 0.998 + 0.001
+    values = between.deal(model.shape, factors, rows, atoms.kind, starts, order, weights, offsets)
+    ends = running_starts(people.count)
+    goals = _goals(model, _moments(values, weights, ends, atoms.of_entry, len(atoms.size)))
+    amount, groups = model.amount, [model.levels[key].of_atom[atoms.of_entry] for key in keys]
+    origin = float(np.clip(0, amount.low, amount.high))
+    bounds = float(amount.low), origin, float(amount.high)
+    for attempt in range(_MOST_ROUNDS):
+        moved = [
+            _calibrate(values, weights, ends, own, goals[key], bounds, attempt % 4 == 3)
+            for key, own in zip(keys, groups, strict=True)
+        ]
+        if not any(moved):
+            break
+    _round(values, weights, ends, groups[0], len(goals[keys[0]]))
+    return values
+
+
+def _finest(model: AmountModel) -> list[Key]:
+    """Return the tables and levels of which all others are sums, the one with most cells first."""
+    keys = [(depth, node) for node, depth in model.evidence.deepest.items()]
+    keys = [own for own in keys if not any(own[0] <= d and own[1] < node for d, node in keys)]
+    return sorted(keys, key=lambda key: -len(model.levels[key].keys))
+
+
+def _factors(model: AmountModel, keys: list[Key]) -> tuple[Array, Ints]:
+    """Return factors whose products fit the shapes of all tables, and each atom's rows of them."""
+    tables = [model.levels[key] for key in keys]
+    if len(tables) == 1:
+        return tables[0].shapes, tables[0].of_atom[:, None].copy()
+    floor, starts = (
+        _FLOOR * model.levels[0, TOTAL].shapes,
+        running_starts(np.array([len(t.keys) for t in tables])),
+    )
+    rows = np.column_stack([own.of_atom for own in tables]) + starts[:-1]
+    factors = np.ones((starts[-1], floor.size), np.float32)
+    factors[: starts[1]] = tables[0].shapes + floor
+    for place in [*range(len(tables))][::-1] * _FITTING_ROUNDS:
+        own = tables[place]
+        now = between.fitted(factors, rows, model.atoms.size, own.of_atom, len(own.keys))
+        ratios = (own.shapes + floor + 1e-20) / (now / own.size[:, None] + floor + 1e-20)
+        factors[starts[place] : starts[place + 1]] *= ratios.clip(1e-6, 1e6)
+    return factors, rows
+
+
+def _goals(model: AmountModel, by_atom: Floats) -> dict[Key, Floats]:
+    """Return the sum that each cell is to have.
+
+    Were every small cell given its estimated sum, records of which little is known would all look
+    average. So such a cell keeps its drawn sum, as far as the estimate is no better than a draw.
+    """
+    goals: dict[Key, Floats] = {}
+    full = max(tuning.FULL_CELL, 2 / (1 - model.ranks.max(initial=0.5)))
+    root, knots = model.levels[0, TOTAL].shapes[0, :-1], model.shape.knots
+    spread = np.average((knots - np.average(knots, weights=root)) ** 2, weights=root) + 1e-12
+    for key, own in model.levels.items():
+        known, drawn = (add_by(own.of_atom, column) for column in by_atom.T)
+        wanted, records = own.total, add_by(own.of_atom, model.atoms.records)
+        if model.keeps_means:
+            wanted = wanted * known / (own.known + 1e-12)
+        unknown = own.summary[:, cells.MEAN_VARIANCE] / (spread * own.size**2 / records)
+        kept = (1 - records / full).clip(0) * np.minimum(4 * unknown, 1)
+        goals[key] = model.reconciled(key, wanted + kept * (drawn - wanted), known, goals)
+    return goals
+
+
+@kernel
+def _shuffled(atom_of_entry: Ints, counts: Ints, starts: Ints, seed: int) -> Ints:
+    """Return the records by atom, and within each in an order that looks random."""
+    order, filled, record, state = np.empty(starts[-1], np.int64), starts.copy(), 0, np.uint64(seed)
+    for entry, atom in enumerate(atom_of_entry):
+        for _ in range(counts[entry]):
+            state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+            choices = np.uint64(filled[atom] - starts[atom] + 1)
+            other = starts[atom] + np.int64((state >> np.uint64(32)) * choices >> np.uint64(32))
+            order[filled[atom]] = order[other]
+            order[other] = record
+            filled[atom], record = filled[atom] + 1, record + 1
+    return order
+
+
+@kernel
+def _moments(values: Floats, weights: Floats, ends: Ints, groups: Ints, count: int) -> Floats:
+    """Return each group's mass of records with a value, and their sum."""
+    sums = np.zeros((count, 2))
+    for entry, group in enumerate(groups):
+        known = total = 0.0
+        for record in range(ends[entry], ends[entry + 1]):
+            if values[record] == values[record]:
+                weight = weights[record] if len(weights) else 1.0
+                known, total = known + weight, total + weight * values[record]
+        sums[group, 0] += known
+        sums[group, 1] += total
+    return sums
+
+
+@kernel
+def _calibrate(
+    values: Floats,
+    weights: Floats,
+    ends: Ints,
+    groups: Ints,
+    goals: Floats,
+    bounds: tuple[float, float, float],
+    evenly: bool,
+) -> bool:
+    """Move values within their bounds towards each group's goal, and return whether any was off.
+
+    The largest values move most, which spares the zeros and the middle. Where that cannot reach
+    a goal, the values must move `evenly`.
+    """
+    low, origin, high = bounds
+    sums = np.zeros((len(goals), 3))
+    for entry, group in enumerate(groups):
+        total = upwards = downwards = 0.0
+        for record in range(ends[entry], ends[entry + 1]):
+            value, weight = values[record], weights[record] if len(weights) else 1.0
+            if value == value:
+                free = 1.0 if evenly else abs(value - origin) * np.sqrt(abs(value - origin))
+                total += weight * value
+                upwards += weight * free * (value < high)
+                downwards += weight * free * (value > low)
+        sums[group, 0] += total
+        sums[group, 1] += upwards
+        sums[group, 2] += downwards
+    gaps, is_off = goals - sums[:, 0], False
+    for entry, group in enumerate(groups):
+        if abs(gaps[group]) < 1e-3 * (0.01 if len(weights) else 1) + 1e-13 * abs(goals[group]):
+            continue
+        scale, is_off = gaps[group] / (sums[group, 1 if gaps[group] > 0 else 2] + 1e-300), True
+        for record in range(ends[entry], ends[entry + 1]):
+            value = values[record]
+            if value == value:
+                size = abs(value - origin)
+                change = (
+                    scale
+                    if evenly
+                    else max(-0.8 * size, min(scale * (size * np.sqrt(size)), 1e3 * size))
+                )
+                values[record] = min(max(value + change, low), high)
+    return is_off
+
+
+@kernel
+def _round(values: Floats, weights: Floats, ends: Ints, groups: Ints, count: int) -> None:
+    """Round each value down or up, so that the errors of a group cancel."""
+    carried = np.zeros(count)
+    for entry, group in enumerate(groups):
+        for record in range(ends[entry], ends[entry + 1]):
+            value, weight = values[record], weights[record] if len(weights) else 1.0
+            if value == value:
+                below = np.floor(value)
+                owed = carried[group] + weight * (value - below)
+                is_up = value > below and 2 * owed > weight
+                values[record], carried[group] = below + is_up, owed - weight * is_up

@@ -1,0 +1,266 @@
+"""What a table has beside its counts: weights, the figures of an amount, rates and shares."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from noisewall.compute.arrays import Floats, Ints, add_by, rank
+from noisewall.releases.estimation.amounts import errors
+from noisewall.releases.estimation.amounts.estimate import Valued
+from noisewall.releases.estimation.amounts.model import AmountModel
+from noisewall.releases.estimation.uncertainty import NORMAL_90, SparseValues
+from noisewall.releases.measurements.store import Measurements
+from noisewall.releases.publishing.marginal_sums import MarginalSums
+from noisewall.releases.publishing.rates import Denominators
+from noisewall.releases.publishing.sums import Sums
+from noisewall.releases.publishing.tables import Place
+from noisewall.spec.amounts import WEIGHT, AmountColumn
+from noisewall.spec.figure_rules import OMITTED, RECORDS, WITH_VALUE, strata_of
+from noisewall.spec.figures import TableSection, rank_of
+from noisewall.spec.model import Spec
+from noisewall.spec.spelling import as_text
+
+_TINY = 1e-30
+
+
+def has_figures(spec: Spec, table: str) -> bool:
+    """Return whether a table has more than counts of records."""
+    return bool(spec.weights or spec.table_sections[table].columns)
+
+
+def omitted(spec: Spec, section: TableSection) -> str:
+    """Return what a table's intervals do not allow for, if it has an amount or weights."""
+    parts = []
+    if section.of:
+        own = spec.amounts[section.of]
+        parts.append(f"clamping to {as_text(own.low)}..{as_text(own.high)}")
+    if spec.weights:
+        parts += f"capping weights at {spec.weights.cap}", "sampling error"
+    return "; ".join(parts)
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Adds columns to the tables of counts that `sums` gives."""
+
+    measurements: Measurements
+    sums: Sums | MarginalSums
+    valued: Valued
+    models: dict[str, AmountModel]
+
+    def added_to(
+        self, counts: pl.DataFrame, name: str, place: Place, zeros: bool = False
+    ) -> pl.DataFrame:
+        """Return a table whole. `counts` has its rows in order: those above zero, or else all."""
+        spec = self.measurements.facts.spec
+        section, cells = spec.table_sections[name], _Cells(self, place, spec.tables[name])
+        keys = np.arange(counts.height) if zeros else cells.keys
+        columns: dict[str, Floats | pl.Series] = {}
+        if spec.weights:
+            columns[RECORDS] = counts["count"]
+            counts = counts.with_columns(
+                own.alias(n)
+                for own, n in zip(cells.weighted(keys), ("count", "low", "high"), strict=True)
+                if n in counts
+            )
+        figures = cells.of_amount(section, keys) if section.of else {}
+        if section.per:
+            figures |= self._rates(name, place, counts, keys)
+        if section.share_within is not None:
+            figures["share"] = cells.shares(section.share_within, keys)
+        for figure, three in figures.items():
+            ends = ("", "_low", "_high") if "low" in counts else ("",)
+            columns |= {figure + end: own for end, own in zip(ends, three, strict=False)}
+        frame = counts.hstack([pl.Series(n, own, nan_to_null=True) for n, own in columns.items()])
+        if "low" in counts and (text := omitted(spec, section)):
+            frame = frame.with_columns(pl.lit(text, pl.Enum([text])).alias(OMITTED))
+        return frame if zeros else frame.filter(frame["count"] > 0)
+
+    @cached_property
+    def totals(self) -> dict[str, tuple[Floats, Floats]]:
+        return {name: self.valued.totals(name) for name in self.measurements.facts.spec.amounts}
+
+    def _rates(
+        self, name: str, place: Place, counts: pl.DataFrame, keys: Ints
+    ) -> dict[str, list[Floats]]:
+        section = self.measurements.facts.spec.table_sections[name]
+        denominators = Denominators.of(self.measurements, name, place)
+        per = denominators.inverse(keys)
+        found = {
+            "rate": [counts[n].to_numpy() * per for n in ("count", "low", "high") if n in counts]
+        }
+        if (by := strata_of(section)) != section.by:
+            strata = _Cells(self, place, by)
+            rates, variances = (
+                denominators.standardised(own, power).at(keys)
+                for power, own in enumerate((strata.counts, strata.variances), 1)
+            )
+            three = with_ends(rates, rates, variances, 0, np.inf)
+            found["standardised_rate"] = [np.where(np.isnan(per), np.nan, own) for own in three]
+        return found
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """The cells of a table in one place that have records. A key is unit times rows, plus row."""
+
+    figures: Figures
+    place: Place
+    by: list[str]
+
+    @cached_property
+    def _entries(self) -> tuple[Ints, Ints, Ints]:
+        """Return the entries of the records that lie in the place, their cells, and the keys."""
+        people = self.figures.valued.people
+        table = self.figures.measurements.facts.schema.marginal(self.by)
+        inside = np.flatnonzero((units := self.place.unit_of_leaf[people.unit]) >= 0)
+        return inside, *rank((units * len(table) + table.row_of_cell[people.cell])[inside])
+
+    @property
+    def keys(self) -> Ints:
+        return self._entries[2]
+
+    def _summed(self, by_entry: Floats | Ints) -> Floats:
+        return add_by(self._entries[1], by_entry[self._entries[0]], len(self.keys))
+
+    @cached_property
+    def counts(self) -> SparseValues:
+        return SparseValues(self.keys, self._summed(self.figures.valued.weighted.count))
+
+    @cached_property
+    def variances(self) -> SparseValues:
+        figures = self.figures
+        if figures.sums.model is None or not len(self.keys):
+            return SparseValues(self.keys, np.zeros(len(self.keys)))
+        if figures.measurements.facts.spec.weights:
+            return SparseValues(self.keys, self._moments(WEIGHT).variances[:, 0])
+        return figures.sums.estimates(
+            figures.measurements.facts.schema.marginal(self.by), self.place
+        )[1]
+
+    def weighted(self, keys: Ints) -> list[pl.Series]:
+        """Return the weighted counts with their intervals. A zero may hide one record."""
+        counts, cap = self.counts.values, self.figures.valued.amounts[WEIGHT].high
+        three = [counts] * 3
+        if len(counts):
+            found = self._moments(WEIGHT)
+            three = with_ends(counts, found.sums, found.variances[:, 0], 0, np.inf)
+        zeros = (0, 0, cap)
+        return [
+            pl.Series(self._at(keys, own, zero), dtype=pl.Float64).cast(pl.Int64)
+            for own, zero in zip(_whole(three), zeros, strict=True)
+        ]
+
+    def of_amount(self, section: TableSection, keys: Ints) -> dict[str, list[pl.Series]]:
+        name, spec = str(section.of), self.figures.measurements.facts.spec
+        amount, (known, sums) = (
+            self.figures.valued.amounts[name],
+            map(self._summed, self.figures.totals[name]),
+        )
+        found = {WITH_VALUE: [pl.Series(self._at(keys, known, 0)).cast(pl.Int64)]}
+        moments, cap = (
+            self._moments(name) if len(known) else None,
+            spec.weights.cap if spec.weights else 1,
+        )
+        for figure in section.figures:
+            three = [sums] * 3
+            if moments is not None:
+                three = self._figure(figure, amount, moments, known, sums, cap)
+            if figure != "sum":
+                three = [np.where(known > 0, own, np.nan) for own in three]
+            zeros = (0, np.nan, np.nan) if figure == "sum" else (np.nan,) * 3
+            three = [self._at(keys, own, zero) for own, zero in zip(three, zeros, strict=True)]
+            if figure == "mean":
+                found[figure] = [pl.Series(amount.numbers(own), nan_to_null=True) for own in three]
+            else:
+                found[figure] = [amount.series("", own) for own in _whole(three)]
+        return found
+
+    def _figure(
+        self,
+        figure: str,
+        amount: AmountColumn,
+        moments: errors.Moments,
+        known: Floats,
+        sums: Floats,
+        cap: int,
+    ) -> list[Floats]:
+        model = self.figures.models[amount.name]
+        least = 0 if amount.low >= 0 else -np.inf
+        if figure == "sum":
+            return with_ends(
+                sums, moments.sums * cap, moments.variances[:, 0] * cap**2, least, np.inf
+            )
+        if figure == "mean":
+            variances = moments.variances[:, 1] / (moments.known**2 + 1e-12)
+            # Rounding to whole steps moves a sum by up to half of one.
+            means, slack = sums / (known + _TINY), cap / (known + 1e-9) / 2
+            three = with_ends(means, moments.means, variances, least, np.inf)
+            return [
+                three[0],
+                *(
+                    own.clip(amount.low, amount.high)
+                    for own in (three[1] - slack, three[2] + slack)
+                ),
+            ]
+        return [*errors.quantile(model, moments, rank_of(figure) or 0, known if cap == 1 else None)]
+
+    def shares(self, within: list[str], keys: Ints) -> list[Floats]:
+        """Return each count's share of the rows that agree with it in `within`."""
+        schema = self.figures.measurements.facts.schema
+        table, wholes = schema.marginal(self.by), schema.marginal(within)
+        whole_of_row = wholes.row_of_cell[table.first_cell]
+
+        def of_whole(own: Ints) -> Ints:
+            return own // len(table) * len(wholes) + whole_of_row[own % len(table)]
+
+        whole, in_all = (
+            SparseValues.summed(of_whole(own.keys), own.values).at(of_whole(keys))
+            for own in (self.counts, self.variances)
+        )
+        whole = np.where(whole > 0, whole, np.nan)
+        shares, own = self.counts.at(keys) / whole, self.variances.at(keys)
+        variances = ((1 - shares) ** 2 * own + shares**2 * (in_all - own).clip(0)) / whole**2
+        margins = NORMAL_90 * np.sqrt(variances)
+        return [shares, (shares - margins).clip(0), (shares + margins).clip(max=1)]
+
+    def _moments(self, name: str) -> errors.Moments:
+        model, depth = self.figures.models[name], self.place.depth
+        if depth is not None:
+            return errors.moments(model, self.by, depth, None, self.keys)
+        return errors.moments(
+            model, self.by, model.geography.lowest, self.place.unit_of_leaf, self.keys
+        )
+
+    def _at(self, keys: Ints, values: Floats, zero: float) -> Floats:
+        """Return the values of these cells for the `keys` of all rows, or of the same cells."""
+        if keys is self.keys:
+            return values
+        found = np.full(len(keys), float(zero))
+        found[self.keys] = values
+        return found
+
+
+def with_ends(
+    published: Floats, centres: Floats, variances: Floats, least: float, most: float
+) -> list[Floats]:
+    """Return figures with 90% intervals that hold them. From a `least` of 0, those are skewed."""
+    deviations = np.sqrt(variances)
+    low, high = centres - NORMAL_90 * deviations, centres + NORMAL_90 * deviations
+    if least == 0:  # These are the quantiles of a gamma distribution, by Wilson and Hilferty.
+        spread = np.minimum(variances / (9 * centres**2 + _TINY), 0.5)
+        cubes = (
+            np.maximum(1 - spread + z * np.sqrt(spread), 0) ** 3 for z in (-NORMAL_90, NORMAL_90)
+        )
+        low, high = centres * next(cubes), np.maximum(centres * next(cubes), high)
+    return [
+        published,
+        np.minimum(low.clip(least), published),
+        np.maximum(high.clip(max=most), published),
+    ]
+
+
+def _whole(three: list[Floats]) -> list[Floats]:
+    return [np.rint(three[0]), np.floor(three[1] + 0.01), np.ceil(three[2] - 0.01)]
