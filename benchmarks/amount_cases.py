@@ -48,12 +48,15 @@ def real(shared):
     places, tables = ["region", "province", "commune"], {"all": [], "by": ["zone", "activity"]}
     acs = pl.read_csv(data / "acs-2019/national2019.csv", null_values="N")
     acs = acs.with_columns(x="PINCP", w="PWGTP")
-    of_acs, incomes = {"all": [], "sex": ["SEX"], "by": ["EDU"]}, {"low": -10_000, "high": 1_500_000}
+    of_acs, incomes = (
+        {"all": [], "sex": ["SEX"], "by": ["EDU"]},
+        {"low": -10_000, "high": 1_500_000},
+    )
     taxi = pl.read_csv(data / "taxi-2016/trips.csv").with_columns(
         x="total_amount", hour=pl.col("pickup_datetime").str.slice(11, 2)
     )
     firms = pl.read_csv(data / "casc/tarragona.csv").with_columns(
-        x="NET.PROFIT", size=pl.col("SALES").qcut(4, labels=[*"abcd"]).cast(pl.String)
+        x="NET.PROFIT", band=pl.col("SALES").qcut(4, labels=[*"abcd"]).cast(pl.String)
     )
     chilean = {"low": 0, "high": 10_000_000}
     return {
@@ -62,13 +65,13 @@ def real(shared):
         "Chile, ε = 1, replace": Case(chile, places, tables, chilean, {"epsilon": 1.0}),
         "Chile, age": Case(chile.with_columns(x="age"), places, tables, {"low": 0, "high": 100}),
         "ACS, income": Case(acs, ["PUMA"], of_acs, incomes),
-        "ACS, ρ = 20": Case(acs, ["PUMA"], of_acs, incomes, {"rho": 20.0}),
+        "ACS, rho = 20": Case(acs, ["PUMA"], of_acs, incomes, {"rho": 20.0}),
         "ACS, weighted": Case(acs, ["PUMA"], of_acs, incomes, cap=500),
         "Taxi fares": Case(
             taxi, ["hour"], {"all": [], "by": ["passenger_count"]}, {"low": -100, "high": 1000}
         ),
         "Firms' profits": Case(
-            firms, [], {"all": [], "by": ["size"]}, {"low": -(10**6), "high": 10**6}
+            firms, [], {"all": [], "by": ["band"]}, {"low": -(10**6), "high": 10**6}
         ),
     }
 
@@ -91,8 +94,11 @@ def made_up(seed=0, size=60_000):
 
     return {
         "Even": case(100 * even, 0, 100),
+        "Even, large numbers": case(5e6 * even, 0, 5_000_000),
+        "Even, loose bounds": case(100 * even, 0, 10_000),
         "Even around zero": case(200 * even - 100, -100, 100),
         "Zero or the bound": case(1000.0 * (even > 0.8), 0, 1000),
+        "Skewed, tight bounds": case(random.exponential(12 * np.exp(effect / 2)), 0, 100),
         "Narrow, loose bounds": case(random.normal(170 + 5 * effect, 9), 0, 100_000),
         "Heaped, a fifth missing": case(heaped, 0, 2_000_000),
         "Pareto": case(100 * np.exp(effect) * (1 + random.pareto(1.5, size)), 0, 10**6),

@@ -40,19 +40,26 @@ def true_table(case, keys):
             return x.filter(w.cum_sum() >= share * w.sum()).first()
         return x.quantile(share, "linear")
 
-    return rows.with_columns(one=0).group_by("one", *keys).agg(
-        n=pl.len(),
-        size=w.sum(),
-        sum=(w * x).sum(),
-        mean=(w * x).sum() / w.sum(),
-        median=quantile(0.5),
-        p90=quantile(0.9),
+    return (
+        rows.with_columns(one=0)
+        .group_by("one", *keys)
+        .agg(
+            n=pl.len(),
+            size=w.sum(),
+            sum=(w * x).sum(),
+            mean=(w * x).sum() / w.sum(),
+            median=quantile(0.5),
+            p90=quantile(0.9),
+        )
     )
 
 
 def plain_means(case, true, random):
     """The relative errors of 50 plain releases, in which all queries have equal shares."""
-    queries, replaces = 2 * len(case.tables) * (len(case.levels) + 1), "neighbors" not in case.privacy
+    queries, replaces = (
+        2 * len(case.tables) * (len(case.levels) + 1),
+        "neighbors" not in case.privacy,
+    )
     low, high, shape = case.amount["low"], case.amount["high"], (2, 50, len(true))
     if "rho" in case.privacy:
         noise = random.normal(0, (queries * (1 + replaces) / 2 / case.privacy["rho"]) ** 0.5, shape)
@@ -61,7 +68,8 @@ def plain_means(case, true, random):
     noise *= case.cap or 1
     sums = true["sum"].to_numpy() + noise[0] * max(-low, high)
     means = (sums / np.maximum(true["size"].to_numpy() + noise[1], 1)).clip(low, high)
-    return np.abs(means / true["mean"].to_numpy() - 1).ravel()
+    truth = true["mean"].to_numpy()
+    return (np.abs(means - truth) / np.maximum(np.abs(truth), 1e-9)).ravel()
 
 
 def scores(case, runs, spec=None):
@@ -69,7 +77,9 @@ def scores(case, runs, spec=None):
     found, random = {}, np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as scratch:
         spec, options = spec or case.spec(Path(scratch)), {} if spec else {"data": case.records}
-        done = [noisewall.release(spec, Path(scratch, f"{n}"), seed=n, **options) for n in range(runs)]
+        done = [
+            noisewall.release(spec, Path(scratch, f"{n}"), seed=n, **options) for n in range(runs)
+        ]
         for depth, level in enumerate(["all", *case.levels]):
             for name, by in case.tables.items():
                 true = true_table(case, keys := [*case.levels[:depth], *by])
@@ -136,7 +146,10 @@ def timing(above, runs):
         if not (folder := above / name.split()[-1]).exists():
             folder.mkdir(parents=True)
             spec, by = make(folder)
-            records, random = pl.read_parquet(folder / spec["data"]["path"]), np.random.default_rng(1)
+            records, random = (
+                pl.read_parquet(folder / spec["data"]["path"]),
+                np.random.default_rng(1),
+            )
             records.with_columns(
                 income=np.exp(random.normal(10, 1, len(records))).round().clip(max=1e7).astype(int),
                 profit=(random.standard_t(3, len(records)) * 1000).round().clip(-1e6, 1e6),
@@ -144,13 +157,18 @@ def timing(above, runs):
             spec["data"]["path"] = "valued.parquet"
             spec["tables"] |= {"income": by, "profit": []}
             (folder / "counts.toml").write_text(tomlkit.dumps(spec))
-            spec["amounts"] = {"income": {"low": 0, "high": 10**7}, "profit": {"low": -(10**6), "high": 10**6}}
+            spec["amounts"] = {
+                "income": {"low": 0, "high": 10**7},
+                "profit": {"low": -(10**6), "high": 10**6},
+            }
             for own in spec["amounts"]:
                 spec["tables"][own] = {"by": spec["tables"][own], "of": own, "show": SHOW[:3]}
             (folder / "amounts.toml").write_text(tomlkit.dumps(spec))
         specs = [folder / "counts.toml", folder / "amounts.toml"]
         rounds = [[speed.release("noisewall", own) for own in specs] for _ in range(runs + 1)][1:]
-        counts, both = ([*map(statistics.median, zip(*own, strict=True))] for own in zip(*rounds, strict=True))
+        counts, both = (
+            [*map(statistics.median, zip(*own, strict=True))] for own in zip(*rounds, strict=True)
+        )
         ratios = f"{both[1] / counts[1]:.2f} | {both[0] / counts[0]:.2f}"
         print(f"| {name} | {counts[1]:.1f} | {both[1]:.1f} | {ratios} | {both[2]:.0f} |")
 

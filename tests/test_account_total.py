@@ -734,7 +734,7 @@ class History:
         self.ledger.allow(NAME, analyst or "ann", self._given(amount, None, None), "")
 
     def check_sums(self):
-        total, running = self.total, self.ledger.find_account(NAME).spent
+        total, running = self.total, self.ledger.find_account(NAME)
         is_pure = total["unit"] == "epsilon" and not total["unit_delta"]
         assert len(total["charges"]) == len(self.paid)
         assert total["protects"] == "record" or all(own["unit"].key for own in self.paid)

@@ -3,18 +3,21 @@
 import math
 from collections.abc import Iterable
 from fractions import Fraction
+from functools import partial
 from typing import Any, Literal
 
+from noisewall.accounting.sizes import loss_by_size
 from noisewall.privacy.accounts import QUOTED_DELTA
 from noisewall.privacy.budget import exact
 from noisewall.privacy.conversion import epsilon_for, rho_for
-from noisewall.privacy.guarantee import Guarantee, Invariant, Loss
+from noisewall.privacy.guarantee import Guarantee, Invariant, Loss, Period
 
 
 def stated(guarantee: Guarantee, delta: float | None) -> dict[str, Any]:
     """Return the loss, the neighbours and the unit of privacy, as a statement shows them."""
     unit = {"neighbors": guarantee.neighbors, "protected_unit": guarantee.unit.kind}
-    return stated_loss(guarantee.loss, delta) | unit
+    by_size = loss_by_size([guarantee], guarantee.neighbors, partial(stated_loss, delta=delta))
+    return stated_loss(guarantee.loss, delta) | unit | by_size
 
 
 def stated_loss(loss: Loss, delta: float | None) -> dict[str, Any]:
@@ -40,6 +43,15 @@ def listed(invariants: Iterable[Invariant]) -> list[dict[str, Any]]:
         {"table": list(table), "level": level} | ({} if of == "records" else {"of": of})
         for table, level, of in invariants
     ]
+
+
+def dated(period: Period | None) -> dict[str, Any]:
+    """Return the key `period` of a statement, or nothing."""
+    return (
+        {"period": {"column": period.column, "from": period.first, "to": period.last}}
+        if period
+        else {}
+    )
 
 
 def epsilon_at(rho: Fraction, delta: Fraction) -> Fraction:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from noisewall.accounting.accountant import least_epsilon, smallest_passing
-from noisewall.accounting.statement import above, epsilon_at, listed, own_unit
+from noisewall.accounting.sizes import loss_by_size, worst_loss
+from noisewall.accounting.statement import above, dated, epsilon_at, listed, own_unit
 from noisewall.errors import InputError, suggestion
 from noisewall.privacy.accounts import QUOTED_DELTA, Account, Amount, Charge, Request, Terms
 from noisewall.privacy.budget import exact
@@ -69,8 +70,8 @@ def total(account: Account, charges: list[Charge], delta: float | None = None) -
     `delta` is the one at which a rho is quoted as an epsilon, in place of the account's own.
     """
     terms, limit = account.terms, account.terms.limit
-    own = (charge.guarantee.for_unit(terms.protects) for charge in charges)
-    loss = sum((found.losses[terms.neighbors] for found in own if found), Loss())
+    own = [found for charge in charges if (found := charge.guarantee.for_unit(terms.protects))]
+    loss = worst_loss(own, terms.neighbors)
     invariants = dict.fromkeys(found for charge in charges for found in _invariants(charge))
     unrecorded = sum(charge.guarantee.unit.kind == "unrecorded" for charge in charges)
     epsilon, stated_delta = _epsilon_and_delta(terms, loss, exact(delta) if delta else None)
@@ -81,11 +82,23 @@ def total(account: Account, charges: list[Charge], delta: float | None = None) -
     )
     capacity = terms.capacity(terms.binding) if terms.limited and limit.value else None
     keys = {charge.guarantee.unit.key for charge in charges} - {None}
+
+    def shown(sized: Loss) -> dict[str, Any]:
+        pair = _epsilon_and_delta(terms, sized, exact(delta) if delta else None)
+        rho = {} if limit.is_pure else {"rho": above(sized.rho)}
+        return rho | dict(zip(("epsilon", "delta"), map(above, pair), strict=True))
+
     return {
         "name": account.name,
         "epsilon": above(epsilon),
         "delta": above(stated_delta),
         **({} if limit.is_pure else {"rho": above(loss.rho)}),
+        **loss_by_size(own, terms.neighbors, shown),
+        **(
+            {"periods": len(periods)}
+            if (periods := {found.scope for found in own} - {None})
+            else {}
+        ),
         "protects": terms.protects.kind if is_known else "record",
         "key": terms.protects.key if is_known else None,
         "neighbors": terms.neighbors,
@@ -143,6 +156,8 @@ def history(account: Account, charges: list[Charge]) -> dict[str, Any]:
             "neighbors": charge.guarantee.neighbors,
             "protects": charge.guarantee.unit.kind,
             "invariants": listed(_invariants(charge)),
+            **dated(charge.guarantee.period),
+            **({"holds_up_to": dict(charge.guarantee.splits)} if charge.guarantee.splits else {}),
             "cost": float(stated_cost(account.terms, charge)),
             "purpose": charge.purpose,
             "finished": charge.measured,

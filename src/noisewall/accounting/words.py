@@ -17,6 +17,12 @@ _PROTECTS = {
 }
 
 
+FIXED_WEIGHTS = (
+    "The guarantee takes the survey weights as fixed. It does not cover what the weights of other "
+    "respondents reveal of one, through calibration or adjustment for non-response."
+)
+
+
 def amount_text(amount: Amount) -> str:
     """Return a limit or an allowance with its unit."""
     text = f"{amount.unit} = {show(amount.value)}"
@@ -29,6 +35,7 @@ def balance_text(total: dict[str, Any]) -> str:
     text = f"spent {total['unit']} = {_rounded(total['spent'], digits, ROUND_CEILING)}"
     if total["unit_delta"]:
         text += f" at delta = {total['delta']:g}"
+    text += " for a contributor of one piece" * ("holds_up_to" in total)
     if total["limit"] is None:
         return f"{text}, no limit"
     text += f", limit {total['limit']:.12g}, left {_rounded(total['left'], digits, ROUND_FLOOR)}"
@@ -41,8 +48,15 @@ def total_sentences(total: dict[str, Any]) -> Iterator[str]:
     epsilon, delta = (_rounded(total[name], 4, ROUND_CEILING) for name in ("epsilon", "delta"))
     yield (
         f"In all, epsilon = {epsilon} and delta = {delta} hold for {change} "
-        f"{_PROTECTS[total['protects']]}."
+        f"{_PROTECTS[total['protects']]}{size_limit(total)}."
     )
+    yield from size_sentences(total)
+    if periods := total.get("periods"):
+        dates = "old and its new date" if total["neighbors"] == "replace" else "date"
+        yield (
+            f"Releases were made for {counted(periods, 'period')}. A record pays only for those "
+            f"that hold its {dates}, so someone with records in several periods loses more."
+        )
     if total["same_owner"]:
         yield (
             "Some charges tie records to a person by a key, so a record is replaced by another of "
@@ -62,8 +76,32 @@ def total_sentences(total: dict[str, Any]) -> Iterator[str]:
             "a person's rows, and invariants are listed only where the release is still in place."
         )
     yield from map(invariant_sentence, total["invariants"])
+    if total["invariants"] and total.get("periods"):
+        yield "An invariant of a release for a period gives that period's counts."
     if len(total["invariants"]) > 1:
         yield "Together, invariants can reveal more than each one does."
+
+
+def size_limit(stated: dict[str, Any]) -> str:
+    """Return the clause that confines a guarantee to contributors of one piece, if any is split."""
+    limits = [
+        f"{name} is at most {size:,.15g}" for name, size in stated.get("holds_up_to", {}).items()
+    ]
+    return f", but ONLY if its {' and its '.join(limits)}" if limits else ""
+
+
+def size_sentences(stated: dict[str, Any]) -> Iterator[str]:
+    """Yield what a larger contributor loses, for each column that is split."""
+    for column in stated.get("holds_up_to", ()):
+        rows = [row for row in stated["loss_by_size"] if row["column"] == column][1:]
+        unit = "rho" if "rho" in rows[0] else "epsilon"
+        losses = (
+            f"{_rounded(row[unit], 6, ROUND_CEILING)} up to {row['size']:,.15g}" for row in rows
+        )
+        yield (
+            f"A contributor with more {column}, in all its records and whatever their sign, loses "
+            f"more: {unit} = {'; '.join(losses)}; and more beyond."
+        )
 
 
 def invariant_sentence(invariant: dict[str, Any]) -> str:

@@ -8,9 +8,14 @@ from noisewall.compute.arrays import Histogram
 from noisewall.compute.job import Job
 from noisewall.compute.storage import ArrayStore
 from noisewall.compute.workers import Resources, Workers
+from noisewall.privacy.records.amounts import read_amounts
 from noisewall.privacy.records.histograms import count_records, find_sections
+from noisewall.releases.estimation.amounts.estimate import Valued
+from noisewall.spec.amounts import amounts_of
 from noisewall.spec.facts import Facts
 from noisewall.spec.model import DataSection
+
+_ANY = 10**18  # a bound that no value reaches
 
 
 def count_in_memory(
@@ -27,6 +32,27 @@ def count_kept(facts: Facts, folder: Path, data: Any, workers: Workers | None = 
     """Count the records that a release would measure."""
     job = Job(workers or Workers(Resources()), ArrayStore())
     return count_records(facts, find_sections(facts, folder, data), job).read()
+
+
+def true_values(facts: Facts, folder: Path, data: Any) -> Valued:
+    """Return all records with their amounts and weights, which are neither clamped nor capped."""
+    spec, amounts = facts.spec, amounts_of(facts.spec)
+    if not amounts:
+        return Valued(count_in_memory(facts, folder, data), {}, {})
+    wide = {
+        name: own.model_copy(update={"low": -_ANY, "high": _ANY, "step": float(own.exact_step)})
+        for name, own in spec.amounts.items()
+    }
+    changes: dict[str, Any] = {
+        "data": spec.data.model_copy(update={"id": None, "max_rows": None}),
+        "amounts": wide,
+    }
+    changes["weights"] = spec.weights and spec.weights.model_copy(update={"cap": _ANY})
+    facts = replace(facts, spec=spec.model_copy(update=changes))
+    rows = read_amounts(
+        facts, find_sections(facts, folder, data, *(own.column for own in amounts.values()))
+    )
+    return Valued.of_rows(Histogram(rows.leaf, rows.cell, rows.count), amounts, rows.values)
 
 
 def count_microdata(facts: Facts, path: str | Path) -> Histogram:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.assessment.planning.simulation import check_one_table
+from noisewall.assessment.planning.simulation import check_counts_alone
 from noisewall.audit.epsilon import epsilon_lower_bound
 from noisewall.audit.reconstruction import Truth
 from noisewall.audit.recording import Difference, differences
@@ -66,7 +66,7 @@ def check_epsilon(
     """
     whole_within("--runs", runs, _MIN_RUNS, _MAX_RUNS)
     report, loaded = Report.planned("epsilon", out), load_spec(spec)
-    check_one_table(loaded.spec)
+    check_counts_alone(loaded.spec)
     truth = Truth(loaded, data)
     plan = make_plan(truth.facts, loaded.request.budget)
     calls, leaks = differences(truth.facts, plan, truth.by_leaf)

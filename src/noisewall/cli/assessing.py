@@ -127,6 +127,10 @@ def evaluate(
         _summarise_verdict(scores["verdict"])
     for place, found in scores.get("levels", {}).items():
         print(f"{place}: accuracy {found['accuracy']:.4f}")
+    if "figures" in scores:
+        from noisewall.assessment.planning.words import figures_table
+
+        print(f"Median relative errors of the other figures:\n{figures_table(scores['figures'])}")
     print(f"CONFIDENTIAL: the details are in {out / 'evaluation.html'}.")
 
 

@@ -71,5 +71,11 @@ def announce(release: "Release") -> None:
     privacy = release.privacy
     loss = stated_cost(privacy)
     print(f"Released {privacy['name']} at {loss}. Start with {release.path / 'report.html'}.")
+    if "holds_up_to" in privacy:
+        from noisewall.accounting.words import size_limit
+
+        print(
+            f"That holds for a contributor{size_limit(privacy)}. The report has the loss by size."
+        )
     if not privacy["private"]:
         print(privacy["warning"])

@@ -143,6 +143,7 @@ def history(
 
 def _events(account: "Account", charges: list["Charge"]) -> Iterator[tuple[Any, ...]]:
     """Yield the rows of an account's history."""
+    from noisewall.accounting.statement import dated
     from noisewall.accounting.totals import stated_cost
 
     def event(time: str, kind: str, analyst: str | None, own: "Amount", note: str) -> Any:
@@ -156,7 +157,20 @@ def _events(account: "Account", charges: list["Charge"]) -> Iterator[tuple[Any, 
         kind, limit = "charge" if charge.measured else "unfinished charge", account.terms.limit
         cost = stated_cost(account.terms, charge)
         own = limit._replace(value=cost, delta=limit.delta + charge.guarantee.loss.delta)
-        yield event(charge.time, kind, charge.analyst, own, charge.purpose)
+        limits = _confined(
+            dated(charge.guarantee.period) | {"holds_up_to": dict(charge.guarantee.splits)}
+        )
+        yield event(charge.time, kind, charge.analyst, own, "; ".join([charge.purpose, *limits]))
+
+
+def _confined(charge: dict[str, Any]) -> list[str]:
+    """Return the period and the sizes that a charge is for."""
+    period = (
+        ["{column} from {from} to {to}".format_map(charge["period"])] if "period" in charge else []
+    )
+    return period + [
+        f"{name} up to {size:.15g}" for name, size in charge.get("holds_up_to", {}).items()
+    ]
 
 
 def _summary(account: dict[str, Any]) -> str:
@@ -166,7 +180,7 @@ def _summary(account: dict[str, Any]) -> str:
     unit, events, analysts = account["unit"], [], []
     for charge in account["charges"]:
         loss = [f"{k} = {charge[k]:.6g}" for k in ("rho", "epsilon", "delta") if charge.get(k)]
-        terms = ", ".join([*loss, charge["neighbors"], charge["protects"]])
+        terms = ", ".join([*loss, charge["neighbors"], charge["protects"], *_confined(charge)])
         note = charge["purpose"] if charge["finished"] else f"{charge['purpose']}  [unfinished]"
         events.append(f"{charge['time']}  charge {unit} = {charge['cost']:.6g} ({terms})  {note}")
     events += [

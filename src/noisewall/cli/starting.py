@@ -69,6 +69,15 @@ def init(
         list[str] | None,
         option("COLUMN=FILE", "A public list of a column's codes. May be repeated.", "--list"),
     ] = None,
+    amounts: Annotated[
+        list[str] | None,
+        option("COLUMN", "A number to sum and average. May be repeated.", "--amount"),
+    ] = None,
+    weight: Annotated[str | None, option("COLUMN", "The survey weight.")] = None,
+    period: Annotated[str | None, option("COLUMN", "The date by which to release periods.")] = None,
+    per: Annotated[
+        Path | None, option("FILE", "A public table of denominators, for rates.")
+    ] = None,
 ) -> None:
     """Draft a spec for your own file."""
     files = {}
@@ -80,7 +89,16 @@ def init(
             )
         files[column] = file
     draft = noisewall.init(
-        data, out, levels=names(levels), geography=geography, count=count, lists=files
+        data,
+        out,
+        levels=names(levels),
+        geography=geography,
+        count=count,
+        lists=files,
+        amounts=amounts or (),
+        weight=weight,
+        period=period,
+        per=per,
     )
     if out is None:
         print(draft, end="")

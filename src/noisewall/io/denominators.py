@@ -88,7 +88,8 @@ def _denominators(facts: Facts, name: str, per: RateSection, folder: Path) -> Fl
         )
     if (size := geography.size(depth) * len(marginal)) > _MOST_DENOMINATORS:
         raise InputError(
-            f"it has {size:,} denominators, and the limit is {_MOST_DENOMINATORS:,}.\nUse coarser groupings."
+            f"it has {size:,} denominators, and the limit is {_MOST_DENOMINATORS:,}.\n"
+            "Use coarser groupings."
         )
     # The file need not name a top level that has only one unit.
     levels = [
@@ -157,7 +158,7 @@ def _check_strata(facts: Facts, section: TableSection, per: RateSection, found: 
     is_empty[strata.missing if strata.missing is not None else []] = False
     if is_empty.any():
         raise InputError(
-            f"{per.path} has nobody with {strata.name} = {strata.categories[is_empty.argmax()]}, so "
-            "those records would be left out of the standardised rate.\nGroup the attribute as "
+            f"{per.path} has nobody with {strata.name} = {strata.categories[is_empty.argmax()]}, "
+            "so those records would be left out of the standardised rate.\nGroup the attribute as "
             "the file does."
         )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from noisewall.errors import InputError
+from noisewall.errors import InputError, log
 from noisewall.io.code_lists import with_code_lists
 from noisewall.io.denominators import with_rate_columns
 from noisewall.privacy.accounts import Request, Terms
@@ -14,6 +14,7 @@ from noisewall.spec.figure_rules import with_strata, within_period
 from noisewall.spec.household_rules import check_files, data_for_questions
 from noisewall.spec.loading import LoadedSpec, blaming, overridden, parse_spec
 from noisewall.spec.model import Spec
+from noisewall.spec.weights import counting_warning, is_named_as_weight
 
 SpecSource = str | Path | Mapping[str, Any]
 
@@ -55,6 +56,8 @@ def load_spec(
     spec = declared.model_copy(update={"privacy": overridden(declared.privacy, rho, epsilon)})
     if spec.privacy.rho is None and spec.privacy.epsilon is None:
         raise InputError(f"{name}, [privacy]: there is no budget.\nGive rho or epsilon.")
+    if spec.data.count and is_named_as_weight(spec.data.count):
+        log.warning("%s, [data] count: %s", name, counting_warning(spec.data.count))
     has_unit = any((declared.privacy.rho, declared.privacy.epsilon, declared.privacy.delta))
     own = declared.privacy if has_unit else spec.privacy
     terms = Terms(

@@ -311,7 +311,7 @@ def worst_case(costs: Sequence[tuple[Period | None, Fraction]], neighbors: Neigh
     and pays for the periods that hold it. One that is replaced pays for its new date too."""
 
     def peak(periods: list[tuple[Period, Fraction]], dates: int) -> Fraction:
-        most, open_now = _ZERO, []
+        most, open_now = _ZERO, periods[:0]
         for place, (period, cost) in enumerate(periods):  # The worst date starts some period.
             open_now = [*(own for own in open_now if own[0].last >= period.first), (period, cost)]
             later = peak(periods[place + 1 :], dates - 1) if dates > 1 else _ZERO

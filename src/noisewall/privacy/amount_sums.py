@@ -4,7 +4,7 @@ A record has a mass of at most one: its weight over the cap, if it has a weight.
 shares that mass between the two knots around its value, which is linear binning, or gives it to a
 last column if it has no value. In a sum it adds its mass times its distance from the centre.
 Each part is a whole number that depends on the record alone, so the totals are exact in any order.
-A total is then divided and rounded, which moves it by at most one more for each record that differs.
+A total is then divided and rounded, which moves it by at most one more for each record in it.
 """
 
 import math
@@ -29,8 +29,8 @@ def gain(amount: AmountColumn) -> float:
 def sensitivities(amount: AmountColumn, is_sum: bool, divisor: int, rows: int) -> Sensitivities:
     """Return those of one query, for a unit with so many rows.
 
-    The sum of a split amount is scaled to one piece of a unit's total. A unit of k pieces moves it k
-    times as far, and so loses at most k times the epsilon, or k² times the rho (Seeman et al. 2023).
+    The sum of a split amount is scaled to one piece of a unit's total. A unit of k pieces moves
+    it k times as far, and so loses k times the epsilon, or k² times the rho (Seeman et al. 2023).
     """
     if not 1 <= divisor <= ONE:
         raise KernelError("the sums of an amount need a divisor")

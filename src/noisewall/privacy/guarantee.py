@@ -176,7 +176,7 @@ class Guarantee:
 
     @property
     def scope(self) -> Period | None:
-        """Return the period outside which a unit loses nothing. A person may be in any other too."""
+        """Return the period outside which a unit loses nothing. A person can be in several."""
         return self.period if self.unit.kind == "record" else None
 
     def for_unit(self, unit: PrivacyUnit) -> "Guarantee | None":
@@ -214,7 +214,7 @@ class Guarantee:
 
     @classmethod
     def loads(cls, text: str) -> "Guarantee":
-        unit, stored, invariants, period, splits, *_ = *json.loads(text), None, None
+        unit, stored, invariants, period, splits = (json.loads(text) + [None, ()])[:5]  # noqa: RUF005
         losses = {}
         for name, (epsilon, rho, delta, steps) in stored.items():
             sampled = {SampledStep(Fraction(q), Fraction(r), way): n for (q, r, way), n in steps}
@@ -226,5 +226,5 @@ class Guarantee:
             losses,
             tuple(listed),
             period and Period(*period),
-            smallest(splits or ()),
+            smallest(splits),
         )

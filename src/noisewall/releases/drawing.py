@@ -15,6 +15,7 @@ from noisewall.compute.pieces import StoredCounts
 from noisewall.compute.storage import ArrayStore
 from noisewall.compute.workers import Resources, Workers, workers
 from noisewall.errors import log
+from noisewall.releases.estimation.amounts.estimate import Valued, estimate_amounts
 from noisewall.releases.estimation.draws import Draws
 from noisewall.releases.estimation.methods import DEFAULT_METHOD
 from noisewall.releases.measurements.folder import check_finished
@@ -65,6 +66,13 @@ def each_draw(
 
 def _alone(draws: Draws, use: _Use[_Result], number: int) -> _Result:
     return use(number, draws.draw(number, Job(Workers(Resources(workers=1)), ArrayStore())))
+
+
+def drawn_values(measurements: Measurements, number: int, people: StoredCounts) -> Valued | None:
+    """Return the weights and amounts of a draw's people, if the release has any."""
+    if not measurements.amounts:
+        return None
+    return estimate_amounts(measurements, people.read(), draw=number)[0]
 
 
 def interval(values: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
@@ -16,11 +16,18 @@ from noisewall.compute.pieces import StoredCounts
 from noisewall.errors import InputError, log, quoted
 from noisewall.io.storage import check_writable
 from noisewall.io.writing import write_table
-from noisewall.releases.drawing import DRAWS, FEWEST, each_draw, interval, opened, warn_of_gaps
+from noisewall.releases.drawing import (
+    DRAWS,
+    FEWEST,
+    drawn_values,
+    each_draw,
+    interval,
+    opened,
+    warn_of_gaps,
+)
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.publishing.microdata import microdata_frames
 from noisewall.releases.publishing.tables import in_row_groups
-from noisewall.spec.facts import Facts
 
 _MOST = 10_000
 _FILE = re.compile(r"draw-(\d+)\.parquet")
@@ -96,7 +103,7 @@ def infer(
         with opened(folder, progress) as (measurements, job):
             _note_limits(measurements)
             drawn = each_draw(measurements, job, n, _people)
-            values = [_value(statistic, _frame(measurements.facts, own)) for own in drawn]
+            values = [_value(statistic, _frame(measurements, *own)) for own in enumerate(drawn)]
     low, high = interval(np.array(values)).tolist()
     return Inference(float(np.mean(values)), low, high, tuple(values))
 
@@ -148,7 +155,7 @@ def draw(
 def _write(
     measurements: Measurements, paths: list[Path], number: int, people: StoredCounts
 ) -> Path:
-    frames = in_row_groups(microdata_frames(measurements.facts, people))
+    frames = in_row_groups(_frames(measurements, number, people))
     write_table(paths[number], frames, measurements.private)
     return paths[number]
 
@@ -174,8 +181,14 @@ def _check_number(n: int, fewest: int) -> None:
         raise InputError(f"the number of draws is {n!r}.\n{reason} from {fewest} to {_MOST:,}.")
 
 
-def _frame(facts: Facts, people: StoredCounts) -> pl.DataFrame:
-    frame = pl.concat(microdata_frames(facts, people))
+def _frames(
+    measurements: Measurements, number: int, people: StoredCounts
+) -> Iterator[pl.DataFrame]:
+    return microdata_frames(measurements.facts, people, drawn_values(measurements, number, people))
+
+
+def _frame(measurements: Measurements, number: int, people: StoredCounts) -> pl.DataFrame:
+    frame = pl.concat(_frames(measurements, number, people))
     return frame.cast({pl.Categorical: pl.String, pl.Enum: pl.String})
 
 

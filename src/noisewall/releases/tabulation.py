@@ -9,26 +9,30 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Floats, Ints, narrow
+from noisewall.compute.arrays import Floats, Histogram, Ints, narrow
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import StoredCounts, keep_counts
+from noisewall.compute.storage import ArrayStore
 from noisewall.compute.sums import tiles_for_sums
 from noisewall.errors import InputError, check_among, listing, log
 from noisewall.io.areas import read_areas
 from noisewall.io.storage import refuse_to_overwrite
 from noisewall.io.writing import marked, write_table
-from noisewall.releases.drawing import DRAWS, each_draw, opened, warn_of_gaps
+from noisewall.releases.drawing import DRAWS, drawn_values, each_draw, opened, warn_of_gaps
+from noisewall.releases.estimation.amounts.estimate import Valued, amount_models
 from noisewall.releases.estimation.methods import error_model
 from noisewall.releases.estimation.result import PartEstimate
 from noisewall.releases.estimation.unbiased import Unbiased
 from noisewall.releases.estimation.uncertainty import NORMAL_90
 from noisewall.releases.measurements.store import Measurements
+from noisewall.releases.publishing.figures import Figures, has_figures
 from noisewall.releases.publishing.marginal_sums import sums_of
-from noisewall.releases.publishing.microdata import read_microdata
+from noisewall.releases.publishing.microdata import read_valued
 from noisewall.releases.publishing.sums import Areas
+from noisewall.releases.publishing.tables import Place
 from noisewall.releases.ratios import Ratio, Shares, with_interval
 from noisewall.spec.facts import Facts
-from noisewall.spec.schema import Marginal
+from noisewall.spec.figure_rules import added_columns, strata_of
 
 _MAX_COUNTS = 50_000_000
 
@@ -67,7 +71,8 @@ def tabulate(
     Returns:
         A row for each table, area and category, zeros included. Its columns are `table` (or
         `table_`, if an attribute has that name), the area, the attributes, `count`, and the ends of
-        a 90% interval, `low` and `high`. An attribute that a table lacks is null.
+        a 90% interval, `low` and `high`. A table's amounts, rates and shares follow, as in the
+        release. A column that a table lacks is null.
 
     Raises:
         InputError: The release is unfinished or damaged, `areas` does not fit its geography, a
@@ -118,19 +123,25 @@ class _Tabulator:
     area_of_leaf: Ints
 
     @cached_property
+    def records(self) -> Valued:
+        """They are read on first use, so that a wrong table or too large a job is refused first."""
+        return read_valued(self.release / "microdata.parquet", self.measurements.facts)
+
+    @cached_property
     def published(self) -> StoredCounts:
-        """It is read on first use, so that a wrong table or too large a job is refused before."""
-        facts, job = self.measurements.facts, self.job
-        counts = read_microdata(self.release / "microdata.parquet", facts)
-        tiles = tiles_for_sums(facts.geography, facts.geography.lowest, facts.schema.combinations)
-        return keep_counts(job.array_store, f"{job.group}/microdata", tiles, counts)
+        return _stored(self.measurements.facts, self.records.people, self.job.array_store)
 
     def tables(self, tables: list[str], unbiased: bool, shares: bool) -> pl.DataFrame:
         facts, table_column = self.measurements.facts, "table"
         while table_column in facts.spec.dimensions:
             table_column += "_"
         added = ["share", "share_low", "share_high"] * shares
-        self._check_free(table_column, "count", "low", "high", *facts.spec.dimensions, *added)
+        own = (
+            name
+            for table in tables
+            for name in added_columns(facts.spec, facts.spec.table_sections[table])
+        )
+        self._check_free(table_column, "count", "low", "high", *facts.spec.dimensions, *added, *own)
         if taken := {*added} & {*facts.spec.dimensions}:
             raise InputError(f'the release has an attribute "{min(taken)}".\nUse --ratio instead.')
         marginals = [facts.schema.marginal(facts.spec.tables[name]) for name in tables]
@@ -141,11 +152,17 @@ class _Tabulator:
                 f"{listing(too_large)}: more than {_MAX_COUNTS:,} counts would be worked out.\n"
                 "Choose smaller tables with --table."
             )
-        named = zip(tables, self._counts(marginals, unbiased), strict=True)
+        if unbiased and any(has_figures(facts.spec, name) for name in tables):
+            raise InputError(
+                "--unbiased is for counts of records, and some tables have other figures.\n"
+                "Leave it out, or choose plain tables with --table."
+            )
+        named = zip(tables, self._tables(tables, unbiased), strict=True)
         frames = (own.with_columns(pl.lit(name).alias(table_column)) for name, own in named)
-        frame = pl.concat(frames, how="diagonal")
+        frame = pl.concat(frames, how="diagonal_relaxed")
         attributes = [name for name in facts.spec.dimensions if name in frame.columns]
-        frame = frame[[table_column, self.names.name, *attributes, "count", "low", "high"]]
+        first = [table_column, self.names.name, *attributes, "count", "low", "high"]
+        frame = frame[first + [name for name in frame.columns if name not in first + added]]
         if not shares:
             return frame
         return frame.hstack(
@@ -165,13 +182,25 @@ class _Tabulator:
         if (name := self.names.name) in columns:
             raise InputError(f'the result has a column "{name}" already.\nRename your column.')
 
-    def _counts(self, tables: list[Marginal], unbiased: bool) -> Iterator[pl.DataFrame]:
-        measurements, job = self.measurements, self.job
+    def _tables(self, names: list[str], unbiased: bool) -> Iterator[pl.DataFrame]:
+        measurements, job, facts = self.measurements, self.job, self.measurements.facts
+        sections = [facts.spec.table_sections[name] for name in names]
+        needed = dict.fromkeys(tuple(by) for own in sections for by in (own.by, strata_of(own)))
         own = _areas(measurements, self.names, self.area_of_leaf)
         linear = Unbiased(measurements, job) if unbiased else None
         model = None if unbiased else error_model(measurements, job)
-        sums = sums_of(job, PartEstimate(measurements, self.published, model), tables, own)
-        for table in tables:
+        sums = sums_of(
+            job,
+            PartEstimate(measurements, self.published, model),
+            [*map(facts.schema.marginal, needed)],
+            own,
+        )
+        has_amounts = facts.spec.weights or any(section.of for section in sections)
+        models = amount_models(measurements, self.records) if has_amounts else {}
+        figures = Figures(measurements, sums, self.records, models)
+        place = Place(self.names.name, [self.names], self.area_of_leaf, own.depth)
+        for name in names:
+            table = facts.schema.marginal(facts.spec.tables[name])
             frame = sums.area_frame(table, 0, self.names, zeros=True)
             if linear is not None:
                 estimate, variance = linear.areas(table, self.area_of_leaf)
@@ -179,16 +208,32 @@ class _Tabulator:
                     variance = variance * own.noise / (variance + own.noise)
                 count, margin = estimate.ravel(), NORMAL_90 * np.sqrt(variance.ravel())
                 frame = frame.with_columns(count=count, low=count - margin, high=count + margin)
-            yield frame
+            yield (
+                figures.added_to(frame, name, place, zeros=True)
+                if has_figures(facts.spec, name)
+                else frame
+            )
 
     def _drawn(self, figures: Shares | Ratio, columns: list[str]) -> list[pl.Series]:
-        published = figures.of(self.published)
-        drawn = [*each_draw(self.measurements, self.job, DRAWS, partial(_of_draw, figures))]
+        measurements = self.measurements
+        published = figures.of(_stored(measurements.facts, self.records.weighted))
+        drawn = [
+            *each_draw(measurements, self.job, DRAWS, partial(_of_draw, measurements, figures))
+        ]
         return [*map(pl.Series.alias, with_interval(published, drawn), columns)]
 
 
-def _of_draw(figures: Shares | Ratio, _: int, people: StoredCounts) -> Floats:
+def _of_draw(
+    measurements: Measurements, figures: Shares | Ratio, number: int, people: StoredCounts
+) -> Floats:
+    if measurements.facts.spec.weights and (drawn := drawn_values(measurements, number, people)):
+        people = _stored(measurements.facts, drawn.weighted)
     return figures.of(people)
+
+
+def _stored(facts: Facts, counts: Histogram, store: ArrayStore | None = None) -> StoredCounts:
+    tiles = tiles_for_sums(facts.geography, facts.geography.lowest, facts.schema.combinations)
+    return keep_counts(store or ArrayStore(), "microdata", tiles, counts)
 
 
 def _chosen_tables(facts: Facts, names: Sequence[str]) -> list[str]:

@@ -56,10 +56,20 @@ def _check_table(spec: Spec, place: str, section: TableSection) -> None:
     for name in (per and per.by) or ():
         problem = f'{place} per: the table is not by "{name}"'
         check_among(name, strata_of(section), problem)
-    added = [f"{name}{end}" for name in section.columns for end in ("", "_low", "_high")]
-    added += [WITH_VALUE, OMITTED] * bool(section.of) + [RECORDS, OMITTED] * bool(spec.weights)
-    for name in {*added} & {*spec.dimensions, *spec.level_columns, *spec.areas}:
+    for name in {*added_columns(spec, section)} & {
+        *spec.dimensions,
+        *spec.level_columns,
+        *spec.areas,
+    }:
         raise InputError(f'{place}: it has a column "{name}" of its own.\nRename yours.')
+
+
+def added_columns(spec: Spec, section: TableSection) -> list[str]:
+    """Return the columns that a table has beside its units, its attributes and its count."""
+    added = [f"{name}{end}" for name in section.columns for end in ("", "_low", "_high")]
+    return (
+        added + [WITH_VALUE, OMITTED] * bool(section.of) + [RECORDS, OMITTED] * bool(spec.weights)
+    )
 
 
 def microdata_columns(spec: Spec) -> list[tuple[str, str]]:
@@ -69,7 +79,8 @@ def microdata_columns(spec: Spec) -> list[tuple[str, str]]:
 
 def strata_of(section: TableSection) -> list[str]:
     """Return what a table counts by, with what its rates are standardised by."""
-    return [*section.by, *filter(None, [section.per and section.per.standardise])]
+    stratum = section.per.standardise if section.per else None
+    return [*section.by, stratum] if stratum else section.by
 
 
 def with_strata(spec: Spec) -> Spec:

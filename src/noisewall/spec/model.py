@@ -292,8 +292,9 @@ class Spec(Section):
     @property
     def period(self) -> Period | None:
         """Return the days of the records. Read in another format, a column has other dates."""
-        own = self.data.period
-        return own and Period(column_key(own.column), own.format, str(own.first), str(own.last))
+        if (own := self.data.period) is None:
+            return None
+        return Period(column_key(own.column), own.format, str(own.first), str(own.last))
 
     @property
     def splits(self) -> Splits:

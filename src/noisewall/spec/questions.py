@@ -25,7 +25,7 @@ class Questions(NamedTuple):
 
 
 class AmountQuery(NamedTuple):
-    """An amount's histogram, or without knots its sum, in each unit of a level and row of a table."""
+    """An amount's histogram, or without knots its sum, by unit of a level and row of a table."""
 
     amount: str
     depth: int

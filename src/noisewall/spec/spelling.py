@@ -31,6 +31,12 @@ def column_key(name: str) -> str:
     return re.sub(r"[ _\-.\ufeff]", "", plain(name).casefold())
 
 
+def words(name: str) -> set[str]:
+    """Return the words of a column's name, such as "patient" and "id" of "PatientID"."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", plain(name))
+    return set(re.findall(r"[^\W\d_]+", spaced.casefold()))
+
+
 def value_key(value: str) -> str:
     """Return a key that ignores letter case and the spelling of a whole number.
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from noisewall.assessment.comparison.chart import risk_chart
 from noisewall.assessment.comparison.suppressing import suppressed
-from noisewall.assessment.planning.simulation import Scenario, Simulator, check_one_table
+from noisewall.assessment.planning.simulation import Scenario, Simulator, check_counts_alone
 from noisewall.audit.linkage import Linker
 from noisewall.audit.published import PublishedLevel
 from noisewall.audit.rebuilding import rebuild
@@ -88,7 +88,7 @@ def compare(
     """
     _check(budgets or (), swap_rates, threshold)
     report, loaded = Report.planned("comparison", out, _CHART), load_spec(spec)
-    check_one_table(loaded.spec)
+    check_counts_alone(loaded.spec)
     truth = Truth(loaded, data)
     scenario = Scenario(truth.facts)
     exact = truth.publication(None)

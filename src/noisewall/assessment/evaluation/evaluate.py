@@ -13,9 +13,10 @@ from noisewall.assessment.evaluation.households import household_scores
 from noisewall.assessment.evaluation.scores import Comparison
 from noisewall.assessment.evaluation.synthetic import is_synthetic, synthetic_scores
 from noisewall.assessment.evaluation.verdict import count_name, verdict, verdict_sentences
+from noisewall.assessment.figure_scores import figure_scores, score_cells
 from noisewall.assessment.plain_noise import PlainNoise
 from noisewall.assessment.tabulated import Tabulated, places_with_tables, published_at
-from noisewall.assessment.truth import count_in_memory, count_kept, count_microdata
+from noisewall.assessment.truth import count_in_memory, count_kept, count_microdata, true_values
 from noisewall.compute.arrays import Histogram
 from noisewall.compute.workers import Workers, workers
 from noisewall.errors import InputError
@@ -30,6 +31,7 @@ from noisewall.releases.measurements.folder import check_finished, check_unpubli
 from noisewall.releases.measurements.progress import resumable_job
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.measuring.run import Run
+from noisewall.releases.publishing import figures
 from noisewall.releases.publishing.microdata import read_microdata
 from noisewall.releases.publishing.tables import Place, places_of
 from noisewall.releases.strategy.choice import BLOCK_BY_BLOCK, ON_CELLS
@@ -67,9 +69,10 @@ def evaluate(
     Returns:
         A dict. Its `verdict` judges the release by the spec's targets, plain noise and the coverage
         of its intervals, and names the worst counts. Its `levels` has each level's and area's
-        `accuracy`, errors by table, bias and interval `coverage`, and `baseline` and `households`
-        follow where they apply. For synthetic data it has `marginals`, `propensity`, `intervals`
-        and `prediction` instead.
+        `accuracy`, errors by table, bias and interval `coverage`. These are of the counts of
+        records, and `figures` scores any amounts, weighted counts, rates and shares. `baseline` and
+        `households` follow where they apply. For synthetic data it has `marginals`, `propensity`,
+        `intervals` and `prediction` instead.
 
     Raises:
         InputError: The spec, the records or the release is wrong or unfinished, or `out` already
@@ -125,11 +128,21 @@ def _release_scores(
         measurements = Measurements.completed(release)
         check_finished(release)
     own_tables = measurements is not None and measurements.facts.has_shape_of(facts)
+    has_figures = own_tables and any(
+        figures.has_figures(facts.spec, name) for name in facts.spec.tables
+    )
+    if (
+        has_figures
+        and measurements
+        and measurements.facts.spec.table_sections.keys() != facts.spec.tables.keys()
+    ):
+        raise InputError(f"{release} has other tables than the spec.\nUse the release's spec.")
+    valued = true_values(facts, loaded.folder, data) if has_figures else None
     if households := own_tables and Households.of(facts):
         population = read_population(households, loaded.folder, data)
         truth = population.people.histogram()
     else:
-        truth = count_in_memory(facts, loaded.folder, data)
+        truth = valued.people if valued else count_in_memory(facts, loaded.folder, data)
     path = release / "microdata.parquet" if measurements else release
     released = read_microdata(path, facts) if own_tables else count_microdata(facts, path)
     comparison = Comparison(facts, Tabulated(truth), Tabulated(released))
@@ -147,7 +160,9 @@ def _release_scores(
         return found | {
             "bias_by_size": comparison.by_size(place),
             "bias_by_share": comparison.by_share(place),
-            "coverage": coverage(release, facts, comparison.truth, place) if own_tables else None,
+            "coverage": coverage(release, facts, comparison.truth, place)
+            if own_tables and not facts.spec.weights
+            else None,
         }
 
     with workers(progress) as pool:
@@ -160,6 +175,8 @@ def _release_scores(
             rival = replace(comparison, released=simulated)
             levels = {place.name: rival.errors(place) for place in places}
             scores["baseline"] = {"method": method, "levels": levels}
+    if valued and measurements:
+        scores["figures"] = figure_scores(release, measurements, valued)
     if households:
         scores["households"] = household_scores(households, population, release, places_of(facts))
     return scores, partial(_page, comparison, places, loaded)
@@ -205,6 +222,7 @@ def _page(
         scores=scores,
         sentences=verdict_sentences(scores["verdict"]),
         count_name=count_name,
+        score_cells=score_cells,
         lowest=lowest,
         scatter_plots={name: error_against_size(name, own) for name, own in groups.items() if own},
         map=coordinates and error_map(*coordinates, *levels[lowest]),

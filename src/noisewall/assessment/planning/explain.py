@@ -17,7 +17,8 @@ from noisewall.accounting.attacker import (
     simple_epsilon,
     true_positive_rates,
 )
-from noisewall.accounting.statement import above, listed, own_unit
+from noisewall.accounting.sizes import loss_by_size
+from noisewall.accounting.statement import above, dated, listed, own_unit
 from noisewall.accounting.totals import named_account, total
 from noisewall.compute.arrays import Floats
 from noisewall.errors import InputError
@@ -29,6 +30,7 @@ from noisewall.privacy.conversion import epsilon_for
 from noisewall.privacy.ledger import Ledger
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.measuring.earlier import EarlierRelease
+from noisewall.releases.publishing.statement import figure_terms
 from noisewall.releases.strategy.plan import Plan, Query
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import blaming, overridden
@@ -70,9 +72,10 @@ def explain(
     Returns:
         A dict with `epsilon`, `delta` and any `rho`, the best `attacker`'s true positive rates,
         limits on the change of their `odds`, and the loss of `groups`. A source adds `by_level`,
-        `by_attribute`, `invariants` and, with a prior, `has_prior`. `tightest` adds
-        `epsilon_tightest`. For an account it has `attacker`, and the totals that
-        `noisewall.ledger` gives.
+        `by_attribute`, `invariants` and, with a prior, `has_prior`. If an amount is split,
+        all these hold only up to the sizes in `holds_up_to`, and `loss_by_size` has the rest.
+        `tightest` adds `epsilon_tightest`. For an account it has `attacker`, and the totals
+        that `noisewall.ledger` gives.
 
     Raises:
         InputError: The options do not go together, the source is wrong or was made with a seed,
@@ -110,7 +113,12 @@ def explain(
     found = guarantee(budget, delta, groups) | _breakdown(facts, plan, delta)
     found |= {"neighbors": whole.neighbors, "protected_unit": whole.unit.kind}
     found["invariants"] = listed(whole.invariants)
-    if whole.unit.kind != "record" or facts.earlier or facts.spec.data.max_rows:
+    found |= loss_by_size(
+        [whole], whole.neighbors, lambda own: _loss(Budget(*own_unit(own), whole.neighbors), delta)
+    )
+    found |= dated(facts.spec.period) | figure_terms(measurements)
+    has_parts = whole.unit.kind != "record" or facts.earlier or measurements.amounts
+    if has_parts or facts.spec.data.max_rows or facts.spec.period:
         # One secret can decide which rows are kept, and shows in every part and in an earlier
         # release. So none is known to lose less than the whole.
         found |= {"by_level": {}, "by_attribute": {}}
@@ -118,8 +126,8 @@ def explain(
         found["has_prior"] = True
     if facts.earlier:
         found["charged"] = _loss(measurements.budget, delta)
-    if tightest and (whole.unit.kind != "record" or facts.earlier):
-        raise InputError("--tightest prices one release's noise for single records.\nLeave it out.")
+    if tightest and has_parts:
+        raise InputError("--tightest prices one release's counts of single records.\nLeave it out.")
     if tightest:
         budgets = [plan.budget_of(query) for query in chain(*plan.queries, plan.areas.values())]
         found["epsilon_tightest"] = tightest_epsilon(budgets, exact(delta))

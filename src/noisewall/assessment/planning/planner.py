@@ -9,25 +9,29 @@ import numpy as np
 
 from noisewall.assessment.plain_noise import beside_plain_noise
 from noisewall.assessment.planning import frontier as frontiers
+from noisewall.assessment.planning.figures import make_up_values, predict_figures
 from noisewall.assessment.planning.page import render_page
 from noisewall.assessment.planning.prediction import predict
 from noisewall.assessment.planning.simulation import Scenario, Simulator, check_one_table
 from noisewall.assessment.planning.stand_in import (
     make_up_records,
     read_stand_in,
+    read_valued_stand_in,
     warn_if_the_prior,
     within_bounds,
 )
 from noisewall.assessment.planning.targets import meet_targets
-from noisewall.compute.workers import workers
+from noisewall.compute.arrays import Histogram
+from noisewall.compute.workers import Workers, workers
 from noisewall.errors import InputError
 from noisewall.io.places import read_coordinates, read_facts
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import refuse_to_overwrite, write_text
 from noisewall.releases.estimation.methods import check_method
 from noisewall.releases.measuring.prior import read_prior
+from noisewall.releases.strategy.amounts import shares_of_parts
 from noisewall.releases.strategy.fitness import fitness_warnings
-from noisewall.spec.loading import blaming
+from noisewall.spec.loading import LoadedSpec, blaming
 
 FORMAT_VERSION = 1
 
@@ -74,7 +78,7 @@ def plan(
         is the error of plain noise on each table, `plain_noise` has the ratios to it, and
         `warnings` are those that a release would give. Where they apply, it also has `frontier`,
         the rivals that were `left_out`, `optimum`, `targets` and the sections of the `spec` that
-        meet those.
+        meet those, and `figures`, with the errors of amounts, weighted counts, rates and shares.
 
     Raises:
         InputError: The spec or an option is wrong, the stand-in is the spec's own records, or no
@@ -137,6 +141,8 @@ def plan(
                 )
             # Made-up records are too rough to be worth the fitting of records.
             found |= _prediction(simulator, scenario, quick=stand_in is None)
+            if any(own.columns for own in facts.spec.table_sections.values()) or facts.spec.weights:
+                found |= _figures(loaded, scenario, records, stand_in, pool)
             if budgets or compare or first_tables or html is not None or willingness is not None:
                 around = np.geomspace(scenario.amount / 16, scenario.amount * 4, 7)
                 budgets = budgets or [float(f"{budget:.3g}") for budget in around]
@@ -167,6 +173,20 @@ def _prediction(simulator: Simulator, scenario: Scenario, quick: bool) -> dict[s
         "plain_noise": beside_plain_noise(scenario.facts, prediction.mae, prediction.plain),
         "warnings": fitness_warnings(scenario.facts, plan),
     }
+
+
+def _figures(
+    loaded: LoadedSpec, scenario: Scenario, records: Histogram, stand_in: Any, pool: Workers
+) -> dict[str, Any]:
+    """Return the predicted errors of amounts, weighted counts, rates and shares."""
+    facts = scenario.facts
+    valued = (
+        make_up_values(facts, records)
+        if stand_in is None
+        else read_valued_stand_in(facts, stand_in)
+    )
+    figures = predict_figures(loaded, facts, valued, pool)
+    return {"counts_share": float(shares_of_parts(facts)[None]), "figures": figures}
 
 
 def _checked_budgets(frontier: Sequence[float], willingness: float | None) -> list[float]:

@@ -24,6 +24,7 @@ from noisewall.releases.measurements.store import Coordinates, Measurements
 from noisewall.releases.measuring.capacity import check_size
 from noisewall.releases.measuring.sparse import between_levels
 from noisewall.releases.publishing.tables import places_of
+from noisewall.releases.strategy.amounts import counts_budget
 from noisewall.releases.strategy.plan import Plan, Query, make_plan
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import overridden
@@ -38,6 +39,16 @@ def check_one_table(spec: Spec) -> None:
         raise InputError(
             "[households]: only one table of records can be simulated.\nLeave that section out, "
             "and give the people's share of the budget."
+        )
+
+
+def check_counts_alone(spec: Spec) -> None:
+    """Refuse a spec of which an attack on the counts would judge only a part."""
+    check_one_table(spec)
+    if spec.amounts or spec.weights:
+        raise InputError(
+            "[amounts] and [weights]: only counts of records can be attacked in simulation.\n"
+            "Use a spec without them."
         )
 
 
@@ -91,7 +102,7 @@ class Scenario:
     @cached_property
     def plan(self) -> Plan:
         facts = self.facts
-        plan = make_plan(facts, facts.spec.privacy.budget)
+        plan = make_plan(facts, counts_budget(facts, facts.spec.privacy.budget))
         if self.table_shares is None:
             return plan
         shares: list[dict[tuple[str, ...], Fraction]] = [{} for _ in facts.geography.depths]

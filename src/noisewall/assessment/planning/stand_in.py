@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.assessment.truth import count_in_memory
+from noisewall.assessment.truth import count_in_memory, true_values
 from noisewall.compute.arrays import Histogram, owners, ranks, sum_by
 from noisewall.compute.workers import Workers
-from noisewall.errors import InputError, counted, log
+from noisewall.errors import InputError, counted, log, without_notes
 from noisewall.io.locations import matching_files
+from noisewall.releases.estimation.amounts.estimate import Valued
 from noisewall.releases.strategy.forecast import UNHINTED_LEAF
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import LoadedSpec
@@ -29,14 +30,24 @@ def read_stand_in(loaded: LoadedSpec, facts: Facts, stand_in: Any, workers: Work
     """
     if isinstance(stand_in, str | Path):
         _refuse_own_records(loaded, str(stand_in))
-    data = facts.spec.data.model_copy(update={"id": None, "unknown": "drop"})
-    lenient = replace(facts, spec=facts.spec.model_copy(update={"data": data}), bounds=())
-    records = count_in_memory(lenient, Path(), stand_in, workers)
+    records = count_in_memory(_lenient(facts), Path(), stand_in, workers)
     if len(records.count) == 0:
         raise InputError(
             "--stand-in: no record has a unit and values of the spec.\nRecode it to the spec's."
         )
     return records
+
+
+def read_valued_stand_in(facts: Facts, stand_in: Any) -> Valued:
+    """Return the same records with their amounts and weights."""
+    with without_notes():
+        return true_values(_lenient(facts), Path(), stand_in)
+
+
+def _lenient(facts: Facts) -> Facts:
+    """A stand-in is of another time, so it is taken whole."""
+    data = facts.spec.data.model_copy(update={"id": None, "unknown": "drop", "period": None})
+    return replace(facts, spec=facts.spec.model_copy(update={"data": data}), bounds=())
 
 
 def warn_if_the_prior(facts: Facts, records: Histogram, prior: CodedPrior) -> None:

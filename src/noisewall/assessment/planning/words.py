@@ -7,7 +7,14 @@ from typing import Any
 
 import tomlkit
 
-from noisewall.accounting.words import balance_text, invariant_sentence, total_sentences
+from noisewall.accounting.words import (
+    balance_text,
+    invariant_sentence,
+    size_limit,
+    size_sentences,
+    total_sentences,
+)
+from noisewall.assessment.figure_scores import score_cells
 from noisewall.assessment.plain_noise import plain_noise_sentence
 
 _PLACES_IN_A_ROW = 4
@@ -32,6 +39,18 @@ def _explanation(found: dict[str, Any]) -> Iterator[str]:
             f"The budget is rho = {found['rho']:g} of zero-concentrated differential privacy. At "
             f"delta = {found['delta']:g} that is epsilon = {found['epsilon']:.4g}, or "
             f"{found['epsilon_simple']:.4g} by the simpler conversion of the Census Bureau."
+        )
+    if "holds_up_to" in found:
+        yield f"That, and all below, holds for a contributor{size_limit(found)}."
+        yield from size_sentences(found)
+    if "weights" in found:
+        yield found["weights"]["note"]
+    if "period" in found:
+        is_shared = found["protected_unit"] == "record"
+        yield "It uses only the records from {from} to {to}. ".format_map(found["period"]) + (
+            "Releases for other days share its budget, as far as each person has one record."
+            if is_shared
+            else "A person can be in other periods too, so their releases add up."
         )
     if "charged" in found:
         yield (
@@ -82,6 +101,8 @@ def _explanation(found: dict[str, Any]) -> Iterator[str]:
         yield "There are no invariants, so no count is published exactly."
     if found["public_columns"]:
         yield f"These columns of the geography are published: {', '.join(found['public_columns'])}."
+    if "public_denominators" in found:
+        yield "The denominators of rates are taken as public, and published without noise."
     if found.get("has_prior"):
         yield "The estimator has a prior, which is taken as public and published without noise."
 
@@ -126,6 +147,13 @@ def _plan(found: dict[str, Any]) -> Iterator[str]:
     )
     yield _errors(found)
     yield plain_noise_sentence(found["plain_noise"])
+    if "figures" in found:
+        yield (
+            f"The counts have {found['counts_share']:.0%} of the budget, and so has their plain "
+            "noise. These are the median relative errors of the other figures in one simulated "
+            "release, beside those of a plain noisy count and sum at the whole budget."
+        )
+        yield figures_table(found["figures"])
     for warning in found["warnings"]:
         yield from warning.splitlines()
     for name, points in found.get("frontier", {}).items():
@@ -142,6 +170,11 @@ def _plan(found: dict[str, Any]) -> Iterator[str]:
             note = " (the end of the range)" if best["at_edge"] else ""
             rows.append([place, f"{best['budget']:.3g}{note}", f"{best['accuracy']:.4f}"])
         yield _table(["level", found["unit"], "accuracy"], rows)
+
+
+def figures_table(rows: list[dict[str, Any]]) -> str:
+    """Return the scores of amounts, rates and shares as a table."""
+    return _table(["table", "level", "figure", "error", "plain", "covered"], map(score_cells, rows))
 
 
 def _errors(found: dict[str, Any]) -> str:

@@ -74,7 +74,8 @@ class PrivateCounts(MeteredMechanism):
     def read(self, where: questions.Reading) -> None:
         """Count and check the records."""
         people = self._facts[PEOPLE]
-        found = find_sections(people, where.folder, where.data)
+        amounts = (own.column for own in amounts_of(people.spec).values())
+        found = find_sections(people, where.folder, where.data, *amounts)
         workers = where.prepare(2 ** sum(section.rows for section in found).bit_length())
         spill = where.spill or Vault(Ledger.at(self._session.request.ledger)).folder
         array_store = self._cleanup.enter_context(spill_store(spill, where.release, workers))

@@ -28,7 +28,7 @@ from noisewall.io.table import ROW, Table, joined
 from noisewall.privacy.records.bounding import kept_of_each, report_cut
 from noisewall.privacy.records.coding import Coder
 from noisewall.privacy.records.keys import hashes
-from noisewall.spec.amounts import amounts_of
+from noisewall.spec.column import Column
 from noisewall.spec.facts import Facts
 from noisewall.spec.prior import CodedPrior, packing_of
 from noisewall.spec.schema import Schema
@@ -50,12 +50,11 @@ class _Spills:
     cut: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # hashes of who lost rows
 
 
-def find_sections(facts: Facts, folder: Path, data: Any = None) -> list[Section]:
+def find_sections(facts: Facts, folder: Path, data: Any = None, *also: Column) -> list[Section]:
     """Return those of the spec's own records, or of `data`: a table, or a path."""
     rules = facts.spec.data
     columns = [*facts.spec.level_columns, *facts.schema.attributes, rules.count, rules.id]
-    columns += (own.column for own in amounts_of(facts.spec).values())
-    return sections_at(folder, rules, columns, data, rules.keeps_some)
+    return sections_at(folder, rules, [*columns, *also], data, rules.keeps_some)
 
 
 def count_records(facts: Facts, found: Sequence[Section], job: Job) -> StoredCounts:

@@ -63,6 +63,10 @@ class EarlierRelease:
                 )
             if not earlier.facts.geography.has_units_of(facts.geography):
                 raise InputError(f"{folder} has other levels or units.\nUse its geography.")
+            if earlier.facts.spec.period != facts.spec.period:
+                raise InputError(
+                    f"{folder} is of another period.\nName it as [estimate] prior instead."
+                )
             shared = _shared_attributes(earlier.facts.schema, facts.schema)
             table = facts.schema.marginal(shared)
             if not all(table.refines(invariant.marginal) for invariant in facts.invariants):

@@ -1,12 +1,13 @@
 """What a table has beside its counts: weights, the figures of an amount, rates and shares."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Floats, Ints, add_by, rank
+from noisewall.compute.arrays import Floats, Ints, add_by
 from noisewall.releases.estimation.amounts import errors
 from noisewall.releases.estimation.amounts.estimate import Valued
 from noisewall.releases.estimation.amounts.model import AmountModel
@@ -65,7 +66,9 @@ class Figures:
                 for own, n in zip(cells.weighted(keys), ("count", "low", "high"), strict=True)
                 if n in counts
             )
-        figures = cells.of_amount(section, keys) if section.of else {}
+        figures: dict[str, Sequence[Floats | pl.Series]] = {}
+        if section.of:
+            figures |= cells.of_amount(section, keys)
         if section.per:
             figures |= self._rates(name, place, counts, keys)
         if section.share_within is not None:
@@ -75,7 +78,7 @@ class Figures:
             columns |= {figure + end: own for end, own in zip(ends, three, strict=False)}
         frame = counts.hstack([pl.Series(n, own, nan_to_null=True) for n, own in columns.items()])
         if "low" in counts and (text := omitted(spec, section)):
-            frame = frame.with_columns(pl.lit(text, pl.Enum([text])).alias(OMITTED))
+            frame = frame.with_columns(pl.lit(text).alias(OMITTED))
         return frame if zeros else frame.filter(frame["count"] > 0)
 
     @cached_property
@@ -112,11 +115,8 @@ class _Cells:
 
     @cached_property
     def _entries(self) -> tuple[Ints, Ints, Ints]:
-        """Return the entries of the records that lie in the place, their cells, and the keys."""
-        people = self.figures.valued.people
         table = self.figures.measurements.facts.schema.marginal(self.by)
-        inside = np.flatnonzero((units := self.place.unit_of_leaf[people.unit]) >= 0)
-        return inside, *rank((units * len(table) + table.row_of_cell[people.cell])[inside])
+        return self.place.cells_of(self.figures.valued.people, table)
 
     @property
     def keys(self) -> Ints:

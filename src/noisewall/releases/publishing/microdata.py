@@ -84,7 +84,7 @@ def read_valued(path: Path, facts: Facts) -> Valued:
 
 
 def _entries(path: Path, facts: Facts, listed: list[str]) -> tuple[Ints, Ints, Ints, pl.DataFrame]:
-    """Return the leaf, cell and count of each kind of record, with lists of the `listed` columns."""
+    """Return the leaf, cell and count of each kind of record, with lists of some columns."""
     try:
         scan = pl.scan_parquet(path, glob=False)
         names, own = scan.collect_schema().names(), {*facts.spec.level_columns, *facts.schema.names}

@@ -4,13 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Array, Histogram, Ints
+from noisewall.compute.arrays import Array, Histogram, Ints, rank
 from noisewall.spec.facts import Facts
 from noisewall.spec.geography import take
 from noisewall.spec.model import Spec
 from noisewall.spec.questions import HOUSEHOLDS, JOINED, PEOPLE
+from noisewall.spec.schema import Marginal
 from noisewall.spec.spelling import as_text
 
 ROWS_AT_ONCE = 1 << 18
@@ -57,6 +59,14 @@ class Place:
     @property
     def units(self) -> int:
         return len(self.columns[0]) if self.columns else 1
+
+    def cells_of(self, people: Histogram, table: Marginal) -> tuple[Ints, Ints, Ints]:
+        """Return the entries that lie in the place, their cells of a table, and those cells' keys.
+
+        A key is the unit times the table's rows, plus the row.
+        """
+        inside = np.flatnonzero((units := self.unit_of_leaf[people.unit]) >= 0)
+        return inside, *rank((units * len(table) + table.row_of_cell[people.cell])[inside])
 
 
 def places_of(facts: Facts) -> list[Place]:

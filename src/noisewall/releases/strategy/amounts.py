@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 from noisewall.errors import InputError
 from noisewall.privacy.amount_sums import ONE, gain, sensitivities
 from noisewall.privacy.budget import Budget, exact
-from noisewall.releases.strategy.knots import LADDERS, OF_THE_SHAPE, knots_of
+from noisewall.releases.strategy.knots import LADDERS, OF_THE_SHAPE, has_a_sparse_top, knots_of
 from noisewall.releases.strategy.plan import plan_of_tables
 from noisewall.spec.amounts import WEIGHT, AmountColumn, amounts_of
 from noisewall.spec.facts import Facts
@@ -23,7 +23,8 @@ from noisewall.spec.questions import AmountQuery
 
 MAX_VALUES = 100_000_000  # of one amount
 
-_ON_COUNTS = Fraction(1, 5)  # of the share of a table that has an amount, or weights
+_ON_COUNTS = Fraction(3, 20)  # of the share of a table that has an amount, or weights
+_ON_MARGINS = (Fraction(1, 2), Fraction(1, 2))  # of their usual share, at the root and below it
 _ON_THE_SHAPE = Fraction(1, 30)
 # The most noise on a count, at the lowest level, for which each finer ladder is used.
 _DEVIATIONS = (20.0, 0.3, 0.03, 0.003)
@@ -32,6 +33,7 @@ _NOISE_IN_STEPS, _MOST_IN_STEPS = 512, 4096  # its deviation, in the whole numbe
 _STEPS_A_RECORD, _FEWEST_STEPS_A_RECORD = 256, 16
 
 Kind = Literal["histogram", "sum", "shape"]
+_Share = tuple[int, tuple[str, ...], Fraction]  # of a table at a depth
 
 
 class Asked(NamedTuple):
@@ -105,7 +107,7 @@ def shares_of_parts(facts: Facts) -> dict[str | None, Fraction]:
     shares: dict[str | None, Fraction] = dict.fromkeys((None, *amounts_of(spec)), Fraction(0))
     for name, section in spec.table_sections.items():
         left = Fraction(facts.deepest(name) + 1)
-        for part in filter(None, (section.of, spec.weights and WEIGHT)):
+        for part in filter(None, (section.of, WEIGHT if spec.weights else None)):
             on_counts = _ON_COUNTS * (2 if spec.weights else 1)
             shares[part], left = shares[part] + left * (1 - on_counts), left * on_counts
         shares[None] += left
@@ -158,15 +160,29 @@ def _plan(facts: Facts, amount: AmountColumn, budget: Budget) -> AmountPlan:
         )
     fine = tuple(sorted({*knots, *knots_of(amount, max(ladder, OF_THE_SHAPE))}))
     on_shape = _ON_THE_SHAPE / (1 if ranks_shown(facts.spec, amount) else 4) * (fine != knots)
-    on_sums = _share_of_sums(amount, budget, len(LADDERS[ladder]))
-    parts: tuple[tuple[Kind, Fraction], ...] = (
-        ("histogram", 1 - on_sums - on_shape),
-        ("sum", on_sums),
-    )
-    shares = [(kind, d, by, share * part) for kind, part in parts for d, by, share in tables]
+    on_sums = _share_of_sums(amount, budget, ladder)
+    shares: list[tuple[Kind, int, tuple[str, ...], Fraction]] = [
+        *(
+            ("histogram", *own[:2], own[2] * (1 - on_sums - on_shape))
+            for own in _leaning(facts, tables)
+        ),
+        *(("sum", depth, by, share * on_sums) for depth, by, share in tables),
+    ]
     shares += [("shape", 0, (), on_shape)] * bool(on_shape)
     asked = (Asked(*own, _divisor(amount, own[0], budget.share(own[3]))) for own in shares)
     return AmountPlan(amount, budget, knots, fine, tuple(asked))
+
+
+def _leaning(facts: Facts, tables: list[_Share]) -> list[_Share]:
+    """Return shares that lean to the finest tables, whose small cells need the histogram most."""
+    leaning = []
+    for depth, by, share in tables:
+        table = facts.schema.marginal(by)
+        others = (facts.schema.marginal(own) for at, own, _ in tables if at >= depth and own != by)
+        is_margin = any(other.refines(table) for other in others)
+        leaning.append((depth, by, share * (_ON_MARGINS[min(depth, 1)] if is_margin else 1)))
+    whole = sum(own[2] for own in leaning)
+    return [(depth, by, share / whole) for depth, by, share in leaning]
 
 
 def _of_its_tables(facts: Facts, amount: AmountColumn) -> Facts:
@@ -185,7 +201,7 @@ def _of_its_tables(facts: Facts, amount: AmountColumn) -> Facts:
     return replace(facts, spec=spec.model_copy(update=changes), invariants=(), earlier=None)
 
 
-def _share_of_sums(amount: AmountColumn, budget: Budget, rungs: int) -> Fraction:
+def _share_of_sums(amount: AmountColumn, budget: Budget, ladder: int) -> Fraction:
     """Return about what keeps a mean as accurate as plain noise on a count and a sum would.
 
     A sum from the middle of the bounds needs the less, the further that lies from zero. Close knots
@@ -196,7 +212,9 @@ def _share_of_sums(amount: AmountColumn, budget: Budget, rungs: int) -> Fraction
     ratio = amount.reach / max(-amount.low, amount.high)
     ratio *= math.sqrt(2) if budget.neighbors == "replace" and amount.low >= 0 else 1
     share = 0.5 * ratio ** (2 if budget.unit == "rho" else 1)
-    return exact(round(min(max(share, 0.1, rungs / 40), 0.5), 2))
+    if has_a_sparse_top(amount, ladder):
+        return exact(round(min(share * (1 if -amount.low > amount.high / 10 else 0.4), 0.5), 2))
+    return exact(round(min(max(share, len(LADDERS[ladder]) / 40), 0.5), 2))
 
 
 def _divisor(amount: AmountColumn, kind: Kind, budget: Budget) -> int:

@@ -1,12 +1,9 @@
 """What a draft makes of one column: an attribute, or the reason for leaving it out."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
-
-from noisewall.spec.spelling import plain
 
 
 @dataclass(frozen=True)
@@ -33,12 +30,6 @@ class Attribute:
 class LeftOut:
     reason: str
     otherwise: Attribute | None = None  # what it is if the reason is mistaken
-
-
-def words(name: str) -> set[str]:
-    """Return the words of a column's name, such as "patient" and "id" of "PatientID"."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", plain(name))
-    return set(re.findall(r"[^\W\d_]+", spaced.casefold()))
 
 
 def share_of_singletons(values: pl.Series) -> float:

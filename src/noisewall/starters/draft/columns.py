@@ -6,12 +6,12 @@ import polars as pl
 
 from noisewall.io.table import Table
 from noisewall.io.values import as_text, is_missing, read_numbers
-from noisewall.spec.spelling import column_key, plain
-from noisewall.starters.draft.attribute import Attribute, LeftOut, share_of_singletons, words
+from noisewall.spec.spelling import column_key, plain, words
+from noisewall.spec.weights import is_named_as_weight
+from noisewall.starters.draft.attribute import Attribute, LeftOut, share_of_singletons
 from noisewall.starters.draft.codes import SHORT_LIST, listed
 from noisewall.starters.draft.dates import dated
 from noisewall.starters.draft.numbers import FEW_NUMBERS, are_codes, numeric, sentinel
-from noisewall.starters.draft.weights import is_named_as_weight
 
 _KEY_WORDS = {"id", "key", "nr", "serial", "serialno", "name"}
 _CODE_WORDS = {"code", "id", "fips", "zip", "zipcode", "postcode"}
@@ -39,7 +39,9 @@ def drafted(table: Table, column: str) -> Attribute | LeftOut:
         found = replace(found, domain=found.domain | {"missing": found.domain.get("missing", True)})
     has_digits = as_text(present[column]).str.contains(r"^[\d.,]+$").any()
     if has_digits and is_named_as_weight(column):
-        return LeftOut("it looks like a survey weight, and a release counts respondents", found)
+        return LeftOut(
+            "it looks like a survey weight. For weighted tables, draft again with --weight", found
+        )
     if has_digits and column_key(column) in _COUNT_NAMES:
         hint = "If this says how many records a row stands for, draft again with --count."
         return replace(found, note=hint)

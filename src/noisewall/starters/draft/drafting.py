@@ -14,7 +14,7 @@ from noisewall.io.storage import refuse_to_overwrite, write_text
 from noisewall.io.table import ROW, Table
 from noisewall.io.values import read_numbers
 from noisewall.spec.spelling import column_key
-from noisewall.starters.draft import sections
+from noisewall.starters.draft import figures, sections
 from noisewall.starters.draft.attribute import Attribute, LeftOut
 from noisewall.starters.draft.codes import from_list
 from noisewall.starters.draft.columns import drafted
@@ -47,6 +47,10 @@ def init(
     geography: str | Path | None = None,
     count: str | None = None,
     lists: Mapping[str, str | Path] | None = None,
+    amounts: Sequence[str] = (),
+    weight: str | None = None,
+    period: str | None = None,
+    per: str | Path | None = None,
 ) -> str:
     """Draft a spec for a table of records.
 
@@ -63,6 +67,10 @@ def init(
             survey weight gets a warning.
         lists: For a column of codes, the path of their public list. Its labels and groups are
             found. A long list that is not given is written beside `out`, unconfirmed.
+        amounts: The columns of numbers to publish sums, means and medians of.
+        weight: The column of survey weights.
+        period: A column of dates. The draft releases its last year.
+        per: The path of a public table of denominators, for a table of rates.
 
     Returns:
         The text of the draft.
@@ -91,11 +99,19 @@ def init(
     levels = [find_column(table.name, level, columns) for level in levels]
     count = count or next((column for column in columns if column_key(column) == "count"), None)
     count = count and find_column(table.name, count, columns)
-    others = [column for column in columns if column not in (*levels, count)]
+    amounts = [
+        find_column(table.name, own, columns)
+        for own in ([amounts] if isinstance(amounts, str) else amounts)
+    ]
+    weight, period = (own and find_column(table.name, own, columns) for own in (weight, period))
+    roles = [*levels, *amounts, *filter(None, [count, weight])]
+    for column in {own for own in roles if roles.count(own) > 1} - {*levels}:
+        raise InputError(f'the column "{column}" has two roles.\nGive it as one of them.')
+    others = [column for column in columns if column not in roles]
     lists = {find_column(table.name, name, columns): path for name, path in (lists or {}).items()}
     for column in lists.keys() - others:
         raise InputError(
-            f'--list: "{column}" is a level or the count.\nGive a list of places as --geography.'
+            f'--list: "{column}" is no attribute.\nGive a list of places as --geography.'
         )
 
     places = Places.of(table, levels, geography)
@@ -105,7 +121,11 @@ def init(
     left_out = {column: own for column, own in found.items() if isinstance(own, LeftOut)}
     kept = {column: own for column, own in found.items() if isinstance(own, Attribute)}
     kept, files = _with_list_files(kept, out)
-    attributes = sections.named(kept, [*levels, *filter(None, [count])])
+    taken = [*levels, *filter(None, [count]), *figures.columns_taken(amounts, weight, per)]
+    attributes = sections.named(kept, taken)
+    groupings = [own.name for attribute in attributes.values() for own in attribute.groupings]
+    names = sections.Names([*taken, *attributes, *groupings, *sections.RESERVED])
+    named = {names.new(column, f"{sections.file_stem(column)}_value"): column for column in amounts}
 
     warning = weight_warning(table, count, levels, others) if count else None
     drops = bool(places.note) or any(own.has_strays for own in attributes.values())
@@ -113,13 +133,24 @@ def init(
     records = rough_size(float(total))
 
     lines = [_PREFACE, line("name", name_of(data)), ""]
-    lines += sections.data_lines(source_keys(data, folder), count, warning, drops)
+    lines += sections.data_lines(
+        source_keys(data, folder),
+        count,
+        warning,
+        drops,
+        figures.period_lines(table, period, kept.get(period or "")),
+    )
     if levels:
         path = geography or _beside(out, "geography")
         files |= {} if geography else {Path(path): places.leaves}
         lines += sections.geography_lines(source_keys(path, folder), places)
     lines += sections.attribute_lines(attributes, left_out) + sections.grouping_lines(attributes)
-    lines += sections.table_lines(proposed(attributes, places.units, records), records)
+    lines += figures.amount_lines(table, named, attributes) + figures.weight_lines(table, weight)
+    tables, rates = proposed(attributes, places.units, records), None
+    if per:
+        public = read_rows(per, None, as_public())
+        rates = figures.rate_entry(public, source_keys(per, folder), columns)
+    lines += sections.table_lines(tables, records, figures.figure_tables(tables, named, rates))
     lines += [_PRIVACY, *sections.estimate_lines(places.size_hint, records)]
     if warning:
         log.warning("%s", warning)

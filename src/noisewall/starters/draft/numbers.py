@@ -80,7 +80,7 @@ def _binned(numbers: Floats) -> Attribute:
         and np.quantile(positive, 1 - _TAIL) > _SKEWED * np.median(positive)
     ):
         least, most = np.quantile(positive, [5 * _TAIL, 1 - _TAIL / 2]).tolist()
-        edges = [0, *_round_numbers(least / 2, most)[-_MOST_BINS - 2 :]]
+        edges = [0, *round_numbers(least / 2, most)[-_MOST_BINS - 2 :]]
     else:
         edges = _even_edges(*((low, high) if low < high else (bulk.min(), bulk.max())))
     if edges[0] != 0 or numbers.min() < 0:
@@ -90,12 +90,12 @@ def _binned(numbers: Floats) -> Attribute:
 
 def _even_edges(low: float, high: float) -> list[float]:
     least = max((high - low) / _MOST_BINS, abs(high) * 1e-9, 1e-12)
-    step = _round_numbers(least, 10 * least)[0]
+    step = round_numbers(least, 10 * least)[0]
     places = range(math.floor(low / step), math.floor(high / step) + 1)
     return [_tidy(place * step) for place in places]
 
 
-def _round_numbers(least: float, most: float) -> list[float]:
+def round_numbers(least: float, most: float) -> list[float]:
     """Return those of 1, 2, 5, 10, 20 and so on, in both directions, that lie in a range."""
     powers = count(math.floor(math.log10(max(least, 1e-12))))
     series = (_tidy(digit * 10.0**power) for power in powers for digit in (1, 2, 5))

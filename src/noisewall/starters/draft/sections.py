@@ -12,7 +12,7 @@ from noisewall.starters.draft.places import Places
 from noisewall.starters.draft.tables import Proposal
 from noisewall.starters.draft.text import comment, commented, line
 
-_RESERVED = ("count", "low", "high", "total", "detailed")
+RESERVED = ("count", "low", "high", "total", "detailed")
 _LONGEST_STEM = 50  # of a file's name, in letters of up to four bytes
 
 _ON_TABLES = (
@@ -44,7 +44,7 @@ def file_stem(name: str) -> str:
 
 def named(columns: Mapping[str, Attribute], taken: Iterable[str]) -> dict[str, Attribute]:
     """Give the attributes and their groupings names that a spec allows beside those `taken`."""
-    names, found = Names([*taken, *_RESERVED, ""]), {}
+    names, found = Names([*taken, *RESERVED, ""]), {}
     for column, attribute in columns.items():
         name = names.new(column.replace("*", "_"), f"{file_stem(column)}_value")
         stored_as = {"column": column} if name != column else {}
@@ -67,13 +67,22 @@ def named(columns: Mapping[str, Attribute], taken: Iterable[str]) -> dict[str, A
 
 
 def data_lines(
-    source: Mapping[str, Any], count: str | None, warning: str | None, drops: bool
+    source: Mapping[str, Any],
+    count: str | None,
+    warning: str | None,
+    drops: bool,
+    period: list[str],
 ) -> list[str]:
     lines = ["[data]", *starmap(line, source.items())]
     lines += [comment(f"WARNING: {warning}")] if warning else []
     lines += [line("count", count)] if count else []
     lines += ['unknown = "drop"  # Remove this once the rows noted below are corrected.'] * drops
-    return [*lines, '# id = "..."  # the column that identifies a person, if there is one', ""]
+    return [
+        *lines,
+        *period,
+        '# id = "..."  # the column that identifies a person, if there is one',
+        "",
+    ]
 
 
 def geography_lines(source: Mapping[str, Any], places: Places) -> list[str]:
@@ -112,13 +121,16 @@ def grouping_lines(attributes: Mapping[str, Attribute]) -> list[str]:
     return ["[groupings]", *lines, ""] if lines else []
 
 
-def table_lines(tables: list[Proposal], records: int) -> list[str]:
+def table_lines(
+    tables: list[Proposal], records: int, others: list[tuple[str, dict[str, Any]]]
+) -> list[str]:
     names, kept, offered = Names(), list[str](), list[str]()
     for table in tables:
         name = names.new("by_" + file_stem("_".join(table.by)) if table.by else "total")
         by = list(table.by)
         entry = line(name, {"by": by, "down_to": table.down_to} if table.down_to else by)
         (offered if table.is_too_sparse else kept).append(entry)
+    kept += [line(names.new(file_stem(name)), entry) for name, entry in others]
     advice = _ON_TABLES.format(records=records) + _ON_LEVELS * any(own.down_to for own in tables)
     heading = [comment("These would be mostly noise at any level:")] if offered else []
     return [comment(advice), "[tables]", *kept, *heading, *map(commented, offered), ""]

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
-from noisewall.starters.draft.attribute import Attribute, words
+from noisewall.spec.spelling import words
+from noisewall.starters.draft.attribute import Attribute
 
 RHO = 0.5
 

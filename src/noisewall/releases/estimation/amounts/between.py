@@ -15,7 +15,7 @@ from noisewall.compute.compiled import inner_kernel, kernel
 from noisewall.releases.estimation.amounts.cells import knot_posteriors
 
 _TINY = 1e-30
-_HEAP = 1.5  # times the mass that its neighbours suggest, and two deviations more
+_HEAP = 2.0  # times the mass that its neighbours suggest, and two deviations more
 _NEIGHBOURS = 3
 
 
@@ -43,7 +43,8 @@ def shape_of(knots: Floats, fine: Floats, masses: Floats) -> Shape:
     around = sliding_window_view(
         np.pad(masses / widths, _NEIGHBOURS, "reflect"), 2 * _NEIGHBOURS + 1
     )
-    usual = np.median(around, axis=1) * widths
+    adjacent = around[:, [_NEIGHBOURS - 1, _NEIGHBOURS + 1]].mean(axis=1)
+    usual = np.maximum(np.median(around, axis=1), adjacent) * widths
     smooth = np.where(masses > _HEAP * usual + 2 * np.sqrt(usual), usual, masses)
     density, heaps = smooth / widths + 1e-9 * masses.sum() / len(fine) / widths, masses - smooth
     # Each fine gap has a heap at its start, and two halves.
@@ -115,10 +116,11 @@ def _quantile(shape: Shape, running: Floats, rank: float, knot: int) -> tuple[fl
 
 
 @kernel
-def quantiles(shape: Shape, histograms: Array, ranks: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return for each cell and each of its ranks: the value, and the share of the records and the
-    width of the gap that it lies in. On a heap at a knot, the share is zero."""
-    values, shares, widths = np.zeros((3, *ranks.shape))
+def quantiles(shape: Shape, histograms: Array, ranks: Floats) -> Floats:
+    """Return four figures for each cell and each of its ranks: the value, and of the gap that it
+    lies in, the share of the records, the width and the slope. On a heap, the share is zero."""
+    found = np.zeros((4, *ranks.shape))
+    values, shares, widths, slopes = found[0], found[1], found[2], found[3]
     leans, running = np.empty(len(shape.knots)), np.empty(3 * len(shape.knots))
     for cell in range(len(ranks)):
         _spread(shape, histograms[cell], leans, running)
@@ -126,9 +128,10 @@ def quantiles(shape: Shape, histograms: Array, ranks: Floats) -> tuple[Floats, F
             values[cell, column], knot = _quantile(shape, running, ranks[cell, column], 0)
             gap = min(knot, len(leans) - 2)
             widths[cell, column] = shape.knots[gap + 1] - shape.knots[gap]
+            slopes[cell, column] = 3 * abs(np.log((leans[gap + 1] + _TINY) / (leans[gap] + _TINY)))
             if values[cell, column] > shape.knots[knot]:
                 shares[cell, column] = running[3 * knot + 3] - running[3 * knot + 1]
-    return values, shares, widths
+    return found
 
 
 @inner_kernel

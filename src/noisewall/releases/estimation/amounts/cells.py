@@ -13,13 +13,13 @@ import numpy as np
 from noisewall.compute.arrays import Array, Floats, Ints
 from noisewall.compute.compiled import inner_kernel, kernel
 
-FACTORS = 4
+FACTORS = 5
 # The columns of a cell's summary. The variance of each quantile's rank follows them.
 SUM, MEAN, SUM_VARIANCE, MEAN_VARIANCE, QUANTILES = range(5)
 
 _TINY = 1e-30
 _NEWTON_STEPS, _LONGEST_STEP = 6, 1.5
-_SURPRISE = 5.5  # deviations, beyond which a noisy sum is believed against the histogram
+_SURPRISE = 6.0  # deviations, beyond which a noisy sum is believed against the histogram
 
 
 class Expected(NamedTuple):
@@ -47,6 +47,7 @@ class Terms(NamedTuple):
     knots: Floats  # with 0 for the missing column
     factors: Floats  # by knot and factor
     centre: float
+    is_heavy: bool  # whether the noise is geometric, and so has heavier tails than a Gaussian
     trusts_sums: bool  # as where a few records may hold most of the total
     ranks: Floats
 
@@ -120,7 +121,7 @@ def _tilt(
                 middle += masses[k] * factors[k, i]
             for k in range(len(masses)):
                 slopes[k, i] = masses[k] * (factors[k, i] - middle / size)
-            precision = prior[min(2 + i, 4)] ** -2
+            precision = prior[min(2 + i, 5)] ** -2
             work[i, :] = 0
             work[i, i], step[i] = precision, -effects[i] * precision
         deviance = 0.0
@@ -134,7 +135,7 @@ def _tilt(
         deviance += _factorise(work)
         _forward(work, step)
         for i in range(FACTORS):
-            deviation = prior[min(2 + i, 4)]
+            deviation = prior[min(2 + i, 5)]
             deviance += (effects[i] / deviation) ** 2 + 2 * math.log(deviation) - step[i] ** 2
         _backward(work, step)
         longest, whole = 0.0, 0.0
@@ -289,7 +290,7 @@ def posterior(
     knots, width, last = terms.knots, len(terms.knots), len(terms.knots) - 1
     masses, variances, weights, moved = np.empty((4, width))
     slopes, work = np.empty((width, FACTORS)), np.empty((FACTORS + 2, FACTORS))
-    shared = np.empty((FACTORS + 3, width))
+    shared, surprise = np.empty((FACTORS + 3, width)), _SURPRISE * (1 + 1.4 * terms.is_heavy)
     for cell in range(len(shapes)):
         seen, noise, size = observed.histogram[cell], observed.noise[cell], observed.size[cell]
         size_noise, lots = observed.size_noise[cell], cell * (width + FACTORS + 3)
@@ -303,7 +304,11 @@ def posterior(
             for i in range(FACTORS):
                 shared[i, k] = unseen * slopes[k, i]
             shared[FACTORS, k] = unseen * masses[k] / size * math.sqrt(2 * size_noise)
-            masses[k], variances[k] = knot_posterior(masses[k], variance, seen[k], noise)
+            # Geometric noise is a Gaussian whose variance grows with the distance.
+            wider = abs(seen[k] - masses[k]) / math.sqrt(4 * (noise + variance)) * terms.is_heavy
+            masses[k], variances[k] = knot_posterior(
+                masses[k], variance, seen[k], noise * max(wider, 1)
+            )
             if seed:
                 masses[k] = _drawn(masses[k], variances[k], _lot(seed, lots + k))
         for i in range(FACTORS + 1 if seed else 0):
@@ -322,7 +327,7 @@ def posterior(
                 gap -= weights[k] * masses[k]
             gap += math.sqrt(own) * _bell(_lot(seed, lots + width + row)) if seed else 0.0
             whole = _covariance(weights, variances, shared, moved) + own + _TINY
-            if is_sum and (terms.trusts_sums or gap * gap > _SURPRISE**2 * whole):
+            if is_sum and (terms.trusts_sums or gap * gap > surprise**2 * whole):
                 whole += gap * gap
                 surplus, surplus_variance = gap**3 / whole, gap * gap * own / whole
             for k in range(width):

@@ -53,7 +53,9 @@ def moments(
         )
         variance = _in_areas(model, depth, node, inside, targets, len(keys))
     means = of_means / (known + _TINY)
-    return Moments(shapes, known, sums, means, tuning.SHARED_ERRORS * variance, own.dispersion)
+    # The fewer cells a prior was learned from, the less sure it is.
+    widening = tuning.SHARED_ERRORS * (1 + tuning.FEW_CELLS / len(own.keys) ** 0.5)
+    return Moments(shapes, known, sums, means, widening * variance, own.dispersion)
 
 
 def quantile(model: AmountModel, found: Moments, share: float, records: Floats | None) -> Floats:
@@ -70,14 +72,14 @@ def quantile(model: AmountModel, found: Moments, share: float, records: Floats |
     def blended(both: Floats) -> Floats:
         return both[:, 0::2] + between_two[:, None] * (both[:, 1::2] - both[:, 0::2])
 
-    middle, in_gap, width = map(blended, between.quantiles(model.shape, shapes, ranks))
+    middle, in_gap, width, slope = map(blended, between.quantiles(model.shape, shapes, ranks))
     known = found.known[:, None] + 1e-9
     column = cells.QUANTILES - cells.SUM_VARIANCE + model.ranks.tolist().index(share)
-    of_noise = found.variances[:, column, None] / known**2
+    of_noise = tuning.SHARED_BY_RANKS * found.variances[:, column, None] / known**2
     in_all = (
         of_noise
         + tuning.BETWEEN_KNOTS * found.dispersion * in_gap / known
-        + (tuning.MISFIT * in_gap) ** 2
+        + ((tuning.MISFIT + tuning.MISFIT_BY_SLOPE * slope.clip(max=3)) * in_gap) ** 2
     )
     shifts = NORMAL_90 * np.sqrt(np.hstack([of_noise, in_all])).repeat(2, axis=1) * [-1, 1, -1, 1]
     odds = (
@@ -90,7 +92,10 @@ def quantile(model: AmountModel, found: Moments, share: float, records: Floats |
         np.maximum(ends[:, 2:3], ends[:, 0:1] - width),
         np.minimum(ends[:, 3:], ends[:, 1:2] + width),
     )
-    return np.hstack([middle, low, high]).T
+    fine = np.array(model.evidence.plan.fine_knots, float)
+    blur = tuning.BLUR * np.diff(fine)[np.searchsorted(fine[1:-1], middle, "right")]
+    low, high = middle - np.hypot(middle - low, blur), middle + np.hypot(high - middle, blur)
+    return np.hstack([middle, low, high]).T.clip(model.amount.low, model.amount.high)
 
 
 def _variances(model: AmountModel, depth: int, node: Node) -> list[Floats]:
@@ -112,7 +117,7 @@ def _in_areas(
     Siblings add up to their parent, so what an area has of their errors partly cancels, and the
     rest is its share of the parent's error.
     """
-    shares, variance = np.ones((len(members), 1)), 0.0
+    shares, variance = np.ones((len(members), 1)), np.zeros((count, 2 + len(model.ranks)))
     for level in range(depth, -1, -1):
         own = model.levels[level, node]
         alone = own.summary[:, cells.SUM_VARIANCE :]

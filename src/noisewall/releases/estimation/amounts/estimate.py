@@ -24,6 +24,17 @@ class Valued:
     amounts: dict[str, AmountColumn]
     values: dict[str, Floats]
 
+    @classmethod
+    def of_rows(
+        cls, rows: Histogram, amounts: dict[str, AmountColumn], values: dict[str, Floats]
+    ) -> "Valued":
+        """Return the records of rows in any order, each with a count and its values."""
+        order = np.lexsort((*np.atleast_2d(rows.cell.T)[::-1], rows.unit))
+        order = order.repeat(rows.count[order])
+        return cls(
+            Histogram.tally(*rows), amounts, {name: own[order] for name, own in values.items()}
+        )
+
     @cached_property
     def starts(self) -> Ints:
         return running_starts(self.people.count)
@@ -33,7 +44,7 @@ class Valued:
         """Return the counts, or their weights if they have any. An entry may then be zero."""
         if not any(own.is_weight for own in self.amounts.values()):
             return self.people
-        weights = self._by_entry(self.values[WEIGHT]).astype(np.int64)
+        weights = np.rint(self._by_entry(self.values[WEIGHT])).astype(np.int64)
         return Histogram(self.people.unit, self.people.cell, weights)
 
     def totals(self, name: str) -> tuple[Floats, Floats]:
@@ -64,7 +75,6 @@ def estimate_amounts(
         return Valued(people, {}, {}), {}
     amounts = {name: plan.amount for name, plan in measurements.amounts.items()}
     values, models = dict.fromkeys(amounts, np.zeros(0)), dict[str, AmountModel]()
-    sizes, weights = people.count.astype(float), np.zeros(0)
     entropy = [seed_of(measurements), 0 if draw is None else draw + 1]
     seeds = dict(
         zip(
@@ -73,18 +83,49 @@ def estimate_amounts(
             strict=True,
         )
     )
-    weighting: AmountModel | None = None
 
     def estimate(name: str) -> None:
-        evidence, seed = Evidence(measurements, measurements.amounts[name]), seeds[name]
-        lots = 0 if draw is None else (seed << 28) + 1
-        models[name] = AmountModel(evidence, people, sizes, weighting, lots)
-        values[name] = record_values(models[name], people, weights, seed)
+        weights = (
+            values[WEIGHT] / amounts[WEIGHT].high
+            if _is_weighted(measurements, name)
+            else np.zeros(0)
+        )
+        lots = 0 if draw is None else (seeds[name] << 28) + 1
+        models[name] = _model(measurements, name, Valued(people, amounts, values), models, lots)
+        values[name] = record_values(models[name], people, weights, seeds[name])
 
     if len(people.count) and measurements.facts.spec.weights:
         estimate(WEIGHT)
-        weights, weighting = values[WEIGHT] / amounts[WEIGHT].high, models[WEIGHT]
-        sizes = np.add.reduceat(weights, running_starts(people.count)[:-1])
     with ThreadPoolExecutor(cores) as pool:
-        list(pool.map(estimate, [name for name in amounts if len(sizes) and name not in models]))
+        list(
+            pool.map(
+                estimate, [name for name in amounts if len(people.count) and name not in models]
+            )
+        )
     return Valued(people, amounts, values), models
+
+
+def amount_models(measurements: Measurements, published: Valued) -> dict[str, AmountModel]:
+    """Return the same models for the records of a finished release."""
+    models: dict[str, AmountModel] = {}
+    for name in measurements.amounts if len(published.people.count) else ():
+        models[name] = _model(measurements, name, published, models, 0)
+    return models
+
+
+def _is_weighted(measurements: Measurements, name: str) -> bool:
+    return measurements.facts.spec.weights is not None and name != WEIGHT
+
+
+def _model(
+    measurements: Measurements,
+    name: str,
+    records: Valued,
+    earlier: dict[str, AmountModel],
+    seed: int,
+) -> AmountModel:
+    evidence, people = Evidence(measurements, measurements.amounts[name]), records.people
+    if not _is_weighted(measurements, name):
+        return AmountModel(evidence, people, people.count.astype(float), None, seed)
+    sizes = records.weighted.count / records.amounts[WEIGHT].high
+    return AmountModel(evidence, people, sizes, earlier[WEIGHT], seed)

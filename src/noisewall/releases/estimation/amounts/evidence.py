@@ -40,7 +40,8 @@ class Evidence:
     def lattice(self) -> Lattice:
         tables = tables_of_amount(self.measurements.facts.spec, self.plan.amount).values()
         return Lattice(
-            self.measurements.facts.schema, [own.by for own in (*tables, *self.plan.asked)]
+            self.measurements.facts.schema,
+            [own.by for own in tables] + [[*own.by] for own in self.plan.asked],
         )
 
     @cached_property

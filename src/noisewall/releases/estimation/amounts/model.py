@@ -16,10 +16,11 @@ from noisewall.releases.strategy.lattice import TOTAL, Node, finest
 
 Key = tuple[int, Node]  # a table at a depth
 
-_VALUES_IN_A_SAMPLE, _FEWEST_IN_A_SAMPLE = 15_000, 8
+_VALUES_IN_A_SAMPLE, _FEWEST_IN_A_SAMPLE = 10_000, 8
 _LEAST_FREE = 0.25
 _FLOOR = 1e-3  # of the share that a knot has of all records
-_AT_THE_ROOT = (3.0, 1.0, 0.01, 0.01, 0.01)  # a prior that says little
+_AT_THE_ROOT = (3.0, 1.0, 0.01, 0.01, 0.01, 0.01)  # a prior that says little
+_GRIDS = (2.5 ** np.arange(-2.0, 3), 1.6 ** np.arange(-2.0, 3))
 _ROUNDS = 30
 
 
@@ -187,9 +188,10 @@ class AmountModel:
         values, precision = self.evidence.of_table(self._histograms, 0, TOTAL) or _nothing(
             1, 1, len(knots) + 1
         )
+        is_heavy = self.evidence.plan.budget.unit == "epsilon"
         size = max(self.atoms.size.sum(), 1e-9)
         self._columns, masses = first_guess(
-            knots, values[0, 0].astype(float), 1 / precision.item(), size
+            knots, values[0, 0].astype(float), 1 / precision.item(), size, is_heavy
         )
         knots, self._first = (
             knots[self._columns[:-1]],
@@ -197,7 +199,7 @@ class AmountModel:
         )
         factors, is_split = smooth_factors(knots, masses), bool(self.amount.piece)
         self._terms = cells.Terms(
-            np.append(knots, 0), factors, float(self.amount.centre), is_split, self.ranks
+            np.append(knots, 0), factors, float(self.amount.centre), is_heavy, is_split, self.ranks
         )
 
     def _estimated(self, depth: int, node: Node) -> Cells:
@@ -229,7 +231,7 @@ class AmountModel:
 
     def _observed(self, depth: int, node: Node, own: Cells) -> cells.Observed:
         shape = self.geography.size(depth), len(self.lattice.tables[node])
-        found = []
+        found: list[Floats] = []
         for pooled, columns in ((self._histograms, self._columns), (self._sums, np.zeros(1, int))):
             noisy = self.evidence.of_table(pooled, depth, node) or _nothing(*shape, columns[-1] + 1)
             values = (
@@ -273,7 +275,7 @@ class AmountModel:
     def _learned(
         self, node: Node, expected: cells.Expected, observed: cells.Observed, free: Floats
     ) -> Floats:
-        """Return the prior with the greatest posterior density, by a search along each axis."""
+        """Return the prior whose variances are their posterior means, one after another."""
         usual, least = self._scaled(tuning.USUAL), self._scaled(tuning.LEAST)
         centre = self._priors.get(node, usual) ** 0.5 * usual**0.5
         sample = np.flatnonzero(free >= _LEAST_FREE)
@@ -286,16 +288,14 @@ class AmountModel:
             )
             return fit + float((np.log(prior / centre) ** 2).sum()) / tuning.DOUBT**2
 
-        best, lowest = centre, loss(centre)
-        for factor in (2.0, 1.4) if len(sample) else ():
-            for axis, change in (
-                (axis, own) for axis in range(len(best)) for own in (factor, 1 / factor)
-            ):
-                while True:
-                    trial = np.maximum(best * change ** (np.arange(len(best)) == axis), least)
-                    if not (found := loss(trial)) < lowest:
-                        break
-                    best, lowest = trial, found
+        best = centre.copy()
+        for steps in _GRIDS if len(sample) else ():
+            for axis in range(len(best)):
+                trials = np.repeat(best[None], len(steps), axis=0)
+                trials[:, axis] = np.maximum(best[axis], least[axis] / steps[0]) * steps
+                losses = np.array([*map(loss, trials)])
+                weights, power = np.exp((losses.min() - losses) / 2), 2 if axis else 1
+                best[axis] = np.average(trials[:, axis] ** power, weights=weights) ** (1 / power)
         self._priors[node] = best
         return best
 
