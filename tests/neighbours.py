@@ -7,6 +7,7 @@ import math
 import pickle
 import re
 import unicodedata
+from datetime import date
 from itertools import cycle, islice
 
 import numpy as np
@@ -309,3 +310,64 @@ def stream(budget, periods=40, window=None, event=12, stops=(15, 40), wave=40):
 
     neighbours = {"add-remove": counts, "replace": counts + moved}
     return replay(run, counts + added, neighbours, "window" if window else "record", window)
+
+
+def amounts(
+    study,
+    privacy,
+    amount,
+    values,
+    weights=None,
+    day=None,
+    max_rows=None,
+    rows=10_000,
+    moves=True,
+    verb="measure",
+):
+    """A unit with the first of the `values` and `weights` is replaced by one with the second.
+
+    If it `moves`, that is in another place. With a `day` there are rates and a period, March, and
+    the replacement has that day.
+    """
+    study.spec |= {"privacy": privacy, "invariants": [], "bounds": [], "amounts": {"x": amount}}
+    study.spec["tables"] = {"all": {"of": "x"}, "by": {"by": ["adult"], "of": "x", "show": ["p90"]}}
+    others = study.records.head(60).with_columns(
+        x=pl.int_range(60) / 3, w=7.0, day=date(2019, 3, 9)
+    )
+    one, other = (
+        pl.DataFrame(
+            place
+            | {
+                "home": "house",
+                "adult": 1,
+                "group": [1] * (rows if max_rows else 1),
+                "w": float(weight),
+                "day": when,
+            }
+        ).with_columns(x=pl.lit(value, pl.Float64))
+        for place, value, weight, when in zip(
+            (NORTH, SOUTH if moves else NORTH),
+            values,
+            weights or (1, 1),
+            (date(2019, 3, 1), day),
+            strict=True,
+        )
+    )
+    if weights:
+        study.spec["weights"] = {"column": "w", "cap": 50}
+    if day:
+        study.spec["data"]["period"] = {
+            "column": "day",
+            "from": date(2019, 3, 1),
+            "to": date(2019, 3, 31),
+        }
+        study.spec["tables"]["rate"] = {"per": {"path": "blocks.csv", "column": "homes"}}
+    if max_rows:
+        study.spec["data"] |= {"id": "key", "max_rows": max_rows}
+        others = others.with_columns(key=(pl.int_range(pl.len()) % 20).cast(str))
+        one, other = (own.with_columns(key=keys(NUMBER, len(own))) for own in (one, other))
+    data, neighbours = around(others, one, other)
+    neighbours = {relation: (records, None) for relation, records in neighbours.items()}
+    return replay(
+        _released(study, verb), (data, None), neighbours, "person" if max_rows else "record"
+    )

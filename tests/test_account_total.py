@@ -745,8 +745,8 @@ class History:
                 losses = self.price(own, None).losses
                 loss = losses["replace" if is_lowered else total["neighbors"]]
                 amount, delta = amount + (loss.epsilon if is_pure else loss.rho), delta + loss.delta
-            assert tuple(running.get(analyst, (0, 0))) == (amount, delta)
-        amount, delta = running[None]
+            assert tuple(running.used(analyst)) == (amount, delta)
+        amount, delta = running.used()
         assert total["delta"] >= float(delta)
         if not total["unit_delta"]:
             assert Fraction(total["spent_exactly"]) == amount

@@ -199,6 +199,8 @@ def test_no_module_outside_privacy_makes_random_numbers():
         "starters/demo.py",
         "starters/demo_deaths.py",
         "assessment/planning/stand_in.py",
+        "assessment/planning/figures.py",
+        "assessment/figure_scores.py",
         "starters/country/draws.py",
     }
     use_noisy_values = {"models/logistic.py"} | {
@@ -215,6 +217,7 @@ def test_no_module_outside_privacy_makes_random_numbers():
         "sizes",
         "totals",
     )
+    draw += ("amounts/estimate",)
     of_tables = "descent", "estimate", "fitting", "skeleton"
     use_noisy_values |= {f"releases/estimation/{name}.py" for name in draw}
     use_noisy_values |= {f"releases/estimation/marginals/{name}.py" for name in of_tables}

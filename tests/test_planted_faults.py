@@ -20,7 +20,7 @@ from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.mechanisms import aggregates, counts, marginals, streams, vectors
 from noisewall.privacy.mechanisms.sparse_vector import AboveThreshold
 from noisewall.privacy.noise import NoiseSource
-from noisewall.privacy.records import coding, histograms, households, rows
+from noisewall.privacy.records import amounts, coding, histograms, households, rows
 from noisewall.privacy.session import MeteredSession
 from noisewall.privacy.vector_sums import VectorSums
 from noisewall.streams.tracking import Tracker
@@ -77,6 +77,12 @@ def selected_groups():
 
 def median():
     return neighbours.query("SELECT MEDIAN(paid) FROM data", RHO)
+
+
+def weighted_amounts():
+    with tempfile.TemporaryDirectory() as folder:
+        bounds = {"low": 0, "high": 1000}
+        return neighbours.amounts(Study(Path(folder)), RHO, bounds, (1e9, 0), weights=(900, 1))
 
 
 def synthesis():
@@ -312,6 +318,14 @@ def the_draw_that_passed_the_threshold_shown(patch):
 
     wrap(patch, MeteredSession, "source_for", source_for)
     wrap(patch, AboveThreshold, "noisy_sum", noisy_sum)
+
+
+@planted_in(weighted_amounts, "is lost")
+def a_weight_passes_its_cap(patch):
+    def doubled(real, sums, groups, counts, masses, *rest):
+        return real(sums, groups, counts, 2 * masses, *rest)
+
+    wrap(patch, amounts, "add_records", doubled)
 
 
 @cache

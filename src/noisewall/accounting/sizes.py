@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from itertools import product
 from typing import Any
 
 from noisewall.privacy.accounts import worst_case
@@ -40,16 +41,15 @@ def worst_loss(
 def loss_by_size(
     guarantees: Sequence[Guarantee], neighbors: Neighbors, shown: Callable[[Loss], dict[str, Any]]
 ) -> dict[str, Any]:
-    """Return the key `loss_by_size` of a statement, or nothing if no amount was split."""
-    rows = [
-        {
-            "column": column,
-            "size": float(size),
-            **shown(worst_loss(guarantees, neighbors, {column: size})),
-        }
-        for column, piece in smallest(split for own in guarantees for split in own.splits)
-        for size in (pieces * exact(piece) for pieces in _PIECES_SHOWN)
-    ]
+    """Return the key `loss_by_size` of a statement, or nothing if no amount was split.
+
+    A row holds for a unit that is as many pieces large in every column.
+    """
+    splits, rows = smallest(split for own in guarantees for split in own.splits), []
+    for (column, _), pieces in product(splits, _PIECES_SHOWN):
+        sizes = {name: pieces * exact(piece) for name, piece in splits}
+        loss = shown(worst_loss(guarantees, neighbors, sizes))
+        rows.append({"column": column, "size": float(sizes[column]), **loss})
     limits = {row["column"]: row["size"] for row in reversed(rows)}
     return {"holds_up_to": limits, "loss_by_size": rows} if rows else {}
 

@@ -3,6 +3,7 @@
 import json
 import math
 from contextlib import suppress
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -70,7 +71,11 @@ def total(account: Account, charges: list[Charge], delta: float | None = None) -
     `delta` is the one at which a rho is quoted as an epsilon, in place of the account's own.
     """
     terms, limit = account.terms, account.terms.limit
-    own = [found for charge in charges if (found := charge.guarantee.for_unit(terms.protects))]
+    own = [
+        replace(found, period=charge.guarantee.scope)
+        for charge in charges
+        if (found := charge.guarantee.for_unit(terms.protects))
+    ]
     loss = worst_loss(own, terms.neighbors)
     invariants = dict.fromkeys(found for charge in charges for found in _invariants(charge))
     unrecorded = sum(charge.guarantee.unit.kind == "unrecorded" for charge in charges)

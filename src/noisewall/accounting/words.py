@@ -48,7 +48,7 @@ def total_sentences(total: dict[str, Any]) -> Iterator[str]:
     epsilon, delta = (_rounded(total[name], 4, ROUND_CEILING) for name in ("epsilon", "delta"))
     yield (
         f"In all, epsilon = {epsilon} and delta = {delta} hold for {change} "
-        f"{_PROTECTS[total['protects']]}{size_limit(total)}."
+        f"{_PROTECTS[total['protects']]}."
     )
     yield from size_sentences(total)
     if periods := total.get("periods"):
@@ -82,26 +82,25 @@ def total_sentences(total: dict[str, Any]) -> Iterator[str]:
         yield "Together, invariants can reveal more than each one does."
 
 
-def size_limit(stated: dict[str, Any]) -> str:
-    """Return the clause that confines a guarantee to contributors of one piece, if any is split."""
-    limits = [
-        f"{name} is at most {size:,.15g}" for name, size in stated.get("holds_up_to", {}).items()
-    ]
-    return f", but ONLY if its {' and its '.join(limits)}" if limits else ""
-
-
 def size_sentences(stated: dict[str, Any]) -> Iterator[str]:
-    """Yield what a larger contributor loses, for each column that is split."""
-    for column in stated.get("holds_up_to", ()):
+    """Yield whom a guarantee is confined to if any amount is split, and what others lose."""
+    if not (limits := stated.get("holds_up_to")):
+        return
+    sizes = " and whose ".join(f"{name} is at most {size:,.15g}" for name, size in limits.items())
+    yield f"That holds ONLY for a contributor whose {sizes}."
+    for column in limits:
         rows = [row for row in stated["loss_by_size"] if row["column"] == column][1:]
         unit = "rho" if "rho" in rows[0] else "epsilon"
         losses = (
             f"{_rounded(row[unit], 6, ROUND_CEILING)} up to {row['size']:,.15g}" for row in rows
         )
-        yield (
-            f"A contributor with more {column}, in all its records and whatever their sign, loses "
-            f"more: {unit} = {'; '.join(losses)}; and more beyond."
-        )
+        yield f"With more {column}, it loses {unit} = {'; '.join(losses)}; and more beyond."
+    yield (
+        "A contributor's size is the sum of the absolute values of all records with its id. If one "
+        "is replaced by another, the larger counts."
+        + " One that is large in several columns has the greatest of those losses."
+        * (len(limits) > 1)
+    )
 
 
 def invariant_sentence(invariant: dict[str, Any]) -> str:

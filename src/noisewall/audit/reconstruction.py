@@ -13,7 +13,7 @@ from noisewall.audit.published import PublishedLevel, read_publication
 from noisewall.audit.rebuilding import MAX_LISTED, Rebuilt, rebuild
 from noisewall.audit.report import Findings, Report, percent, share
 from noisewall.compute.arrays import Floats, Histogram, Ints, Mask, sum_by
-from noisewall.errors import check_among, counted, quoted
+from noisewall.errors import InputError, check_among, counted, quoted
 from noisewall.io.places import read_facts
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.writing import write_table
@@ -111,6 +111,11 @@ class Truth:
         """Return the tables in a folder, or without one the spec's exact tables."""
         if folder is None:
             return PublishedLevel.exact(self.facts, self.place, self.by_leaf)
+        if self.facts.spec.weights:
+            raise InputError(
+                "[weights]: weighted tables are no counts of records, which this attack needs.\n"
+                "Use a spec and a release without them."
+            )
         return read_publication(self.facts, self.place, Path(folder), hidden_at_least)
 
     def size_classes(self, units: Ints) -> Iterator[tuple[str, Mask]]:

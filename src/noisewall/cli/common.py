@@ -72,10 +72,8 @@ def announce(release: "Release") -> None:
     loss = stated_cost(privacy)
     print(f"Released {privacy['name']} at {loss}. Start with {release.path / 'report.html'}.")
     if "holds_up_to" in privacy:
-        from noisewall.accounting.words import size_limit
+        from noisewall.accounting.words import size_sentences
 
-        print(
-            f"That holds for a contributor{size_limit(privacy)}. The report has the loss by size."
-        )
+        print(*size_sentences(privacy), sep="\n")
     if not privacy["private"]:
         print(privacy["warning"])

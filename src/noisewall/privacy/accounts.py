@@ -101,8 +101,13 @@ class Terms:
             )
         if smallest(self.splits + guarantee.splits) != self.splits:
             raise BudgetError(
-                "its limit holds for contributors whom this would split, and who would lose more.\n"
+                "its limit or its allowances hold for contributors whom this would split.\n"
                 "Raise or remove split under [amounts], or keep another account for it."
+            )
+        if guarantee.splits and not guarantee.unit.covers(self.protects):
+            raise BudgetError(
+                "a split is for the size of a whole unit, so all charges must protect that unit.\n"
+                "Give them the same [data] id, or keep another account."
             )
         if (loss := own.losses.get(self.neighbors)) is None:
             raise BudgetError(
@@ -258,8 +263,9 @@ class Account:
                 f'the limit of account "{self.name}" is for all time, but an earlier stream made '
                 "its total hold for one window.\nCharge this stream to another account."
             )
-        if not own.limited:
-            own = replace(own, splits=smallest(own.splits + asked.splits + price.splits))
+        if not (own.limited or self.analysts):
+            declared = asked.splits if asked.limited else ()
+            own = replace(own, splits=smallest(own.splits + declared + price.splits))
         if not (own.declared or own.limited):
             # A pure account may become any other, and another only what a spec says.
             if limit.is_pure or (asked.declared and not asked.limit.is_pure):

@@ -32,8 +32,8 @@ def sensitivities(amount: AmountColumn, is_sum: bool, divisor: int, rows: int) -
     The sum of a split amount is scaled to one piece of a unit's total. A unit of k pieces moves
     it k times as far, and so loses k times the epsilon, or k² times the rho (Seeman et al. 2023).
     """
-    if not 1 <= divisor <= ONE:
-        raise KernelError("the sums of an amount need a divisor")
+    if not 1 <= divisor <= ONE or (amount.piece and not amount.low <= 0 <= amount.high):
+        raise KernelError("sums need a divisor, and clamping must not add to a unit's pieces")
     if not is_sum:
         return count_sensitivities(rows * (ONE // divisor + 2))
     size = float(amount.piece) if amount.piece else rows * amount.reach

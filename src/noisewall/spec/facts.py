@@ -11,7 +11,7 @@ import numpy as np
 from noisewall.compute.arrays import Array, Floats, Ints, Mask, classify, narrow
 from noisewall.privacy import guarantee
 from noisewall.privacy.budget import Budget, Unit, exact
-from noisewall.privacy.guarantee import Guarantee, PrivacyUnit
+from noisewall.privacy.guarantee import Guarantee, PrivacyUnit, smallest
 from noisewall.spec.bounds import Bound, check_compatible
 from noisewall.spec.geography import Geography
 from noisewall.spec.model import Spec
@@ -55,6 +55,7 @@ def stated_guarantee(statement: dict[str, Any]) -> Guarantee:
         for own in listed
     )
     own = replace(Guarantee.of(stated_unit(kind), budget), invariants=invariants)
+    own = replace(own, splits=smallest(statement.get("holds_up_to", {}).items()))
     is_total = "charged" in statement or "consistent_with" not in statement
     return own if is_total else own + stated_guarantee(statement["consistent_with"])
 

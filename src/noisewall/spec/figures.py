@@ -42,6 +42,8 @@ class AmountSection(Section):
             raise ValueError("low and high must be multiples of step")
         if max(map(abs, ends)) > _MOST_STEPS:
             raise ValueError("there are more than 15 digits in such numbers; give a larger step")
+        if self.split and not self.low <= 0 <= self.high:
+            raise ValueError("with split, the bounds must include 0, or clamping would add pieces")
         if self.split and not self.exact_step <= self.split < max(-self.low, self.high):
             raise ValueError("split must be at least one step, and less than the largest value")
         if self.split and max(-self.low, self.high) > _MOST_PIECES * self.split:

@@ -291,16 +291,16 @@ class Spec(Section):
 
     @property
     def period(self) -> Period | None:
-        """Return the days of the records. Read in another format, a column has other dates."""
+        """Return the days of the records. In another spelling or format, a column is another."""
         if (own := self.data.period) is None:
             return None
-        return Period(column_key(own.column), own.format, str(own.first), str(own.last))
+        return Period(own.column, own.format, str(own.first), str(own.last))
 
     @property
     def splits(self) -> Splits:
         """Return the size of a piece for each column of the records that is split."""
         named = ((own.column or name, own.split) for name, own in self.amounts.items())
-        return smallest([(column_key(column), size) for column, size in named if size])
+        return smallest([(column, size) for column, size in named if size])
 
     @property
     def number_columns(self) -> list[str]:

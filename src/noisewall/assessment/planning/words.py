@@ -10,7 +10,6 @@ import tomlkit
 from noisewall.accounting.words import (
     balance_text,
     invariant_sentence,
-    size_limit,
     size_sentences,
     total_sentences,
 )
@@ -41,8 +40,7 @@ def _explanation(found: dict[str, Any]) -> Iterator[str]:
             f"{found['epsilon_simple']:.4g} by the simpler conversion of the Census Bureau."
         )
     if "holds_up_to" in found:
-        yield f"That, and all below, holds for a contributor{size_limit(found)}."
-        yield from size_sentences(found)
+        yield " ".join([*size_sentences(found), "All below is for a contributor of one piece."])
     if "weights" in found:
         yield found["weights"]["note"]
     if "period" in found:

@@ -78,7 +78,7 @@ def read_amounts(facts: Facts, found: Sequence[Section], cores: int = 1) -> Amou
     check_total(total, found[-1].request.name)
     _, leaf, cell, count, *values = map(np.concatenate, zip(*batches, strict=True))
     for amount, own in zip(amounts, values, strict=False):
-        own *= float(1 / amount.step)
+        np.multiply(own.clip(-1e200, 1e200, out=own), float(1 / amount.step), out=own)
         if clamped := int(count[(own < amount.low) | (own > amount.high)].sum()):
             log.warning('"%s" is clamped in %s.', amount.name, counted(clamped, "record"))
         own.clip(amount.low, amount.high, out=own)

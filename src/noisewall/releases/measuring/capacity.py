@@ -22,6 +22,7 @@ MAX_IN_A_FAMILY = 100_000_000
 WIDEST_DEVIATION = 1e7
 
 _WIDEST_WITH_HOUSEHOLDS = 1e6  # the people whom noise invents must fit in memory too
+_WIDEST_OF_AMOUNTS = 1e12  # in the whole numbers that are drawn
 _BYTES_A_FILE = 4096
 
 
@@ -39,6 +40,12 @@ def check_size(measurements: Measurements) -> None:
                         f'the budget of query "{query.name}" at level "{level}" is so small that '
                         f"its noise would exceed {widest:,.0f}.\nRaise the budget, or its share."
                     )
+    for name, of_amount in measurements.amounts.items():
+        if any(own.noise.nominal_variance > _WIDEST_OF_AMOUNTS**2 for own in of_amount.queries):
+            raise InputError(
+                f'the budget of "{name}" is so small that its noise would drown any records.\n'
+                "Raise the budget, or its share."
+            )
 
 
 def _check_histogram(measurements: Measurements) -> None:

@@ -33,6 +33,8 @@ _QUOTED = (
     "invariants",
     "consistent_with",
     "max_rows",
+    "holds_up_to",
+    "weights",
     "households",
 )
 

@@ -11,6 +11,7 @@ from noisewall.compute.arrays import Floats, Ints, add_by
 from noisewall.releases.estimation.amounts import errors
 from noisewall.releases.estimation.amounts.estimate import Valued
 from noisewall.releases.estimation.amounts.model import AmountModel
+from noisewall.releases.estimation.tuning import SHARED_ERRORS
 from noisewall.releases.estimation.uncertainty import NORMAL_90, SparseValues
 from noisewall.releases.measurements.store import Measurements
 from noisewall.releases.publishing.marginal_sums import MarginalSums
@@ -24,6 +25,7 @@ from noisewall.spec.model import Spec
 from noisewall.spec.spelling import as_text
 
 _TINY = 1e-30
+_ROUNDING = 1 / 6  # the variance of rounding at random
 
 
 def has_figures(spec: Spec, table: str) -> bool:
@@ -136,9 +138,10 @@ class _Cells:
             return SparseValues(self.keys, np.zeros(len(self.keys)))
         if figures.measurements.facts.spec.weights:
             return SparseValues(self.keys, self._moments(WEIGHT).variances[:, 0])
-        return figures.sums.estimates(
-            figures.measurements.facts.schema.marginal(self.by), self.place
-        )[1]
+        table = figures.measurements.facts.schema.marginal(self.by)
+        own = figures.sums.estimates(table, self.place)[1]
+        # A count is whole, and cells that are combined share their prior's mistakes.
+        return SparseValues(own.keys, SHARED_ERRORS * (own.values + own.values.clip(max=_ROUNDING)))
 
     def weighted(self, keys: Ints) -> list[pl.Series]:
         """Return the weighted counts with their intervals. A zero may hide one record."""

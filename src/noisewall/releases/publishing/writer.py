@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from noisewall.accounting.words import size_limit, size_sentences
+from noisewall.accounting.words import size_sentences
 from noisewall.compute.job import Job
 from noisewall.compute.storage import Bundle
 from noisewall.errors import counted, log
@@ -75,7 +75,6 @@ def publish(estimate: ReleaseEstimate, release: Location, csv: bool, job: Job) -
         down_to={name: geography.levels[facts.deepest(name)] for name in facts.spec.tables},
         gaps=relations.gaps,
         sections=facts.spec.table_sections,
-        size_limit=size_limit(statement),
         size_sentences=[*size_sentences(statement)],
         units=units | {area: len(geography.area_names(area)) for area in facts.spec.areas},
         margins={key: {n: float(v) for n, v in own.items()} for key, own in written.items()},

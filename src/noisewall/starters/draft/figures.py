@@ -75,8 +75,8 @@ def amount_lines(
             lines.append(
                 comment(
                     f"A few records hold much of {name}. If they are businesses, split = "
-                    f"{piece} makes its sums far more accurate, but a larger contributor then loses "
-                    "more privacy."
+                    f"{piece} makes its sums far more accurate, but a larger contributor then "
+                    "loses more privacy."
                 )
             )
     return [*lines, ""]

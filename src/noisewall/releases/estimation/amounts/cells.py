@@ -19,6 +19,7 @@ SUM, MEAN, SUM_VARIANCE, MEAN_VARIANCE, QUANTILES = range(5)
 
 _TINY = 1e-30
 _NEWTON_STEPS, _LONGEST_STEP = 6, 1.5
+_MISCOUNT = 4.0  # deviations, beyond which the histogram is believed against the count
 _SURPRISE = 6.0  # deviations, beyond which a noisy sum is believed against the histogram
 
 
@@ -46,7 +47,7 @@ class Observed(NamedTuple):
 class Terms(NamedTuple):
     knots: Floats  # with 0 for the missing column
     factors: Floats  # by knot and factor
-    centre: float
+    bounds: Floats  # the low one, the centre of the noisy sums, and the high one
     is_heavy: bool  # whether the noise is geometric, and so has heavier tails than a Gaussian
     trusts_sums: bool  # as where a few records may hold most of the total
     ranks: Floats
@@ -288,6 +289,7 @@ def posterior(
 ) -> None:
     """Fill in each cell's shares of the knots and its summary. With a `seed`, they are a draw."""
     knots, width, last = terms.knots, len(terms.knots), len(terms.knots) - 1
+    low, centre, high = terms.bounds[0], terms.bounds[1], terms.bounds[2]
     masses, variances, weights, moved = np.empty((4, width))
     slopes, work = np.empty((width, FACTORS)), np.empty((FACTORS + 2, FACTORS))
     shared, surprise = np.empty((FACTORS + 3, width)), _SURPRISE * (1 + 1.4 * terms.is_heavy)
@@ -323,10 +325,12 @@ def posterior(
             gap = observed.total[cell] if is_sum else size
             own = observed.total_noise[cell] if is_sum else size_noise / (1 - size_noise / spread)
             for k in range(width):
-                weights[k] = (knots[k] - terms.centre) * (k < last) if is_sum else 1.0
+                weights[k] = (knots[k] - centre) * (k < last) if is_sum else 1.0
                 gap -= weights[k] * masses[k]
             gap += math.sqrt(own) * _bell(_lot(seed, lots + width + row)) if seed else 0.0
             whole = _covariance(weights, variances, shared, moved) + own + _TINY
+            if not is_sum and gap * gap > _MISCOUNT**2 * whole:  # as where a bound moved the count
+                size_noise, whole = size_noise + gap * gap, 100 * gap * gap
             if is_sum and (terms.trusts_sums or gap * gap > surprise**2 * whole):
                 whole += gap * gap
                 surplus, surplus_variance = gap**3 / whole, gap * gap * own / whole
@@ -340,6 +344,7 @@ def posterior(
             masses[k] = max(masses[k], 0.0) + _TINY * (k < last)
             present += masses[k] * (k < last)
         mean = total / known if known > present / 2 else (knots * masses).sum() / present
+        mean = min(max(mean, low), high)
         summary[cell, SUM], summary[cell, MEAN] = total, mean
         for column in range(SUM_VARIANCE, summary.shape[1]):
             below = 0.0
@@ -353,11 +358,11 @@ def posterior(
             weights[last] = 0
             summary[cell, column] = _covariance(weights, variances, shared, moved)
         if surplus_variance:  # The sum then rests on its own measurement, and on the count.
-            direct = observed.total_noise[cell] + terms.centre**2 * size_noise
+            direct = observed.total_noise[cell] + centre**2 * size_noise
             summary[cell, SUM_VARIANCE] = min(
                 summary[cell, SUM_VARIANCE] + surplus_variance, direct
             )
-            direct = observed.total_noise[cell] + (mean - terms.centre) ** 2 * size_noise
+            direct = observed.total_noise[cell] + (mean - centre) ** 2 * size_noise
             summary[cell, MEAN_VARIANCE] = min(
                 summary[cell, MEAN_VARIANCE] + surplus_variance, direct
             )

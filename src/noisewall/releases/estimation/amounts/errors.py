@@ -52,7 +52,7 @@ def moments(
             add_by(targets, a[inside], len(keys)) for a in (own.known, sums, of_means)
         )
         variance = _in_areas(model, depth, node, inside, targets, len(keys))
-    means = of_means / (known + _TINY)
+    means = (of_means / (known + 1e-30)).clip(model.amount.low, model.amount.high)
     # The fewer cells a prior was learned from, the less sure it is.
     widening = tuning.SHARED_ERRORS * (1 + tuning.FEW_CELLS / len(own.keys) ** 0.5)
     return Moments(shapes, known, sums, means, widening * variance, own.dispersion)

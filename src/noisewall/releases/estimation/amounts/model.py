@@ -199,7 +199,12 @@ class AmountModel:
         )
         factors, is_split = smooth_factors(knots, masses), bool(self.amount.piece)
         self._terms = cells.Terms(
-            np.append(knots, 0), factors, float(self.amount.centre), is_heavy, is_split, self.ranks
+            np.append(knots, 0),
+            factors,
+            np.array([self.amount.low, self.amount.centre, self.amount.high], float),
+            is_heavy,
+            is_split,
+            self.ranks,
         )
 
     def _estimated(self, depth: int, node: Node) -> Cells:

@@ -78,7 +78,7 @@ def _goals(model: AmountModel, by_atom: Floats) -> dict[Key, Floats]:
     goals: dict[Key, Floats] = {}
     full = max(tuning.FULL_CELL, 2 / (1 - model.ranks.max(initial=0.5)))
     root, knots = model.levels[0, TOTAL].shapes[0, :-1], model.shape.knots
-    spread = np.average((knots - np.average(knots, weights=root)) ** 2, weights=root) + 1e-12
+    spread = np.average((knots - np.average(knots, weights=root)) ** 2, weights=root) + 1
     for key, own in model.levels.items():
         known, drawn = (add_by(own.of_atom, column) for column in by_atom.T)
         wanted, records = own.total, add_by(own.of_atom, model.atoms.records)
@@ -142,7 +142,7 @@ def _calibrate(
         for record in range(ends[entry], ends[entry + 1]):
             value, weight = values[record], weights[record] if len(weights) else 1.0
             if value == value:
-                free = 1.0 if evenly else abs(value - origin) * np.sqrt(abs(value - origin))
+                free = 1.0 if evenly else (value - origin) ** 2
                 total += weight * value
                 upwards += weight * free * (value < high)
                 downwards += weight * free * (value > low)
@@ -158,11 +158,7 @@ def _calibrate(
             value = values[record]
             if value == value:
                 size = abs(value - origin)
-                change = (
-                    scale
-                    if evenly
-                    else max(-0.8 * size, min(scale * (size * np.sqrt(size)), 1e3 * size))
-                )
+                change = scale if evenly else max(-0.8 * size, min(scale * size**2, 1e3 * size))
                 values[record] = min(max(value + change, low), high)
     return is_off
 
