@@ -4,18 +4,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from noisewall.compute.arrays import Histogram
 from noisewall.compute.job import Job
 from noisewall.compute.storage import ArrayStore
 from noisewall.compute.workers import Resources, Workers
-from noisewall.privacy.records.amounts import read_amounts
+from noisewall.privacy.records.amounts import each_batch
 from noisewall.privacy.records.histograms import count_records, find_sections
 from noisewall.releases.estimation.amounts.estimate import Valued
 from noisewall.spec.amounts import amounts_of
 from noisewall.spec.facts import Facts
 from noisewall.spec.model import DataSection
 
-_ANY = 10**18  # a bound that no value reaches
+_ANY = 1e18  # in place of infinity
 
 
 def count_in_memory(
@@ -39,20 +41,15 @@ def true_values(facts: Facts, folder: Path, data: Any) -> Valued:
     spec, amounts = facts.spec, amounts_of(facts.spec)
     if not amounts:
         return Valued(count_in_memory(facts, folder, data), {}, {})
-    wide = {
-        name: own.model_copy(update={"low": -_ANY, "high": _ANY, "step": float(own.exact_step)})
-        for name, own in spec.amounts.items()
-    }
-    changes: dict[str, Any] = {
-        "data": spec.data.model_copy(update={"id": None, "max_rows": None}),
-        "amounts": wide,
-    }
-    changes["weights"] = spec.weights and spec.weights.model_copy(update={"cap": _ANY})
-    facts = replace(facts, spec=spec.model_copy(update=changes))
-    rows = read_amounts(
-        facts, find_sections(facts, folder, data, *(own.column for own in amounts.values()))
+    source = spec.data.model_copy(update={"id": None, "max_rows": None})
+    facts = replace(facts, spec=spec.model_copy(update={"data": source}))
+    found = find_sections(facts, folder, data, *(own.column for own in amounts.values()))
+    batches = each_batch(facts, found, lambda rows: [*rows.counts, *rows.values.values()])
+    leaf, cell, count, *values = map(np.concatenate, zip(*batches, strict=True))
+    finite = (own.clip(-_ANY, _ANY) for own in values)
+    return Valued.of_rows(
+        Histogram(leaf, cell, count), amounts, dict(zip(amounts, finite, strict=True))
     )
-    return Valued.of_rows(Histogram(rows.leaf, rows.cell, rows.count), amounts, rows.values)
 
 
 def count_microdata(facts: Facts, path: str | Path) -> Histogram:

@@ -122,6 +122,9 @@ class Histogram:
             return cls._tally_rows(unit, cell, count)
         width = int(cell.max(initial=0)) + 1
         keys = unit.astype(np.int64) * width + cell
+        if len(keys) and 0 <= keys.min() <= keys.max() < len(keys):  # quicker than sorting
+            keys = np.flatnonzero(sums := sum_by(keys, count.astype(np.int64), keys.max() + 1))
+            return cls(*np.divmod(keys, width), sums[keys])
         order = np.argsort(keys, kind="stable")
         keys = keys[order]
         firsts = np.flatnonzero(np.diff(keys, prepend=-1))

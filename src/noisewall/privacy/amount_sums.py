@@ -60,12 +60,11 @@ def add_records(
         elif value != value:
             sums[group, -1] += counts[row] * np.int64(mass * ONE)
         else:
-            knot, left = 0, len(knots) - 1
+            knot, left = np.uint64(0), np.uint64(len(knots) - 1)
             while left > 1:
-                knot, left = (
-                    knot + (left >> 1) * (knots[knot + (left >> 1)] <= value),
-                    left - (left >> 1),
-                )
-            upper = np.int64(mass * ONE * ((value - knots[knot]) / (knots[knot + 1] - knots[knot])))
+                half = left >> np.uint64(1)
+                knot, left = knot + half if knots[knot + half] <= value else knot, left - half
+            above = knot + np.uint64(1)
+            upper = np.int64(mass * ONE * ((value - knots[knot]) / (knots[above] - knots[knot])))
             sums[group, knot] += counts[row] * (np.int64(mass * ONE) - upper)
-            sums[group, knot + 1] += counts[row] * upper
+            sums[group, above] += counts[row] * upper

@@ -23,7 +23,7 @@ from noisewall.privacy.guarantee import Guarantee
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.measurer import LentSecret, Measurer
 from noisewall.privacy.records import households
-from noisewall.privacy.records.amounts import read_amounts
+from noisewall.privacy.records.amounts import AmountTotals, each_batch
 from noisewall.privacy.records.histograms import (
     count_records,
     find_sections,
@@ -85,9 +85,10 @@ class PrivateCounts(MeteredMechanism):
             population = households.read_population(known, where.folder, where.data)
             leaves, self._homes = households.counted_parts(known, population, self._job)
         elif self._asked.amounts:
-            rows = read_amounts(people, found, workers.resources.cores)
-            self._sums = rows.totals(self._asked.amounts, workers.resources.cores)
-            leaves = {PEOPLE: store_counts(people, rows.histogram(), self._job.within(PEOPLE))}
+            totals = AmountTotals(people, self._asked.amounts)
+            counts = Histogram.merge(each_batch(people, found, totals.add, workers.resources.cores))
+            leaves = {PEOPLE: store_counts(people, counts, self._job.within(PEOPLE))}
+            self._sums = totals.exact()
         else:
             leaves = {PEOPLE: count_records(people, found, self._job.within(PEOPLE))}
         self._records = {}
@@ -123,7 +124,7 @@ class PrivateCounts(MeteredMechanism):
         if not self._session.resumes_old_format:
             parts.append(repr((self._price.unit, self._price.invariants, self._changes)).encode())
         if self._price.period or self._sums:
-            parts += (repr(self._price).encode(), *(sums.tobytes() for sums in self._sums))
+            parts += (repr(self._price).encode(), *(own.tobytes() for own in self._sums))
         self._session.charge(purpose, parts)
 
     def measure_dense(self, stores: Mapping[str, questions.MeasurementStore]) -> None:
@@ -137,6 +138,7 @@ class PrivateCounts(MeteredMechanism):
             stores[PEOPLE].write_sizes(depth, source.noisy(exact, noise, f"sizes-{depth}"))
         for index, (query, exact) in enumerate(zip(asked.amounts, self._sums, strict=True)):
             stores[PEOPLE].write_amounts(index, source.noisy(exact, query.noise, f"amount-{index}"))
+        self._sums = []
         secret = LentSecret.of(source, self._job.array_store)
         for part in sorted(asked.parts, key=PEOPLE.__eq__):
             own = self._facts[part], self._records[part], asked.parts[part]

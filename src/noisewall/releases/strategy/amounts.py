@@ -5,6 +5,7 @@ wins where values fill them. Their levels share the budget as tables of counts d
 """
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -13,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 from noisewall.errors import InputError
 from noisewall.privacy.amount_sums import ONE, gain, sensitivities
 from noisewall.privacy.budget import Budget, exact
+from noisewall.privacy.distributions import DiscreteGaussian
 from noisewall.releases.strategy.knots import LADDERS, OF_THE_SHAPE, has_a_sparse_top, knots_of
 from noisewall.releases.strategy.plan import plan_of_tables
 from noisewall.spec.amounts import WEIGHT, AmountColumn, amounts_of
@@ -29,7 +31,7 @@ _ON_THE_SHAPE = Fraction(1, 30)
 # The most noise on a count, at the lowest level, for which each finer ladder is used.
 _DEVIATIONS = (20.0, 0.3, 0.03, 0.003)
 _VALUES_OF_A_FINE_LADDER = 12_000_000
-_NOISE_IN_STEPS, _MOST_IN_STEPS = 512, 4096  # its deviation, in the whole numbers that are drawn
+_NARROWEST, _WIDEST = 512, 4096  # the noise, in the whole numbers that are drawn
 _STEPS_A_RECORD, _FEWEST_STEPS_A_RECORD = 256, 16
 
 Kind = Literal["histogram", "sum", "shape"]
@@ -169,7 +171,9 @@ def _plan(facts: Facts, amount: AmountColumn, budget: Budget) -> AmountPlan:
         *(("sum", depth, by, share * on_sums) for depth, by, share in tables),
     ]
     shares += [("shape", 0, (), on_shape)] * bool(on_shape)
-    asked = (Asked(*own, _divisor(amount, own[0], budget.share(own[3]))) for own in shares)
+    asked = [_in_steps(amount, budget, *own) for own in shares]
+    # The first query takes what the others have left by rounding.
+    asked[0] = asked[0]._replace(share=Fraction(1) - sum(own.share for own in asked[1:]))
     return AmountPlan(amount, budget, knots, fine, tuple(asked))
 
 
@@ -217,12 +221,32 @@ def _share_of_sums(amount: AmountColumn, budget: Budget, ladder: int) -> Fractio
     return exact(round(min(max(share, len(LADDERS[ladder]) / 40), 0.5), 2))
 
 
-def _divisor(amount: AmountColumn, kind: Kind, budget: Budget) -> int:
-    """Return one that makes the rounding cost next to nothing, and the noise quick to draw."""
-    deviation = budget.noise.nominal_variance**0.5
-    steps = max(_NOISE_IN_STEPS / deviation, min(_STEPS_A_RECORD, _MOST_IN_STEPS / deviation))
-    steps = max(steps, _FEWEST_STEPS_A_RECORD)
-    if kind != "sum":
-        return max(int(ONE / steps), 1)
-    size = float(amount.piece or amount.reach * budget.records) * gain(amount)
-    return min(max(int(size / (steps * budget.records)), 1), ONE)
+def _in_steps(
+    amount: AmountColumn,
+    budget: Budget,
+    kind: Kind,
+    depth: int,
+    by: tuple[str, ...],
+    share: Fraction,
+) -> Asked:
+    """Return a query with a divisor that makes its rounding cost next to nothing.
+
+    Its share gives way a little, so that its noise has one of a few widths. Each width needs a
+    table of the sampler, which takes longer to make than most queries take to draw.
+    """
+    size = float(amount.piece or amount.reach) * gain(amount) if kind == "sum" else ONE
+
+    def width(divisor: int) -> Fraction:
+        change = sensitivities(amount, kind == "sum", divisor, budget.records)
+        noise = budget.share(share).noise_for(change[budget.neighbors])
+        return noise.sigma_squared if isinstance(noise, DiscreteGaussian) else noise.scale
+
+    power = 2 if budget.unit == "rho" else 1
+    of_a_record = width(1) ** (1 / power) / size
+    wanted = 2 ** round(math.log2(min(max(of_a_record * _STEPS_A_RECORD, _NARROWEST), _WIDEST)))
+    coarsest = int(size / _FEWEST_STEPS_A_RECORD / budget.records)
+    if coarsest < 1 or width(1) <= wanted**power or width(coarsest) > wanted**power:
+        divisor = 1 if width(1) <= wanted**power else max(coarsest, 1)
+        return Asked(kind, depth, by, share, divisor)
+    divisor = bisect_left(range(coarsest), True, 1, key=lambda own: width(own) <= wanted**power)
+    return Asked(kind, depth, by, share * width(divisor) / wanted**power, divisor)

@@ -93,7 +93,7 @@ def _goals(model: AmountModel, by_atom: Floats) -> dict[Key, Floats]:
 @kernel
 def _shuffled(atom_of_entry: Ints, counts: Ints, starts: Ints, seed: int) -> Ints:
     """Return the records by atom, and within each in an order that looks random."""
-    order, filled, record, state = np.empty(starts[-1], np.int64), starts.copy(), 0, np.uint64(seed)
+    order, filled, record, state = np.empty(starts[-1], np.int32), starts.copy(), 0, np.uint64(seed)
     for entry, atom in enumerate(atom_of_entry):
         for _ in range(counts[entry]):
             state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
