@@ -38,38 +38,38 @@ def revenue_spec(shared, scratch):
 
 
 def revenue(shared, runs, scratch):
+    """Each row is protected, and then each utility with its twelve rows in a state."""
     spec = revenue_spec(shared, scratch)
     rows, amount = pl.read_csv(spec["data"]["path"]), spec["amounts"]["revenue"]
     true = rows.group_by("STATE").agg(true=pl.sum("TOTREVENUE"))
-    sizes, rho = rows["TOTREVENUE"].to_numpy(), spec["privacy"]["rho"]
-    print(
-        "| | median error | covered | records at rho | median record | largest |\n"
-        + "|---" * 6
-        + "|"
-    )
-    for high, split in [
-        (10**6, None),
-        (10**5, None),
-        *((10**6, own) for own in (200_000, 50_000, 10_000)),
-    ]:
-        spec["amounts"]["revenue"] = {**amount, "high": high, "split": split}
-        tables = pl.concat(
-            true.join(own.table("STATE", "revenue"), "STATE", "left")
-            for own in releases(spec, runs, scratch)
-        )
-        error = (tables["sum"].fill_null(0) / tables["true"] - 1).abs().median()
-        covered = tables["true"].is_between(tables["sum_low"], tables["sum_high"]).mean()
-        losses = rho * np.ceil(sizes / (split or math.inf)).clip(1) ** 2
-        name = f"split at {split:,}" if split else f"clamped at {high:,}"
-        loss = f"{(losses == rho).mean():.0%} | {np.median(losses):g} | {losses.max():,g}"
-        print(f"| {name} | {error:.1%} | {covered:.0%} | {loss} |")
-    for high in (10**6, 10**5):
-        own = rows.group_by("STATE").agg(
-            true=pl.sum("TOTREVENUE"), cut=pl.col("TOTREVENUE").clip(0, high).sum()
-        )
-        noise = np.random.default_rng(0).normal(0, high / (2 * rho) ** 0.5, (1000, len(own)))
-        errors = (own["cut"].to_numpy() + noise) / own["true"].to_numpy() - 1
-        print(f"| one plain noisy sum, clamped at {high:,} | {np.median(np.abs(errors)):.1%} |")
+    rho, random = spec["privacy"]["rho"], np.random.default_rng(0)
+    rows = rows.with_row_index("row").with_columns(utility=pl.concat_str("STATE", "UTILITYID"))
+    rows.write_parquet(path := scratch / "keyed.parquet")
+    print("| unit | | median error | covered | units at rho | loss of the median | largest |")
+    print("|---" * 7 + "|")
+    for key, splits in (
+        ("row", (200_000, 50_000, 10_000)),
+        ("utility", (500_000, 200_000, 50_000)),
+    ):
+        sizes = rows.group_by(key).agg(pl.sum("TOTREVENUE"))["TOTREVENUE"].to_numpy()
+        most = 1 if key == "row" else 12
+        spec["data"] |= {} if key == "row" else {"path": str(path), "id": key, "max_rows": most}
+        for high in (10**6, 10**5):
+            cut = true.join(
+                rows.group_by("STATE").agg(pl.col("TOTREVENUE").clip(0, high).sum()), "STATE"
+            )
+            noise = random.normal(0, most * high / (2 * rho) ** 0.5, (1000, len(cut)))
+            errors = (cut["TOTREVENUE"].to_numpy() + noise) / cut["true"].to_numpy() - 1
+            print(f"| {key} | plain sum, clamped at {high:,} | {np.median(np.abs(errors)):.1%} |")
+        for split in (None, *splits):
+            spec["amounts"]["revenue"] = amount | {"split": split}
+            found = (own.table("STATE", "revenue") for own in releases(spec, runs, scratch))
+            tables = pl.concat(true.join(own, "STATE", "left") for own in found)
+            error = (tables["sum"].fill_null(0) / tables["true"] - 1).abs().median()
+            covered = tables["true"].is_between(tables["sum_low"], tables["sum_high"]).mean()
+            losses = rho * np.ceil(sizes / (split or math.inf)).clip(1) ** 2
+            loss = f"{(losses == rho).mean():.0%} | {np.median(losses):g} | {losses.max():,g}"
+            print(f"| {key} | split at {split} | {error:.1%} | {covered:.0%} | {loss} |")
 
 
 def rates_spec(shared):

@@ -216,6 +216,25 @@ def test_splitting_makes_skewed_sums_accurate(firms):
     assert split < 0.01 < 0.1 < error()
 
 
+@pytest.mark.parametrize("measure", ["tables", "histogram"])
+def test_a_lone_business_keeps_its_sum_though_its_count_is_noise(firms, measure):
+    firms.records = firms.records.unique(["region", "town", "block"], keep="first").with_columns(
+        income=900_000
+    )
+    firms.spec |= {
+        "bounds": [],
+        "budget": {"measure": measure},
+        "tables": {"pay": {"of": "income", "show": ["sum"]}},
+    }
+    firms.spec["amounts"]["income"]["split"] = 1000
+    sums = (
+        firms.release(rho=0.1, seed=1)
+        .table("block", "pay")
+        .join(firms.records, ["region", "town", "block"])["sum"]
+    )
+    assert sums.to_list() == pytest.approx([900_000] * len(firms.records), rel=0.05)
+
+
 def test_no_value_and_no_path_is_published(study):
     with_incomes(study).records = study.records.with_columns(income=987_654_321)
     published = b"".join(files(study.release(csv=True).path).values())

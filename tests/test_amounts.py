@@ -41,7 +41,7 @@ def test_every_sum_is_that_of_the_microdata(study, kind, has_weights):
     release = (weighted(study) if has_weights else study).release(seed=1)
     microdata, options = release.microdata(), {"weight": "weight"} if has_weights else {}
     assert microdata["income"].drop_nulls().is_between(0, 10**6).all()
-    assert not has_weights or microdata["weight"].is_between(0, 200).all()
+    assert not has_weights or microdata["weight"].is_between(0, 400).all()
     for name in (*TABLES, "by_home"):
         both = beside(release, study, microdata, name, **options).filter(pl.col("count_right") > 0)
         same(both, "count", "with_value", "sum")
@@ -83,9 +83,10 @@ def test_at_a_huge_budget_the_figures_are_the_true_ones(study, form):
 
 def test_at_a_huge_budget_tables_that_cross_are_all_true(study):
     study.spec["tables"] = {by: {"by": [by], "of": "income"} for by in ("home", "adult", "group")}
+    study.records = study.records.with_columns(pl.when(pl.col("factor") > 60).then("income"))
     release = study.release(rho=1e15, seed=1)
     for name in study.spec["tables"]:
-        same(beside(release, study, study.records, name), "sum", abs_tol=10, rel_tol=1e-9)
+        same(beside(release, study, study.records, name), "with_value", "sum")
 
 
 def test_at_a_huge_budget_weighted_figures_are_true_but_for_the_cap(study):

@@ -217,7 +217,7 @@ def test_no_module_outside_privacy_makes_random_numbers():
         "sizes",
         "totals",
     )
-    draw += ("amounts/estimate",)
+    draw += ("amounts/estimate", "amounts/model")
     of_tables = "descent", "estimate", "fitting", "skeleton"
     use_noisy_values |= {f"releases/estimation/{name}.py" for name in draw}
     use_noisy_values |= {f"releases/estimation/marginals/{name}.py" for name in of_tables}

@@ -4,6 +4,7 @@ import numpy as np
 
 from noisewall.compute.job import Job
 from noisewall.compute.pieces import StoredCounts
+from noisewall.releases.estimation.amounts.contributors import with_contributors
 from noisewall.releases.estimation.cell_draws import CellDraws
 from noisewall.releases.estimation.marginals.descent import posterior_of
 from noisewall.releases.estimation.marginals.estimate import records_near
@@ -27,6 +28,9 @@ class Draws:
 
     def draw(self, number: int, job: Job) -> StoredCounts:
         """Return the people by leaf and cell. Each draw needs a `job` with a group of its own."""
+        return with_contributors(self._measurements, self._people(number, job), job)
+
+    def _people(self, number: int, job: Job) -> StoredCounts:
         random, error = np.random.default_rng([self._seed, number]), dispersion_error(number)
         if isinstance(self._model, CellDraws):
             dependence = Dependence.of(self._measurements.facts.schema, self._seed, number)

@@ -1,11 +1,13 @@
 """The estimators by name, and the estimate of a whole release."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from noisewall.compute.job import Job
 from noisewall.compute.sums import sum_upwards
 from noisewall.errors import InputError, check_among, log
+from noisewall.releases.estimation.amounts.contributors import with_contributors
 from noisewall.releases.estimation.marginals.descent import Posterior, posterior_of
 from noisewall.releases.estimation.marginals.estimate import records_near
 from noisewall.releases.estimation.result import (
@@ -65,6 +67,9 @@ def estimate_release(
         people = PartEstimate(measurements, counts, posterior)
     else:
         people, fallbacks = _estimate_cells(measurements, method, intervals, job)
+    people = replace(
+        people, counts=with_contributors(measurements, people.counts, job.within(method))
+    )
     estimate = ReleaseEstimate(method, intervals, fallbacks, {PEOPLE: people})
     if (households := Households.of(facts)) is None:
         return estimate

@@ -98,10 +98,13 @@ class Figures:
         }
         if (by := strata_of(section)) != section.by:
             strata = _Cells(self, place, by)
-            rates, variances = (
-                denominators.standardised(own, power).at(keys)
-                for power, own in enumerate((strata.counts, strata.variances), 1)
+            rates = denominators.standardised(strata.counts, 1).at(keys)
+            apart, mixed, squares = (
+                denominators.standardised(strata.variances, n).at(keys) for n in range(3)
             )
+            # The strata add up to the count, whose error may be less or more than theirs apart.
+            together = _Cells(self, place, section.by).variances.at(keys)
+            variances = (squares + (mixed / (apart + _TINY)) ** 2 * (together - apart)).clip(0)
             three = with_ends(rates, rates, variances, 0, np.inf)
             found["standardised_rate"] = [np.where(np.isnan(per), np.nan, own) for own in three]
         return found
@@ -141,7 +144,11 @@ class _Cells:
         table = figures.measurements.facts.schema.marginal(self.by)
         own = figures.sums.estimates(table, self.place)[1]
         # A count is whole, and cells that are combined share their prior's mistakes.
-        return SparseValues(own.keys, SHARED_ERRORS * (own.values + own.values.clip(max=_ROUNDING)))
+        return SparseValues(
+            own.keys,
+            SHARED_ERRORS
+            * (own.values + own.values.clip(max=_ROUNDING) * (self.counts.at(own.keys) > 0)),
+        )
 
     def weighted(self, keys: Ints) -> list[pl.Series]:
         """Return the weighted counts with their intervals. A zero may hide one record."""

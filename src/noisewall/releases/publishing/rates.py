@@ -48,7 +48,7 @@ class Denominators:
         return self.per.scale / np.where(found > 0, found, np.nan)
 
     def standardised(self, by_stratum: SparseValues, power: int) -> SparseValues:
-        """Return the table's standardised rates from counts, or with `power` 2 their variances.
+        """Return the sums of the strata's values, each times a `power` of its factor in the rate.
 
         Each stratum's rate weighs by its share of the standard. One with nobody adds nothing.
         """

@@ -16,6 +16,7 @@ from noisewall.privacy.amount_sums import ONE, gain, sensitivities
 from noisewall.privacy.budget import Budget, exact
 from noisewall.privacy.distributions import DiscreteGaussian
 from noisewall.releases.strategy.knots import LADDERS, OF_THE_SHAPE, has_a_sparse_top, knots_of
+from noisewall.releases.strategy.lattice import Lattice
 from noisewall.releases.strategy.plan import plan_of_tables
 from noisewall.spec.amounts import WEIGHT, AmountColumn, amounts_of
 from noisewall.spec.facts import Facts
@@ -25,8 +26,10 @@ from noisewall.spec.questions import AmountQuery
 
 MAX_VALUES = 100_000_000  # of one amount
 
-_ON_COUNTS = Fraction(3, 20)  # of the share of a table that has an amount, or weights
+_ON_COUNTS = Fraction(3, 20)  # of the share of a table that has an amount
+_ON_WEIGHTED_COUNTS = Fraction(1, 4)  # of that, and of this again on the counts of records
 _ON_MARGINS = (Fraction(1, 2), Fraction(1, 2))  # of their usual share, at the root and below it
+_ON_THE_UNION, _CELLS_OF_A_UNION = Fraction(1, 6), 10_000
 _ON_THE_SHAPE = Fraction(1, 30)
 # The most noise on a count, at the lowest level, for which each finer ladder is used.
 _DEVIATIONS = (20.0, 0.3, 0.03, 0.003)
@@ -110,7 +113,7 @@ def shares_of_parts(facts: Facts) -> dict[str | None, Fraction]:
     for name, section in spec.table_sections.items():
         left = Fraction(facts.deepest(name) + 1)
         for part in filter(None, (section.of, WEIGHT if spec.weights else None)):
-            on_counts = _ON_COUNTS * (2 if spec.weights else 1)
+            on_counts = _ON_WEIGHTED_COUNTS if spec.weights else _ON_COUNTS
             shares[part], left = shares[part] + left * (1 - on_counts), left * on_counts
         shares[None] += left
     if spec.budget.amounts and len(shares) > 1:
@@ -145,13 +148,14 @@ def ranks_shown(spec: Spec, amount: AmountColumn) -> list[float]:
 
 
 def _plan(facts: Facts, amount: AmountColumn, budget: Budget) -> AmountPlan:
-    levels = plan_of_tables(_of_its_tables(facts, amount), budget).queries
-    whole = sum(query.share for level in levels for query in level)
-    tables = [(d, q.attributes, q.share / whole) for d, level in enumerate(levels) for q in level]
-    cells = sum(facts.geography.size(d) * len(facts.schema.marginal(by)) for d, by, _ in tables)
+    own = _of_its_tables(facts, amount)
+    tables = _best_shares(own, budget)
     lowest = max(share for depth, _, share in tables if depth == tables[-1][0])
     deviation = budget.share(lowest).noise.nominal_variance ** 0.5
     ladder = sum(deviation <= most for most in _DEVIATIONS)
+    if ladder > 1:
+        tables = _with_their_union(own, tables)
+    cells = sum(facts.geography.size(d) * len(facts.schema.marginal(by)) for d, by, _ in tables)
     while ladder and cells * len(knots_of(amount, ladder)) > _VALUES_OF_A_FINE_LADDER:
         ladder -= 1
     knots = knots_of(amount, ladder)
@@ -175,6 +179,26 @@ def _plan(facts: Facts, amount: AmountColumn, budget: Budget) -> AmountPlan:
     # The first query takes what the others have left by rounding.
     asked[0] = asked[0]._replace(share=Fraction(1) - sum(own.share for own in asked[1:]))
     return AmountPlan(amount, budget, knots, fine, tuple(asked))
+
+
+def _best_shares(facts: Facts, budget: Budget) -> list[_Share]:
+    levels = plan_of_tables(facts, budget).queries
+    return [(depth, q.attributes, q.share) for depth, level in enumerate(levels) for q in level]
+
+
+def _with_their_union(facts: Facts, tables: list[_Share]) -> list[_Share]:
+    """Add the table of all their attributes, if tables cross and it is small.
+
+    Under faint noise, the error of fitting records to tables that cross would be the greater one.
+    """
+    lattice, depth = Lattice(facts.schema, ()), tables[-1][0]
+    union = lattice.node(name for _, by, _ in tables for name in by)
+    rows = math.prod(len(facts.schema.dimensions[axis]) for axis in lattice.axes(union))
+    is_measured = any(at == depth and lattice.node(by) == union for at, by, _ in tables)
+    if is_measured or rows * facts.geography.size(depth) > _CELLS_OF_A_UNION:
+        return tables
+    others = [(at, by, share * (1 - _ON_THE_UNION)) for at, by, share in tables]
+    return [*others, (depth, lattice.names(union), _ON_THE_UNION)]
 
 
 def _leaning(facts: Facts, tables: list[_Share]) -> list[_Share]:
@@ -212,7 +236,7 @@ def _share_of_sums(amount: AmountColumn, budget: Budget, ladder: int) -> Fractio
     add up more noise, and leave more to the sums.
     """
     if amount.piece or amount.is_weight:
-        return Fraction(3, 5) if amount.piece else Fraction(2, 5)
+        return Fraction(3, 5)
     ratio = amount.reach / max(-amount.low, amount.high)
     ratio *= math.sqrt(2) if budget.neighbors == "replace" and amount.low >= 0 else 1
     share = 0.5 * ratio ** (2 if budget.unit == "rho" else 1)

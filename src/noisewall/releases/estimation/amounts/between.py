@@ -27,6 +27,7 @@ class Shape(NamedTuple):
     starts: Ints  # of each gap's segments
     ends: Floats  # by segment: its lowest and its highest value
     running: Floats  # by segment: the share so far of what its left and its right knot give
+    warps: Floats  # by gap, in several rows: the share of its records that its middle moves by
 
 
 def fine_masses(knots: Floats, masses: Floats, fine: Floats, seen: Floats, noise: float) -> Floats:
@@ -62,7 +63,14 @@ def shape_of(knots: Floats, fine: Floats, masses: Floats) -> Shape:
         [np.append(0, totals[:, 1]), heaps[starts // 3], np.append(totals[:, 0], 0)]
     )
     parts[:, 1] += 1e-3 * parts.sum(axis=1)
-    return Shape(knots, parts, starts, np.column_stack([lows, highs]), running.clip(0, 1))
+    return Shape(
+        knots,
+        parts,
+        starts,
+        np.column_stack([lows, highs]),
+        running.clip(0, 1),
+        np.zeros((1, len(knots))),
+    )
 
 
 def _widths(knots: Floats) -> Floats:
@@ -86,7 +94,9 @@ def _spread(shape: Shape, masses: Array, leans: Floats, running: Floats) -> None
 
 
 @inner_kernel
-def _quantile(shape: Shape, running: Floats, rank: float, knot: int) -> tuple[float, int]:
+def _quantile(
+    shape: Shape, running: Floats, rank: float, knot: int, warp: int
+) -> tuple[float, int]:
     """Return the value of a rank, and the last knot that is not above it. It starts from `knot`."""
     last = len(shape.knots) - 1
     while knot < last and rank > running[3 * knot + 3]:
@@ -98,6 +108,7 @@ def _quantile(shape: Shape, running: Floats, rank: float, knot: int) -> tuple[fl
         running[3 * knot + 2] - running[3 * knot + 1],
         running[3 * knot + 3] - running[3 * knot + 2],
     )
+    rank *= 1 + 4 * shape.warps[warp, knot] * (1 - rank / (left + right))
     first = segment = shape.starts[knot]
     count = shape.starts[knot + 1] - first
     while count > 1:
@@ -125,7 +136,7 @@ def quantiles(shape: Shape, histograms: Array, ranks: Floats) -> Floats:
     for cell in range(len(ranks)):
         _spread(shape, histograms[cell], leans, running)
         for column in range(ranks.shape[1]):
-            values[cell, column], knot = _quantile(shape, running, ranks[cell, column], 0)
+            values[cell, column], knot = _quantile(shape, running, ranks[cell, column], 0, 0)
             gap = min(knot, len(leans) - 2)
             widths[cell, column] = shape.knots[gap + 1] - shape.knots[gap]
             slopes[cell, column] = 3 * abs(np.log((leans[gap + 1] + _TINY) / (leans[gap] + _TINY)))
@@ -192,7 +203,9 @@ def deal(
                 values[order[place]], due, whole = np.nan, due - weight, whole - weight
                 continue
             rank = (passed + offsets[atom] * weight) / whole if whole > 0 else offsets[atom]
-            values[order[place]], knot = _quantile(shape, running, rank, knot)
+            values[order[place]], knot = _quantile(
+                shape, running, rank, knot, atom % len(shape.warps)
+            )
             passed += weight
         carried[kinds[atom]] = due
     return values

@@ -22,6 +22,7 @@ _FLOOR = 1e-3  # of the share that a knot has of all records
 _AT_THE_ROOT = (3.0, 1.0, 0.01, 0.01, 0.01, 0.01)  # a prior that says little
 _GRIDS = (2.5 ** np.arange(-2.0, 3), 1.6 ** np.arange(-2.0, 3))
 _ROUNDS = 30
+_WARPS = 13  # that atoms take in turn
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,8 @@ class AmountModel:
         shows_means = any("mean" in own.figures for own in tables)
         # Whether a sum is its mean times the published count, or else the best estimate of itself.
         self.keeps_means = shows_means and not (self.amount.piece or self.amount.is_weight)
+        # Where a cell's records came out too few, their weights must make up for it.
+        self.high = self.amount.high * (2 if self.amount.is_weight else 1)
         self.atoms, self.levels = self._atoms(people, sizes), dict[Key, Cells]()
         self._histograms, self._sums = evidence.pooled("histogram"), evidence.pooled("sum")
         self._begin()
@@ -134,7 +137,7 @@ class AmountModel:
         (depth, node), own = key, self.levels[key]
         coarser = [(depth - 1, node)] * bool(depth) + [(depth, n) for n in self.margins(*key)]
         goals = [(own.within(self.levels[other]), fixed[other]) for other in coarser]
-        low, high = known * self.amount.low, known * self.amount.high
+        low, high = known * self.amount.low, known * self.high
         variance, sums = self.variance_of_total(own), wanted.clip(low, high)
         for _ in range(_ROUNDS):
             before = sums
@@ -168,6 +171,15 @@ class AmountModel:
         inside = np.flatnonzero((knots[0] <= fine) & (fine <= knots[-1]))
         seen, noise = noisy.values[0, 0, inside].astype(float), 1 / noisy.precision.item()
         return shape_of(knots, fine[inside], fine_masses(knots, masses, fine[inside], seen, noise))
+
+    @property
+    def drawn_shape(self) -> Shape:
+        """Return the shape for dealing out values. A draw also doubts where they lie between knots."""
+        if not self._seed:
+            return self.shape
+        random, count = np.random.default_rng(self._seed), len(self.shape.knots)
+        warps = random.normal(size=count) + 2 * random.normal(size=(_WARPS, count))
+        return self.shape._replace(warps=(tuning.MISFIT * warps).clip(-0.24, 0.24))
 
     def _atoms(self, people: Histogram, sizes: Floats) -> Atoms:
         schema, deepest = self.evidence.measurements.facts.schema, self.evidence.deepest

@@ -22,7 +22,7 @@ SHARED_ERRORS = 1.25  # neighbouring knots share records, and cells share their 
 FEW_CELLS = 0.7  # the further share by which a lone cell's variance is widened
 SHARED_BY_RANKS = 1.1  # the same again, for the rank of a quantile
 BLUR = 0.4  # of the distance of the fine knots, by which any quantile is in doubt
-BETWEEN_KNOTS = 0.1  # the variance of a rank between two knots, for each record there
+BETWEEN_KNOTS = 0.18  # the variance of a rank between two knots, for each record there
 # The deviation of that rank as a share of those records, and what each unit adds by which the log
 # of the cell's density, over that of all records, differs between the two knots.
 MISFIT, MISFIT_BY_SLOPE = 0.03, 0.06

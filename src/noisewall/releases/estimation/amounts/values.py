@@ -3,12 +3,12 @@
 import numpy as np
 
 from noisewall.compute.arrays import Array, Floats, Histogram, Ints, add_by, running_starts
-from noisewall.compute.compiled import kernel
-from noisewall.releases.estimation.amounts import between, cells, tuning
+from noisewall.compute.compiled import inner_kernel, kernel
+from noisewall.releases.estimation.amounts import between, tuning
 from noisewall.releases.estimation.amounts.model import AmountModel, Key
 from noisewall.releases.strategy.lattice import TOTAL
 
-_FITTING_ROUNDS, _MOST_ROUNDS = 2, 40
+_FITTING_ROUNDS, _MOST_ROUNDS = 3, 40
 _GOLDEN = (5**0.5 - 1) / 2
 _FLOOR = 1e-4  # of a knot's share of all records, which keeps tables that disagree from a zero
 
@@ -25,15 +25,17 @@ def record_values(model: AmountModel, people: Histogram, weights: Floats, seed: 
     # Atoms of one kind take turns at the high end of their strata.
     turn = np.argsort(np.argsort(atoms.kind, kind="stable"))
     offsets = (turn * _GOLDEN + seed % 997 / 997) % 0.998 + 0.001
-    values = between.deal(model.shape, factors, rows, atoms.kind, starts, order, weights, offsets)
+    values = between.deal(
+        model.drawn_shape, factors, rows, atoms.kind, starts, order, weights, offsets
+    )
     ends = running_starts(people.count)
     goals = _goals(model, _moments(values, weights, ends, atoms.of_entry, len(atoms.size)))
     amount, groups = model.amount, [model.levels[key].of_atom[atoms.of_entry] for key in keys]
     origin = float(np.clip(0, amount.low, amount.high))
-    bounds = float(amount.low), origin, float(amount.high)
+    bounds = float(amount.low), origin, float(model.high)
     for attempt in range(_MOST_ROUNDS):
         moved = [
-            _calibrate(values, weights, ends, own, goals[key], bounds, attempt % 4 == 3)
+            _calibrate(values, weights, ends, own, goals[key], bounds, attempt > 3)
             for key, own in zip(keys, groups, strict=True)
         ]
         if not any(moved):
@@ -65,7 +67,9 @@ def _factors(model: AmountModel, keys: list[Key]) -> tuple[Array, Ints]:
         own = tables[place]
         now = between.fitted(factors, rows, model.atoms.size, own.of_atom, len(own.keys))
         ratios = (own.shapes + floor + 1e-20) / (now / own.size[:, None] + floor + 1e-20)
-        factors[starts[place] : starts[place + 1]] *= ratios.clip(1e-6, 1e6)
+        own_rows = factors[starts[place] : starts[place + 1]]
+        own_rows *= ratios.clip(1e-6, 1e6)
+        own_rows[:] = np.maximum(own_rows / own_rows.max(axis=1, keepdims=True), 1e-20)
     return factors, rows
 
 
@@ -84,7 +88,7 @@ def _goals(model: AmountModel, by_atom: Floats) -> dict[Key, Floats]:
         wanted, records = own.total, add_by(own.of_atom, model.atoms.records)
         if model.keeps_means:
             wanted = wanted * known / (own.known + 1e-12)
-        unknown = own.summary[:, cells.MEAN_VARIANCE] / (spread * own.size**2 / records)
+        unknown = model.variance_of_total(own) / (spread * own.size**2 / records)
         kept = (1 - records / full).clip(0) * np.minimum(4 * unknown, 1)
         goals[key] = model.reconciled(key, wanted + kept * (drawn - wanted), known, goals)
     return goals
@@ -120,6 +124,13 @@ def _moments(values: Floats, weights: Floats, ends: Ints, groups: Ints, count: i
     return sums
 
 
+@inner_kernel
+def _room(value: float, bounds: tuple[float, float, float], is_up: bool) -> float:
+    """Return how readily a value moves. The largest move most, which spares zeros and the middle."""
+    size = abs(value - bounds[1])
+    return min(size, bounds[2] - value if is_up else value - bounds[0]) * np.sqrt(size)
+
+
 @kernel
 def _calibrate(
     values: Floats,
@@ -128,38 +139,37 @@ def _calibrate(
     groups: Ints,
     goals: Floats,
     bounds: tuple[float, float, float],
-    evenly: bool,
+    is_late: bool,
 ) -> bool:
     """Move values within their bounds towards each group's goal, and return whether any was off.
 
-    The largest values move most, which spares the zeros and the middle. Where that cannot reach
-    a goal, the values must move `evenly`.
+    `bounds` has the origin in the middle. Values that have no room, such as zeros, move only if it
+    `is_late` and the others cannot reach the goal.
     """
-    low, origin, high = bounds
-    sums = np.zeros((len(goals), 3))
+    sums = np.zeros((len(goals), 4))
     for entry, group in enumerate(groups):
-        total = upwards = downwards = 0.0
+        total = upwards = downwards = known = 0.0
         for record in range(ends[entry], ends[entry + 1]):
             value, weight = values[record], weights[record] if len(weights) else 1.0
             if value == value:
-                free = 1.0 if evenly else (value - origin) ** 2
-                total += weight * value
-                upwards += weight * free * (value < high)
-                downwards += weight * free * (value > low)
-        sums[group, 0] += total
-        sums[group, 1] += upwards
-        sums[group, 2] += downwards
+                total, known = total + weight * value, known + weight
+                upwards += weight * _room(value, bounds, True)
+                downwards += weight * _room(value, bounds, False)
+        for column, own in enumerate((total, upwards, downwards, known)):
+            sums[group, column] += own
     gaps, is_off = goals - sums[:, 0], False
     for entry, group in enumerate(groups):
-        if abs(gaps[group]) < 1e-3 * (0.01 if len(weights) else 1) + 1e-13 * abs(goals[group]):
+        gap, room = gaps[group], sums[group, 1 if gaps[group] > 0 else 2]
+        if abs(gap) < 1e-3 * (0.01 if len(weights) else 1) + 1e-13 * abs(goals[group]):
             continue
-        scale, is_off = gaps[group] / (sums[group, 1 if gaps[group] > 0 else 2] + 1e-300), True
+        is_off, evenly = True, is_late and room < abs(gap)
         for record in range(ends[entry], ends[entry + 1]):
             value = values[record]
             if value == value:
-                size = abs(value - origin)
-                change = scale if evenly else max(-0.8 * size, min(scale * size**2, 1e3 * size))
-                values[record] = min(max(value + change, low), high)
+                most = abs(value - bounds[1])
+                change = gap * _room(value, bounds, gap > 0) / (room + 1e-300)
+                change = gap / sums[group, 3] if evenly else max(-0.7 * most, min(change, 3 * most))
+                values[record] = min(max(value + change, bounds[0]), bounds[2])
     return is_off
 
 
