@@ -13,6 +13,7 @@ import logging
 import statistics
 import tempfile
 import tomllib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -97,13 +98,21 @@ def scores(case, runs, spec=None):
 
 
 def accuracy(shared, runs, only):
-    print("| case | level | table | mean | plain | median | covered: sum | mean | median | p90 |")
-    print("|---" * 10 + "|")
+    """A row for each case. One that `only` names also gets a row for each of its tables."""
+    print("| case | mean in the smallest cells | plain | worst ratio to plain | least coverage |")
+    print("|---" * 5 + "|")
     for title, case in (real(shared) | made_up()).items():
-        for (level, name), own in scores(case, runs).items() if only in title else ():
-            errors = (f"{own[key]:.2%}" for key in ("mean", "plain", "median"))
-            covered = (f"{own[f'{figure} covered']:.0%}" for figure in SHOW)
-            print("|", " | ".join([title, level, name, *errors, *covered]), "|", flush=True)
+        if only not in title:
+            continue
+        found = scores(case, runs)
+        rows = {title: [*found.values()]} | ({k: [v] for k, v in found.items()} if only else {})
+        for name, own in rows.items():
+            ratio = max(row["mean"] / row["plain"] for row in own)
+            covered = min(row[f"{figure} covered"] for row in own for figure in SHOW)
+            figures = (
+                f"{own[-1]['mean']:.1%} | {own[-1]['plain']:.1%} | {ratio:.2f} | {covered:.0%}"
+            )
+            print(f"| {name} | {figures} |", flush=True)
 
 
 def targets(shared, runs):
@@ -117,18 +126,18 @@ def targets(shared, runs):
             print("|", " | ".join([level, *errors, *covered]), "|")
 
 
-def _towns(folder):
+def _towns(towns, ages, folder):
     random = np.random.default_rng(0)
-    town = random.choice(2000, RECORDS, p=random.dirichlet(np.full(2000, 1.0)))
-    places = pl.DataFrame({"region": np.arange(2000) // 50, "town": np.arange(2000)})
+    town = random.choice(towns, RECORDS, p=random.dirichlet(np.full(towns, 1.0)))
+    places = pl.DataFrame({"region": np.arange(towns) // 50, "town": np.arange(towns)})
     places.write_csv(folder / "places.csv")
-    groups = {"sex": random.integers(2, size=RECORDS), "age": random.integers(18, size=RECORDS)}
+    groups = {"sex": random.integers(2, size=RECORDS), "age": random.integers(ages, size=RECORDS)}
     places[town].with_columns(**groups).write_parquet(folder / "records.parquet")
     return {
         "name": "towns",
         "data": {"path": "records.parquet"},
         "geography": {"path": "places.csv", "levels": ["region", "town"]},
-        "attributes": {"sex": [0, 1], "age": {"from": 0, "to": 17}},
+        "attributes": {"sex": [0, 1], "age": {"from": 0, "to": ages - 1}},
         "tables": {"total": [], "sex": ["sex"], "age_sex": ["age", "sex"]},
         "privacy": {"rho": 0.5},
     }, ["sex"]
@@ -142,8 +151,13 @@ def _blocks(folder):
 def timing(above, runs):
     print("| 10 million records | counts, s | with two amounts, s | ratio | in CPU time | MB |")
     print("|---" * 6 + "|")
-    for name, make in (("in 2,000 towns", _towns), ("in census blocks", _blocks)):
-        if not (folder := above / name.split()[-1]).exists():
+    cases = {
+        "in census blocks": _blocks,
+        "in 2,000 towns, by age and sex": partial(_towns, 2000, 18),
+        "in 100 towns, by sex": partial(_towns, 100, 1),
+    }
+    for number, (name, make) in enumerate(cases.items()):
+        if not (folder := above / f"{number}").exists():
             folder.mkdir(parents=True)
             spec, by = make(folder)
             records, random = (

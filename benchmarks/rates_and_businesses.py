@@ -69,7 +69,8 @@ def revenue(shared, runs, scratch):
             covered = tables["true"].is_between(tables["sum_low"], tables["sum_high"]).mean()
             losses = rho * np.ceil(sizes / (split or math.inf)).clip(1) ** 2
             loss = f"{(losses == rho).mean():.0%} | {np.median(losses):g} | {losses.max():,g}"
-            print(f"| {key} | split at {split} | {error:.1%} | {covered:.0%} | {loss} |")
+            name = f"split at {split:,}" if split else "not split"
+            print(f"| {key} | {name} | {error:.1%} | {covered:.0%} | {loss} |")
 
 
 def rates_spec(shared):

@@ -53,8 +53,8 @@ class Release:
 
         Returns:
             The columns that name a unit, the table's attributes, and `count`, or `average` for a
-            table of average household sizes. With intervals, also `low` and `high`. A combination
-            that has no row has the count zero.
+            table of average household sizes. With intervals, also `low` and `high`. Any amounts,
+            rates and shares follow. A combination that has no row has the count zero.
 
         Raises:
             FileNotFoundError: The release has no such table.
@@ -64,11 +64,11 @@ class Release:
         return _read(average if average.exists() else counts)
 
     def microdata(self) -> pl.DataFrame:
-        """Read the synthetic records, of which every table is an exact tabulation.
+        """Read the synthetic records, of which every count and sum is an exact tabulation.
 
         Returns:
-            A row for each record, with the level columns and the attributes. If people are linked
-            to households, it also has `household`.
+            A row for each record, with the level columns, the attributes, and any `weight` and
+            amounts. If people are linked to households, it also has `household`.
         """
         return _read(locate(self.path) / "microdata.parquet")
 

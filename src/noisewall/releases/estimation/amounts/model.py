@@ -174,7 +174,7 @@ class AmountModel:
 
     @property
     def drawn_shape(self) -> Shape:
-        """Return the shape for dealing out values. A draw also doubts where they lie between knots."""
+        """Return the shape for dealing out values. A draw doubts where they lie between knots."""
         if not self._seed:
             return self.shape
         random, count = np.random.default_rng(self._seed), len(self.shape.knots)

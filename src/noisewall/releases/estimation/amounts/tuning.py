@@ -19,7 +19,7 @@ DOUBT = 1.0  # the deviation of the log of each, before it is learned
 
 # Intervals.
 SHARED_ERRORS = 1.25  # neighbouring knots share records, and cells share their prior's mistakes
-FEW_CELLS = 0.7  # the further share by which a lone cell's variance is widened
+FEW_CELLS = 1.0  # the further share by which a lone cell's variance is widened
 SHARED_BY_RANKS = 1.1  # the same again, for the rank of a quantile
 BLUR = 0.4  # of the distance of the fine knots, by which any quantile is in doubt
 BETWEEN_KNOTS = 0.18  # the variance of a rank between two knots, for each record there

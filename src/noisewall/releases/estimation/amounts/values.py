@@ -126,7 +126,7 @@ def _moments(values: Floats, weights: Floats, ends: Ints, groups: Ints, count: i
 
 @inner_kernel
 def _room(value: float, bounds: tuple[float, float, float], is_up: bool) -> float:
-    """Return how readily a value moves. The largest move most, which spares zeros and the middle."""
+    """Return how readily a value moves. The largest move most, and zeros not at all."""
     size = abs(value - bounds[1])
     return min(size, bounds[2] - value if is_up else value - bounds[0]) * np.sqrt(size)
 
