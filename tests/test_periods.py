@@ -146,6 +146,11 @@ def test_a_period_without_records_is_released_as_noise(study):
     assert study.release(rho=1e6).table("all", "pay").is_empty()
 
 
+def test_a_file_without_records_is_refused(study):
+    study.records, study.spec["data"]["period"] = study.records.clear(), months(1)
+    assert "has no records" in study.refusal()
+
+
 def test_last_period_can_be_the_prior_but_is_not_agreed_with(study):
     study.spec["data"]["period"] = months(1, 6)
     first = study.release()

@@ -28,15 +28,16 @@ def read_dates(table: Table, column: str, spelling: str | None = None) -> pl.Ser
     if values.dtype in (pl.Date, pl.Datetime):
         moments = values.cast(pl.Datetime("us")) if values.dtype == pl.Date else values
         return moments.dt.replace_time_zone(None).dt.cast_time_unit("us")
-    text = as_text(values)
+    if (text := as_text(values)).is_empty():
+        return text.cast(pl.Datetime("us"))
     distinct = text.unique()
     moments, is_unclear = _parsed(distinct, spelling)
     if is_unclear.any():
         raise table.fault(
             column,
             text.is_in(distinct.filter(is_unclear).implode()).fill_null(False),
-            'could have the day or the month first.\nGive the attribute format = "%d/%m/%Y" or '
-            '"%m/%d/%Y", or write dates like 2019-12-31.',
+            'could have the day or the month first.\nGive the attribute or the period format = '
+            '"%d/%m/%Y" or "%m/%d/%Y", or write dates like 2019-12-31.',
         )
     return text.replace_strict(distinct, moments, return_dtype=pl.Datetime("us"))
 
