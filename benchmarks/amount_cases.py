@@ -100,6 +100,7 @@ def made_up(seed=0, size=60_000):
         "Zero or the bound": case(1000.0 * (even > 0.8), 0, 1000),
         "Skewed, tight bounds": case(random.exponential(12 * np.exp(effect / 2)), 0, 100),
         "Narrow, loose bounds": case(random.normal(170 + 5 * effect, 9), 0, 100_000),
+        "Test scores": case(random.normal(470 + 20 * group + 15 * effect, 45), 0, 2000),
         "Heaped, a fifth missing": case(heaped, 0, 2_000_000),
         "Pareto": case(100 * np.exp(effect) * (1 + random.pareto(1.5, size)), 0, 10**6),
     }

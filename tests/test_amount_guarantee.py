@@ -168,6 +168,18 @@ def test_a_spec_cannot_get_round_a_limit_by_splitting(firms):
     assert "hold for contributors whom" in firms.refusal(noisewall.BudgetError)
 
 
+def test_a_split_that_was_never_charged_does_not_enter_a_later_limit(firms, command):
+    noisewall.query(firms.write(), "SELECT COUNT(*) FROM data", ledger=firms.ledger)
+    command("ledger", "set-limit", "study", 9, "--ledger", firms.ledger)
+    assert "hold for contributors whom" in firms.refusal(noisewall.BudgetError)
+    firms.spec |= {"name": "declared", "privacy": {"rho": 1, "limit": 5}}
+    noisewall.query(firms.write(), "SELECT COUNT(*) FROM data", ledger=firms.ledger)
+    assert (
+        "allows income to be split into pieces of 20,000"
+        in command("ledger", "--ledger", firms.ledger)[1]
+    )
+
+
 def test_nor_round_an_allowance_or_by_another_unit(firms, command):
     firms.measure()
     firms.records = firms.records.with_columns(key=pl.int_range(pl.len()) % 9)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from noisewall.releases.estimation.amounts import between, cells
+from noisewall.releases.estimation.amounts.shape import shape_of
 from noisewall.releases.estimation.amounts.support import first_guess
 from noisewall.releases.strategy.knots import LADDERS, knots_of
 from noisewall.spec.amounts import AmountColumn
@@ -91,6 +92,20 @@ def test_a_large_cell_has_the_posterior_of_a_dense_gaussian():
     assert shapes[0] == pytest.approx(mean / mean.sum(), abs=3e-4)
 
 
+def quantiles_of(shape, values, ranks):
+    gaps = between.fit_gaps(shape, binned(values, shape.knots)[None], np.array([1.0 * len(values)]))
+    return between.quantiles(shape, gaps, ranks)[0, 0]
+
+
+def test_quantiles_follow_a_shift_that_is_far_smaller_than_a_gap():
+    random, amount = np.random.default_rng(0), AmountColumn(Column("x"), 0, 2000, Fraction(1))
+    knots, fine = (np.array(knots_of(amount, ladder), float) for ladder in (1, 3))
+    shape = shape_of(knots, fine, binned(random.normal(505, 50, 200_000), fine))
+    ranks = np.array([[0.1, 0.5, 0.9]])
+    found = quantiles_of(shape, random.normal(470, 50, 200_000), ranks)
+    assert found == pytest.approx(stats.norm.ppf(ranks[0], 470, 50), abs=1.5)
+
+
 def test_quantiles_follow_a_cell_that_differs_from_all_records_and_find_its_heaps():
     random, amount = np.random.default_rng(0), AmountColumn(Column("x"), 0, 500_000, Fraction(1))
     knots, fine = (np.array(knots_of(amount, ladder), float) for ladder in (1, 3))
@@ -99,9 +114,9 @@ def test_quantiles_follow_a_cell_that_differs_from_all_records_and_find_its_heap
         values = np.exp(random.normal(middle, 0.7, 50_000))
         return np.where(random.random(50_000) < 0.15, 24_000, values)
 
-    shape, own = between.shape_of(knots, fine, binned(incomes(10), fine)), incomes(10.3)
+    shape, own = shape_of(knots, fine, binned(incomes(10), fine)), incomes(10.3)
     ranks = np.array([[0.05, 0.25, 0.45, 0.75, 0.95]])
-    found = between.quantiles(shape, binned(own, knots)[None], ranks)[0, 0]
+    found = quantiles_of(shape, own, ranks)
     assert found == pytest.approx(np.quantile(own, ranks[0]), rel=0.02)
     assert found[2] == 24_000
 

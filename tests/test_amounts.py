@@ -175,6 +175,26 @@ def test_few_and_extreme_records_give_figures_within_the_bounds(
         assert rows[figure].is_null().equals(rows["with_value"] == 0)
 
 
+def test_records_that_all_have_zero_mostly_keep_it(tmp_path):
+    study = with_incomes(Study(tmp_path), copies=10)
+    study.records = study.records.with_columns(pl.col("income").fill_null(0))
+    assert (study.release(seed=1).microdata().filter(adult=0)["income"] == 0).mean() > 0.9
+
+
+def test_the_verdict_fails_intervals_that_miss(study):
+    study.records = study.records.rename({"group": "^group$"})
+    study.spec["attributes"]["^group$"] = study.spec["attributes"].pop("group")
+    study.spec["tables"] = {"pay": {"by": ["^group$"], "of": "income"}}
+    release = study.release(seed=1, rho=100)
+    assert noisewall.evaluate(study.write(), release)["verdict"]["figures_too_few"] == []
+    study.records = study.records.with_columns(pl.col("income") * 2)
+    verdict = noisewall.evaluate(study.write(), release)["verdict"]
+    assert (verdict["passed"], "mean of pay at block" in verdict["figures_too_few"]) == (
+        False,
+        True,
+    )
+
+
 def test_two_amounts_are_independent_in_the_microdata(tmp_path):
     study = with_incomes(Study(tmp_path), copies=10)
     study.spec["amounts"]["again"] = {"column": "income", "low": 0, "high": 10**6}
@@ -208,7 +228,7 @@ def test_a_run_resumes_only_with_the_same_values(study, monkeypatch):
         with pytest.raises(ZeroDivisionError):
             study.release(out)
     drawn = files(out)["measurements/amount-0.npy"]
-    study.records = records.with_columns(pl.col("income") + (pl.int_range(pl.len()) == 605))
+    study.records = records.with_columns(pl.col("income") + 9000 * (pl.int_range(pl.len()) == 605))
     with pytest.raises(noisewall.InputError, match="have changed"):
         study.release(out)
     study.records = records.reverse()
@@ -291,7 +311,13 @@ def test_a_plan_foretells_the_errors(tmp_path, has_weights, command):
     real = noisewall.evaluate(spec, study.release(seed=5))["figures"]
     errors = [pl.DataFrame(rows).filter(level="block")["error"].mean() for rows in (planned, real)]
     assert errors[0] == pytest.approx(errors[1], rel=0.35)
-    assert "median" in command("plan", spec)[1]
+    assert (
+        "median"
+        in command(
+            "plan", spec, "--frontier", "1,2", "--html", "--out", page := tmp_path / "plan.html"
+        )[1]
+    )
+    assert 'id="figures"' in page.read_text()
 
 
 def test_init_drafts_amounts_weights_a_period_and_rates(study, command):
@@ -352,6 +378,7 @@ MISTAKES = [
     (_amount(column="home"), "records have a value that is no number"),
     (_amount(confirmed=False), "[amounts] income: read from the records"),
     (_amount(cap=3), 'there is no key "cap"'),
+    ({"amounts": {"^x$": {"low": 0, "high": 9}}}, "cannot name an amount"),
     ({"amounts": {}}, '"income" is not in [amounts]'),
     ({"tables": {"total": []}}, "no table is of it"),
     ({"tables": {"t": {"of": "income", "show": ["mode"]}}}, '"mode" is none of sum, mean'),

@@ -133,11 +133,16 @@ def test_a_place_with_nobody_has_no_rate(study):
 
 FILES = [
     (lambda rows: rows.filter(pl.col("town") != "02"), 'has no row for region "North", town "02"'),
-    (lambda rows: rows.with_columns(town=pl.lit("09")), "line 2: region"),
-    (lambda rows: rows.with_columns(group=9), "lies outside 1..4"),
+    (lambda rows: rows.with_columns(pl.col("town").replace("01", "09")), "line 2: region"),
+    (lambda rows: rows.with_columns(pl.col("group") + 1), "lies outside 1..4"),
     (lambda rows: rows.with_columns(people=-1), "is not a number from 0"),
+    (lambda rows: pl.concat([rows, rows.tail(1)]), "is listed again"),
+    (
+        lambda rows: pl.concat(rows.with_columns(sex=pl.lit(s)) for s in ("f", "m", "Total")),
+        "looks like a total",
+    ),
     (lambda rows: rows.drop("people"), 'has no column "people"'),
-    (lambda rows: rows.drop("group"), 'no column "group" to standardise by'),
+    (lambda rows: rows.rename({"group": "band"}), 'no column "group" to standardise by'),
     (lambda rows: rows.filter(pl.col("group") < 4), "has nobody with group = 4"),
 ]
 

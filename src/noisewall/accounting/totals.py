@@ -104,6 +104,7 @@ def total(account: Account, charges: list[Charge], delta: float | None = None) -
             if (periods := {found.scope for found in own} - {None})
             else {}
         ),
+        **({"limit_up_to": dict(terms.splits)} if terms.splits and terms.limited else {}),
         "protects": terms.protects.kind if is_known else "record",
         "key": terms.protects.key if is_known else None,
         "neighbors": terms.neighbors,

@@ -51,6 +51,8 @@ def total_sentences(total: dict[str, Any]) -> Iterator[str]:
         f"{_PROTECTS[total['protects']]}."
     )
     yield from size_sentences(total)
+    for column, size in total.get("limit_up_to", {}).items():
+        yield f"The limit allows {column} to be split into pieces of {size:,.15g}."
     if periods := total.get("periods"):
         dates = "old and its new date" if total["neighbors"] == "replace" else "date"
         yield (

@@ -56,6 +56,7 @@ def figure_scores(release: Path, measurements: Measurements, truth: Valued) -> l
                     "error": _median_error(given, true, judged),
                     "plain_error": None,
                     "covered": None,
+                    "cells": 0,
                 }
                 if figure in ("count", "sum", "mean"):
                     row["plain_error"] = _median_error(cut.plain(figure), true, judged)
@@ -65,7 +66,10 @@ def figure_scores(release: Path, measurements: Measurements, truth: Valued) -> l
                     )
                     low, high = (published[end].to_numpy() for end in ends)
                     holds = ((low <= bounded) & (bounded <= high))[~np.isnan(low + bounded)]
-                    row["covered"] = float(holds.mean()) if len(holds) else None
+                    row |= {
+                        "covered": float(holds.mean()) if len(holds) else None,
+                        "cells": len(holds),
+                    }
                 rows.append(row)
     return rows
 
@@ -98,7 +102,19 @@ class _TrueTable:
         own = table_frame(self._place.columns, schema.labels(table), cells, {_ONE: 0 * self._keys})
         try:
             rows = pl.read_parquet(path.read_bytes()).with_columns(pl.lit(0, pl.Int64).alias(_ONE))
-            return own.join(rows, own.columns, "left", nulls_equal=True, maintain_order="left")
+            # Polars would take a name such as "^x$" for a pattern, so the keys go by number.
+            keys = [
+                pl.DataFrame([frame[name].alias(f"{n}") for n, name in enumerate(own.columns)])
+                for frame in (own, rows)
+            ]
+            found = keys[0].join(
+                keys[1].with_row_index(),
+                keys[0].columns,
+                "left",
+                nulls_equal=True,
+                maintain_order="left",
+            )
+            return rows[found["index"]]
         except (OSError, pl.exceptions.PolarsError) as error:
             raise InputError(
                 f"{path} does not fit the spec: {error}.\nUse the release's spec."

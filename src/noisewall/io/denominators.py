@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.compute.arrays import Floats, Ints
+from noisewall.compute.arrays import Floats, Ints, Mask, classify
 from noisewall.errors import InputError, listing, log, without_notes
 from noisewall.io.categories import find_categories
 from noisewall.io.copies import confidential_origins, first_shared, origins_of
@@ -14,7 +14,7 @@ from noisewall.io.leaves import find_leaves
 from noisewall.io.names import describe_path, refuse_paths
 from noisewall.io.reading import read_batches, read_table
 from noisewall.io.table import ROW, Table
-from noisewall.io.values import read_counts
+from noisewall.io.values import as_text, read_counts
 from noisewall.spec.facts import Facts
 from noisewall.spec.figure_rules import strata_of
 from noisewall.spec.figures import RateSection, TableSection
@@ -23,6 +23,7 @@ from noisewall.spec.model import Spec
 from noisewall.spec.rules import ROOT
 
 _MOST_DENOMINATORS = 50_000_000
+_TOTAL = r"(?i)^(total|all|both|persons)\b"
 
 
 def with_rate_columns(spec: Spec, folder: Path) -> Spec:
@@ -99,7 +100,10 @@ def _denominators(facts: Facts, name: str, per: RateSection, folder: Path) -> Fl
     ]
     sources = [_column_for(facts.spec, own, present) or (own, own) for own in per.by or ()]
     wanted = {own: [own] for own in (*levels, per.column)} | {own: [n] for own, n in sources}
-    table = read_table(None, wanted, per, folder)
+    used = [name for names in wanted.values() for name in names]
+    others = [own for own in present if not alike(own, used) and own not in wanted]
+    table = read_table(None, wanted | {own: [own] for own in others}, per, folder)
+    _check_repeats(table, [own for own in wanted if own != per.column], others)
     units = find_leaves(table, geography.down_to(depth, levels))
     refuse_paths(
         table, units < 0, levels, "is no unit of the geography.\nCorrect it, or remove the row."
@@ -111,13 +115,37 @@ def _denominators(facts: Facts, name: str, per: RateSection, folder: Path) -> Fl
             f"{table.name} has no row for {describe_path(first, [*first]) or 'the whole'}.\n"
             "List every unit, with 0 where there is nobody."
         )
-    if others := [own for own in facts.spec.tables[name] if own not in (per.by or ())]:
+    if lacking := [own for own in facts.spec.tables[name] if own not in (per.by or ())]:
         log.warning(
-            "%s is not by %s, so each such rate is per all of them.", table.name, listing(others)
+            "%s is not by %s, so each such rate is per all of them.", table.name, listing(lacking)
         )
     numbers, possible = read_counts(table, per.column, whole=False).to_numpy(), rows >= 0
     places = (units * len(marginal) + rows)[possible]
     return np.bincount(places, numbers[possible], size).reshape(-1, len(marginal)).astype(float)
+
+
+def _check_repeats(table: Table, keys: list[str], others: list[str]) -> None:
+    """Refuse rows that would count the same people twice, and say which rows are added up."""
+
+    def is_first(columns: list[str]) -> Mask:
+        ranks = (table[own].rank("dense").fill_null(0).to_numpy() for own in columns)
+        classes, firsts = classify(ranks, table.frame.height)
+        return firsts[classes] == np.arange(table.frame.height)
+
+    if table.frame.is_empty() or (is_new := is_first(keys)).all():
+        return
+    refuse_paths(
+        table, ~is_first(keys + others), keys, "is listed again.\nList each denominator once."
+    )
+    differing = [own for own in others if is_first([*keys, own]).sum() > is_new.sum()]
+    for column in differing:
+        is_total = as_text(table[column]).str.contains(_TOTAL).fill_null(False).to_numpy()
+        table.require(column, ~is_total, "looks like a total of other rows.\nRemove such rows.")
+    named = (
+        f"{own} ({listing(as_text(table[own]).drop_nulls().unique().sort(), 4)})"
+        for own in differing
+    )
+    log.warning("%s: rows that differ only in %s are added up.", table.name, listing(named))
 
 
 def _rows(facts: Facts, table: Table, per: RateSection, sources: list[str]) -> Ints:

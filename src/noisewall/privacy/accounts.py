@@ -242,6 +242,8 @@ class Account:
                     f"{payer} {unit} = {show(terms.stated(left.amount))} left {limit}, and this "
                     f"costs {show(terms.stated(cost.amount))}.\nAsk for less. The steward can "
                     f"raise it with {fix}; editing the spec cannot raise it."
+                    + " A period adds to every charge that it overlaps."
+                    * bool(price.scope)
                 )
             if cost.delta > max(left.delta, _ZERO):
                 raise BudgetError(

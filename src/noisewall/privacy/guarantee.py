@@ -208,9 +208,9 @@ class Guarantee:
             name: [loss.epsilon, loss.unsampled_rho, loss.delta, [*loss.sampled.items()]]
             for name, loss in self.losses.items()
         }
-        return json.dumps(
-            [self.unit, losses, self.invariants, self.period, self.splits], default=str
-        )
+        # Unfinished fits are known again by this text, so it grows only where it must.
+        scope = [self.period, self.splits] if self.period or self.splits else []
+        return json.dumps([self.unit, losses, self.invariants, *scope], default=str)
 
     @classmethod
     def loads(cls, text: str) -> "Guarantee":

@@ -136,7 +136,8 @@ class Ledger:
 
 
 def _candidates(database: Connection, request: Request, price: Guarantee) -> Iterator[Account]:
-    unlimited = replace(request.terms, protects=price.unit, limited=False, delta_limit=Fraction(0))
+    unlimited = replace(request.terms, protects=price.unit, limited=False, splits=())
+    unlimited = replace(unlimited, delta_limit=Fraction(0))
     account = _find(database, request.account) or Account(request.account, unlimited)
     for terms in account.terms_for(request.terms, price):
         yield account if terms == account.terms else _under(database, account, terms)

@@ -107,7 +107,10 @@ def _check_columns(spec: Spec) -> None:
             if name in (TOTAL, DETAILED) or "*" in name or not name.strip():
                 raise InputError(f'{place}: "{name}" would read as a query.\nRename the column.')
             published.append((place, name))
-    published += microdata_columns(spec)
+    for place, name in microdata_columns(spec):
+        if not name.strip() or (name.startswith("^") and name.endswith("$")):
+            raise InputError(f'{place}: "{name}" cannot name an amount.\nRename it, with column.')
+        published.append((place, name))
     for place, name in published:
         if name.casefold() in _OUTPUT_COLUMNS:
             raise InputError(f'{place}: tables have a column "{name}" already.\nRename yours.')

@@ -165,18 +165,22 @@ def _release_scores(
             else None,
         }
 
+    others = figure_scores(release, measurements, valued) if valued and measurements else []
     with workers(progress) as pool:
         by_place = zip(places, pool.map("Scoring", score, places), strict=True)
         levels = {place.name: found for place, found in by_place}
-        scores: dict[str, Any] = {"verdict": verdict(comparison, levels), "name": facts.spec.name}
+        scores: dict[str, Any] = {
+            "verdict": verdict(comparison, levels, others),
+            "name": facts.spec.name,
+        }
         scores |= {"records": int(truth.count.sum()), "baseline": None, "levels": levels}
         if method is not None:
             simulated = Tabulated(_simulate(loaded, measurements, data, method, pool))
             rival = replace(comparison, released=simulated)
             levels = {place.name: rival.errors(place) for place in places}
             scores["baseline"] = {"method": method, "levels": levels}
-    if valued and measurements:
-        scores["figures"] = figure_scores(release, measurements, valued)
+    if valued:
+        scores["figures"] = others
     if households:
         scores["households"] = household_scores(households, population, release, places_of(facts))
     return scores, partial(_page, comparison, places, loaded)

@@ -1,7 +1,7 @@
 """Whether a release is good enough: by its targets, beside plain noise, and by its intervals."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from noisewall.assessment.evaluation.scores import Comparison
 from noisewall.assessment.plain_noise import beside_plain_noise, plain_noise_sentence
 from noisewall.assessment.tabulated import places_with_tables, published_at
 from noisewall.assessment.targets import Target
+from noisewall.errors import listing
 from noisewall.releases.publishing.tables import places_of
 from noisewall.spec.spelling import as_text
 
@@ -18,8 +19,12 @@ _WORST_COUNTS = 10
 _LEAST_COVERED = 0.87  # of intervals that aim at 90%
 
 
-def verdict(comparison: Comparison, levels: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """Return the verdict on a release, given the scores of its levels and areas."""
+def verdict(
+    comparison: Comparison,
+    levels: dict[str, dict[str, Any]],
+    figures: Sequence[dict[str, Any]] = (),
+) -> dict[str, Any]:
+    """Return the verdict on a release, given the scores of its levels, areas and other figures."""
     mae, plain = (
         {place: {n: own[key] for n, own in of["tables"].items()} for place, of in levels.items()}
         for key in ("mae", "plain_mae")
@@ -34,6 +39,14 @@ def verdict(comparison: Comparison, levels: dict[str, dict[str, Any]]) -> dict[s
         },
         "worst_counts": _worst_counts(comparison),
     }
+    if figures:
+        found["figures_too_few"] = [
+            "{figure} of {table} at {level}".format_map(row)
+            for row in figures
+            # There are many rows, and cells share their errors, so each gets more room for chance.
+            if row["cells"]
+            and _covers_too_few({"covered": row["covered"], "counts": row["cells"] / 3})
+        ]
     return {"passed": not _faults(found)} | found
 
 
@@ -60,6 +73,8 @@ def verdict_sentences(found: dict[str, Any]) -> list[str]:
         for place, row in found["intervals"].items()
     ]:
         sentences.append(f"The 90% intervals hold the true count in {', '.join(covered)}.")
+    if missed := found.get("figures_too_few"):
+        sentences.append(f"TOO FEW intervals hold the {listing(missed)}.")
     return sentences
 
 
@@ -77,7 +92,8 @@ def _faults(found: dict[str, Any]) -> list[str]:
         "plain noise would do better": (
             row and row["worse"] for row in [*ratios["levels"].values(), ratios["worst_table"]]
         ),
-        "too few intervals cover": (row["too_few"] for row in found["intervals"].values()),
+        "too few intervals cover": [row["too_few"] for row in found["intervals"].values()]
+        + found.get("figures_too_few", []),
     }
     return [fault for fault, applies in tests.items() if any(applies)]
 

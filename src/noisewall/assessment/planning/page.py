@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from noisewall.assessment.figure_scores import score_cells
 from noisewall.assessment.planning.explain import guarantee
 from noisewall.assessment.planning.frontier import AS_PLANNED, Curve
 from noisewall.assessment.planning.simulation import Scenario
@@ -41,6 +42,7 @@ def render_page(plan: dict[str, Any], scenario: Scenario) -> str:
         error_at=partial(_error_at, curve),
         factor_text=factor_text,
         percent_up=percent_up,
+        score_cells=score_cells,
         attacker=svg_chart("Right against wrong accusations", partial(_plot_attacker, risks)),
         frontiers=[
             svg_chart(f"Accuracy at {place}", partial(_plot_frontier, plan, place, budgets))

@@ -72,7 +72,12 @@ class Coder:
         numbers, is_odd = numbers_or_missing(self.table, amount.column)
         fix = 'Correct the record, or declare a mark of a missing value, as in missing = "N"'
         if amount.is_weight:
-            self._reject(~(numbers >= 0), [amount.name], "no weight from 0 up", "Correct it")
+            self._reject(
+                ~(numbers >= 0),
+                [amount.name],
+                "no weight from 0 up",
+                f'Correct "{amount.column.stored_as}"',
+            )
         self._reject(is_odd, [amount.name], "a value that is no number", fix)
         return numbers if amount.step == 1 else numbers.clip(-1e200, 1e200) * float(1 / amount.step)
 

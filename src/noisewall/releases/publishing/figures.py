@@ -106,6 +106,8 @@ class Figures:
             together = _Cells(self, place, section.by).variances.at(keys)
             variances = (squares + (mixed / (apart + _TINY)) ** 2 * (together - apart)).clip(0)
             three = with_ends(rates, rates, variances, 0, np.inf)
+            if "low" in counts:  # Where there may be no record, there may be no rate.
+                three[1] = np.where(counts["low"].to_numpy() > 0, three[1], 0)
             found["standardised_rate"] = [np.where(np.isnan(per), np.nan, own) for own in three]
         return found
 

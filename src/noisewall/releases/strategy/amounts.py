@@ -108,17 +108,23 @@ def shares_of_parts(facts: Facts) -> dict[str | None, Fraction]:
 
     Each table weighs by its levels, and gives most of that to its amount.
     """
-    spec = facts.spec
-    shares: dict[str | None, Fraction] = dict.fromkeys((None, *amounts_of(spec)), Fraction(0))
+    spec, amounts = facts.spec, amounts_of(facts.spec)
+    shares: dict[str | None, Fraction] = dict.fromkeys((None, *amounts), Fraction(0))
     for name, section in spec.table_sections.items():
         left = Fraction(facts.deepest(name) + 1)
         for part in filter(None, (section.of, WEIGHT if spec.weights else None)):
-            on_counts = _ON_WEIGHTED_COUNTS if spec.weights else _ON_COUNTS
+            on_counts = _ON_WEIGHTED_COUNTS if spec.weights else _on_counts(amounts[part])
             shares[part], left = shares[part] + left * (1 - on_counts), left * on_counts
         shares[None] += left
     if spec.budget.amounts and len(shares) > 1:
         shares[None] = (sum(shares.values()) - shares[None]) * (1 / exact(spec.budget.amounts) - 1)
     return {name: share / (sum(shares.values()) or 1) for name, share in shares.items()}
+
+
+def _on_counts(amount: AmountColumn) -> Fraction:
+    """Return more where values probably lie far from zero, as a sum then rests on its count."""
+    is_level = amount.low >= 0 and not amount.piece and not has_a_sparse_top(amount, 0)
+    return _ON_COUNTS * (2 if is_level else 1)
 
 
 def counts_budget(facts: Facts, budget: Budget) -> Budget:

@@ -1,147 +1,131 @@
-"""Where values lie between the knots: from a histogram to quantiles, and to the values of records.
+"""From a cell's histogram to its quantiles, and to the values of its records.
 
-All records together were measured on finer knots, which show the heaps on round numbers. Each knot
-of a cell gives its mass to a heap on itself and to the gaps on either side, as all records do, but
-leaning towards its fuller neighbour.
+Its density is that of all records, times a function whose log is linear between the knots. The one
+that has the cell's histogram is the nearest to all records that does, in relative entropy.
 """
 
-from typing import NamedTuple
+import math
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from noisewall.compute.arrays import Array, Floats, Ints
 from noisewall.compute.compiled import inner_kernel, kernel
-from noisewall.releases.estimation.amounts.cells import knot_posteriors
+from noisewall.releases.estimation.amounts.shape import STEEPEST, Shape
 
 _TINY = 1e-30
-_HEAP = 2.0  # times the mass that its neighbours suggest, and two deviations more
-_NEIGHBOURS = 3
-
-
-class Shape(NamedTuple):
-    """Each gap between two knots is a run of segments, of which a heap has no length."""
-
-    knots: Floats
-    parts: Floats  # by knot: the mass of all records to its left, on it, and to its right
-    starts: Ints  # of each gap's segments
-    ends: Floats  # by segment: its lowest and its highest value
-    running: Floats  # by segment: the share so far of what its left and its right knot give
-    warps: Floats  # by gap, in several rows: the share of its records that its middle moves by
-
-
-def fine_masses(knots: Floats, masses: Floats, fine: Floats, seen: Floats, noise: float) -> Floats:
-    """Return the masses of the fine knots, from their noisy values and the coarse histogram."""
-    density = np.interp(fine, knots, np.log(masses / _widths(knots) + _TINY))
-    expected = np.exp(density) * _widths(fine)
-    excess = ((seen - expected) ** 2 - noise - expected).sum() / (expected**2).sum()
-    return knot_posteriors(expected, expected + max(excess, 0.01) * expected**2, seen, noise)
-
-
-def shape_of(knots: Floats, fine: Floats, masses: Floats) -> Shape:
-    """Return the shape of records that have these masses on the fine knots."""
-    widths, halves = _widths(fine), np.diff(fine) / 2
-    around = sliding_window_view(
-        np.pad(masses / widths, _NEIGHBOURS, "reflect"), 2 * _NEIGHBOURS + 1
-    )
-    adjacent = around[:, [_NEIGHBOURS - 1, _NEIGHBOURS + 1]].mean(axis=1)
-    usual = np.maximum(np.median(around, axis=1), adjacent) * widths
-    smooth = np.where(masses > _HEAP * usual + 2 * np.sqrt(usual), usual, masses)
-    density, heaps = smooth / widths + 1e-9 * masses.sum() / len(fine) / widths, masses - smooth
-    # Each fine gap has a heap at its start, and two halves.
-    lows = np.column_stack([fine[:-1], fine[:-1], fine[:-1] + halves]).ravel()
-    highs = np.column_stack([fine[:-1], fine[:-1] + halves, fine[1:]]).ravel()
-    inner = np.where(np.isin(fine, knots), 0, heaps)[:-1]
-    held = np.column_stack([inner, density[:-1] * halves, density[1:] * halves]).ravel()
-    starts = 3 * np.searchsorted(fine, knots)
-    gap = np.repeat(np.arange(len(knots) - 1), np.diff(starts))
-    upper = ((lows + highs) / 2 - knots[gap]) / np.diff(knots)[gap]
-    given = held[:, None] * np.column_stack([1 - upper, upper])
-    totals = np.add.reduceat(given, starts[:-1])
-    running = np.cumsum(given / totals[gap], axis=0) - gap[:, None]
-    parts = np.column_stack(
-        [np.append(0, totals[:, 1]), heaps[starts // 3], np.append(totals[:, 0], 0)]
-    )
-    parts[:, 1] += 1e-3 * parts.sum(axis=1)
-    return Shape(
-        knots,
-        parts,
-        starts,
-        np.column_stack([lows, highs]),
-        running.clip(0, 1),
-        np.zeros((1, len(knots))),
-    )
-
-
-def _widths(knots: Floats) -> Floats:
-    return np.convolve(np.diff(knots), [0.5, 0.5])
+_NEWTON_STEPS, _LONGEST_STEP, _RIDGE = 8, 3.0, 0.01
+_MOST_KNOTS_TO_FIT = 300  # Closer ones leave little room between them.
+_EXACT_ENOUGH, _WITHIN_CHANCE = (
+    0.002,
+    0.1,
+)  # a share of the records, and of the root of their number
 
 
 @inner_kernel
-def _spread(shape: Shape, masses: Array, leans: Floats, running: Floats) -> None:
-    """Fill in the running share of each knot's three parts: left of it, on it and right of it."""
-    parts, count, whole = shape.parts, len(shape.knots), 0.0
+def _gap(shape: Shape, gap: int, slope: float) -> tuple[float, float, float]:
+    """Return the log of a gap's mass under a slope, and the mean and the variance of its places."""
+    bounded = min(max(slope, -STEEPEST), STEEPEST - 1e-9)
+    step = int(bounded + STEEPEST)
+    part, middle = bounded + STEEPEST - step, shape.middles[gap, step]
+    variance = shape.middles[gap, step + 1] - middle
+    log = shape.logs[gap, step] + part * (middle + part * variance / 2)
+    # Beyond the tables, the mass stays with the end that it has gone to.
+    return log + max(slope - bounded, 0.0), middle + part * variance, variance
+
+
+@inner_kernel
+def _fit(
+    shape: Shape, masses: Array, records: float, running: Array, slopes: Array, work: Floats
+) -> None:
+    """Fill in the share of the records before each gap, and its slope, by Newton's method."""
+    count, whole = len(shape.knots), _TINY
+    logs, left, right, diagonal, beside, step = work[0], work[1], work[2], work[3], work[4], work[5]
     for k in range(count):
-        leans[k] = np.cbrt(masses[k] / (parts[k, 0] + parts[k, 1] + parts[k, 2]))
+        whole += masses[k]
     for k in range(count):
-        left, on = parts[k, 0] * leans[max(k - 1, 0)], parts[k, 1] * leans[k]
-        right = parts[k, 2] * leans[min(k + 1, count - 1)]
-        scale = masses[k] / (left + on + right + _TINY)
-        running[3 * k], running[3 * k + 1] = whole + left * scale, whole + (left + on) * scale
-        running[3 * k + 2] = whole = whole + masses[k]
-    for place in range(3 * count):
-        running[place] = running[place] / whole if whole > 0 else (place + 1) / (3 * count)
+        logs[k] = math.log((masses[k] / whole + 1e-12) / shape.masses[k])
+    for attempt in range(_NEWTON_STEPS if count <= _MOST_KNOTS_TO_FIT else 1):
+        for k in range(count if attempt else 0):
+            logs[k] += min(max(step[k], -_LONGEST_STEP), _LONGEST_STEP)
+        left[0] = right[count - 1] = diagonal[0] = misfit = 0.0
+        for k in range(count - 1):
+            slopes[k] = logs[k + 1] - logs[k]
+            log, middle, variance = _gap(shape, k, slopes[k])
+            mass = math.exp(logs[k] + log) + _TINY
+            right[k], left[k + 1] = mass * (1 - middle), mass * middle
+            beside[k] = mass * max(middle - middle * middle - variance, 0.0)
+            diagonal[k], diagonal[k + 1] = (
+                diagonal[k] + right[k] - beside[k],
+                left[k + 1] - beside[k],
+            )
+        for k in range(count):
+            misfit += abs(left[k] + right[k] - masses[k] / whole)
+        if misfit < _EXACT_ENOUGH + _WITHIN_CHANCE / math.sqrt(records + 1e-9):
+            break
+        for k in range(count):  # The equations are tridiagonal.
+            fitted = left[k] + right[k]
+            diagonal[k] += _RIDGE * fitted
+            step[k] = fitted * math.log((masses[k] / whole + 1e-12) / fitted)
+            if k:
+                diagonal[k] -= beside[k - 1] ** 2 / diagonal[k - 1]
+                step[k] -= step[k - 1] * beside[k - 1] / diagonal[k - 1]
+        for k in range(count - 1, -1, -1):
+            step[k] = (step[k] - (beside[k] * step[k + 1] if k < count - 1 else 0)) / diagonal[k]
+    # However near the fit has come, each knot gives all its mass to the gaps beside it.
+    passed = 0.0
+    for k in range(count):
+        own = masses[k] / whole if whole > _TINY else 1 / count
+        running[k], passed = passed + own * left[k] / (left[k] + right[k]), passed + own
 
 
 @inner_kernel
 def _quantile(
-    shape: Shape, running: Floats, rank: float, knot: int, warp: int
+    shape: Shape, running: Array, slopes: Array, rank: float, gap: int, warp: int
 ) -> tuple[float, int]:
-    """Return the value of a rank, and the last knot that is not above it. It starts from `knot`."""
-    last = len(shape.knots) - 1
-    while knot < last and rank > running[3 * knot + 3]:
-        knot += 1
-    if knot == last or rank <= running[3 * knot + 1]:
-        return shape.knots[knot], knot
-    rank -= running[3 * knot + 1]
-    left, right = (
-        running[3 * knot + 2] - running[3 * knot + 1],
-        running[3 * knot + 3] - running[3 * knot + 2],
-    )
-    rank *= 1 + 4 * shape.warps[warp, knot] * (1 - rank / (left + right))
-    first = segment = shape.starts[knot]
-    count = shape.starts[knot + 1] - first
+    """Return the value of a rank, and its gap, which is sought from `gap` on."""
+    while gap < len(shape.knots) - 2 and rank > running[gap + 1]:
+        gap += 1
+    rank = min(max((rank - running[gap]) / (running[gap + 1] - running[gap] + _TINY), 0.0), 1.0)
+    rank *= 1 + 4 * shape.warps[warp, gap] * (1 - rank)
+    slope = min(max(slopes[gap], -STEEPEST), STEEPEST - 1e-6) + STEEPEST
+    one, two, part = shape.running[int(slope)], shape.running[int(slope) + 1], slope - int(slope)
+    first = segment = shape.starts[gap]
+    count = shape.starts[gap + 1] - first
     while count > 1:
         half = count >> 1
         before = segment + half - 1
-        segment += half * (
-            left * shape.running[before, 0] + right * shape.running[before, 1] < rank
-        )
+        segment += half * (one[before] + part * (two[before] - one[before]) < rank)
         count -= half
-    upto = left * shape.running[segment, 0] + right * shape.running[segment, 1]
-    below = (left * shape.running[segment - 1, 0] + right * shape.running[segment - 1, 1]) * (
-        segment > first
-    )
+    upto = one[segment] + part * (two[segment] - one[segment])
+    below = (one[segment - 1] + part * (two[segment - 1] - one[segment - 1])) * (segment > first)
     share = min(max((rank - below) / (upto - below + _TINY), 0.0), 1.0)
-    return shape.ends[segment, 0] + share * (shape.ends[segment, 1] - shape.ends[segment, 0]), knot
+    return shape.ends[segment, 0] + share * (shape.ends[segment, 1] - shape.ends[segment, 0]), gap
 
 
 @kernel
-def quantiles(shape: Shape, histograms: Array, ranks: Floats) -> Floats:
+def fit_gaps(shape: Shape, histograms: Array, records: Floats) -> Array:
+    """Return two rows for each cell: the share of its records before each gap, and the slopes."""
+    found = np.zeros((len(histograms), 2, len(shape.knots)), np.float32)
+    work = np.empty((6, len(shape.knots)))
+    for cell in range(len(histograms)):
+        _fit(shape, histograms[cell], records[cell], found[cell, 0], found[cell, 1], work)
+    return found
+
+
+@kernel
+def quantiles(shape: Shape, gaps: Array, ranks: Floats) -> Floats:
     """Return four figures for each cell and each of its ranks: the value, and of the gap that it
-    lies in, the share of the records, the width and the slope. On a heap, the share is zero."""
+    lies in, the share of the records, the width and the slope. On a knot, the share is zero."""
     found = np.zeros((4, *ranks.shape))
-    values, shares, widths, slopes = found[0], found[1], found[2], found[3]
-    leans, running = np.empty(len(shape.knots)), np.empty(3 * len(shape.knots))
     for cell in range(len(ranks)):
-        _spread(shape, histograms[cell], leans, running)
+        running, slopes = gaps[cell, 0], gaps[cell, 1]
         for column in range(ranks.shape[1]):
-            values[cell, column], knot = _quantile(shape, running, ranks[cell, column], 0, 0)
-            gap = min(knot, len(leans) - 2)
-            widths[cell, column] = shape.knots[gap + 1] - shape.knots[gap]
-            slopes[cell, column] = 3 * abs(np.log((leans[gap + 1] + _TINY) / (leans[gap] + _TINY)))
-            if values[cell, column] > shape.knots[knot]:
-                shares[cell, column] = running[3 * knot + 3] - running[3 * knot + 1]
+            value, gap = _quantile(shape, running, slopes, ranks[cell, column], 0, 0)
+            is_inside = shape.knots[gap] < value < shape.knots[gap + 1]
+            found[0, cell, column] = value
+            found[1, cell, column] = (running[gap + 1] - running[gap]) * is_inside
+            found[2, cell, column] = shape.knots[gap + 1] - shape.knots[gap]
+            found[3, cell, column] = abs(slopes[gap])
     return found
 
 
@@ -185,15 +169,12 @@ def deal(
     next atom of the same kind.
     """
     values, carried = np.empty(len(order)), np.zeros(kinds.max() + 1)
-    masses, leans, running = (
-        np.empty(factors.shape[1]),
-        np.empty(len(shape.knots)),
-        np.empty(3 * len(shape.knots)),
-    )
+    masses, work = np.empty(factors.shape[1]), np.empty((8, len(shape.knots)))
+    running, slopes = work[6], work[7]
     for atom in range(len(rows)):
         _product(factors, rows[atom], masses)
-        _spread(shape, masses, leans, running)
-        first, whole, passed, knot = starts[atom], 0.0, 0.0, 0
+        _fit(shape, masses, float(starts[atom + 1] - starts[atom]), running, slopes, work)
+        first, whole, passed, gap = starts[atom], 0.0, 0.0, 0
         for place in range(first, starts[atom + 1]):
             whole += weights[order[place]] if len(weights) else 1.0
         due = carried[kinds[atom]] + whole * masses[-1]
@@ -203,8 +184,8 @@ def deal(
                 values[order[place]], due, whole = np.nan, due - weight, whole - weight
                 continue
             rank = (passed + offsets[atom] * weight) / whole if whole > 0 else offsets[atom]
-            values[order[place]], knot = _quantile(
-                shape, running, rank, knot, atom % len(shape.warps)
+            values[order[place]], gap = _quantile(
+                shape, running, slopes, rank, gap, atom % len(shape.warps)
             )
             passed += weight
         carried[kinds[atom]] = due

@@ -7,6 +7,7 @@ import numpy as np
 from noisewall.compute.arrays import Array, Floats, Ints, add_by, rank
 from noisewall.releases.estimation.amounts import between, cells, tuning
 from noisewall.releases.estimation.amounts.model import AmountModel
+from noisewall.releases.estimation.amounts.shape import leverage
 from noisewall.releases.estimation.uncertainty import NORMAL_90
 from noisewall.releases.strategy.lattice import Node
 
@@ -17,7 +18,7 @@ _LAST_RANK = 1e-6
 class Moments(NamedTuple):
     """These are by cell. Masses are in records or caps, and values in steps."""
 
-    shapes: Array
+    gaps: Array  # as `between.fit_gaps` gives them, if any quantile is shown
     known: Floats
     sums: Floats
     means: Floats
@@ -55,7 +56,11 @@ def moments(
     means = (of_means / (known + 1e-30)).clip(model.amount.low, model.amount.high)
     # The fewer cells a prior was learned from, the less sure it is.
     widening = tuning.SHARED_ERRORS * (1 + tuning.FEW_CELLS / len(own.keys) ** 0.5)
-    return Moments(shapes, known, sums, means, widening * variance, own.dispersion)
+    shapes = np.ascontiguousarray(shapes[: len(keys) * bool(len(model.ranks))], np.float32)
+    gaps = between.fit_gaps(
+        model.shape, shapes, known * model.atoms.records.sum() / (model.atoms.size.sum() + 1e-9)
+    )
+    return Moments(gaps, known, sums, means, widening * variance, own.dispersion)
 
 
 def quantile(model: AmountModel, found: Moments, share: float, records: Floats | None) -> Floats:
@@ -67,15 +72,19 @@ def quantile(model: AmountModel, found: Moments, share: float, records: Floats |
     if records is not None:
         lower, between_two = np.divmod((records.clip(1) - 1) * share, 1)
         ranks = ((lower[:, None] + [0.5, 1.5]) / records.clip(1)[:, None]).clip(max=1 - _LAST_RANK)
-    shapes = np.ascontiguousarray(found.shapes, np.float32)
 
     def blended(both: Floats) -> Floats:
         return both[:, 0::2] + between_two[:, None] * (both[:, 1::2] - both[:, 0::2])
 
-    middle, in_gap, width, slope = map(blended, between.quantiles(model.shape, shapes, ranks))
+    middle, in_gap, width, slope = map(blended, between.quantiles(model.shape, found.gaps, ranks))
     known = found.known[:, None] + 1e-9
     column = cells.QUANTILES - cells.SUM_VARIANCE + model.ranks.tolist().index(share)
-    of_noise = tuning.SHARED_BY_RANKS * found.variances[:, column, None] / known**2
+    of_noise = (
+        tuning.SHARED_BY_RANKS
+        * leverage(model.shape, share)
+        * found.variances[:, column, None]
+        / known**2
+    )
     in_all = (
         of_noise
         + tuning.BETWEEN_KNOTS * found.dispersion * in_gap / known
@@ -86,7 +95,7 @@ def quantile(model: AmountModel, found: Moments, share: float, records: Floats |
         np.log(ranks / (1 - ranks))[:, None] + shifts[:, :, None] / (ranks * (1 - ranks))[:, None]
     )
     shifted = 1 / (1 + np.exp(-odds.clip(-14, 14).reshape(len(ranks), 8)))
-    ends = blended(between.quantiles(model.shape, shapes, shifted)[0])
+    ends = blended(between.quantiles(model.shape, found.gaps, shifted)[0])
     # What is unknown between two knots cannot move a value by more than their distance.
     low, high = (
         np.maximum(ends[:, 2:3], ends[:, 0:1] - width),

@@ -85,24 +85,26 @@ class Evidence:
         parts += filter(None, [pooled.get((depth, node))])
         return sum(parts[1:], parts[0]) if parts else None
 
-    def count_variance(self, depth: int, node: Node) -> float:
-        """Return about that of a published count, from the noise of the queries that sum to it."""
-        facts, plan, table = (
-            self.measurements.facts,
-            self.measurements.plan,
-            self.lattice.tables[node],
-        )
+    def count_variance(self, depth: int, node: Node, counts: Floats) -> Floats:
+        """Return about that of some published counts, from the noise of the queries that give them.
+
+        The estimator ignores cells that are empty, so a sum of many has less than all their noise.
+        """
+        facts, plan = self.measurements.facts, self.measurements.plan
         if facts.is_invariant(facts.schema.marginal(self.lattice.names(node)), depth):
-            return 0.0
-        precision, counts = UNMEASURED, len(table) * facts.geography.size(depth)
+            return 0 * counts
+        of_sums = of_one = UNMEASURED  # precisions
+        cells = len(self.lattice.tables[node]) * facts.geography.size(depth)
         for below in facts.geography.depths[depth:]:
             for query in plan.queries[below]:
                 if node <= self.lattice.node(query.attributes):
                     terms = len(facts.schema.marginal(query.attributes)) * facts.geography.size(
                         below
                     )
-                    precision += counts / terms / max(plan.noise(query).variance, UNMEASURED)
-        return 1 / precision
+                    precision = 1 / max(plan.noise(query).variance, UNMEASURED)
+                    of_sums, of_one = of_sums + precision * cells / terms, max(of_one, precision)
+        least = 1 / of_one if of_one > UNMEASURED else 0
+        return np.minimum(1 / of_sums, np.maximum(2 * counts + 2, least))
 
     def _read(self, index: int) -> Noisy:
         query, plan = self.plan.queries[index], self.plan

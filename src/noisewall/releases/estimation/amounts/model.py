@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, Floats, Histogram, Ints, add_by, rank
+from noisewall.compute.arrays import Array, Floats, Histogram, Ints, Mask, add_by, rank
 from noisewall.releases.estimation.amounts import cells, tuning
-from noisewall.releases.estimation.amounts.between import Shape, fine_masses, shape_of
 from noisewall.releases.estimation.amounts.evidence import UNMEASURED, Evidence, Noisy
+from noisewall.releases.estimation.amounts.shape import Shape, fine_masses, shape_of
 from noisewall.releases.estimation.amounts.support import first_guess, smooth_factors
 from noisewall.releases.strategy.amounts import ranks_shown, tables_of_amount
 from noisewall.releases.strategy.lattice import TOTAL, Node, finest
@@ -128,17 +128,25 @@ class AmountModel:
         )
 
     def reconciled(
-        self, key: Key, wanted: Floats, known: Floats, fixed: dict[Key, Floats]
+        self,
+        key: Key,
+        wanted: Floats,
+        known: Floats,
+        fixed: dict[Key, Floats],
+        held: Mask | bool = False,
     ) -> Floats:
         """Return sums within the bounds that add up to those of the parents and the margins.
 
-        Each takes a part of what is lacking in proportion to its variance.
+        Each takes a part of what is lacking in proportion to its variance, unless it is `held`.
         """
         (depth, node), own = key, self.levels[key]
         coarser = [(depth - 1, node)] * bool(depth) + [(depth, n) for n in self.margins(*key)]
         goals = [(own.within(self.levels[other]), fixed[other]) for other in coarser]
         low, high = known * self.amount.low, known * self.high
-        variance, sums = self.variance_of_total(own), wanted.clip(low, high)
+        variance, sums = (
+            self.variance_of_total(own) * np.where(held, 1e-9, 1),
+            wanted.clip(low, high),
+        )
         for _ in range(_ROUNDS):
             before = sums
             for groups, goal in goals:
@@ -256,18 +264,18 @@ class AmountModel:
             )
             found += values.astype(float, copy=False), 1 / noisy.precision.ravel()[own.keys]
         if self._weights is None:
-            size_noise = np.minimum(self.evidence.count_variance(depth, node), 2 * own.size + 2)
+            size_noise = self.evidence.count_variance(depth, node, own.size)
         else:
-            size_noise = self._weights.sum_variances(depth, self.lattice.names(node), own.keys)
+            size_noise = self._weights.sum_variances(depth, self.lattice.names(node), own.size)
         return cells.Observed(
             found[0], found[1], found[2].ravel(), found[3], own.size, size_noise + 1e-12
         )
 
-    def sum_variances(self, depth: int, by: tuple[str, ...], keys: Ints) -> Floats:
+    def sum_variances(self, depth: int, by: tuple[str, ...], sizes: Floats) -> Floats:
         """Return those of the weighted counts in caps, for the cells of another amount's table."""
         node, cap = self.lattice.node(by), self.amount.high
         if (own := self.levels.get((depth, node))) is None:  # Only the other amount measures it.
-            return np.full(len(keys), self.evidence.count_variance(depth, node)).clip(max=1e6)
+            return self.evidence.count_variance(depth, node, sizes)
         return own.summary[:, cells.SUM_VARIANCE] / cap**2
 
     def _expected(self, depth: int, node: Node, own: Cells) -> tuple[cells.Expected, Floats]:

@@ -25,12 +25,13 @@ def first_guess(
     certain = np.flatnonzero(odds[:-1] > tuning.CERTAIN)
     first, last = int(certain.min(initial=first)), int(certain.max(initial=last))
     missing = seen[-1] * (odds[-1] > tuning.CERTAIN / 2)
-    if seen[first : last + 1].sum() + missing < size / 2 and not len(certain):
+    is_faint = (odds[first : last + 1] - tuning.EMPTY_KNOT).sum() < tuning.CERTAIN / 4
+    if (is_faint or seen[first : last + 1].sum() + missing < size / 2) and not len(certain):
         return np.arange(count + 1), np.append(np.full(count, size / count), missing)
     places = np.arange(max(first - tuning.TAIL_KNOTS, 0), min(last + tuning.TAIL_KNOTS + 1, count))
     ends = places.clip(first, last)
     nearness = (np.abs(knots[ends]) + 1) / (np.abs(knots[places]) + 1)
-    tail = np.minimum(0.6 ** np.abs(places - ends), nearness**tuning.TAIL_POWER)
+    tail = np.minimum(0.6 ** np.abs(places - ends), nearness ** _powers(knots, seen, ends, places))
     smooth = np.convolve(seen[first : last + 1].clip(0), [0.25, 0.5, 0.25])[1:-1]
     inside = smooth[ends - first] * (places == ends)
     first_of_tail = tail[np.searchsorted(places, ends + np.sign(places - ends))]
@@ -38,6 +39,14 @@ def first_guess(
     outside = tail * start * (places != ends)
     masses = np.maximum(inside + outside, deviation * tail / 4)
     return np.append(places, count), np.append(masses, missing)
+
+
+def _powers(knots: Floats, seen: Floats, ends: Ints, places: Ints) -> Floats:
+    """Return the power of the value with which each tail falls: the steeper, if its start is."""
+    inner = (ends - 2 * np.sign(places - ends)).clip(ends.min(), ends.max())
+    falls = np.log((seen[inner].clip(0) + 1) / (seen[ends].clip(0) + 1))
+    rises = np.log((np.abs(knots[ends]) + 1) / (np.abs(knots[inner]) + 1)).clip(0.1)
+    return (falls / rises / 1.5).clip(tuning.TAIL_POWER, 2 * tuning.TAIL_POWER)
 
 
 def smooth_factors(knots: Floats, masses: Floats) -> Floats:

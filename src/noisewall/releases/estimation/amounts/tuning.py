@@ -9,7 +9,7 @@ EMPTY_KNOT = 1.5  # the log odds against taking in one more knot that shows noth
 CERTAIN = 16.0  # the log odds at which a lone knot is taken in, however far it lies
 TAIL_KNOTS = 8  # beyond the last that shows
 TAIL_MASS = 1.5  # the most that the first of them is expected to hold, in deviations of the noise
-TAIL_POWER = 1.7  # of the value, with which it falls
+TAIL_POWER = 1.7  # of the value, with which it falls at least
 
 # The prior of a histogram: the variance of a knot over its mass, and the deviation of its log. Then
 # those of the factors: a shift, a change of spread, of the tails, and of zeros and missing values.

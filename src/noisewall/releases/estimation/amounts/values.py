@@ -90,7 +90,10 @@ def _goals(model: AmountModel, by_atom: Floats) -> dict[Key, Floats]:
             wanted = wanted * known / (own.known + 1e-12)
         unknown = model.variance_of_total(own) / (spread * own.size**2 / records)
         kept = (1 - records / full).clip(0) * np.minimum(4 * unknown, 1)
-        goals[key] = model.reconciled(key, wanted + kept * (drawn - wanted), known, goals)
+        # Records that all drew zero stay so, where the estimate allows it.
+        is_zero = (drawn == 0) & (wanted**2 < 2 * model.variance_of_total(own))
+        wanted = np.where(is_zero, 0, wanted + kept * (drawn - wanted))
+        goals[key] = model.reconciled(key, wanted, known, goals, is_zero)
     return goals
 
 
