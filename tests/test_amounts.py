@@ -271,7 +271,8 @@ def test_draws_vary_as_the_intervals_say(tmp_path):
     release = study.release(seed=1)
     noisewall.draw(release, tmp_path / "draws", n=40)
     assert pl.read_parquet(tmp_path / "draws/draw-0.parquet").schema == release.microdata().schema
-    for figure in ("mean", "median"):
+    # The incomes are heaped, so the median of a draw jumps between heaps.
+    for figure, widest in (("mean", 1.5), ("median", 2.5)):
         rows, widths = release.table("town", "pay").iter_rows(named=True), []
         for row in rows:
 
@@ -282,7 +283,7 @@ def test_draws_vary_as_the_intervals_say(tmp_path):
             found = noisewall.infer(tmp_path / "draws", statistic)
             assert found.low <= row[figure] <= found.high
             widths.append((found.high - found.low) / (row[f"{figure}_high"] - row[f"{figure}_low"]))
-        assert 0.55 < np.mean(widths) < 1.5
+        assert 0.55 < np.mean(widths) < widest
 
 
 def test_evaluate_scores_figures_as_polars_does(study, command):

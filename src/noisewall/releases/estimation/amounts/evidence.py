@@ -104,7 +104,8 @@ class Evidence:
                     precision = 1 / max(plan.noise(query).variance, UNMEASURED)
                     of_sums, of_one = of_sums + precision * cells / terms, max(of_one, precision)
         least = 1 / of_one if of_one > UNMEASURED else 0
-        return np.minimum(1 / of_sums, np.maximum(2 * counts + 2, least))
+        # The posterior is linear in the count's error, which must so stay well below the count.
+        return np.minimum(1 / of_sums, np.maximum(2 * counts + 2, np.minimum(least, counts**2 / 9)))
 
     def _read(self, index: int) -> Noisy:
         query, plan = self.plan.queries[index], self.plan

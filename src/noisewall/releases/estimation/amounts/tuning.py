@@ -25,6 +25,6 @@ BLUR = 0.4  # of the distance of the fine knots, by which any quantile is in dou
 BETWEEN_KNOTS = 0.18  # the variance of a rank between two knots, for each record there
 # The deviation of that rank as a share of those records, and what each unit adds by which the log
 # of the cell's density, over that of all records, differs between the two knots.
-MISFIT, MISFIT_BY_SLOPE = 0.03, 0.06
+MISFIT, MISFIT_BY_SLOPE = 0.03, 0.04
 
 FULL_CELL = 20  # records; from so many on, the microdata has exactly the estimated sum
