@@ -72,7 +72,7 @@ class Figures:
         if section.of:
             figures |= cells.of_amount(section, keys)
         if section.per:
-            figures |= self._rates(name, place, counts, keys)
+            figures |= self._rates(name, cells, counts, keys)
         if section.share_within is not None:
             figures["share"] = cells.shares(section.share_within, keys)
         for figure, three in figures.items():
@@ -88,24 +88,24 @@ class Figures:
         return {name: self.valued.totals(name) for name in self.measurements.facts.spec.amounts}
 
     def _rates(
-        self, name: str, place: Place, counts: pl.DataFrame, keys: Ints
+        self, name: str, cells: "_Cells", counts: pl.DataFrame, keys: Ints
     ) -> dict[str, list[Floats]]:
         section = self.measurements.facts.spec.table_sections[name]
-        denominators = Denominators.of(self.measurements, name, place)
+        denominators = Denominators.of(self.measurements, name, cells.place)
         per = denominators.inverse(keys)
         found = {
             "rate": [counts[n].to_numpy() * per for n in ("count", "low", "high") if n in counts]
         }
         if (by := strata_of(section)) != section.by:
-            strata = _Cells(self, place, by)
+            strata = _Cells(self, cells.place, by)
             rates = denominators.standardised(strata.counts, 1).at(keys)
             apart, mixed, squares = (
                 denominators.standardised(strata.variances, n).at(keys) for n in range(3)
             )
             # The strata add up to the count, whose error may be less or more than theirs apart.
-            together = _Cells(self, place, section.by).variances.at(keys)
+            together = cells.variances.at(keys)
             variances = (squares + (mixed / (apart + _TINY)) ** 2 * (together - apart)).clip(0)
-            three = with_ends(rates, rates, variances, 0, np.inf)
+            three = _with_ends(rates, rates, variances, 0)
             if "low" in counts:  # Where there may be no record, there may be no rate.
                 three[1] = np.where(counts["low"].to_numpy() > 0, three[1], 0)
             found["standardised_rate"] = [np.where(np.isnan(per), np.nan, own) for own in three]
@@ -158,7 +158,7 @@ class _Cells:
         three = [counts] * 3
         if len(counts):
             found = self._moments(WEIGHT)
-            three = with_ends(counts, found.sums, found.variances[:, 0], 0, np.inf)
+            three = _with_ends(counts, found.sums, found.variances[:, 0], 0)
         zeros = (0, 0, cap)
         return [
             pl.Series(self._at(keys, own, zero), dtype=pl.Float64).cast(pl.Int64)
@@ -202,14 +202,12 @@ class _Cells:
         model = self.figures.models[amount.name]
         least = 0 if amount.low >= 0 else -np.inf
         if figure == "sum":
-            return with_ends(
-                sums, moments.sums * cap, moments.variances[:, 0] * cap**2, least, np.inf
-            )
+            return _with_ends(sums, moments.sums * cap, moments.variances[:, 0] * cap**2, least)
         if figure == "mean":
             variances = moments.variances[:, 1] / (moments.known**2 + 1e-12)
             # Rounding to whole steps moves a sum by up to half of one.
             means, slack = sums / (known + _TINY), cap / (known + 1e-9) / 2
-            three = with_ends(means, moments.means, variances, least, np.inf)
+            three = _with_ends(means, moments.means, variances, least)
             return [
                 three[0],
                 *(
@@ -255,9 +253,7 @@ class _Cells:
         return found
 
 
-def with_ends(
-    published: Floats, centres: Floats, variances: Floats, least: float, most: float
-) -> list[Floats]:
+def _with_ends(published: Floats, centres: Floats, variances: Floats, least: float) -> list[Floats]:
     """Return figures with 90% intervals that hold them. From a `least` of 0, those are skewed."""
     deviations = np.sqrt(variances)
     low, high = centres - NORMAL_90 * deviations, centres + NORMAL_90 * deviations
@@ -267,11 +263,7 @@ def with_ends(
             np.maximum(1 - spread + z * np.sqrt(spread), 0) ** 3 for z in (-NORMAL_90, NORMAL_90)
         )
         low, high = centres * next(cubes), np.maximum(centres * next(cubes), high)
-    return [
-        published,
-        np.minimum(low.clip(least), published),
-        np.maximum(high.clip(max=most), published),
-    ]
+    return [published, np.minimum(low.clip(least), published), np.maximum(high, published)]
 
 
 def _whole(three: list[Floats]) -> list[Floats]:

@@ -15,10 +15,8 @@ from noisewall.releases.estimation.amounts.shape import STEEPEST, Shape
 _TINY = 1e-30
 _NEWTON_STEPS, _LONGEST_STEP, _RIDGE = 8, 3.0, 0.01
 _MOST_KNOTS_TO_FIT = 300  # Closer ones leave little room between them.
-_EXACT_ENOUGH, _WITHIN_CHANCE = (
-    0.002,
-    0.1,
-)  # a share of the records, and of the root of their number
+_EXACT_ENOUGH = 0.002  # a share of the records
+_WITHIN_CHANCE = 0.1  # of the root of their number
 
 
 @inner_kernel

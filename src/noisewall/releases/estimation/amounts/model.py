@@ -85,17 +85,10 @@ class AmountModel:
         weights: "AmountModel | None",
         seed: int,
     ) -> None:
-        facts, self.evidence, self.amount = (
-            evidence.measurements.facts,
-            evidence,
-            evidence.plan.amount,
-        )
-        self.lattice, self.geography, self._weights, self._seed = (
-            evidence.lattice,
-            facts.geography,
-            weights,
-            seed,
-        )
+        facts = evidence.measurements.facts
+        self.evidence, self.amount = evidence, evidence.plan.amount
+        self.lattice, self.geography = evidence.lattice, facts.geography
+        self._weights, self._seed = weights, seed
         self.ranks = np.array(ranks_shown(facts.spec, self.amount), float)
         tables = tables_of_amount(facts.spec, self.amount).values()
         shows_means = any("mean" in own.figures for own in tables)
