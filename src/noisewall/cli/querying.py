@@ -40,6 +40,9 @@ def query(
     ledger: LedgerFile = None,
     analyst: Analyst = None,
     seed: Seed = None,
+    max_rows: Annotated[int | None, option("N", "The rows of one person that count.")] = None,
+    max_groups: Annotated[int | None, option("N", "The groups that one person counts in.")] = None,
+    max_rows_per_group: Annotated[int | None, option("N", "Their rows in each group.")] = None,
 ) -> None:
     """Answer SQL privately, with intervals."""
     answer = noisewall.query(**passed_on(locals(), "as_json"))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import cached_property
+from typing import NamedTuple
 
 from noisewall.errors import listing, quoted
 from noisewall.privacy.budget import Budget, Sensitivities, exact
@@ -16,11 +17,20 @@ from noisewall.sql.query import Query
 from noisewall.sql.terms import QueryError, Term, conjunction
 
 _QUERIES_IN_A_LIMIT = 100
+_LARGEST_BOUND = 1_000_000
 _MAX_QUANTILES = 10_000
 _MAX_VALUES = 1_000_000
 _WIDEST_GRID = Grid(1.0, -(2**STEP_BITS), 2**STEP_BITS)
 _WIDEST_VARIANCE = 2.0**108  # such noise still fits 64 bits beside a sum
 _KEYS = QueryMeasurement("keys")
+
+
+class QueryBounds(NamedTuple):
+    """Contribution bounds for one query. Where one is None, the spec's holds."""
+
+    max_rows: int | None = None
+    max_groups: int | None = None
+    max_rows_per_group: int | None = None
 
 
 class QueryPlan:
@@ -35,9 +45,9 @@ class QueryPlan:
         unbounded: Those of them whose bounds must be estimated first.
     """
 
-    def __init__(self, query: Query, budget: Budget) -> None:
+    def __init__(self, query: Query, budget: Budget, bounds: QueryBounds) -> None:
         self.query, self.budget, self.spec = query, budget, query.source.catalog.spec
-        self.keys = public_keys(query)
+        self.keys, self.asked_bounds = public_keys(query), bounds
         self.caps = self._contribution_bounds()
         self.declared_delta, self.delta = self._deltas()
         self.measurements = list(dict.fromkeys(self._needed()))
@@ -95,10 +105,20 @@ class QueryPlan:
         return self.statistic(measured, grid).sensitivities(self.caps, one_group)
 
     def _contribution_bounds(self) -> ContributionBounds:
-        rows, section = self.spec.data.max_rows or 1, self.spec.query
-        listed = rows if self.keys is None else self.keys.height
-        groups = min(rows, section.max_groups or rows, listed)
-        each = min(rows, section.max_rows_per_group or rows) if self.query.keys else rows
+        asked, section = self.asked_bounds, self.spec.query
+        for name, value in asked._asdict().items():
+            if value is not None and not (type(value) is int and 1 <= value <= _LARGEST_BOUND):
+                raise QueryError(
+                    f"{name} is {quoted(value)}.\nGive a whole number from 1 to {_LARGEST_BOUND:,}."
+                )
+            if value not in (None, 1) and self.spec.data.id is None:
+                raise QueryError(f"each record is a person here.\nLeave {name} out.")
+        groups = asked.max_groups or section.max_groups
+        each = asked.max_rows_per_group or section.max_rows_per_group
+        implied = (asked.max_groups or 1) * (asked.max_rows_per_group or 1)
+        rows = asked.max_rows or max(self.spec.data.max_rows or 1, min(implied, _LARGEST_BOUND))
+        groups = min(rows, groups or rows, rows if self.keys is None else self.keys.height)
+        each = min(rows, each or rows) if self.query.keys else rows
         return ContributionBounds(min(rows, groups * each), groups, each)
 
     def _deltas(self) -> tuple[Fraction, Fraction]:

@@ -24,7 +24,7 @@ from noisewall.sql.catalog import DATA, Catalog
 from noisewall.sql.fields import check_paths, private_relation
 from noisewall.sql.measurements import NoisyResult
 from noisewall.sql.measuring import measure
-from noisewall.sql.plan import QueryPlan
+from noisewall.sql.plan import QueryBounds, QueryPlan
 from noisewall.sql.postprocessing import answer_table
 from noisewall.sql.query import Query
 from noisewall.sql.statement import notes, statement
@@ -47,11 +47,13 @@ class QueryRunner:
         declared = Relations(loaded.spec, loaded.folder, catalog.geography, relations)
         self.tables = PrivateTables(declared)
 
-    def plan(self, sql: str, rho: float | None, epsilon: float | None) -> QueryPlan:
-        """Check and plan a query, from public facts alone."""
+    def plan(
+        self, sql: str, rho: float | None, epsilon: float | None, **bounds: int | None
+    ) -> QueryPlan:
+        """Check and plan a query, from public facts alone. `bounds` are those of `QueryBounds`."""
         with before_the_charge():
             budget = overridden(self.loaded.spec.privacy, rho, epsilon).budget
-            return QueryPlan(Query(sql, self.catalog), budget)
+            return QueryPlan(Query(sql, self.catalog), budget, QueryBounds(**bounds))
 
     def run(
         self, plan: QueryPlan, analyst: str | None, seed: int | None, fresh: bool, dry_run: bool
@@ -106,7 +108,7 @@ class QueryRunner:
         )
         paths = {n: str(given) for n, given in self._given.items() if isinstance(given, str | Path)}
         aggregates = [aggregate.identity for aggregate in query.aggregates]
-        parts = [
+        parts: list[object] = [
             (self.loaded.request.account.casefold(), analyst, plan.budget.neighbors),
             (plan.budget.unit, plan.budget.amount, plan.declared_delta),
             (described, (spec.data.id, spec.data.max_rows or 1)),
@@ -114,6 +116,8 @@ class QueryRunner:
             (query.rows_sql, list(query.key_sql.values())),
             (aggregates, [(n, term.sql) for n, term in query.outputs.items()], query.ending),
         ]
+        if any(plan.asked_bounds):
+            parts.append(plan.caps)
         return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
 
 

@@ -71,6 +71,9 @@ class Session:
         seed: int | None = None,
         dry_run: bool = False,
         fresh: bool = False,
+        max_rows: int | None = None,
+        max_groups: int | None = None,
+        max_rows_per_group: int | None = None,
     ) -> Answer:
         """Charge the ledger, and answer one SELECT with differential privacy.
 
@@ -86,6 +89,9 @@ class Session:
             dry_run: Whether only to give the cost and the noise, with an empty table. It reads no
                 record and spends nothing.
             fresh: Whether to pay for a new answer, even if one is stored.
+            max_rows: How many rows of one person count in this query, in place of the spec's bound.
+            max_groups: The same for the groups in which one person counts.
+            max_rows_per_group: The same for one person's rows in each group.
 
         Returns:
             The table with its intervals, the privacy statement, and notes.
@@ -96,7 +102,14 @@ class Session:
             StorageError: The ledger or the answer cannot be written. The same query can be asked
                 again without a second charge.
         """
-        plan = self._runner.plan(sql, rho, epsilon)
+        plan = self._runner.plan(
+            sql,
+            rho,
+            epsilon,
+            max_rows=max_rows,
+            max_groups=max_groups,
+            max_rows_per_group=max_rows_per_group,
+        )
         answer = self._runner.run(plan, analyst and analyst.strip(), seed, fresh, dry_run)
         if answer.privacy["repeat"] and not dry_run:
             log.warning(
@@ -136,6 +149,9 @@ def query(
     seed: int | None = None,
     dry_run: bool = False,
     fresh: bool = False,
+    max_rows: int | None = None,
+    max_groups: int | None = None,
+    max_rows_per_group: int | None = None,
 ) -> Answer:
     """Answer one SELECT with differential privacy. For several, a `Session` reads the data once.
 
@@ -153,6 +169,9 @@ def query(
         dry_run: Whether only to give the cost and the noise. It reads no record, and writes and
             spends nothing.
         fresh: Whether to pay for a new answer. Otherwise a repeated query gets the stored one.
+        max_rows: How many rows of one person count in this query, in place of the spec's bound.
+        max_groups: The same for the groups in which one person counts.
+        max_rows_per_group: The same for one person's rows in each group.
 
     Returns:
         The table with its intervals, the privacy statement, and notes.
@@ -176,7 +195,16 @@ def query(
             if not dry_run:
                 check_writable(Path(out))
     session = Session(spec, data=data, tables=tables, rho=rho, epsilon=epsilon, ledger=ledger)
-    answer = session.query(sql, analyst=analyst, seed=seed, dry_run=dry_run, fresh=fresh)
+    answer = session.query(
+        sql,
+        analyst=analyst,
+        seed=seed,
+        dry_run=dry_run,
+        fresh=fresh,
+        max_rows=max_rows,
+        max_groups=max_groups,
+        max_rows_per_group=max_rows_per_group,
+    )
     if out is not None and not dry_run:
         with after_storing(answer):
             write_answer(answer, Path(out))
