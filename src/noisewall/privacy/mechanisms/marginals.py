@@ -2,7 +2,7 @@
 marginal, and an absolute error from a public guess moves by no more than the counts do."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -72,6 +72,16 @@ class PrivateMarginals(MeteredMechanism):
         self._codes = [narrow(own)[self._codes[n]] for n, own in enumerate(level_of_cell)]
         self._sizes = [int(levels.max()) + 1 for levels in level_of_cell]
         self._exact.cache_clear()
+
+    def derive(self, values: Mapping[int, Ints], edges: Ints) -> int:
+        """Add a column, and return its place. Each cell of some columns has a public value, and a
+        record's new cell is the number of `edges` that the sum of its values reaches."""
+        if not values or any(len(own) != self._sizes[n] for n, own in values.items()):
+            raise KernelError("each cell needs a value, whether or not anyone is in it")
+        sums = sum(own.astype(np.int64)[self._codes[n]] for n, own in values.items())
+        self._codes.append(narrow(np.searchsorted(np.unique(edges), sums, "right")))
+        self._sizes.append(len(np.unique(edges)) + 1)
+        return len(self._sizes) - 1
 
     def measure(self, clique: tuple[int, ...], budget: Budget) -> Ints:
         noisy = self._session.noisy(next(self._labels), self._exact(clique), self._change, budget)

@@ -67,30 +67,37 @@ class PrivateVectors(MeteredMechanism):
         kept, self._units = (owners >= 0) & ~np.isnan(targets), len(owners)
         self._values = scaled(values[kept], low, high)
         self._targets, self._owners = targets[kept], owners[kept]
+        self._kept, self._sample_weights = kept, np.ones((len(self._values), 1))
+
+    def weigh(self, sample_weights: Floats) -> None:
+        """After `read`, give each row a weight from 0 to 1. Its part of a sum stays bounded."""
+        self._sample_weights = np.nan_to_num(sample_weights[self._kept, None]).clip(0, 1)
 
     def charge(self, purpose: str) -> None:
-        records = self._values, self._targets, self._owners
+        records = [self._values, self._targets, self._owners]
+        records += [self._sample_weights] * bool((self._sample_weights < 1).any())
         self._session.charge(purpose, (own.tobytes() for own in records))
 
     def total(self, of_targets: bool, budget: Budget) -> float:
         """Return the number of rows, or the sum of their targets."""
         rows = self._sums.rounded(np.full((len(self._values), 1), float(FINE)))
         weights = (self._targets if of_targets else np.ones(len(self._values)))[:, None] * _WEIGHT
-        found = self._sums.weighted(rows, weights, FINE * _WEIGHT)
+        found = self._sums.weighted(rows, weights * self._sample_weights, FINE * _WEIGHT)
         label = "target" if of_targets else "count"
         return self._noisy(label, *found, budget, FINE * _WEIGHT).values.item()
 
     def column_sums(self, budget: Budget) -> Noisy:
         """Sum 1, the values and their squares, with each row divided by the norm of all these."""
         rows = self._sums.rounded(_with_constant(self._values, self._values**2) * FINE)
-        weights, longest = np.full((len(rows.values), 1), _WEIGHT * 16.0), FINE * _WEIGHT * 16
+        weights, longest = self._sample_weights * _WEIGHT * 16, FINE * _WEIGHT * 16
         return self._noisy("columns", *self._sums.weighted(rows, weights, longest), budget, longest)
 
     def choose_norm(
         self, centre: Floats, spread: Floats, candidates: Ints, above: int, budget: Budget
     ) -> int:
         """Return the first of the rising candidates that about `above` standardised rows exceed."""
-        norms = self._sums.rounded(_with_constant((self._values - centre) / spread) * FINE).norms
+        values = _with_constant((self._values - centre) / spread) * np.sqrt(self._sample_weights)
+        norms = self._sums.rounded(values * FINE).norms
         counts = len(norms) - np.searchsorted(np.sort(norms), candidates, "right")
         scores = -np.maximum(np.maximum(counts - above, np.r_[0, above - counts[:-1]]), 0)
         change = dict.fromkeys(self._sums.sensitivities(1), Sensitivity.of_one(self._sums.max_rows))
@@ -99,18 +106,32 @@ class PrivateVectors(MeteredMechanism):
     def standardise(
         self, centre: Floats | float, spread: Floats | float, one: int, shorten: bool
     ) -> None:
-        """Put the rows on a grid of `one` steps from 0 to 1, for all the sums that follow."""
+        """Put the rows on a grid of `one` steps from 0 to 1, for all the sums that follow.
+
+        Rows that may be shortened take the root of their sample weight, and errors take the rest.
+        """
+        self._error_weights = np.sqrt(self._sample_weights) if shorten else self._sample_weights
         values = _with_constant((self._values - centre) / spread) * one
+        values *= self._error_weights if shorten else 1
         self._rows, self._one = self._sums.rounded(values, LONGEST_ROW if shorten else None), one
         if not shorten and (one > FINE or np.any(centre) or np.any(spread != 1)):
             raise KernelError("scores of such rows would not be exact")
 
     def products(self, budget: Budget) -> Noisy:
-        sums, change, weights = self._sums.products(self._rows)
-        noisy = self._noisy("products", sums, change, budget, self._one**2)
-        matrix = np.zeros(weights.shape)
-        matrix[np.triu_indices(len(matrix))] = matrix.T[np.triu_indices(len(matrix))] = noisy.values
-        return Noisy(matrix / weights, noisy.deviation[0] / weights)
+        return self._products("products", self._rows, self._one, budget)
+
+    def curvature(self, weights: Floats, miss: float, of_scores: bool, budget: Budget) -> Noisy:
+        """Return the slope of `balanced_gradient`, or else its variance, if the model holds. With
+        more than two classes, each column is taken times each class's error, in that order."""
+        shares = class_probabilities(_scores(self._rows, weights))
+        factors, gain = _errors(self._targets, shares), 1
+        if weights.shape[1] == 1:
+            factors, gain = 2 * np.sqrt(shares[:, :1] * shares[:, 1:]), 2
+        balance = self._balance(shares, miss)
+        factors *= balance * self._error_weights if of_scores else np.sqrt(balance)
+        values = (self._rows.values[:, :, None] * factors[:, None]).reshape(-1, weights.size)
+        rows, label = self._sums.rounded(values, LONGEST_ROW), f"curvature {of_scores:d}"
+        return self._products(label, rows, self._one * gain, budget)
 
     def target_products(
         self, centre: float, extent: float, budgets: tuple[Budget, Budget]
@@ -129,8 +150,7 @@ class PrivateVectors(MeteredMechanism):
         """Of the log likelihood. A row counts less if the least likely class would be missed by
         more than `miss`. That depends on no label, so the true model still zeroes the mean."""
         shares = class_probabilities(_scores(self._rows, weights))
-        worst = (1 - shares.min(axis=1)) * np.maximum(self._rows.norms, 1) / LONGEST_ROW
-        errors = _errors(self._targets, shares) * np.minimum(miss / worst, 1)[:, None]
+        errors = _errors(self._targets, shares) * self._balance(shares, miss) * self._error_weights
         of_errors = 1 if weights.shape[1] == 1 else 2 ** (1 / self._sums.power)
         longest = LONGEST_ROW * _WEIGHT * miss * of_errors
         found = self._sums.weighted(self._rows, errors * _WEIGHT, round(longest))
@@ -158,11 +178,23 @@ class PrivateVectors(MeteredMechanism):
                 errors = _errors(targets, class_probabilities(scores))
             else:
                 errors = (targets[:, None] - scores).clip(-64, 64)
+            errors *= self._error_weights[taken]
             sums, _ = self._sums.weighted(rows, errors * _WEIGHT, longest)
             return source.noisy(sums, noise, label)
 
         cost = sampled_cost(self._session.unit, budget, rate)
         return self._session.answer(label, cost, draw) / (self._one * _WEIGHT)
+
+    def _balance(self, shares: Floats, miss: float) -> Floats:
+        worst = (1 - shares.min(axis=1)) * np.maximum(self._rows.norms, 1) / LONGEST_ROW
+        return np.minimum(miss / worst, 1)[:, None]
+
+    def _products(self, label: str, rows: Rows, one: int, budget: Budget) -> Noisy:
+        sums, change, weights = self._sums.products(rows)
+        noisy = self._noisy(label, sums, change, budget, one**2)
+        matrix = np.zeros(weights.shape)
+        matrix[np.triu_indices(len(matrix))] = matrix.T[np.triu_indices(len(matrix))] = noisy.values
+        return Noisy(matrix / weights, noisy.deviation[0] / weights)
 
     def _noise(self, change: Sensitivities, budget: Budget) -> Any:
         if budget.unit != self._unit:
