@@ -7,9 +7,11 @@ from typing import Any
 
 import polars as pl
 
+from noisewall.accounting.words import budget_text, invariant_sentence, size_sentences
 from noisewall.compute.workers import Resources
 from noisewall.compute.workers import workers as start_workers
-from noisewall.errors import before_the_charge
+from noisewall.errors import ArgumentError, NoisewallError, before_the_charge
+from noisewall.io.display import Displayed, View, as_pandas, privacy_warnings
 from noisewall.io.locations import Location, locate
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.publication.finishing import publish
@@ -24,9 +26,11 @@ from noisewall.releases.strategy.choice import BLOCK_BY_BLOCK
 from noisewall.releases.strategy.needs import prepare_workers
 from noisewall.spec.loading import LoadedSpec
 
+_SHOWN = ("neighbors", "protected_unit", "method", "rows")  # of the privacy statement
 
-@dataclass(frozen=True)
-class Release:
+
+@dataclass(frozen=True, repr=False)
+class Release(Displayed):
     """A finished release folder, whose files are read only when they are asked for.
 
     `release` and `estimate` return one. `Release(path)` opens a folder that was written before.
@@ -85,6 +89,48 @@ class Release:
             FileNotFoundError: The spec had no section [households].
         """
         return _read(locate(self.path) / "households.parquet")
+
+    def to_pandas(self, level: str | None = None, name: str | None = None) -> Any:
+        """Read the microdata, or one published table, as a pandas frame.
+
+        Args:
+            level: With `name`, the table's level, as for `table`. The default is "all".
+            name: The table's name in the spec. Without it, the microdata is read.
+
+        Returns:
+            What `microdata` or `table` returns, in pandas.
+
+        Raises:
+            InputError: A level comes without a name, or pandas is not installed.
+            FileNotFoundError: The release has no such table.
+        """
+        if name is None and level is not None:
+            raise ArgumentError("a table has a level and a name.\nGive both, or neither.")
+        return as_pandas(self.microdata() if name is None else self.table(level or "all", name))
+
+    def _view(self) -> View:
+        try:
+            privacy = self.privacy
+            warnings, title = (
+                privacy_warnings(privacy),
+                f"{privacy['name']} at {budget_text(privacy)}",
+            )
+        except (OSError, ValueError, LookupError, NoisewallError):
+            return View(f"Release in {self.path}", ["It has no readable privacy statement."])
+        facts: dict[str, Any] = {"folder": str(self.path)}
+        facts |= {key: privacy[key] for key in _SHOWN if key in privacy}
+        notes = [*size_sentences(privacy), *map(invariant_sentence, privacy.get("invariants", ()))]
+        if privacy.get("kind") == "synthetic":
+            notes.append("Read the rows with microdata() or to_pandas().")
+            return View(f"Synthetic data of {title}", warnings, facts=facts, notes=notes)
+        folder = locate(self.path)
+        files = [
+            own for kind in ("tables", "averages") for own in folder.glob(f"{kind}/*/*.parquet")
+        ]
+        facts["levels"] = sorted({own.parent.name for own in files})
+        facts["tables"] = sorted({own.stem for own in files})
+        notes.append("Read it with table(level, name), microdata() or to_pandas().")
+        return View(f"Release of {title}", warnings, facts=facts, notes=notes)
 
 
 def _read(path: Location) -> pl.DataFrame:

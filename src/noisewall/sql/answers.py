@@ -10,7 +10,9 @@ from typing import Any
 import polars as pl
 from filelock import FileLock
 
+from noisewall.accounting.words import budget_text
 from noisewall.errors import StorageError
+from noisewall.io.display import Displayed, View, as_pandas, privacy_warnings
 from noisewall.io.storage import stored_json, write_json, write_text, writing_to
 from noisewall.io.writing import write_table
 
@@ -19,8 +21,8 @@ FORMAT_VERSION = 1
 _TYPES = {"whole": pl.Int64, "number": pl.Float64, "text": pl.String, "truth": pl.Boolean}
 
 
-@dataclass(frozen=True)
-class Answer:
+@dataclass(frozen=True, repr=False)
+class Answer(Displayed):
     """The answer to a private query.
 
     Attributes:
@@ -37,6 +39,20 @@ class Answer:
     table: pl.DataFrame
     privacy: dict[str, Any]
     notes: tuple[str, ...]
+
+    def to_pandas(self) -> Any:
+        """Return `table` as a pandas frame."""
+        return as_pandas(self.table)
+
+    def _view(self) -> View:
+        privacy, warnings = self.privacy, privacy_warnings(self.privacy)
+        is_dry_run = privacy["private"] and privacy["answered"] is None
+        title = f"{'Dry run' if is_dry_run else 'Answer'} for {privacy['name']}"
+        if privacy["repeat"]:
+            warnings.append("STORED: it is free, and of the records as they were when it was paid.")
+        notes = [note for note in self.notes if note not in warnings]
+        cost = budget_text({key: own for key, own in privacy.items() if own})
+        return View(f"{title} at {cost}, with 90% intervals", warnings, self.table, notes=notes)
 
 
 def as_record(answer: Answer) -> dict[str, Any]:

@@ -1,39 +1,49 @@
 """Private SQL from Python."""
 
 from collections.abc import Mapping
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from noisewall.accounting.totals import standing
-from noisewall.errors import ArgumentError, before_the_charge, log
-from noisewall.io.specs import SpecSource, load_spec
+from noisewall.accounting.words import balance_text, budget_text
+from noisewall.errors import NoisewallError, before_the_charge, log
+from noisewall.io.display import Displayed, Summary, View
+from noisewall.io.specs import SpecSource, load_spec, spec_and_data
 from noisewall.io.storage import check_writable, refuse_to_overwrite
 from noisewall.privacy.ledger import Ledger
+from noisewall.spec.keywords import Declared
 from noisewall.sql.answers import Answer, after_storing, write_answer
 from noisewall.sql.runner import QueryRunner
 
 
-class Session:
+class Session(Displayed):
     """Private SQL queries on one data set, whose records are read once.
 
     Args:
         spec: The path of a TOML spec, or a mapping of the same shape. It declares the columns that
-            SQL may name, the unit of privacy and the budget.
+            SQL may name, the unit of privacy and the budget. Or else the records themselves, as a
+            pandas, Polars or Arrow table, with `account`, `columns` and a budget.
         data: A pandas, Polars or Arrow table, or a path, to use in place of the spec's records.
         tables: The same, by name, for tables under `[query.private]` and `[query.public]`.
         rho: What a query spends in zCDP, unless it says otherwise. The default is the spec's.
         epsilon: The same as an epsilon. Give at most one of the two.
         ledger: The ledger's file, in place of the default one.
+        account: With a data frame, the name of the data set's account in the ledger.
+        columns: With a data frame, the public domain of each column that SQL may name: a list of
+            values, a pair `(low, high)`, a `range`, a type such as "text", or a spec's keys.
+        id: With a data frame, the column that names a person. Without it, each row is one.
+        max_rows: With a data frame, how many rows of one person count.
+        delta: With a data frame and `epsilon`, the delta of the budget and of `limit`.
+        limit: With a data frame, the most that the account may ever spend, in the budget's unit.
+        delta_limit: With a data frame, the delta that selecting groups may spend in all.
 
     Raises:
-        InputError: The spec or a public table is wrong, or a table stands in place of the spec.
+        InputError: The spec, a keyword or a public table is wrong.
 
     Example:
         >>> import polars as pl
-        >>> spec = {"name": "pets", "attributes": {"pet": ["cat", "dog"]}, "privacy": {"rho": 1}}
         >>> pets = pl.DataFrame({"pet": ["cat", "dog", "dog"] * 100})
-        >>> session = Session(spec, data=pets, ledger="ledger.sqlite")
+        >>> session = Session(pets, account="pets", columns={"pet": ["cat", "dog"]}, rho=1)
         >>> answer = session.query("SELECT pet, COUNT(*) AS n FROM data GROUP BY pet", rho=0.25)
         >>> answer.table.columns
         ['pet', 'n', 'n_low', 'n_high']
@@ -43,21 +53,24 @@ class Session:
 
     def __init__(
         self,
-        spec: SpecSource,
+        spec: SpecSource | Any,
         *,
         data: Any = None,
         tables: Mapping[str, Any] | None = None,
         rho: float | None = None,
         epsilon: float | None = None,
         ledger: str | Path | None = None,
+        account: str | None = None,
+        columns: Mapping[str, Any] | None = None,
+        id: str | None = None,
+        max_rows: int | None = None,
+        delta: float | None = None,
+        limit: float | None = None,
+        delta_limit: float | None = None,
     ) -> None:
+        declared = Declared(account, columns, id, max_rows, delta, limit, delta_limit)
         with before_the_charge():
-            if not isinstance(spec, str | PathLike | Mapping):
-                raise ArgumentError(
-                    f"the spec is a {type(spec).__name__}, where a path or a mapping is needed.\n"
-                    'Give the records as data: Session("spec.toml", data=frame), or '
-                    'query("spec.toml", sql, data=frame).'
-                )
+            spec, data = spec_and_data("Session", spec, data, declared, rho, epsilon)
             loaded = load_spec(spec, rho, epsilon, needs_tables=False)
             self._runner = QueryRunner(loaded, Ledger.at(ledger), data, tables or {})
 
@@ -118,7 +131,7 @@ class Session:
             )
         return answer
 
-    def remaining(self, analyst: str | None = None) -> dict[str, Any]:
+    def remaining(self, analyst: str | None = None) -> Summary:
         """Return what the data set has spent and has left. Asking costs nothing.
 
         Args:
@@ -132,11 +145,27 @@ class Session:
         if analyst is not None:
             own = found["analysts"].get(analyst.strip(), {"left": 0.0})["left"]
             found["left"] = own if found["left"] is None else min(own, found["left"])
-        return found
+        return Summary(found, f"The account {found['name']}")
+
+    def _view(self) -> View:
+        """Show public facts and the balance. It reads no record."""
+        spec, catalog = self._runner.loaded.spec, self._runner.catalog
+        try:
+            balance = balance_text(self.remaining())
+        except NoisewallError as error:
+            balance = str(error)
+        facts = {
+            "account": balance,
+            "a query spends": budget_text(spec.privacy.model_dump(exclude_none=True)),
+            "protects": f"all rows of one {spec.data.id}" if spec.data.id else "one row",
+        }
+        for table in catalog.relations:
+            facts[f"table {table.name}"] = ", ".join(column.name for column in table.columns)
+        return View(f"Private SQL on {spec.name}", facts=facts)
 
 
 def query(
-    spec: SpecSource,
+    spec: SpecSource | Any,
     sql: str,
     *,
     out: str | Path | None = None,
@@ -152,11 +181,18 @@ def query(
     max_rows: int | None = None,
     max_groups: int | None = None,
     max_rows_per_group: int | None = None,
+    account: str | None = None,
+    columns: Mapping[str, Any] | None = None,
+    id: str | None = None,
+    delta: float | None = None,
+    limit: float | None = None,
+    delta_limit: float | None = None,
 ) -> Answer:
     """Answer one SELECT with differential privacy. For several, a `Session` reads the data once.
 
     Args:
-        spec: The path of a TOML spec, or a mapping of the same shape.
+        spec: The path of a TOML spec, or a mapping of the same shape. Or else the records
+            themselves, as a pandas, Polars or Arrow table, with `account`, `columns` and a budget.
         sql: One SELECT of aggregates from the table `data`, in DuckDB's dialect.
         out: A new file for the answer: CSV, Parquet or JSON, by its extension.
         data: A pandas, Polars or Arrow table, or a path, to use in place of the spec's records.
@@ -172,6 +208,7 @@ def query(
         max_rows: How many rows of one person count in this query, in place of the spec's bound.
         max_groups: The same for the groups in which one person counts.
         max_rows_per_group: The same for one person's rows in each group.
+        account, columns, id, delta, limit, delta_limit: With a data frame, as for a `Session`.
 
     Returns:
         The table with its intervals, the privacy statement, and notes.
@@ -189,8 +226,10 @@ def query(
         >>> round(answer.table["mean"].item())
         40
     """
-    if out is not None:
-        with before_the_charge():
+    declared = Declared(account, columns, id, None, delta, limit, delta_limit)
+    with before_the_charge():
+        spec, data = spec_and_data("query", spec, data, declared, rho, epsilon)
+        if out is not None:
             refuse_to_overwrite(Path(out))
             if not dry_run:
                 check_writable(Path(out))
