@@ -43,7 +43,8 @@ class PrivateMarginals(MeteredMechanism):
         found = sections_at(self._loaded.folder, own, named, data, own.keeps_some)
         for table in counted_batches(found, own.count):
             coder, total = Coder(table, own), total + float(table[RECORDS].sum())
-            codes: list[Array] = [coder.categories(column).astype(np.int32) for column in columns]
+            kinds = (np.int32 if len(column) < 2**31 else np.int64 for column in columns)
+            codes: list[Array] = [*map(np.ndarray.astype, map(coder.categories, columns), kinds)]
             codes += hashes(coder.keys(own.id)) if own.id else ()
             coder.forbid(rules, codes, names)
             parts.append(_merged([*codes, table[RECORDS].to_numpy() * coder.fits]))
@@ -73,14 +74,15 @@ class PrivateMarginals(MeteredMechanism):
         self._sizes = [int(levels.max()) + 1 for levels in level_of_cell]
         self._exact.cache_clear()
 
-    def derive(self, values: Mapping[int, Ints], edges: Ints) -> int:
-        """Add a column, and return its place. Each cell of some columns has a public value, and a
-        record's new cell is the number of `edges` that the sum of its values reaches."""
-        if not values or any(len(own) != self._sizes[n] for n, own in values.items()):
-            raise KernelError("each cell needs a value, whether or not anyone is in it")
-        sums = sum(own.astype(np.int64)[self._codes[n]] for n, own in values.items())
-        self._codes.append(narrow(np.searchsorted(np.unique(edges), sums, "right")))
-        self._sizes.append(len(np.unique(edges)) + 1)
+    def derive(self, weights: Mapping[int, int], edges: Ints, cells: Ints, period: int = 0) -> int:
+        """Add a column, and return its place. The weighted sum of a record's codes, modulo any
+        `period`, lies in one of the runs between the `edges`, and `cells` has each run's cell."""
+        if not weights or len(cells) != len(edges) + 1 or cells.min() < 0:
+            raise KernelError("each run needs a cell, whether or not anyone is in it")
+        sums = sum(int(weight) * self._codes[n].astype(np.int64) for n, weight in weights.items())
+        runs = np.searchsorted(np.sort(edges), sums % period if period else sums, "right")
+        self._codes.append(narrow(cells)[runs])
+        self._sizes.append(int(cells.max()) + 1)
         return len(self._sizes) - 1
 
     def measure(self, clique: tuple[int, ...], budget: Budget) -> Ints:

@@ -103,6 +103,8 @@ class Coder:
             fix = "Declare missing = true"
         elif column.is_time:
             fix = "Widen from and to, or say with format how its dates are spelt"
+        elif column.steps and column.steps.kind == "decimal" and not column.steps.rounds_down:
+            fix = "Widen from and to, or give a step such as 0.01"
         self._reject(
             rows, [column.name], f"a value outside {domain}", f"{fix}, or correct the record"
         )
