@@ -41,9 +41,9 @@ def spec_model():
 def server():
     """Return the routes and the models of their bodies, which FastAPI itself does not know."""
     from noisewall.sql.server.routes import build_app
-    from noisewall.sql.server.service import CheckRequest, QueryRequest
+    from noisewall.sql.server.schemas import CheckRequest, QueryRequest
 
-    return build_app(Mock(), Mock()).routes, {
+    return build_app(Mock(), Mock(), Mock()).routes, {
         "/api/query": QueryRequest,
         "/api/check": CheckRequest,
     }

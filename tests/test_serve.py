@@ -1,68 +1,22 @@
 """The server, on a free port of the loopback address."""
 
 import json
-import os
 import shlex
 import shutil
-import subprocess
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 
 import polars as pl
 import pytest
-import tomlkit
 
 import noisewall
-from browser import CHROMIUM
 from noisewall.privacy.noise import NoiseSource
-from noisewall.sql.server.starting import prepared
 from noisewall.sql.server.tokens import Tokens, grant_token
-from query_world import SHOP_FACTS, spec, spent, visits
+from query_world import spec, spent, visits
+from serve_world import COUNT, Steward, bearing, httpx
 from support import accounts
 from test_docs import blocks
-
-httpx = pytest.importorskip("httpx")
-pytest.importorskip("fastapi")
-pytest.importorskip("uvicorn")
-
-COUNT = "SELECT COUNT(*) AS n FROM data"
-MARKUP = "<img src=x onerror=document.title=1>"
-
-
-class Steward:
-    def __init__(self, folder):
-        self.spec, self.ledger, self.synthetic = (folder / n for n in ("s.toml", "ledger", "s.csv"))
-        content = spec(public={"shops": "shops.csv"}, delta_limit=5e-6, delta=1e-6)
-        self.spec.write_text(tomlkit.dumps(content | {"data": {"path": "visits.csv"}}))
-        visits().write_csv(folder / "visits.csv")
-        SHOP_FACTS.with_columns(sector=pl.Series([MARKUP, "cars"])).write_csv(folder / "shops.csv")
-        garages = pl.col("shop") == "garage"
-        unlike = visits().with_columns(items=pl.when(garages).then(9).otherwise("items"))
-        unlike.select("shop", "items").write_csv(self.synthetic)
-
-    def token(self, analyst, allow):
-        return grant_token(self.spec, analyst, allow, self.ledger)
-
-    @contextmanager
-    def serving(self, token=""):
-        with prepared(self.spec, self.synthetic, "127.0.0.1", 0, self.ledger) as (server, socket):
-            url = f"http://127.0.0.1:{socket.getsockname()[1]}"
-            thread = threading.Thread(target=server.run, args=([socket],))
-            thread.start()
-            options = {"trust_env": False, "verify": False, "timeout": 100}
-            try:
-                with httpx.Client(base_url=url, headers=bearing(token), **options) as client:
-                    yield client
-            finally:
-                server.should_exit = True
-                thread.join()
-
-
-def bearing(token):
-    return {"Authorization": f"Bearer {token}"} if token else {}
 
 
 @pytest.fixture
@@ -86,8 +40,8 @@ def test_a_missing_wrong_or_withdrawn_token_gets_nothing(steward, command):
                 client.post("/api/check", content=b"{", headers=bearing(token)),
             ]
             assert {(reply.status_code, *reply.json()) for reply in replies} == {(401, "error")}
-        assert "shop" not in client.get("/").text + client.get("/ask.js").text
-        assert client.get("/openapi.json").status_code == 404
+        assert not any("shop" in client.get(p).text for p in ("/", "/ask.js", "/openapi.json"))
+        assert client.get("/docs").status_code == 404
         assert command(*give, "--revoke")[0] == 0 and command(*give, "--revoke")[0] == 2
         assert client.get("/api/account", headers=bearing(new)).status_code == 401
     assert spent(steward.ledger) == {"other": 0, "shops": 0}
@@ -179,7 +133,7 @@ def test_the_server_does_not_start_on_bad_files(steward, command):
     assert 'column "items"' in error and 'line 2: "99"' in error
 
 
-def test_the_examples_in_the_docs(steward, command, monkeypatch):
+def test_the_examples_in_the_docs(steward, command, monkeypatch, capsys):
     monkeypatch.chdir(steward.spec.parent)
     steward.spec = steward.spec.rename("visits.toml")
     pl.read_csv(steward.synthetic).write_parquet("microdata.parquet")
@@ -190,10 +144,21 @@ def test_the_examples_in_the_docs(steward, command, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("uvicorn.Server.run", lambda *_: None)
         assert command(*serving, "--port", 0, "--ledger", steward.ledger)[0] == 0
-    _, _, header, url, *_, body = shlex.split(calling.replace("$TOKEN", token.strip()))
+    replies = []
     with steward.serving() as client:
-        reply = client.post(httpx.URL(url).path, content=body, headers=[header.split(": ")])
-    assert reply.json()["columns"] == ["shop", "n", "n_low", "n_high"]
+        for line in calling.replace("$TOKEN", token.strip()).replace("\\\n", "").splitlines():
+            _, _, header, url, *rest = shlex.split(line)
+            body = rest[1] if rest[:1] == ["-d"] else None
+            options = {"content": body, "headers": [header.split(": ")]}
+            path = httpx.URL(url).raw_path.decode()
+            replies.append(client.request("POST" if body else "GET", path, **options))
+    answer, download = replies
+    assert answer.json()["columns"] == ["shop", "n", "n_low", "n_high"]
+    assert pl.read_csv(download.content).to_dicts() == answer.json()["rows"]
+    (reading,) = blocks("docs/serve.md", "python")
+    steward.log.rename("ledger.sqlite.requests.jsonl")
+    exec(reading, {})
+    assert "ann 200" in capsys.readouterr().out
 
 
 def test_stored_tokens_of_format_1(tmp_path):
@@ -203,82 +168,3 @@ def test_stored_tokens_of_format_1(tmp_path):
     tokens.path.write_text('{"format": 2}')
     with pytest.raises(noisewall.InputError, match="later noisewall"):
         tokens.holder("nw_sample")
-
-
-def in_chromium(url, script, profile):
-    """The result of a script in the loaded page, over the DevTools pipe. No other host resolves."""
-    flags = "headless disable-gpu no-first-run disable-background-networking no-proxy-server"
-    flags += " disable-component-update disable-sync remote-debugging-pipe window-size=500,800"
-    flags += " no-sandbox" * (os.geteuid() == 0)
-    options = [*(f"--{flag}" for flag in flags.split()), f"--user-data-dir={profile}"]
-    options.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-    command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >/dev/null 2>&1', "-", CHROMIUM, *options]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as browser:
-
-        def call(method, until=None, sessionId=None, **params):  # noqa: N803
-            message = {"id": 1, "method": method, "params": params, "sessionId": sessionId}
-            browser.stdin.write(
-                json.dumps({k: v for k, v in message.items() if v}).encode() + b"\0"
-            )
-            browser.stdin.flush()
-            while True:
-                reply = json.loads(b"".join(iter(lambda: browser.stdout.read(1) or b"\0", b"\0")))
-                if reply.get("method") == until:
-                    return reply.get("result")
-
-        watchdog = threading.Timer(100, browser.kill)
-        watchdog.start()
-        try:
-            target = call("Target.createTarget", url="about:blank")
-            page = call("Target.attachToTarget", flatten=True, **target)
-            call("Page.enable", **page)
-            call("Page.navigate", "Page.loadEventFired", url=url, **page)
-            found = call("Runtime.evaluate", expression=script, awaitPromise=True, **page)
-            call("Browser.close")
-            browser.wait()
-            return json.loads(found["result"]["value"])
-        finally:
-            watchdog.cancel()
-            browser.kill()
-
-
-USING_THE_PAGE = """(async () => {
-    const seen = [], get = (id) => document.getElementById(id);
-    for (const [button, fields] of STEPS) {
-        for (const id in fields) get(id).value = fields[id];
-        document.querySelector(button).click();
-        while (document.body.ariaBusy === "true") await new Promise(go => setTimeout(go, 20));
-        seen.push({
-            text: document.body.innerText,
-            rows: [...get("answer").rows].map(row => [...row.cells].map(cell => cell.innerText)),
-            images: document.images.length,
-            overflow: document.documentElement.scrollWidth - innerWidth,
-        });
-    }
-    return JSON.stringify(seen);
-})()"""
-
-
-@pytest.mark.skipif(not CHROMIUM or os.name != "posix", reason="needs Chromium")
-def test_the_page_in_a_browser(steward, tmp_path):
-    sql = f'SELECT sector, AVG(items) AS "{MARKUP}" FROM data JOIN shops USING (shop) GROUP BY 1'
-    steps = [
-        ("#sign-in button", {"token": "wrong"}),
-        ("#sign-in button", {"token": steward.token(MARKUP, 150)}),
-        ("#dry-run", {"sql": sql, "amount": "100"}),
-        ("#run", {}),
-        ("#check", {}),
-        ("#run", {"sql": f'SELECT SUM("{MARKUP}") FROM data'}),
-    ]
-    with steward.serving() as client:
-        script = USING_THE_PAGE.replace("STEPS", json.dumps(steps))
-        seen = in_chromium(str(client.base_url), script, tmp_path / "profile")
-    wrong, signed_in, dry, answered, checked, refused = seen
-    assert "missing or wrong" in wrong["text"] and "Query" not in wrong["text"]
-    assert f"{MARKUP}, you have rho = 150 left" in signed_in["text"]
-    assert "would cost rho = 100" in dry["text"] and dry["rows"][2][0] == "centred sum of items"
-    assert [row[0] for row in answered["rows"]] == ["sector", MARKUP, "cars"]
-    assert answered["rows"][0][1] == MARKUP and "rho = 50 left" in answered["text"]
-    assert [row[-1] for row in checked["rows"]] == ["verdict", "holds", "fails"]
-    assert "it is a repeat" in checked["text"] and f'no column "{MARKUP}"' in refused["text"]
-    assert all(step["images"] == 0 and step["overflow"] <= 0 for step in seen)

@@ -71,6 +71,9 @@ def serve(
     host: Annotated[str, option("ADDRESS", "Where to listen.")] = "127.0.0.1",
     port: Annotated[int, option("N", "0 takes any free port.")] = 8000,
     ledger: LedgerFile = None,
+    request_log: Annotated[
+        Path | None, option("FILE", "Where to log requests. Default: beside the ledger.")
+    ] = None,
 ) -> None:
     """Answer analysts' queries on a web page and an API."""
     noisewall.serve(**locals())

@@ -1,57 +1,33 @@
 """What the server does for an analyst, apart from HTTP."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, Self
-
-from pydantic import BaseModel, StrictBool, ValidationError
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from decimal import ROUND_FLOOR, Context
+from fractions import Fraction
 
 from noisewall.accounting.totals import allowance
-from noisewall.errors import quoted
-from noisewall.spec.base import Amount, Share
-from noisewall.sql.answers import as_record
+from noisewall.errors import BudgetError, quoted
+from noisewall.privacy.accounts import Account
+from noisewall.sql.answers import Answer
+from noisewall.sql.plan import QueryPlan
 from noisewall.sql.runner import QueryRunner
+from noisewall.sql.server.answering import Analyst, as_reply
+from noisewall.sql.server.listing import entries, share
+from noisewall.sql.server.schemas import CheckRequest, QueryRequest, Record
 from noisewall.sql.server.verification import SyntheticData, verdicts
 from noisewall.sql.terms import QueryError, SqlColumn
 
-Record = dict[str, Any]
-
 _MAX_LISTED = 100
-_EXAMPLE = '{"sql": "SELECT COUNT(*) FROM data", "rho": 0.01}'
 
 
-class QueryRequest(BaseModel, extra="forbid"):
-    """The body of `POST /api/query`: the SQL, and either the rho or the epsilon to spend."""
-
-    sql: str
-    rho: Amount | None = None
-    epsilon: Amount | None = None
-    dry_run: StrictBool = False
-
-    @classmethod
-    def read(cls, body: bytes) -> Self:
-        """Return the request in a JSON body, or raise a QueryError that says what is wrong."""
-        try:
-            asked = cls.model_validate_json(body)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            place = quoted(problem["loc"][0]) if problem["loc"] else "the body"
-            raise QueryError(f"{place}: {problem['msg']}.\nSend JSON such as {_EXAMPLE}.") from None
-        if (asked.rho is None) == (asked.epsilon is None):
-            raise QueryError("the request must say what to spend.\nGive either rho or epsilon.")
-        return asked
-
-
-class CheckRequest(QueryRequest):
-    """The body of `POST /api/check`, which adds how far a synthetic result may be off."""
-
-    relative: Share = 0.05
-    absolute: Share = 0
+class NoSuchAnswerError(QueryError):
+    """The analyst's history has no answer of that number."""
 
 
 @dataclass(frozen=True)
 class AnalystService:
-    """The server's API. Each method takes the analyst's name and the body, and returns JSON.
+    """The server's API. Each method takes the name of the analyst who asks.
 
     Only a `QueryError` or a `BudgetError` from here may be shown to the analyst.
     """
@@ -59,7 +35,7 @@ class AnalystService:
     runner: QueryRunner
     synthetic: SyntheticData | None
 
-    def account(self, analyst: str, _: bytes) -> Record:
+    def account(self, analyst: str) -> Record:
         """Return the analyst's allowance, and the tables and columns that SQL may name."""
         request = self.runner.loaded.request
         account = self.runner.ledger.standing(request)
@@ -70,6 +46,7 @@ class AnalystService:
             "unit": account.terms.limit.unit,
             "unit_delta": float(account.terms.limit.delta),
             **(allowance(account, analyst) if analyst in account.analysts else own),
+            "additive": _additive(account, analyst),
             "synthetic": self.synthetic is not None,
             "tables": [
                 {"name": r.name, "key": r.key, "columns": list(map(_described, r.columns))}
@@ -77,22 +54,60 @@ class AnalystService:
             ],
         }
 
-    def query(self, analyst: str, body: bytes) -> Record:
-        """Answer a `QueryRequest` from the analyst's allowance."""
-        asked = QueryRequest.read(body)
-        plan = self.runner.plan(asked.sql, asked.rho, asked.epsilon)
-        return as_record(self.runner.run(plan, analyst, None, False, asked.dry_run))
+    def query(self, analyst: str, asked: QueryRequest) -> Record:
+        """Answer a query from the analyst's allowance."""
+        asker = Analyst(analyst, self.runner)
+        return self._ask(asker, asker.plan(asked), asked)[1]
 
-    def check(self, analyst: str, body: bytes) -> Record:
-        """Answer a `CheckRequest`, with a verdict on each result from the synthetic data."""
-        asked = CheckRequest.read(body)
+    def check(self, analyst: str, asked: CheckRequest) -> Record:
+        """Answer a query, with a verdict on each result from the synthetic data."""
         if self.synthetic is None:
             raise QueryError("this server has no synthetic data.\nAsk the steward to name a file.")
-        plan = self.runner.plan(asked.sql, asked.rho, asked.epsilon)
+        asker = Analyst(analyst, self.runner)
+        plan = asker.plan(asked)
         synthetic = self.synthetic.result(plan)  # before the charge, since it can fail
-        real = self.runner.run(plan, analyst, None, False, asked.dry_run)
+        real, reply = self._ask(asker, plan, asked)
         checks = verdicts(plan.query, real.table, synthetic, asked.relative, asked.absolute)
-        return as_record(real) | {"checks": list(checks)}
+        return reply | {"checks": list(checks)}
+
+    def history(self, analyst: str) -> Record:
+        """Return the queries that the analyst has paid for."""
+        return {"entries": entries(Analyst(analyst, self.runner))}
+
+    def kept(self, analyst: str, number: str) -> tuple[Answer, int]:
+        """Return an answer from the analyst's history as a repeat, with its number."""
+        history = Analyst(analyst, self.runner).history
+        with suppress(ValueError):
+            if (answer := history.answer(int(number))) is not None:
+                return replace(answer, privacy=answer.privacy | {"repeat": True}), int(number)
+        raise NoSuchAnswerError(
+            f"your history has no answer {quoted(number)}.\nTake an id from /api/history."
+        )
+
+    def _ask(self, analyst: Analyst, plan: QueryPlan, asked: QueryRequest) -> tuple[Answer, Record]:
+        answer, number = analyst.ask(plan, asked)
+        reply = as_reply(answer, number)
+        if asked.dry_run:
+            account = self.runner.ledger.standing(self.runner.loaded.request)
+            reply["share"] = 0.0 if answer.privacy["repeat"] else None
+            with suppress(BudgetError):  # A note says why the account cannot take this price.
+                if not answer.privacy["repeat"]:
+                    reply["share"] = share(account, analyst.name, plan.price)
+        return answer, reply
+
+
+def _additive(account: Account, analyst: str) -> Record:
+    """Return an allowance in the unit that adds up, which an epsilon with a delta does not."""
+    terms, whole, left = account.terms, Fraction(0), Fraction(0)
+    if analyst in account.analysts:
+        whole = terms.capacity(account.analysts[analyst])
+        left = max(account.left(analyst).amount, left)
+    divide = Context(9, ROUND_FLOOR).divide
+    return {
+        "unit": "epsilon" if terms.limit.is_pure else "rho",
+        "allowance": float(divide(*whole.as_integer_ratio())),
+        "left": float(divide(*left.as_integer_ratio())),
+    }
 
 
 def _described(column: SqlColumn) -> Record:

@@ -12,6 +12,7 @@ from noisewall.io.specs import SpecSource, load_spec
 from noisewall.privacy.ledger import Ledger
 from noisewall.sql.fields import check_paths
 from noisewall.sql.runner import QueryRunner
+from noisewall.sql.server.request_log import RequestLog
 from noisewall.sql.server.service import AnalystService
 from noisewall.sql.server.tokens import Tokens
 from noisewall.sql.server.verification import SyntheticData
@@ -27,6 +28,7 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     ledger: str | Path | None = None,
+    request_log: str | Path | None = None,
 ) -> None:
     """Answer analysts' queries on a web page and an API, until interrupted.
 
@@ -40,12 +42,14 @@ def serve(
         host: The address to listen on. Any but a loopback address needs a proxy with TLS.
         port: The port to listen on. 0 takes any free one.
         ledger: The ledger's file, in place of the default one.
+        request_log: The file in which every request is logged. The default is beside the ledger.
 
     Raises:
         InputError: The spec, the records or the synthetic file is wrong, the address cannot be
             used, or the extra `serve` is not installed.
+        StorageError: The log of requests cannot be written.
     """
-    with prepared(spec, synthetic, host, port, ledger) as (server, listener):
+    with prepared(spec, synthetic, host, port, ledger, request_log) as (server, listener):
         address, port = listener.getsockname()[:2]
         if not ipaddress.ip_address(address).is_loopback:
             log.warning("Tokens travel unencrypted. Put a proxy with TLS in front of this server.")
@@ -56,7 +60,12 @@ def serve(
 
 @contextmanager
 def prepared(
-    spec: SpecSource, synthetic: str | Path | None, host: str, port: int, ledger: str | Path | None
+    spec: SpecSource,
+    synthetic: str | Path | None,
+    host: str,
+    port: int,
+    ledger: str | Path | None,
+    request_log: str | Path | None = None,
 ) -> Iterator[tuple["uvicorn.Server", socket.socket]]:
     """Yield a server that is ready to run, and its socket.
 
@@ -73,8 +82,13 @@ def prepared(
     tokens = Tokens(runner.ledger.path, runner.loaded.request.account)
     if not tokens.hashes:
         log.warning("No analyst has a token yet. Give one with `noisewall token`.")
-    config = uvicorn.Config(build_app(service, tokens), log_config=None, server_header=False)
+    path = Path(request_log or f"{runner.ledger.path}.requests.jsonl").expanduser().absolute()
+    requests = RequestLog(path, runner.loaded.request.account)
+    app = build_app(service, tokens, requests)
+    config = uvicorn.Config(app, log_config=None, server_header=False)
     with _listener(host, port) as listener:
+        requests.create()
+        log.info("Requests are logged in %s.", path)
         yield uvicorn.Server(config), listener
 
 

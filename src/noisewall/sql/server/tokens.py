@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import json
 import math
+import re
 import secrets
 from pathlib import Path
 
@@ -18,13 +19,15 @@ from noisewall.privacy.ledger import Ledger
 
 FORMAT_VERSION = 1
 
+_TOKEN = re.compile("nw_[0-9a-f]{8,}", re.IGNORECASE)  # or enough of one to matter
+
 
 class Tokens:
     """The tokens of one account. The file is read each time, so a change takes effect at once."""
 
     def __init__(self, ledger: Path, account: str) -> None:
         self.path = Path(f"{ledger}.tokens.json")
-        self.account = account.encode().lower().decode()  # the ledger folds only ASCII letters
+        self.account = account_key(account)
 
     @property
     def hashes(self) -> dict[str, str]:
@@ -97,6 +100,16 @@ def revoke_token(spec: SpecSource, analyst: str, ledger: Path | None) -> None:
     if analyst.strip() not in tokens.hashes:
         raise InputError(f'{quoted(analyst)} has no token for "{account}".\nCheck the name.')
     tokens.put(analyst.strip(), None)
+
+
+def account_key(account: str) -> str:
+    """Return one spelling for all the names of an account. The ledger folds only ASCII letters."""
+    return account.encode().lower().decode()
+
+
+def without_tokens(text: str) -> str:
+    """Return a text without any token that was pasted into it."""
+    return _TOKEN.sub("nw_...", text)
 
 
 def _hashed(token: str) -> str:
