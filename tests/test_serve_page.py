@@ -117,7 +117,8 @@ def test_a_whole_visit(visitor, tmp_path, monkeypatch):
             patch.setattr(PrivateAggregates, "guarantee", lambda _: 1 / 0)
             visitor.press("Pay again", clicks=2)
         expect(visitor.alert).to_contain_text("could not answer")
-        page.get_by_text("Finish for free").click()
+        page.get_by_text("Finish", exact=True).click()
+        expect(visitor.status).to_contain_text("paid for earlier", timeout=60_000)
         visitor.sees("20% left")
         expect(page.get_by_role("heading", name="Answer 2")).to_be_visible()
 

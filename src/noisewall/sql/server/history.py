@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from filelock import FileLock
@@ -104,11 +104,13 @@ class AnalystHistory:
     @contextmanager
     def _changing(self) -> Iterator[Index]:
         with self.lock("index"):
-            before = asdict(index := self.index())
+            before = self._as_text(index := self.index())
             yield index
-            if (after := asdict(index)) != before:
-                content = {"format": FORMAT_VERSION} | self._owner | after
-                write_text(self._path, json.dumps(content))
+            if (after := self._as_text(index)) != before:
+                write_text(self._path, after)
+
+    def _as_text(self, index: Index) -> str:
+        return json.dumps({"format": FORMAT_VERSION} | self._owner | vars(index), default=vars)
 
 
 def cost_of(privacy: Record) -> Record:

@@ -5,7 +5,7 @@ version without histories, or the server was killed. Its answer may still be in 
 repeats, whose files do not say whom they belong to.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -98,23 +98,24 @@ def _recover(analyst: Analyst, purposes: set[str]) -> None:
     """Add to the history the stored answers for these purposes that are surely the analyst's."""
     ledger, history = analyst.runner.ledger, analyst.history
     store = AnswerStore(Path(f"{ledger.path}.answers"))
-    files, payers = defaultdict[str, list[tuple[str, Record]]](list), defaultdict(list)
-    for path in sorted(store.folder.glob("*.json")):
+    files = []
+    for path in store.folder.glob("*.json"):
         with suppress(OSError, InputError):  # A damaged file may be anyone's.
-            if privacy := _privacy(store, path.stem, path.stat().st_mtime_ns):
-                files[_purpose(privacy["query"])].append((path.stem, privacy))
+            privacy = _privacy(store, path.stem, path.stat().st_mtime_ns)
+            if privacy and (purpose := _purpose(privacy["query"])) in purposes:
+                files.append((privacy["answered"], path.stem, purpose, privacy))
     # The charges are read after the files, so that each file's own charge is among them.
+    payers, counts = defaultdict(list), Counter(purpose for _, _, purpose, _ in files)
     for account, charges in ledger.accounts():
         for charge in charges:
             payers[charge.purpose].append((account.name, charge.analyst))
     own = ledger.standing(analyst.runner.loaded.request).name, analyst.name
-    for purpose in sorted(purposes):
-        # This needs no plan, so it also works for an answer that was made under another spec.
-        is_only_payer = {*payers[purpose]} == {own} and len(files[purpose]) <= len(payers[purpose])
-        for digest, privacy in sorted(files[purpose], key=lambda file: file[1]["answered"]):
-            _recover_by_asking(analyst, privacy)
-            if is_only_payer and (answer := store.get(digest)) is not None:
-                history.keep(answer, None)
+    for _, digest, purpose, privacy in sorted(files):
+        _recover_by_asking(analyst, privacy)
+        # This needs no plan, so it also finds an answer that was made under another spec.
+        is_only_payer = {*payers[purpose]} == {own} and counts[purpose] <= len(payers[purpose])
+        if is_only_payer and (answer := store.get(digest)) is not None:
+            history.keep(answer, None)
 
 
 def _recover_by_asking(analyst: Analyst, privacy: Record) -> None:

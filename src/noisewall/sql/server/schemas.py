@@ -225,8 +225,8 @@ class Entry(Cost):
     id: int | None
     """The number of its answer, if that is kept."""
     status: Literal["answered", "unfinished", "missing"]
-    """An unfinished query was paid for and cut off: send its request again, at no cost. A missing
-    answer was made outside the history, and cannot be found."""
+    """An unfinished query was paid for and cut off: send its request again. That is free, unless
+    the steward has changed the spec. A missing answer was made elsewhere, and cannot be found."""
     time: str
     query: str
     share: float | None

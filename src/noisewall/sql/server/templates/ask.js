@@ -56,7 +56,8 @@ function cost(loss, share) {
 }
 
 function inSql(name) {
-  return /^[a-z_]\w*$/i.test(name) && !KEYWORDS.test(name) ? name : `"${name.replaceAll('"', '""')}"`;
+  const isPlain = /^[a-z_]\w*$/i.test(name) && !KEYWORDS.test(name);
+  return isPlain ? name : `"${name.replaceAll('"', '""')}"`;
 }
 
 // The server
@@ -126,8 +127,10 @@ function columnItem(column) {
     item.append(element("small", {}, facts(column)));
     return item;
   }
+  const [values, sought] = [column.values.map(plain).join(", "), byId("find-column").value];
+  const open = Boolean(sought) && values.toLowerCase().includes(sought.toLowerCase());
   const summary = element("summary", {}, `${column.values.length} values`);
-  item.append(element("details", { className: "hint" }, summary, column.values.map(plain).join(", ")));
+  item.append(element("details", { className: "hint", open }, summary, values));
   return item;
 }
 
@@ -154,7 +157,8 @@ function showExamples() {
   const examples = [
     ["Count all rows", "SELECT COUNT(*) AS n FROM data"],
     group && [`Count by ${group.name}`, by("COUNT(*) AS n")],
-    group && number && [`Average ${number.name} by ${group.name}`, by(`AVG(${inSql(number.name)}) AS mean`)],
+    group && number &&
+      [`Average ${number.name} by ${group.name}`, by(`AVG(${inSql(number.name)}) AS mean`)],
   ];
   const button = ([label, sql]) =>
     element("button", { type: "button", className: "link", onclick: () => edit({ sql }) }, label);
@@ -166,7 +170,7 @@ function historyItem(entry) {
   const [title, label, work] = {
     answered: [`Answer ${entry.id}`, "Open", () => reopen(entry)],
     unfinished: entry.request
-      ? ["Paid for, but not finished", "Finish for free", () => pay("query", entry.request)]
+      ? ["Paid for, but not finished", "Finish", () => finish(entry)]
       : ["Paid for, but not finished: run it again with the same spending", "Edit", again],
     missing: ["The answer is not kept here", "Edit", again],
   }[entry.status];
@@ -202,9 +206,8 @@ function showResult(title, query, columns, rows, notes) {
   byId("answer").replaceChildren(
     element("thead", {}, element("tr", {}, ...columns.map((c) => cell("th", c, c.name)))),
     element("tbody", {}, ...rows.slice(0, MOST_ROWS).map(line)));
-  if (!rows.length) notes = ["The answer has no rows.", ...notes];
   if (rows.length > MOST_ROWS) {
-    notes = [`These are the first ${MOST_ROWS} of ${rows.length} rows. A download has all.`, ...notes];
+    notes = [`Only the first ${MOST_ROWS} rows are shown. A download has them all.`, ...notes];
   }
   byId("notes").replaceChildren(...notes.map((note) => element("li", {}, note)));
   byId("result-title").textContent = title;
@@ -223,7 +226,8 @@ function showPreview({ privacy, notes, share }) {
   const price = `Running this would cost ${cost(privacy, share)}.`;
   if (privacy.repeat) announce("You have this answer already, so running it is free.", true);
   else announce(`${price} ${refusal(notes) ?? "Nothing was spent."}`, Boolean(refusal(notes)));
-  const margin = ({ margin }) => (margin === null ? "depends on the records" : `\u00b1 ${digits(margin, 3)}`);
+  const margin = (row) =>
+    row.margin === null ? "depends on the records" : `\u00b1 ${digits(row.margin, 3)}`;
   const columns = [
     { name: "what is measured", isText: true, text: (row) => row.of },
     { name: "noise, 9 times in 10", text: margin },
@@ -244,8 +248,10 @@ function answerColumns({ columns, checks = [] }) {
   return columns.filter((name) => !isEnd(name)).flatMap((name) => {
     if (!hasInterval(name)) return [{ name, isText: true, text: (row) => plain(row[name]) }];
     const ends = (row) => [row[`${name}_low`], row[`${name}_high`]];
-    const rounded = (row, value) => estimate(value, ends(row).includes(null) ? 0 : ends(row)[1] - ends(row)[0]);
-    const range = (row) => ends(row).map((end) => (end === null ? "any" : rounded(row, end))).join(" to ");
+    const width = (row) => (ends(row).includes(null) ? 0 : ends(row)[1] - ends(row)[0]);
+    const rounded = (row, value) => estimate(value, width(row));
+    const range = (row) =>
+      ends(row).map((end) => (end === null ? "any" : rounded(row, end))).join(" to ");
     const own = checks.filter((check) => check.column === name);
     return [
       { name, text: (row) => rounded(row, row[name]) },
@@ -263,14 +269,18 @@ function showAnswer(answer) {
   const entry = id && state.entries.find((own) => own.id === id);
   state.shown = { id, query: privacy.query, request: entry?.request };
   if (privacy.repeat) {
-    announce(`This is your stored answer from ${when(privacy.answered)}. It cost nothing this time.`, true);
+    const time = when(privacy.answered);
+    announce(`This is your stored answer from ${time}. It cost nothing this time.`, true);
   } else {
     announce(`This new answer cost ${cost(privacy, entry?.share)}.`);
   }
   byId("fresh").hidden = !state.shown.request;
-  const hint = "The numbers have random noise. A likely range holds the true value 9 times in 10.";
+  const size = rows.length === 1 ? "1 row" : `${rows.length.toLocaleString("en")} rows`;
+  const hint = `The answer has ${size}. Its numbers have random noise: a likely range holds ` +
+    "the value without noise 9 times in 10.";
   const others = notes.filter((note) => !note.includes("stored answer"));
-  showResult(id ? `Answer ${id}` : "Answer", privacy.query, answerColumns(answer), rows, [hint, ...others]);
+  const title = id ? `Answer ${id}` : "Answer";
+  showResult(title, privacy.query, answerColumns(answer), rows, [hint, ...others]);
 }
 
 // What the analyst does
@@ -336,8 +346,17 @@ async function ask({ submitter }) {
   if (submitter.id === "dry-run") {
     return showPreview(await awaited("query", { ...question(), dry_run: true }));
   }
-  const [relative, absolute] = [Number(byId("percent").value) / 100, Number(byId("absolute").value)];
+  const relative = Number(byId("percent").value) / 100;
+  const absolute = Number(byId("absolute").value);
   return pay("check", { ...question(), relative, absolute });
+}
+
+async function finish(entry) {
+  const before = state.account;
+  await pay("query", entry.request);
+  if (state.account !== before && state.account.spent <= before.spent) {
+    announce("This answer was paid for earlier, so it cost nothing now.");
+  }
 }
 
 async function reopen(entry) {
