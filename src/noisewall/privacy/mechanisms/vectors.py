@@ -96,8 +96,7 @@ class PrivateVectors(MeteredMechanism):
         self, centre: Floats, spread: Floats, candidates: Ints, above: int, budget: Budget
     ) -> int:
         """Return the first of the rising candidates that about `above` standardised rows exceed."""
-        values = _with_constant((self._values - centre) / spread) * np.sqrt(self._sample_weights)
-        norms = self._sums.rounded(values * FINE).norms
+        norms = self._sums.rounded(_with_constant((self._values - centre) / spread) * FINE).norms
         counts = len(norms) - np.searchsorted(np.sort(norms), candidates, "right")
         scores = -np.maximum(np.maximum(counts - above, np.r_[0, above - counts[:-1]]), 0)
         change = dict.fromkeys(self._sums.sensitivities(1), Sensitivity.of_one(self._sums.max_rows))
@@ -106,32 +105,25 @@ class PrivateVectors(MeteredMechanism):
     def standardise(
         self, centre: Floats | float, spread: Floats | float, one: int, shorten: bool
     ) -> None:
-        """Put the rows on a grid of `one` steps from 0 to 1, for all the sums that follow.
-
-        Rows that may be shortened take the root of their sample weight, and errors take the rest.
-        """
-        self._error_weights = np.sqrt(self._sample_weights) if shorten else self._sample_weights
+        """Put the rows on a grid of `one` steps from 0 to 1, for all the sums that follow."""
         values = _with_constant((self._values - centre) / spread) * one
-        values *= self._error_weights if shorten else 1
         self._rows, self._one = self._sums.rounded(values, LONGEST_ROW if shorten else None), one
         if not shorten and (one > FINE or np.any(centre) or np.any(spread != 1)):
             raise KernelError("scores of such rows would not be exact")
 
     def products(self, budget: Budget) -> Noisy:
-        return self._products("products", self._rows, self._one, budget)
+        return self._products("products", np.sqrt(self._sample_weights), 1, budget)
 
     def curvature(self, weights: Floats, miss: float, of_scores: bool, budget: Budget) -> Noisy:
-        """Return the slope of `balanced_gradient`, or else its variance, if the model holds. With
-        more than two classes, each column is taken times each class's error, in that order."""
+        """Return the variance of `balanced_gradient`, or else its slope, which is understated for
+        shortened rows. With more than two classes, each column is taken with each class."""
         shares = class_probabilities(_scores(self._rows, weights))
         factors, gain = _errors(self._targets, shares), 1
-        if weights.shape[1] == 1:
+        if weights.shape[1] == 1 and not of_scores:
             factors, gain = 2 * np.sqrt(shares[:, :1] * shares[:, 1:]), 2
-        balance = self._balance(shares, miss)
-        factors *= balance * self._error_weights if of_scores else np.sqrt(balance)
-        values = (self._rows.values[:, :, None] * factors[:, None]).reshape(-1, weights.size)
-        rows, label = self._sums.rounded(values, LONGEST_ROW), f"curvature {of_scores:d}"
-        return self._products(label, rows, self._one * gain, budget)
+        pull = self._balance(shares, miss) * self._sample_weights
+        factors *= pull if of_scores else np.sqrt(pull)
+        return self._products(f"curvature {of_scores:d}", factors, gain, budget)
 
     def target_products(
         self, centre: float, extent: float, budgets: tuple[Budget, Budget]
@@ -139,10 +131,11 @@ class PrivateVectors(MeteredMechanism):
         """Sum the products of (target - centre) / extent with the rows, and with itself."""
         standardised = ((self._targets - centre) / extent)[:, None]
         targets = standardised * self._rows.values[:, :1] / self._one * _WEIGHT
-        alone = self._sums.rounded(targets)
+        alone = self._sums.rounded(targets * np.sqrt(self._sample_weights))
         squares = self._noisy(
             "squares", *self._sums.weighted(alone, alone.values, _WEIGHT**2), budgets[1], _WEIGHT**2
         )
+        targets *= self._sample_weights
         found = self._sums.weighted(self._rows, targets, LONGEST_ROW * _WEIGHT)
         return self._noisy("target products", *found, budgets[0], self._one * _WEIGHT), squares
 
@@ -150,7 +143,7 @@ class PrivateVectors(MeteredMechanism):
         """Of the log likelihood. A row counts less if the least likely class would be missed by
         more than `miss`. That depends on no label, so the true model still zeroes the mean."""
         shares = class_probabilities(_scores(self._rows, weights))
-        errors = _errors(self._targets, shares) * self._balance(shares, miss) * self._error_weights
+        errors = _errors(self._targets, shares) * self._balance(shares, miss) * self._sample_weights
         of_errors = 1 if weights.shape[1] == 1 else 2 ** (1 / self._sums.power)
         longest = LONGEST_ROW * _WEIGHT * miss * of_errors
         found = self._sums.weighted(self._rows, errors * _WEIGHT, round(longest))
@@ -178,7 +171,7 @@ class PrivateVectors(MeteredMechanism):
                 errors = _errors(targets, class_probabilities(scores))
             else:
                 errors = (targets[:, None] - scores).clip(-64, 64)
-            errors *= self._error_weights[taken]
+            errors *= self._sample_weights[taken]
             sums, _ = self._sums.weighted(rows, errors * _WEIGHT, longest)
             return source.noisy(sums, noise, label)
 
@@ -189,9 +182,12 @@ class PrivateVectors(MeteredMechanism):
         worst = (1 - shares.min(axis=1)) * np.maximum(self._rows.norms, 1) / LONGEST_ROW
         return np.minimum(miss / worst, 1)[:, None]
 
-    def _products(self, label: str, rows: Rows, one: int, budget: Budget) -> Noisy:
-        sums, change, weights = self._sums.products(rows)
-        noisy = self._noisy(label, sums, change, budget, one**2)
+    def _products(self, label: str, factors: Floats, gain: int, budget: Budget) -> Noisy:
+        """Of each row times each of its factors, which are `gain` times their true size."""
+        size = self._rows.values.shape[1] * factors.shape[1]
+        values = (self._rows.values[:, :, None] * factors[:, None]).reshape(-1, size)
+        sums, change, weights = self._sums.products(self._sums.rounded(values, LONGEST_ROW))
+        noisy = self._noisy(label, sums, change, budget, (self._one * gain) ** 2)
         matrix = np.zeros(weights.shape)
         matrix[np.triu_indices(len(matrix))] = matrix.T[np.triu_indices(len(matrix))] = noisy.values
         return Noisy(matrix / weights, noisy.deviation[0] / weights)
