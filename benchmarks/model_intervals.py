@@ -20,6 +20,8 @@ CASES = {
     "ten columns": (10_000, 10, 0.3, 0.1, {"rho": 0.05, "neighbors": "add-remove"}),
     "nearly collinear": (10_000, 2, 0.95, 0.05, {"epsilon": 1.5}),
     "too little budget": (2_000, 3, 0, 0.1, {"epsilon": 0.5}),
+    "survey weights": (10_000, 3, 0, 0.2, {"rho": 1, "max_weight": 5}),
+    "weights, more noise": (10_000, 3, 0, 0.2, {"epsilon": 3, "max_weight": 5}),
 }
 LEVELS = (0.9, 0.99)
 
@@ -34,7 +36,8 @@ def trial(case, seed):
     truth = np.r_[1 - 5 * slopes.sum(), slopes]
     errors = (random.beta(1, 3, rows) - 0.25) / 0.0375**0.5 * spread
     model = LinearRegression(bounds=(3, 7), target_bounds=(-1.5, 3.5), seed=seed, **budget)
-    return model.fit(features, truth[0] + features @ slopes + errors), truth
+    weights = random.lognormal(0, 0.7, rows) if model.max_weight else None
+    return model.fit(features, truth[0] + features @ slopes + errors, sample_weight=weights), truth
 
 
 def holds(ends, truth):
@@ -46,7 +49,7 @@ def main():
     parser.add_argument("--runs", type=int, default=400)
     runs = parser.parse_args().runs
     logging.getLogger("noisewall").setLevel(logging.ERROR)
-    print("| case | 90% | 99% | endless |\n|---|---|---|---|")
+    print("| case | 90% | 99% | infinite |\n|---|---|---|---|")
     for name, case in CASES.items():
         trials = [trial(case, seed) for seed in range(runs)]
         covered = [

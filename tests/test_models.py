@@ -27,6 +27,8 @@ NOT_FOR_US = {
     "check_estimators_empty_data_messages",  # no rows get a noisy answer too
     "check_supervised_y_no_nan",  # a row without a target is left out
     "check_classifiers_regression_target",  # classes are declared
+    "check_all_zero_sample_weights_error",  # no weight gets a noisy answer too
+    "check_sample_weight_equivalence_on_dense_data",  # the noise differs
 }
 
 
@@ -66,7 +68,7 @@ def test_the_checks_of_scikit_learn(model, monkeypatch):
 
     monkeypatch.setattr(PrivateClassifier, "_targets", targets)
     monkeypatch.setattr("noisewall.models.logistic._MAX_STEPS", 2)
-    model.set_params(bounds=(-8, 8), epsilon=1e4, seed=0)
+    model.set_params(bounds=(-8, 8), max_weight=10, epsilon=1e4, seed=0)
     in_full = not hasattr(model, "steps")  # descent shares the rest with the two regressions
     checks = [
         check

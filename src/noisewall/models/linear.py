@@ -8,12 +8,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from noisewall.compute.arrays import Floats
 from noisewall.models.estimator import Price, PrivateRegressor
-from noisewall.models.intervals import Evidence
+from noisewall.models.intervals import Evidence, checked_level
 from noisewall.models.survey import REST, Frame, TrainingData, means_and_covariance, survey
-from noisewall.spec.options import number_within
+from noisewall.privacy.mechanisms.vectors import Noisy
 
 _MEAN, _SQUARES, _TARGET = Fraction(3, 100), Fraction(3, 100), Fraction(30, 100)
 _PRODUCTS = REST - _MEAN - _SQUARES - _TARGET
+_WEIGHTED = Fraction(8, 100)  # of which the products give up as much
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -36,11 +37,15 @@ class LinearRegression(PrivateRegressor):
         seed: Makes the noise repeatable. The fit is then uncharged and NOT PRIVATE.
         bounds: The public limits of X: `(low, high)`, each a number or one for each column, or a
             dict from a data frame's column names to `(low, high)`. Values beyond them are clipped.
+        categories: A dict from a data frame's column names to the public list of their values, in
+            place of bounds. Each but the first gets a coefficient. None stands for empty values.
+        max_weight: The public bound on `sample_weight`, if `fit` is given that.
         target_bounds: The public limits `(low, high)` of y.
 
     Attributes:
         coef_: The coefficient of each column.
         intercept_: The constant term.
+        coef_names_: The name of each column, such as "age" or "job = shop".
         privacy_: The guarantee of the fit, and the account that paid for it.
 
     Raises:
@@ -58,13 +63,15 @@ class LinearRegression(PrivateRegressor):
         (3, 2)
     """
 
-    def confidence_intervals(self, level: float = 0.9) -> Floats:
+    def confidence_intervals(
+        self, level: float = 0.9, *, confidence: float | None = None
+    ) -> Floats:
         """Return intervals that cover both sampling error and noise. They cost no budget.
 
         They assume a linear model with a constant variance, and bounds that clip nothing.
 
         Args:
-            level: The confidence level, from 0.5 to 0.9999.
+            level, confidence: The confidence level, from 0.5 to 0.9999, under either name.
 
         Returns:
             A row of low and high for the intercept, and then one for each coefficient. They are
@@ -75,7 +82,7 @@ class LinearRegression(PrivateRegressor):
         """
         check_is_fitted(self)
         contrasts = self._frame.to_given_units * self._target.spread
-        ends = self._evidence.intervals(contrasts, number_within("level", level, 0.5, 0.9999))
+        ends = self._evidence.intervals(contrasts, checked_level(confidence, level))
         ends[0] += self._target.centre
         return ends
 
@@ -88,13 +95,23 @@ class LinearRegression(PrivateRegressor):
         self._frame = found.frame
         self._target = Frame(bounds.origin + bounds.extent * centre, bounds.extent * extent)
         self._evidence = Evidence(
-            found.products(_PRODUCTS),
+            found.products(_PRODUCTS - _WEIGHTED * records.is_weighted),
             *records.kernel.target_products(centre, extent, (share(_TARGET), share(_SQUARES))),
             records.max_rows,
             records.budget.unit == "epsilon",
+            _weighted_products(records, len(found.guess)) if records.is_weighted else None,
         )
         weights = _shrunken(found.blend(self._evidence.products), self._evidence)
         self._keep(self._frame, self._target, weights)
+
+
+def _weighted_products(records: TrainingData, size: int) -> Noisy:
+    """Measure the products with squared sample weights, on which the sampling error depends.
+
+    They are four times the variance of a logistic model's gradient at zero.
+    """
+    found = records.kernel.curvature(np.zeros((size, 1)), 1, True, records.budget.share(_WEIGHTED))
+    return Noisy(4 * found.values, 4 * found.deviation)
 
 
 def _shrunken(products: Floats, evidence: Evidence) -> Floats:

@@ -6,12 +6,16 @@ next to nothing: it is that of normal columns with the measured covariance.
 
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
+from sklearn.utils.validation import check_is_fitted
 
-from noisewall.compute.arrays import Floats
+from noisewall.compute.arrays import Array, Floats
+from noisewall.errors import ArgumentError
 from noisewall.models.estimator import Price, PrivateClassifier
+from noisewall.models.intervals import LastStep, checked_level
 from noisewall.models.survey import REST, ColumnSummary, TrainingData, means_and_covariance, survey
 from noisewall.privacy.mechanisms.vectors import LARGEST_WEIGHT, Noisy, class_probabilities
 
@@ -19,6 +23,9 @@ _PRODUCTS = REST / 5
 _MAX_STEPS = 30
 _SETTLED = 2  # Below this ratio of a gradient's square to its noise's, one last step is taken.
 _POINTS = 256  # over which the curvature is averaged
+_LAST_STEP = Fraction(2, 3)  # of the steps' budget, if there are to be intervals
+_SLOPE, _VARIANCE = Fraction(3, 10), Fraction(3, 20)  # of that
+_MAX_WITH_INTERVALS = 256  # coefficients, since each row is held with a number for each
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -43,12 +50,17 @@ class LogisticRegression(PrivateClassifier):
         seed: Makes the noise repeatable. The fit is then uncharged and NOT PRIVATE.
         bounds: The public limits of X: `(low, high)`, each a number or one for each column, or a
             dict from a data frame's column names to `(low, high)`. Values beyond them are clipped.
+        categories: A dict from a data frame's column names to the public list of their values, in
+            place of bounds. Each but the first gets a coefficient. None stands for empty values.
+        max_weight: The public bound on `sample_weight`, if `fit` is given that.
         classes: The public list of all labels that y could have.
+        intervals: Whether a part of the budget goes to what `confidence_intervals` needs.
 
     Attributes:
         classes_: The labels, in sorted order.
         coef_: One row of coefficients for two classes, and otherwise one for each class.
         intercept_: The constant term of each row of `coef_`.
+        coef_names_: The name of each column, such as "age" or "job = shop".
         privacy_: The guarantee of the fit, and the account that paid for it.
 
     Raises:
@@ -64,13 +76,56 @@ class LogisticRegression(PrivateClassifier):
         [False, True]
     """
 
+    intervals: bool = False
+
+    def confidence_intervals(
+        self, level: float = 0.9, *, confidence: float | None = None
+    ) -> Floats:
+        """Return intervals that cover both sampling error and noise. They cost no further budget.
+
+        They need a fit with `intervals=True`. They assume that the model holds, that the bounds
+        clip nothing, and that there are rows enough for the usual normal approximation.
+
+        Args:
+            level, confidence: The confidence level, from 0.5 to 0.9999, under either name.
+
+        Returns:
+            A row of low and high for the intercept, and then one for each coefficient. With more
+            than two classes, there is such an array for each. They are infinite if the noise may
+            hide some direction of the columns.
+
+        Raises:
+            InputError: The level is out of range, or the fit was without intervals.
+        """
+        check_is_fitted(self)
+        if (evidence := getattr(self, "_evidence", None)) is None:
+            raise ArgumentError(
+                "this fit measured nothing for intervals.\nFit again with intervals=True."
+            )
+        contrasts = self._frame.to_given_units
+        ends = evidence.intervals(contrasts, checked_level(confidence, level))
+        # The estimate is shrunk towards zero, so it could otherwise lie outside.
+        fitted = np.column_stack((self.intercept_, self.coef_))
+        ends = np.dstack((np.minimum(ends[..., 0], fitted), np.maximum(ends[..., 1], fitted)))
+        return ends[0] if self._outputs == 1 else ends
+
+    def _targets(self, y: Any, rows: int) -> tuple[Array, Any]:
+        found = super()._targets(y, rows)
+        if self.intervals and self._outputs * (len(self._bounds.low) + 1) > _MAX_WITH_INTERVALS:
+            raise ArgumentError(
+                f"intervals are limited to {_MAX_WITH_INTERVALS} coefficients.\n"
+                "Use fewer classes or columns, or leave intervals out."
+            )
+        return found
+
     def _learn(self, records: TrainingData, price: Price) -> None:
         found = survey(records, self._bounds, max_shortened=0.6)
         products, rest = _products(found)
         classes = len(self.classes_)
         miss = 1 - found.noisiness / classes
         search = _NewtonSearch(products, self._outputs, miss)
-        shares = _step_shares(found, rest)
+        kept = rest * _LAST_STEP if self.intervals else Fraction(0)
+        shares = _step_shares(found, rest - kept)
         while shares:
             share = shares.pop(0)
             # At first all classes are as likely, so none can be missed by much.
@@ -81,7 +136,25 @@ class LogisticRegression(PrivateClassifier):
             search.advance(gradient)
             if shares and np.mean((gradient.values / gradient.deviation) ** 2) < _SETTLED:
                 shares = [sum(shares, Fraction(0))]
+        self._evidence = _last_step(records, search, miss, kept) if self.intervals else None
+        self._frame = found.frame
         self._keep(found.frame, search.weights)
+
+
+def _last_step(
+    records: TrainingData, search: "_NewtonSearch", miss: float, share: Fraction
+) -> LastStep:
+    """Take one more step, and measure its gradient's slope and, with weights, its variance."""
+    kernel, part, start = records.kernel, records.budget.share, search.weights
+    of_variance = share * _VARIANCE * records.is_weighted
+    gradient = kernel.balanced_gradient(start, miss, part(share * (1 - _SLOPE) - of_variance), -1)
+    slope = kernel.curvature(start, miss, False, part(share * _SLOPE))
+    variance = kernel.curvature(start, miss, True, part(of_variance)) if of_variance else None
+    search.advance(gradient)
+    before, after = (search.curvature(own) + np.eye(own.size) for own in (start, search.weights))
+    is_pure = records.budget.unit == "epsilon"
+    stretch: Array = np.linalg.solve(after, before)
+    return LastStep(start, gradient, slope, variance, stretch, records.max_rows, is_pure)
 
 
 def _products(found: ColumnSummary) -> tuple[Floats, Fraction]:
@@ -127,7 +200,7 @@ class _NewtonSearch:
         damping = np.repeat(np.r_[0.1, np.ones(size - 1)], outputs) * (
             2 * self._variance**0.5 + 0.01
         )
-        step = np.linalg.solve(self._curvature(self.weights) + np.diag(damping), self._gradient)
+        step = np.linalg.solve(self.curvature(self.weights) + np.diag(damping), self._gradient)
 
         # No step may promise to gain more than there is to gain, or move the scores very far.
         rows, moves = self._products[0, 0], step.reshape(size, outputs)
@@ -143,7 +216,7 @@ class _NewtonSearch:
         if not step.any():
             self._gradient, self._variance = measured, noise
             return
-        change = self._curvature(self.weights - step.reshape(self.weights.shape) / 2) @ step
+        change = self.curvature(self.weights - step.reshape(self.weights.shape) / 2) @ step
         surprise, variance = measured - self._gradient + change, self._variance + noise
         misfit = max(np.mean(surprise**2) - variance, 0) + 0.02 * np.mean(change**2)
         overshoot = -surprise @ step
@@ -156,7 +229,7 @@ class _NewtonSearch:
             self._gradient = measured - surprise * noise / (variance + misfit)
             self._variance = noise * (self._variance + misfit) / (variance + misfit)
 
-    def _curvature(self, weights: Floats) -> Floats:
+    def curvature(self, weights: Floats) -> Floats:
         """Return the Hessian that normal rows with the measured covariance would have.
 
         Such a row is its mean given its scores, plus a remainder that the scores do not depend on.

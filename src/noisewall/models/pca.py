@@ -1,9 +1,10 @@
 """Principal components of a noisy covariance matrix."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+import polars as pl
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -33,6 +34,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PrivateEstimator): 
         seed: Makes the noise repeatable. The fit is then uncharged and NOT PRIVATE.
         bounds: The public limits of X: `(low, high)`, each a number or one for each column, or a
             dict from a data frame's column names to `(low, high)`. Values beyond them are clipped.
+        categories: A dict from a data frame's column names to the public list of their values, in
+            place of bounds. Each gets an indicator. None stands for empty values.
+        max_weight: The public bound on `sample_weight`, if `fit` is given that.
         n_components: The number of components to keep. By default all are kept.
 
     Attributes:
@@ -40,6 +44,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PrivateEstimator): 
         mean_: The mean of each column.
         explained_variance_: The variance along each component.
         explained_variance_ratio_: Those variances as shares of the total.
+        coef_names_: The name of each column, such as "age" or "job = shop".
         privacy_: The guarantee of the fit, and the account that paid for it.
 
     Raises:
@@ -56,6 +61,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PrivateEstimator): 
     """
 
     n_components: int | None = None
+
+    _has_reference: ClassVar[bool] = False
 
     def transform(self, X: Any) -> Floats:  # noqa: N803
         """Project rows on the components. The result is as confidential as the rows are.
@@ -78,14 +85,19 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PrivateEstimator): 
             X: Rows with a column for each component.
 
         Returns:
-            An array with the columns of the fit.
+            An array with a column for each of `coef_names_`.
         """
         check_is_fitted(self)
         return np.asarray(X, float) @ self.components_ + self.mean_
 
+    def _table(self, confidence: float) -> pl.DataFrame:
+        components = dict(zip(self.get_feature_names_out(), self.components_, strict=True))
+        return pl.DataFrame({"term": self.coef_names_} | components)
+
     def _targets(self, y: Any, rows: int) -> tuple[Array, Any]:
-        wanted = self.n_features_in_ if self.n_components is None else self.n_components
-        self.n_components_ = whole_within("n_components", wanted, 1, self.n_features_in_)
+        columns = len(self._bounds.low)
+        wanted = columns if self.n_components is None else self.n_components
+        self.n_components_ = whole_within("n_components", wanted, 1, columns)
         self._n_features_out = self.n_components_
         return np.zeros(rows), (-1.0, 1.0)
 

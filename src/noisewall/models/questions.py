@@ -10,7 +10,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from noisewall.accounting.words import budget_text
 from noisewall.errors import ArgumentError, NoisewallError, before_the_charge
+from noisewall.io.display import Displayed, View, privacy_warnings
 from noisewall.models.terms import TrainingTerms, access_under
 from noisewall.privacy.mechanisms.sparse_vector import ONE, AboveThreshold, Statistic
 from noisewall.spec.options import number_within, whole_within
@@ -18,7 +20,7 @@ from noisewall.spec.options import number_within, whole_within
 _COUNT, _ANSWERS = Fraction(5, 100), Fraction(25, 100)
 
 
-class _Questions:
+class _Questions(Displayed):
     """The one charge and its answers. It cannot be copied, since a copy would reuse its noise."""
 
     def __init__(
@@ -43,6 +45,11 @@ class _Questions:
     def left(self) -> int:
         """Return how many more times the threshold may be passed."""
         return self._kernel.left
+
+    def _view(self) -> View:
+        title = f"{type(self).__name__} at {budget_text(self.privacy_)}"
+        facts = {"left": self.left, "cutoff": self._cutoff}
+        return View(title, privacy_warnings(self.privacy_), facts=facts)
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise ArgumentError(

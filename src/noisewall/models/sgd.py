@@ -63,7 +63,7 @@ class _Descent(PrivateEstimator):
         A step's size does not depend on that of its sample, so the number of rows is never needed.
         """
         records.kernel.standardise(0, 1, FINE, shorten=False)
-        weights, momentum = np.zeros((2, self.n_features_in_ + 1, outputs))
+        weights, momentum = np.zeros((2, len(self._bounds.low) + 1, outputs))
         longest = len(weights) ** (1 / records.power)  # of a row
         clip = self.clip or min(longest / (2 if classifies else 6), _MAX_CLIP)
         steps, mean_square = int(self.steps), 0.0
@@ -102,6 +102,9 @@ class SGDClassifier(_Descent, PrivateClassifier):
         seed: Makes the noise repeatable. The fit is then uncharged and NOT PRIVATE.
         bounds: The public limits of X: `(low, high)`, each a number or one for each column, or a
             dict from a data frame's column names to `(low, high)`. Values beyond them are clipped.
+        categories: A dict from a data frame's column names to the public list of their values, in
+            place of bounds. Each but the first gets a coefficient. None stands for empty values.
+        max_weight: The public bound on `sample_weight`, if `fit` is given that.
         classes: The public list of all labels that y could have.
         sampling_rate: The probability with which a step takes each person.
         steps: The number of steps.
@@ -113,6 +116,7 @@ class SGDClassifier(_Descent, PrivateClassifier):
         classes_: The labels, in sorted order.
         coef_: One row of coefficients for two classes, and otherwise one for each class.
         intercept_: The constant term of each row of `coef_`.
+        coef_names_: The name of each column, such as "age" or "job = shop".
         privacy_: The guarantee of the fit, with the epsilon after sampling under `accountant`.
 
     Raises:
@@ -156,6 +160,9 @@ class SGDRegressor(_Descent, PrivateRegressor):
         seed: Makes the noise repeatable. The fit is then uncharged and NOT PRIVATE.
         bounds: The public limits of X: `(low, high)`, each a number or one for each column, or a
             dict from a data frame's column names to `(low, high)`. Values beyond them are clipped.
+        categories: A dict from a data frame's column names to the public list of their values, in
+            place of bounds. Each but the first gets a coefficient. None stands for empty values.
+        max_weight: The public bound on `sample_weight`, if `fit` is given that.
         target_bounds: The public limits `(low, high)` of y.
         sampling_rate: The probability with which a step takes each person.
         steps: The number of steps.
@@ -166,6 +173,7 @@ class SGDRegressor(_Descent, PrivateRegressor):
     Attributes:
         coef_: The coefficient of each column.
         intercept_: The constant term.
+        coef_names_: The name of each column, such as "age" or "job = shop".
         privacy_: The guarantee of the fit, with the epsilon after sampling under `accountant`.
 
     Raises:

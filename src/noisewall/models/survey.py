@@ -29,6 +29,7 @@ class TrainingData:
     kernel: PrivateVectors
     budget: Budget
     max_rows: int  # of one person
+    is_weighted: bool
 
     @property
     def power(self) -> int:
