@@ -78,6 +78,7 @@ def init(
     per: Annotated[
         Path | None, option("FILE", "A public table of denominators, for rates.")
     ] = None,
+    purpose: Annotated[str, option("NAME", "release, query or synth.")] = "release",
 ) -> None:
     """Draft a spec for your own file."""
     files = {}
@@ -99,6 +100,7 @@ def init(
         weight=weight,
         period=period,
         per=per,
+        purpose=purpose,
     )
     if out is None:
         print(draft, end="")

@@ -9,8 +9,6 @@ from noisewall.errors import ArgumentError, from_extra, listing, quoted
 if TYPE_CHECKING:
     import polars as pl
 
-CONFIDENTIAL = "CONFIDENTIAL: this comes from the records without noise. Do not publish."
-
 _MAX_ROWS = 30  # that are shown of a table or a list
 _MAX_LETTERS = 300  # that are shown of a value
 
@@ -24,6 +22,7 @@ class View:
     table: "pl.DataFrame | None" = None
     facts: Mapping[str, Any] = field(default_factory=dict)  # as JSON could hold them
     notes: Sequence[str] = ()
+    code: str = ""  # a text whose lines and spaces are kept
 
     def text(self) -> str:
         import polars as pl
@@ -33,7 +32,7 @@ class View:
             with pl.Config(tbl_rows=_MAX_ROWS, tbl_cols=-1, tbl_hide_column_data_types=True):
                 lines.append(str(self.table))
         lines += [f"{name}: {_as_text(value)}" for name, value in self.facts.items()]
-        return "\n".join([*lines, *self.notes])
+        return "\n".join([*lines, *self.code.splitlines(), *self.notes])
 
     def html(self) -> str:
         from noisewall.io.pages import render
@@ -93,7 +92,9 @@ class Summary(dict[str, Any]):
 
     def _repr_html_(self) -> str:
         facts = {key: own for key, own in self.items() if key not in ("format", "confidential")}
-        warning = facts.pop("warning", CONFIDENTIAL if self.get("confidential") else None)
+        warning = facts.pop("warning", None) or facts.pop("notice", None)
+        if not warning and self.get("private") is False:
+            (warning,) = privacy_warnings(self)
         return View(self._title, [warning] if warning else [], facts=facts).html()
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -15,6 +15,7 @@ class QueryColumn(Section):
     type: Literal["number", "whole", "text"] = "number"
     low: float = -math.inf
     high: float = math.inf
+    confirmed: bool = True
     values: Annotated[list[AnyValue], Field(min_length=1)] | None = None
     other: AnyValue | None = None
 

@@ -66,6 +66,10 @@ def check_confirmed(spec: Spec) -> None:
     for name, domain in spec.households.attributes.items() if spec.households else ():
         unconfirmed += [f"[households.attributes] {name}"] * (not domain.confirmed)
     unconfirmed += [f"[amounts] {name}" for name, own in spec.amounts.items() if not own.confirmed]
+    of_queries = [("[query.columns]", spec.query.columns)]
+    of_queries += [(f"[query.private] {n}", own.columns) for n, own in spec.query.private.items()]
+    for place, columns in of_queries:
+        unconfirmed += [f"{place} {name}" for name, own in columns.items() if not own.confirmed]
     unconfirmed += ["[weights]"] * bool(spec.weights and not spec.weights.confirmed)
     if spec.geography and not spec.geography.confirmed:
         unconfirmed.insert(0, "[geography]")

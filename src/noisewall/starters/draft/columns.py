@@ -6,12 +6,14 @@ import polars as pl
 
 from noisewall.io.table import Table
 from noisewall.io.values import as_text, is_missing, read_numbers
+from noisewall.spec.keywords import is_query_column
 from noisewall.spec.spelling import column_key, plain, words
 from noisewall.spec.weights import is_named_as_weight
 from noisewall.starters.draft.attribute import Attribute, LeftOut, share_of_singletons
 from noisewall.starters.draft.codes import SHORT_LIST, listed
 from noisewall.starters.draft.dates import dated
 from noisewall.starters.draft.numbers import FEW_NUMBERS, are_codes, numeric, sentinel
+from noisewall.starters.draft.ranges import ranged, zero_is_a_mark
 
 _KEY_WORDS = {"id", "key", "nr", "serial", "serialno", "name"}
 _CODE_WORDS = {"code", "id", "fips", "zip", "zipcode", "postcode"}
@@ -26,18 +28,22 @@ _LONGEST_RUN = 1000  # of whole numbers without a gap, unless they number rows o
 _IDENTIFIER = "it looks like an identifier"
 
 
-def drafted(table: Table, column: str) -> Attribute | LeftOut:
+def drafted(table: Table, column: str, purpose: str) -> Attribute | LeftOut:
     """Return a column as an attribute, or the reason why it cannot be one."""
     absent = is_missing(table[column])
     if absent.all():
         return LeftOut("it is empty")
     present = replace(table, frame=table.frame.filter(~absent))
-    found = _of_values(present, column)
+    found = _of_values(present, column, purpose)
     if isinstance(found, LeftOut):
         return found
-    if absent.any():
+    if absent.any() and not is_query_column(found.domain):
         found = replace(found, domain=found.domain | {"missing": found.domain.get("missing", True)})
     has_digits = as_text(present[column]).str.contains(r"^[\d.,]+$").any()
+    if has_digits and is_named_as_weight(column) and purpose != "release":
+        return replace(
+            found, note="It looks like a survey weight. Here it is a column like any other."
+        )
     if has_digits and is_named_as_weight(column):
         return LeftOut(
             "it looks like a survey weight. For weighted tables, draft again with --weight", found
@@ -48,11 +54,11 @@ def drafted(table: Table, column: str) -> Attribute | LeftOut:
     return found
 
 
-def _of_values(table: Table, column: str) -> Attribute | LeftOut:
+def _of_values(table: Table, column: str, purpose: str) -> Attribute | LeftOut:
     """Draft a column that has no missing values."""
     if table[column].dtype == pl.Boolean:
         return Attribute({"values": [False, True]}, 2)
-    if found := dated(table, column):
+    if found := dated(table, column, keeps_times=purpose != "release"):
         return found
     texts = as_text(table[column])
     if _is_named_as_key(column, texts):
@@ -75,6 +81,12 @@ def _of_values(table: Table, column: str) -> Attribute | LeftOut:
     if numbers.n_unique() > FEW_NUMBERS and (words(column) & _CODE_WORDS or are_codes(numbers)):
         return _of_texts(column, texts)
     found = numeric(numbers)
+    if purpose != "release" and "bins" in found.domain:
+        if mark is None and purpose == "synth" and zero_is_a_mark(numbers):
+            numbers, mark = numbers.filter(numbers != 0), 0
+        found = ranged(numbers, clamps=purpose == "query" and mark is None)
+    elif purpose == "synth":
+        found = replace(found, groupings=())  # It finds bands of its own.
     return found if mark is None else replace(found, domain=found.domain | {"missing": mark})
 
 

@@ -15,6 +15,7 @@ from noisewall.io.table import Table
 from noisewall.io.values import as_text
 from noisewall.spec.spelling import plain
 from noisewall.starters.draft.attribute import Attribute, Coarser, LeftOut
+from noisewall.starters.draft.ranges import with_times
 
 _YEARS = (1800, 2200)  # Any other is a mark for "unknown", or no date at all.
 _DAY_OR_MONTH_FIRST = re.compile(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)(?!\d)")
@@ -25,7 +26,7 @@ _MOST_DAYS_BY_WEEK, _MOST_DAYS_BY_MONTH = 124, 1096
 _ROWS_TRIED = 200
 
 
-def dated(table: Table, column: str) -> Attribute | LeftOut | None:
+def dated(table: Table, column: str, keeps_times: bool = False) -> Attribute | LeftOut | None:
     """Draft a column of dates without missing values, or return None if it holds no dates."""
     texts = as_text(table[column])
     table = table.rows(texts.arg_unique())
@@ -47,6 +48,7 @@ def dated(table: Table, column: str) -> Attribute | LeftOut | None:
             return None
         return LeftOut("some of its dates cannot be read. Correct them, or make them empty")
     found = _calendar(moments.drop_nulls())
+    found = with_times(found, moments.drop_nulls()) if keeps_times else found
     keys = {"format": spelling} if spelling else {}
     keys |= {"missing": plain(marks[0])} if len(marks) else {}
     is_unclear = sum(own.count() == moments.count() for own in readings.values()) > 1

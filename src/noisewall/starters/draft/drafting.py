@@ -7,17 +7,19 @@ from typing import Any
 
 import polars as pl
 
-from noisewall.errors import InputError, log
+from noisewall.errors import InputError, check_among, log, quoted
 from noisewall.io.formats.request import find_column
 from noisewall.io.reading import PLAIN, as_public, is_path, read_rows
 from noisewall.io.storage import refuse_to_overwrite, write_text
 from noisewall.io.table import ROW, Table
 from noisewall.io.values import read_numbers
+from noisewall.spec.keywords import is_query_column
 from noisewall.spec.spelling import column_key
 from noisewall.starters.draft import figures, sections
 from noisewall.starters.draft.attribute import Attribute, LeftOut
 from noisewall.starters.draft.codes import from_list
 from noisewall.starters.draft.columns import drafted
+from noisewall.starters.draft.draft import UNNAMED, Draft
 from noisewall.starters.draft.places import Places
 from noisewall.starters.draft.tables import RHO, proposed, rough_size
 from noisewall.starters.draft.text import line, name_of, source_keys
@@ -31,16 +33,18 @@ _PREFACE = """\
 # written without the records (add what could occur; drop what only one person explains), then set
 # confirmed = true. The comments tell of the records too, so delete them before you share this file.
 """
-_PRIVACY = f"""\
+_NO_NAME = f'name = "{UNNAMED}"  # the account in the ledger: give each data set its own'
+_RHO_OF = {"release": RHO, "synth": RHO, "query": RHO / 10}  # Each query spends it.
+_PRIVACY = """\
 [privacy]
-rho = {RHO}  # smaller is more private
+rho = {rho}  # smaller is more private
 neighbors = "replace"
 # limit = 2.0  # for all releases of this data set together
 """
 
 
 def init(
-    data: str | Path,
+    data: Any,
     out: str | Path | None = None,
     *,
     levels: Sequence[str] = (),
@@ -51,14 +55,15 @@ def init(
     weight: str | None = None,
     period: str | None = None,
     per: str | Path | None = None,
-) -> str:
+    purpose: str = "release",
+) -> Draft:
     """Draft a spec for a table of records.
 
-    The draft's categories come from the records, so each is marked unconfirmed. A release refuses
-    the spec until you have checked them.
+    The draft's categories come from the records, so each is marked unconfirmed. The spec is refused
+    until you have checked them, and have edited its file or called its `confirm`.
 
     Args:
-        data: The path of the records, in any format that noisewall reads.
+        data: A pandas, Polars or Arrow table, or the path of a table in any format.
         out: A new file for the draft.
         levels: The columns that name places, from the top down.
         geography: The public list of those places. Without it, the places in the records are
@@ -71,9 +76,11 @@ def init(
         weight: The column of survey weights.
         period: A column of dates. The draft releases its last year.
         per: The path of a public table of denominators, for a table of rates.
+        purpose: "release" drafts bins and tables. "query" (for SQL) and "synth" draft round
+            ranges in place of bins, keep the time of day, and need no tables.
 
     Returns:
-        The text of the draft.
+        The text of the draft. It also has `columns`, and `confirm`, which returns a usable spec.
 
     Raises:
         InputError: If the records cannot be read, lack a column or fit no list, or `out` exists.
@@ -82,9 +89,11 @@ def init(
         >>> _ = Path("staff.csv").write_text("grade\\nA\\nB\\n")
         >>> 'grade = {values = ["A", "B"], confirmed = false}' in init("staff.csv")
         True
+        >>> draft = init(pl.DataFrame({"grade": ["A", "B"]}), purpose="synth")
+        >>> draft.confirm(["grade"], account="staff")["attributes"]
+        {'grade': {'values': ['A', 'B']}}
     """
-    if not is_path(data):
-        raise InputError("a spec names a file of records.\nSave the data frame, and give its path.")
+    _check_purpose(purpose, levels=levels, amounts=amounts, weight=weight, per=per)
     folder = Path(out).parent if out else Path()
     refuse_to_overwrite(out or None)
     if geography and not levels:
@@ -117,11 +126,15 @@ def init(
     places = Places.of(table, levels, geography)
     if geography:
         lists = {own: geography for own in others if places.are_named_in(table[own])} | lists
-    found = {column: _column(table, column, lists.get(column), folder) for column in others}
+    found = {
+        column: _column(table, column, lists.get(column), folder, purpose) for column in others
+    }
     left_out = {column: own for column, own in found.items() if isinstance(own, LeftOut)}
     kept = {column: own for column, own in found.items() if isinstance(own, Attribute)}
-    kept, files = _with_list_files(kept, out)
+    of_queries = {column: own for column, own in kept.items() if is_query_column(own.domain)}
+    kept, files = _with_list_files({n: kept[n] for n in kept if n not in of_queries}, out)
     taken = [*levels, *filter(None, [count]), *figures.columns_taken(amounts, weight, per)]
+    taken += of_queries
     attributes = sections.named(kept, taken)
     groupings = [own.name for attribute in attributes.values() for own in attribute.groupings]
     names = sections.Names([*taken, *attributes, *groupings, *sections.RESERVED])
@@ -132,29 +145,37 @@ def init(
     total = read_numbers(table, count).clip(0, _MOST_A_ROW).sum() if count else table.frame.height
     records = rough_size(float(total))
 
-    lines = [_PREFACE, line("name", name_of(data)), ""]
+    name = line("name", name_of(data)) if is_path(data) else _NO_NAME
+    lines = [_PREFACE, name, ""]
     lines += sections.data_lines(
-        source_keys(data, folder),
+        source_keys(data, folder) if is_path(data) else {},
         count,
         warning,
         drops,
-        figures.period_lines(table, period, kept.get(period or "")),
+        figures.period_lines(table, period, (kept | of_queries).get(period or "")),
     )
     if levels:
         path = geography or _beside(out, "geography")
         files |= {} if geography else {Path(path): places.leaves}
         lines += sections.geography_lines(source_keys(path, folder), places)
     lines += sections.attribute_lines(attributes, left_out) + sections.grouping_lines(attributes)
-    lines += figures.amount_lines(table, named, attributes) + figures.weight_lines(table, weight)
-    tables, rates = proposed(attributes, places.units, records), None
-    if per:
-        public = read_rows(per, None, as_public())
-        rates = figures.rate_entry(public, source_keys(per, folder), columns)
-    lines += sections.table_lines(tables, records, figures.figure_tables(tables, named, rates))
-    lines += [_PRIVACY, *sections.estimate_lines(places.size_hint, records)]
+    lines += sections.query_lines(of_queries)
+    privacy = _PRIVACY.format(rho=_RHO_OF[purpose])
+    if purpose == "release":
+        lines += figures.amount_lines(table, named, attributes) + figures.weight_lines(
+            table, weight
+        )
+        tables, rates = proposed(attributes, places.units, records), None
+        if per:
+            public = read_rows(per, None, as_public())
+            rates = figures.rate_entry(public, source_keys(per, folder), columns)
+        lines += sections.table_lines(tables, records, figures.figure_tables(tables, named, rates))
+        lines += [privacy, *sections.estimate_lines(places.size_hint, records)]
+    else:
+        lines.append(privacy)
     if warning:
         log.warning("%s", warning)
-    if not (attributes or levels):
+    if not (attributes or levels or of_queries):
         log.warning("No column of %s can be an attribute. The draft says why.", table.name)
 
     text = "\n".join(lines)
@@ -163,14 +184,25 @@ def init(
         write_text(file, frame.write_csv())
     if out:
         write_text(Path(out), text)
-    return text
+    return Draft.of(text, purpose, folder)
+
+
+def _check_purpose(purpose: str, **options: Any) -> None:
+    """Refuse the options that only a release has a use for."""
+    check_among(purpose, _RHO_OF, f"--purpose: there is no purpose {quoted(purpose)}")
+    unused = {"release": (), "query": options.keys() - {"levels"}, "synth": options}[purpose]
+    for name in sorted(own for own in unused if options[own]):
+        raise InputError(
+            f"a draft for {purpose} has no {name}.\nLeave that option out: each column is drafted "
+            "like any other."
+        )
 
 
 def _column(
-    table: Table, column: str, codes: str | Path | None, folder: Path
+    table: Table, column: str, codes: str | Path | None, folder: Path, purpose: str
 ) -> Attribute | LeftOut:
     if codes is None:
-        return drafted(table, column)
+        return drafted(table, column, purpose)
     keys = source_keys(codes, folder)
     source = keys if len(keys) > 1 else keys["path"]
     return from_list(table, column, read_rows(codes, None, as_public()), source)

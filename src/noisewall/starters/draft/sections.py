@@ -1,6 +1,6 @@
 """The sections of a draft, as lines of text."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import starmap
 from typing import Any
@@ -74,6 +74,7 @@ def data_lines(
     period: list[str],
 ) -> list[str]:
     lines = ["[data]", *starmap(line, source.items())]
+    lines += [] if source else ["# There is no path, so give the records as data=frame."]
     lines += [comment(f"WARNING: {warning}")] if warning else []
     lines += [line("count", count)] if count else []
     lines += ['unknown = "drop"  # Remove this once the rows noted below are corrected.'] * drops
@@ -96,10 +97,7 @@ def geography_lines(source: Mapping[str, Any], places: Places) -> list[str]:
 
 
 def attribute_lines(attributes: Mapping[str, Attribute], left: Mapping[str, LeftOut]) -> list[str]:
-    lines = ["[attributes]"]
-    for name, attribute in attributes.items():
-        lines += [comment(f"{name}: {attribute.note}")] if attribute.note else []
-        lines += [line(name, _entry(attribute))]
+    lines = ["[attributes]", *_entries(attributes)]
     lines += [""] if left else []
     for column, own in left.items():
         reason = f"{quoted(column)} is left out, because {own.reason}."
@@ -109,6 +107,11 @@ def attribute_lines(attributes: Mapping[str, Attribute], left: Mapping[str, Left
         else:
             lines += [comment(reason)]
     return [*lines, ""]
+
+
+def query_lines(columns: Mapping[str, Attribute]) -> list[str]:
+    advice = "A value beyond a bound counts as the bound. The noise of a sum grows with the bounds."
+    return ["[query.columns]", comment(advice), *_entries(columns), ""] if columns else []
 
 
 def grouping_lines(attributes: Mapping[str, Attribute]) -> list[str]:
@@ -140,6 +143,13 @@ def estimate_lines(size_hint: str | None, records: int) -> list[str]:
     lines = ["[estimate]", *([line("size_hint", size_hint)] if size_hint else [])]
     advice = "Once you give a round figure that is public, release can tell which tables are noise."
     return [*lines, comment(advice), commented(line("records", records)), ""]
+
+
+def _entries(attributes: Mapping[str, Attribute]) -> Iterator[str]:
+    for name, attribute in attributes.items():
+        if attribute.note:
+            yield comment(f"{name}: {attribute.note}")
+        yield line(name, _entry(attribute))
 
 
 def _entry(attribute: Attribute) -> dict[str, Any]:
