@@ -269,7 +269,7 @@ def test_a_wide_schema_gives_the_findings_of_its_narrow_part(study):
     assert by_margins == narrow[0]
     with pytest.raises(InputError, match="8,064,000 kinds of record"):
         audit.reconstruct(study.write())
-    with pytest.raises(InputError, match=r"--secret: .* have 8,064,000 combinations"):
+    with pytest.raises(InputError, match=r"--sensitive: .* have 8,064,000 combinations"):
         audit.link(study.write(), known=[])
 
 

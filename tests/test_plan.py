@@ -259,7 +259,7 @@ def test_the_optimum_is_where_the_slope_equals_the_willingness_to_pay():
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        ({}, ["--frontier", "1,x"], "--frontier is"),
+        ({}, ["--frontier", "1,x"], "--budgets is"),
         ({}, ["--frontier", "1,-2"], "above 0"),
         ({}, ["--frontier", "1,2", "--willingness", 1], "at least 3"),
         ({}, ["--compare", "method"], 'Did you mean "methods"'),

@@ -348,7 +348,7 @@ def test_no_private_release_builds_on_such_a_folder(study, command):
 @pytest.mark.parametrize(
     ("options", "change", "words"),
     [
-        (["--by", "noise"], {}, "--by"),
+        (["--by", "noise"], {}, "--method"),
         (["--threshold", "1"], {}, "--threshold"),
         (["--by", "suppression", "--base", "5"], {}, "--base"),
         (["--swap-rate", "0.1"], {}, "cell-key"),

@@ -12,6 +12,7 @@ from noisewall.accounting.accountant import least_epsilon, smallest_passing
 from noisewall.accounting.sizes import loss_by_size, worst_loss
 from noisewall.accounting.statement import above, dated, epsilon_at, listed, own_unit
 from noisewall.errors import InputError, suggestion
+from noisewall.io.display import Summary
 from noisewall.privacy.accounts import QUOTED_DELTA, Account, Amount, Charge, Request, Terms
 from noisewall.privacy.budget import exact
 from noisewall.privacy.conversion import rho_and_order, rho_for
@@ -22,7 +23,7 @@ from noisewall.spec.facts import stated_guarantee
 _OF_DELTA = " (delta)"  # After an account's name, this selects its limit on selecting groups.
 
 
-def ledger(ledger: str | Path | None = None) -> dict[str, Any]:
+def ledger(ledger: str | Path | None = None) -> Summary:
     """Return what each account of a ledger has spent. It costs no budget.
 
     Args:
@@ -47,7 +48,7 @@ def ledger(ledger: str | Path | None = None) -> dict[str, Any]:
     """
     book = Ledger.at(ledger)
     accounts = [total(*found) | history(*found) for found in book.accounts()]
-    return {"ledger": str(book.path), "accounts": accounts}
+    return Summary({"ledger": str(book.path), "accounts": accounts}, "The ledger", "accounts")
 
 
 def named_account(book: Ledger, name: str) -> tuple[Account, list[Charge]]:

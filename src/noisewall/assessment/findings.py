@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from noisewall.io.display import Summary
 from noisewall.io.storage import refuse_to_overwrite, write_text
 
 FORMAT_VERSION = 1
@@ -44,7 +45,7 @@ class Report:
             page = render(__package__, "audit.html", title=title, found=whole, **shown)
             write_text(self.folder / f"{self.name}.html", page, confidential=True)
             write_text(self.folder / f"{self.name}.json", text + "\n", confidential=True)
-        return json.loads(text)
+        return Summary(json.loads(text), title)
 
 
 def share(part: float, whole: float) -> float | None:

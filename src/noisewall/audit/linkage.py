@@ -18,6 +18,7 @@ from noisewall.compute.arrays import Histogram, Ints, Mask, add_by, classify
 from noisewall.errors import InputError, check_among, counted, listing, quoted
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.spec.facts import Facts
+from noisewall.spec.options import either
 from noisewall.spec.schema import MAX_CELLS, Marginal
 
 _DEVIATIONS = 1.96  # of a 95% interval
@@ -34,6 +35,8 @@ def link(
     *,
     data: Any = None,
     outside: Any = None,
+    quasi: Sequence[str] | None = None,
+    sensitive: Sequence[str] | None = None,
     known: Sequence[str] | None = None,
     secret: Sequence[str] | None = None,
     level: str | None = None,
@@ -52,9 +55,10 @@ def link(
         data: The records, as a table or a path, in place of the spec's.
         outside: The attacker's list of people, as a table or a path. It has the unit's columns,
             the known attributes and the key `[data] id`. By default it is everyone, without error.
-        known: The attributes that the attacker knows. By default they are all but the secret ones.
-        secret: The attributes that the attacker guesses. By default they are those that are not
-            known, or else the last one.
+        quasi: The attributes that the attacker knows. By default they are all but the secret ones.
+        sensitive: The attributes that the attacker guesses. By default they are those that are
+            not known, or else the last one.
+        known, secret: Other names for `quasi` and `sensitive`.
         level: The level at which the attacker knows a person's unit. By default it is the lowest
             that has a table.
         hidden_at_least: What the attacker knows a suppressed count to be at least.
@@ -85,6 +89,7 @@ def link(
         >>> found["confirmed"], found["baseline"], found["risk"]
         (3, 2, 1.0)
     """
+    known, secret = either(quasi=quasi, known=known), either(sensitive=sensitive, secret=secret)
     report, truth = (
         Report.planned("linkage", out),
         Truth(load_spec(spec, needs_budget=False), data, level),
@@ -115,7 +120,7 @@ def _chosen_attributes(
     """
     source_of, choices = facts.schema.source_of, facts.spec.dimensions
     given = [[side] if isinstance(side, str) else side for side in (known, secret)]
-    for option, side in zip(("--known", "--secret"), given, strict=True):
+    for option, side in zip(("--quasi", "--sensitive"), given, strict=True):
         for name in side or ():
             check_among(name, choices, f"{option}: there is no attribute {quoted(name)}")
 
@@ -128,13 +133,13 @@ def _chosen_attributes(
     known = rest(secret) if known is None else known
     if not secret or set(known) & set(secret):
         raise InputError(
-            "there must be a secret that is not known.\nLeave an attribute out of --known."
+            "there must be a secret that is not known.\nLeave an attribute out of --quasi."
         )
-    for option, side in (("--known", known), ("--secret", secret)):
+    for option, side in (("--quasi", known), ("--sensitive", secret)):
         if (kinds := combinations(facts.schema, [*side])) > MAX_CELLS:
             raise InputError(
                 f"{option}: {listing(side, 5)} have {kinds:,} combinations, and the limit is "
-                f"{MAX_CELLS:,}.\nName a few attributes in both --known and --secret."
+                f"{MAX_CELLS:,}.\nName a few attributes in both --quasi and --sensitive."
             )
     return [*dict.fromkeys(known)], [*dict.fromkeys(secret)]
 
@@ -176,7 +181,7 @@ class Linker:
         for name in self.known + self.secret:
             if not shown.refines(self.truth.facts.schema.marginal([name])):
                 raise InputError(
-                    f'no table shows "{name}".\nName other attributes with --known and --secret.'
+                    f'no table shows "{name}".\nName other attributes with --quasi and --sensitive.'
                 )
 
     def score(self, released: Histogram, were_swapped: bool = False) -> Findings:

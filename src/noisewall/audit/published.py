@@ -61,7 +61,7 @@ class PublishedLevel:
             raise InputError(
                 f'the tables of level "{self.place.name}" tell {kinds:,} kinds of record apart, '
                 f"and records can be rebuilt from at most {MAX_CELLS:,}.\nAudit a spec with fewer "
-                "tables, or use `audit link` with a few attributes in --known and --secret."
+                "tables, or use `audit link` with a few attributes in --quasi and --sensitive."
             )
         return schema.marginal(names)
 

@@ -36,7 +36,9 @@ def plan(
     rho: Rho = None,
     epsilon: Epsilon = None,
     method: Method = None,
-    frontier: Annotated[str, option("A,B", "Budgets to try, in the spec's unit.")] = "",
+    frontier: Annotated[
+        str, option("A,B", "Budgets to try, in the spec's unit.", "--budgets", "--frontier")
+    ] = "",
     compare: Annotated[str, option("A,B", "methods, invariants, or both.")] = "",
     first_tables: Annotated[
         str, option("A,B", "Share the budget between these and the rest.")
@@ -61,7 +63,7 @@ def plan(
         rho=rho,
         epsilon=epsilon,
         method=method,
-        frontier=numbers("--frontier", frontier),
+        frontier=numbers("--budgets", frontier),
         compare=names(compare),
         first_tables=names(first_tables),
         willingness=willingness,

@@ -15,8 +15,13 @@ app = new_app("Measure what a publication leaks. The results are CONFIDENTIAL.")
 
 RecordsSpec = Annotated[Path, typer.Argument(metavar="SPEC", help="The spec of the records.")]
 Out = Annotated[Path | None, option("DIR", "Write the findings here, as JSON and as a web page.")]
-Known = Annotated[str | None, option("A,B", "Attributes known. Default: all but the secret.")]
-Secret = Annotated[str | None, option("A,B", "Attributes to guess. Default: the rest, or last.")]
+Known = Annotated[
+    str | None, option("A,B", "Attributes known. Default: all others.", "--quasi", "--known")
+]
+Secret = Annotated[
+    str | None,
+    option("A,B", "Attributes to guess. Default: the rest, or last.", "--sensitive", "--secret"),
+]
 _TABLES = "A folder of published tables. Default: the spec's tables, with exact counts."
 _RELEASE = "Published tables or microdata. Default: the spec's tables, with exact counts."
 _Level = Annotated[str | None, option("NAME", "The level to attack. Default: the lowest.")]

@@ -120,7 +120,10 @@ def swap(
     data: Records,
     out: Out,
     places: Annotated[str, listed("Every column that says where a household lives.")],
-    rate: Annotated[float, option("SHARE", "The share of households to move, such as 0.05.")],
+    rate: Annotated[
+        float | None,
+        option("SHARE", "The share of households to move. Required.", "--swap-rate", "--rate"),
+    ] = None,
     household: Annotated[str | None, option("COLUMN", "Its id. Default: each record.")] = None,
     match: Annotated[str, listed("Columns on which partners must agree.")] = "",
     risk: Annotated[str, listed("Columns that define rarity. Default: all categories.")] = "",
@@ -152,7 +155,10 @@ def pseudonymise(
     data: Records,
     out: Out,
     columns: Annotated[str, listed("Columns of identifiers.")],
-    key: Annotated[Path, option("FILE", "The secret key. It is created if it is missing.")],
+    key: Annotated[
+        Path | None,
+        option("FILE", "The secret key, created on first use. Required.", "--key-file", "--key"),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Replace identifiers by pseudonyms that only the key's holder can work out."""

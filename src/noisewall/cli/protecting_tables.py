@@ -35,7 +35,9 @@ Decimal = Annotated[str | None, option("MARK", "The decimal mark, if it is uncle
 @app.command()
 def release(
     spec: RecordsSpec,
-    by: Annotated[str, option("METHOD", "coarsening, suppression, rounding or cell-key.")],
+    by: Annotated[
+        str, option("METHOD", "coarsening, suppression, rounding or cell-key.", "--method", "--by")
+    ],
     out: OutFolder,
     threshold: Annotated[int, option("N", "Protect the counts from 1 to under N.")] = 3,
     base: Annotated[int | None, option("B", "Round to multiples of B. For rounding: N.")] = None,
@@ -46,7 +48,9 @@ def release(
     variance: Annotated[float | None, option("V", "The variance of that change.")] = None,
     swap_rate: Annotated[float, option("SHARE", "Swap these records before the cell keys.")] = 0,
     match: Annotated[str, listed("The attributes on which swap partners agree.")] = "",
-    audit: Annotated[Path | None, option("DIR", "Write the CONFIDENTIAL audit here.")] = None,
+    audit: Annotated[
+        Path | None, option("DIR", "Write the CONFIDENTIAL audit here.", "--report", "--audit")
+    ] = None,
     site: Site = None,
     as_json: AsJson = False,
 ) -> None:
@@ -73,7 +77,9 @@ def suppress_table(
     value: Value = None,
     weight: Weight = None,
     count: Count = None,
-    contributor: Annotated[str | None, option("COLUMN", "The id of the firm or person.")] = None,
+    contributor: Annotated[
+        str | None, option("COLUMN", "The id of the firm or person.", "--id", "--contributor")
+    ] = None,
     hierarchies: Hierarchies = None,
     shadow: Annotated[str | None, option("COLUMN", "Apply the rules to this amount.")] = None,
     frequency: Frequency = None,

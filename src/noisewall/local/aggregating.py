@@ -16,6 +16,7 @@ import polars as pl
 
 from noisewall.compute.arrays import Array, Histogram
 from noisewall.errors import InputError, counted, log
+from noisewall.io.display import Displayed, View, as_pandas
 from noisewall.io.storage import refuse_to_overwrite, writing_to
 from noisewall.io.writing import marked, write_table
 from noisewall.local import estimators
@@ -33,8 +34,8 @@ _LONGEST_LINE = 1 << 25
 _BOM = b"\xef\xbb\xbf"  # which some editors put before UTF-8
 
 
-@dataclass(frozen=True)
-class Estimates:
+@dataclass(frozen=True, repr=False)
+class Estimates(Displayed):
     """What `aggregate` learned from a file of reports.
 
     Attributes:
@@ -49,6 +50,17 @@ class Estimates:
     survey: Survey
     reports: int  # that were used
     set_aside: dict[str, int]  # by reason
+
+    def to_pandas(self) -> Any:
+        """Return `table` as a pandas frame."""
+        return as_pandas(self.table)
+
+    def _view(self) -> View:
+        warnings = [SEEDED.strip()] * self.survey.name.startswith(SEEDED)
+        facts = {"set aside": self.set_aside} if self.set_aside else {}
+        return View(
+            f"Estimates from {counted(self.reports, 'report')}", warnings, self.table, facts
+        )
 
 
 def aggregate(

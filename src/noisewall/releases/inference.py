@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -14,8 +14,10 @@ import polars as pl
 
 from noisewall.compute.pieces import StoredCounts
 from noisewall.errors import InputError, log, quoted
+from noisewall.io.display import Displayed, View, as_pandas, privacy_warnings
 from noisewall.io.storage import check_writable
 from noisewall.io.writing import write_table
+from noisewall.privacy.guarantee import NOT_PRIVATE
 from noisewall.releases.drawing import (
     DRAWS,
     FEWEST,
@@ -33,8 +35,8 @@ _MOST = 10_000
 _FILE = re.compile(r"draw-(\d+)\.parquet")
 
 
-@dataclass(frozen=True)
-class Inference:
+@dataclass(frozen=True, repr=False)
+class Inference(Displayed):
     """What a release says of a statistic of the confidential records.
 
     Attributes:
@@ -42,12 +44,26 @@ class Inference:
         low: The lower end of a 90% interval. It allows for the noise, and not for sampling error.
         high: The upper end.
         values: The statistic in each draw.
+        private: False if the release was made with a seed.
     """
 
     estimate: float
     low: float
     high: float
     values: tuple[float, ...]
+    private: bool = field(default=True, compare=False)
+
+    def to_pandas(self) -> Any:
+        """Return `estimate`, `low` and `high` as a pandas frame of one row."""
+        return as_pandas(self._row())
+
+    def _row(self) -> pl.DataFrame:
+        return pl.DataFrame({"estimate": self.estimate, "low": self.low, "high": self.high})
+
+    def _view(self) -> View:
+        title = f"Estimate from {len(self.values)} draws, with a 90% interval"
+        note = "The interval allows for the noise, and not for sampling error."
+        return View(title, privacy_warnings({"private": self.private}), self._row(), notes=[note])
 
 
 def infer(
@@ -98,14 +114,16 @@ def infer(
         if n is not None and n > len(files):
             raise InputError(f"{folder} has only {len(files)} draws.\nDraw more, or leave out n.")
         values = [_value(statistic, _read(path)) for path in files[:n]]
+        private = pl.read_parquet_metadata(files[0]).get("noisewall") != NOT_PRIVATE
     else:
         _check_number(n := DRAWS if n is None else n, FEWEST)
         with opened(folder, progress) as (measurements, job):
             _note_limits(measurements)
             drawn = each_draw(measurements, job, n, _people)
             values = [_value(statistic, _frame(measurements, *own)) for own in enumerate(drawn)]
+            private = measurements.private
     low, high = interval(np.array(values)).tolist()
-    return Inference(float(np.mean(values)), low, high, tuple(values))
+    return Inference(float(np.mean(values)), low, high, tuple(values), private)
 
 
 def draw(

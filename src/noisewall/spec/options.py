@@ -24,6 +24,19 @@ def declared_values(values: Iterable[Any], fewest: int, most: int) -> tuple[str,
     return texts
 
 
+def either(*, required: bool = False, **spellings: Any) -> Any:
+    """Return the value of an argument that has several names, of which the usual one is first."""
+    given = [name for name, value in spellings.items() if value is not None]
+    if len(given) > 1:
+        raise ArgumentError(f"{' and '.join(given)} mean the same.\nGive only {given[0]}.")
+    if required and not given:
+        usual = next(iter(spellings))
+        raise ArgumentError(
+            f"{usual} is missing.\nGive it, as --{usual.replace('_', '-')} to a command."
+        )
+    return spellings[given[0]] if given else None
+
+
 def number_within(name: str, number: Any, least: float, most: float) -> float:
     """Return an argument as a float, or refuse one that is no number in this range."""
     if isinstance(number, bool) or not isinstance(number, Real) or not least <= number <= most:  # type: ignore[operator]

@@ -23,7 +23,7 @@ from noisewall.io.catalogue import read_catalogue
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import write_text
 from noisewall.protect.whole.verbs import coordinates_of
-from noisewall.spec.options import number_within
+from noisewall.spec.options import either, number_within
 
 _CHART = "comparison.svg"
 _MULTIPLES = (0.1, 1, 10)  # of the spec's budget
@@ -39,6 +39,8 @@ def compare(
     budgets: Sequence[float] | None = None,
     swap_rates: Sequence[float] = (0.01, 0.05),
     threshold: int = 3,
+    quasi: Sequence[str] | None = None,
+    sensitive: Sequence[str] | None = None,
     known: Sequence[str] | None = None,
     secret: Sequence[str] | None = None,
     progress: bool = False,
@@ -57,10 +59,11 @@ def compare(
             spec's, or else 1, with a tenth of that and ten times that.
         swap_rates: Up to 8 shares of the records to swap.
         threshold: The classical methods protect the counts from 1 to under this.
-        known: The attributes that the attacker knows, besides the unit. By default they are all
+        quasi: The attributes that the attacker knows, besides the unit. By default they are all
             that the attacked tables count by, but the secret ones.
-        secret: The attributes that the attacker guesses. By default they are those that are not
-            known, or else the last one.
+        sensitive: The attributes that the attacker guesses. By default they are those that are
+            not known, or else the last one.
+        known, secret: Other names for `quasi` and `sensitive`.
         progress: Whether to show progress bars.
 
     Returns:
@@ -87,6 +90,7 @@ def compare(
         >>> [(point["name"], point["accuracy"]) for point in found["points"][:2]]
         [('no protection', 1.0), ('suppress under 3', 0.99)]
     """
+    known, secret = either(quasi=quasi, known=known), either(sensitive=sensitive, secret=secret)
     _check(budgets or (), swap_rates, threshold)
     report, loaded = Report.planned("comparison", out, _CHART), load_spec(spec, needs_budget=False)
     check_counts_alone(loaded.spec)

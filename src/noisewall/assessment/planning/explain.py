@@ -22,6 +22,7 @@ from noisewall.accounting.statement import above, dated, listed, own_unit
 from noisewall.accounting.totals import named_account, total
 from noisewall.compute.arrays import Floats
 from noisewall.errors import InputError
+from noisewall.io.display import Summary
 from noisewall.io.places import read_facts
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.privacy.accounts import QUOTED_DELTA
@@ -35,16 +36,20 @@ from noisewall.releases.strategy.plan import Plan, Query
 from noisewall.spec.facts import Facts
 from noisewall.spec.loading import blaming, overridden
 from noisewall.spec.model import PrivacySection
+from noisewall.spec.options import either
 
 FORMAT_VERSION = 1
 
 _FALSE_RATES = np.array([1e-4, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9])
 _PROBABILITIES = (0.05, 0.001)
+_TITLE = "What the guarantee promises"
 
 
 def explain(
     source: SpecSource | None = None,
     *,
+    spec: SpecSource | None = None,
+    release: str | Path | None = None,
     rho: float | None = None,
     epsilon: float | None = None,
     delta: float | None = None,
@@ -52,12 +57,13 @@ def explain(
     tightest: bool = False,
     account: str | None = None,
     ledger: str | Path | None = None,
-) -> dict[str, Any]:
+) -> Summary:
     """Work out what a budget promises. It reads no record and costs no budget.
 
     Args:
         source: A spec, as a path or a dict, or the folder of a release. It adds the loss by level
             and by attribute, and what the invariants expose.
+        spec, release: Either of those by its usual name, in place of `source`.
         rho: A budget to explain, by itself or in place of the spec's.
         epsilon: The same, as an epsilon.
         delta: The delta at which a rho is quoted as an epsilon. By default it is the spec's, or
@@ -86,6 +92,7 @@ def explain(
         >>> round(noisewall.explain(rho=2.56, delta=1e-10)["epsilon"], 2)
         17.16
     """
+    source = either(spec=spec, release=release, source=source)
     if delta is not None and not 0 < delta < 1:
         raise InputError(f"--delta is {delta}.\nGive a number between 0 and 1, such as 1e-10.")
     if not all(isinstance(size, int) and 0 < size <= 10**9 for size in groups):
@@ -93,7 +100,8 @@ def explain(
     if account is not None:
         if source is not None or rho is not None or epsilon is not None or tightest:
             raise InputError("--account explains what was spent.\nLeave out the spec and budget.")
-        return _of_account(total(*named_account(Ledger.at(ledger), account.strip()), delta))
+        spent = total(*named_account(Ledger.at(ledger), account.strip()), delta)
+        return Summary(_of_account(spent), _TITLE)
     if ledger is not None:
         raise InputError("--ledger goes with --account.\nName the account to explain.")
     if source is None:
@@ -104,7 +112,7 @@ def explain(
         if tightest:
             raise InputError("--tightest prices the noise of a release.\nName a spec or a release.")
         budget = overridden(PrivacySection(delta=delta), rho, epsilon).budget
-        return guarantee(budget, delta, groups)
+        return Summary(guarantee(budget, delta, groups), _TITLE)
 
     measurements = _measurements(source, rho, epsilon)
     facts, plan, whole = measurements.facts, measurements.plan, measurements.guarantee
@@ -131,7 +139,7 @@ def explain(
     if tightest:
         budgets = [plan.budget_of(query) for query in chain(*plan.queries, plan.areas.values())]
         found["epsilon_tightest"] = tightest_epsilon(budgets, exact(delta))
-    return found
+    return Summary(found, _TITLE)
 
 
 def guarantee(budget: Budget, delta: float | None, groups: Sequence[int] = ()) -> dict[str, Any]:

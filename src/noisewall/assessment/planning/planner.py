@@ -24,6 +24,7 @@ from noisewall.assessment.planning.targets import meet_targets
 from noisewall.compute.arrays import Histogram
 from noisewall.compute.workers import Workers, workers
 from noisewall.errors import InputError
+from noisewall.io.display import Summary
 from noisewall.io.places import read_coordinates, read_facts
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import refuse_to_overwrite, write_text
@@ -32,6 +33,7 @@ from noisewall.releases.measuring.prior import read_prior
 from noisewall.releases.strategy.amounts import shares_of_parts
 from noisewall.releases.strategy.fitness import fitness_warnings
 from noisewall.spec.loading import LoadedSpec, blaming
+from noisewall.spec.options import either
 
 FORMAT_VERSION = 1
 
@@ -45,13 +47,14 @@ def plan(
     rho: float | None = None,
     epsilon: float | None = None,
     method: str | None = None,
+    budgets: Sequence[float] | None = None,
     frontier: Sequence[float] = (),
     compare: Sequence[str] = (),
     first_tables: Sequence[str] = (),
     willingness: float | None = None,
     html: str | Path | None = None,
     progress: bool = False,
-) -> dict[str, Any]:
+) -> Summary:
     """Predict a release's errors by simulating it. It never reads the spec's records, and is free.
 
     If the spec has `[[targets]]`, and neither `rho` nor `epsilon` is given, the budget and its
@@ -64,7 +67,8 @@ def plan(
         rho: A budget in place of the spec's.
         epsilon: A budget in place of the spec's, as an epsilon.
         method: An estimator in place of the spec's.
-        frontier: Further budgets to try, in the spec's unit.
+        budgets: Further budgets to try, in the spec's unit. They make the frontier.
+        frontier: Another name for `budgets`.
         compare: Rivals to add to the frontier: "methods", "invariants" or both.
         first_tables: Tables that get 10%, 50% and 90% of the budget, as further rivals.
         willingness: The accuracy that one unit of privacy loss is worth. It picks the best point
@@ -97,6 +101,8 @@ def plan(
         >>> low["mae"]["all"]["jobs"] > high["mae"]["all"]["jobs"]
         True
     """
+    given = either(budgets=budgets, frontier=frontier if len(frontier) else None)
+    frontier = () if given is None else given
     budgets = _checked_budgets(frontier, willingness)
     refuse_to_overwrite(html)
     loaded = load_spec(spec, rho, epsilon, planning=True)
@@ -153,7 +159,7 @@ def plan(
         found |= {"willingness": willingness, "optimum": best}
     if html is not None:
         write_text(Path(html), render_page(found, scenario))
-    return found
+    return Summary(found, "Predicted errors", "levels")
 
 
 def _prediction(simulator: Simulator, scenario: Scenario, quick: bool) -> dict[str, Any]:
@@ -192,9 +198,7 @@ def _figures(
 def _checked_budgets(frontier: Sequence[float], willingness: float | None) -> list[float]:
     budgets = sorted(set(map(float, frontier)))
     if len(budgets) > _MAX_BUDGETS or not all(1e-15 <= budget <= 1e15 for budget in budgets):
-        raise InputError(f"--frontier: give up to {_MAX_BUDGETS} budgets above 0, such as 0.5,1,2.")
+        raise InputError(f"--budgets: give up to {_MAX_BUDGETS} budgets above 0, such as 0.5,1,2.")
     if willingness is not None and not (0 < willingness < math.inf and len(budgets) not in (1, 2)):
-        raise InputError(
-            "--willingness: give a number above 0, and a --frontier of at least 3 budgets."
-        )
+        raise InputError("--willingness: give a number above 0, and at least 3 --budgets.")
     return budgets

@@ -8,6 +8,7 @@ import numpy as np
 
 from noisewall.compute.arrays import Ints
 from noisewall.errors import InputError
+from noisewall.io.display import Summary
 from noisewall.io.formats.request import alike
 from noisewall.io.pages import render
 from noisewall.io.storage import refuse_to_overwrite, write_text
@@ -40,7 +41,7 @@ def anonymity(
     second: Any = None,
     people: Any = None,
     hierarchies: Hierarchies = None,
-) -> dict[str, Any]:
+) -> Summary:
     """Measure k-anonymity, l-diversity and t-closeness. The result is CONFIDENTIAL.
 
     Given a second release, it also finds whose sensitive values the two reveal together.
@@ -120,7 +121,7 @@ def anonymity(
         if path.suffix.lower() == ".html":
             text = render(__package__, "anonymity.html", report=report, name=records.name)
         write_text(path, text)
-    return report
+    return Summary(report, "Anonymity")
 
 
 def _read(data: Any, *named: Names) -> Microdata:

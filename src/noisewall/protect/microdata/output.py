@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from noisewall.errors import InputError
+from noisewall.io.display import Displayed, View, as_pandas
 from noisewall.io.reading import is_path, split_keys
 from noisewall.io.writing import NOTE_KEY, files_with_note
 from noisewall.protect.microdata.records import Microdata
@@ -17,8 +18,8 @@ from noisewall.protect.notes import FORMAT_VERSION, NOTICE, Place, check_outputs
 _SEEDED = " NOT PRIVATE: a seed was used, so anyone can repeat the random choices and undo them."
 
 
-@dataclass(frozen=True)
-class Protected:
+@dataclass(frozen=True, repr=False)
+class Protected(Displayed):
     """What a method made of the records. It can be given to the next method as its `data`.
 
     Attributes:
@@ -38,6 +39,17 @@ class Protected:
     records: pl.DataFrame = field(repr=False)
     note: dict[str, Any]
     summary: dict[str, Any]
+
+    def to_pandas(self) -> Any:
+        """Return `records` as a pandas frame."""
+        return as_pandas(self.records)
+
+    def _view(self) -> View:
+        """Show no record, since a step on the way may have left them as they were."""
+        steps = ", ".join(step["method"] for step in (*self.note["earlier"], self.note))
+        warnings = [self.note["notice"], "This summary is CONFIDENTIAL."]
+        note = "Read the rows with records or to_pandas()."
+        return View(f"Records after {steps}", warnings, facts=self.summary, notes=[note])
 
 
 class Protection(Microdata):

@@ -12,13 +12,19 @@ from noisewall.privacy.local.key_file import key_from
 from noisewall.protect.arguments import Names
 from noisewall.protect.microdata.output import Protected, Protection
 from noisewall.protect.values import Coded
+from noisewall.spec.options import either
 
 _BYTES = 16
 _WHOLE = r"^(-?(?:0|[1-9]\d*))\.0$"
 
 
 def pseudonymise(
-    data: Any, out: str | Path | None = None, *, columns: Names, key: str | Path
+    data: Any,
+    out: str | Path | None = None,
+    *,
+    columns: Names,
+    key_file: str | Path | None = None,
+    key: str | Path | None = None,
 ) -> Protected:
     """Replace identifiers by their HMAC-SHA-256 under a secret key.
 
@@ -29,7 +35,8 @@ def pseudonymise(
         data: The records, as a path, a data frame, or the result of another method.
         out: A new file for the result, such as a .csv or a .parquet. A note goes with it.
         columns: The columns of identifiers.
-        key: The key's file. It is created if it is missing.
+        key_file: The key's file. It is created if it is missing.
+        key: Another name for `key_file`.
 
     Returns:
         A `Protected`, whose summary has the number of `pseudonyms` by column.
@@ -47,7 +54,8 @@ def pseudonymise(
         >>> safe["id"][0] == safe["mother"][1]
         True
     """
-    records, key = Protection(data, out, columns), Path(key)
+    key = Path(either(key_file=key_file, key=key, required=True))
+    records = Protection(data, out, columns)
     columns = records.columns(columns, "--columns")
     # A folder is often handed over whole, with whatever its links lead to.
     places = key.resolve(), key.parent.resolve()

@@ -14,7 +14,7 @@ from noisewall.protect.microdata.output import Protected, Protection
 from noisewall.protect.microdata.randomness import RandomChoices
 from noisewall.protect.microdata.records import Microdata
 from noisewall.protect.values import Coded
-from noisewall.spec.options import number_within
+from noisewall.spec.options import either, number_within
 
 _MAX_CATEGORIES = 200  # by serial numbers or amounts, everyone would be unique
 
@@ -24,7 +24,8 @@ def swap(
     out: str | Path | None = None,
     *,
     places: Names,
-    rate: float,
+    swap_rate: float | None = None,
+    rate: float | None = None,
     household: str | None = None,
     match: Names = (),
     risk: Names = (),
@@ -39,7 +40,8 @@ def swap(
         data: The records, as a path, a data frame, or the result of another method.
         out: A new file for the result, such as a .csv or a .parquet. A note goes with it.
         places: Every column that says where a household lives.
-        rate: The share of the households to move.
+        swap_rate: The share of the households to move.
+        rate: Another name for `swap_rate`.
         household: The column of the households' keys. Without it, each record is a household.
         match: Partners have as many members as each other with each combination of these columns,
             so every place keeps its total and those counts.
@@ -62,7 +64,8 @@ def swap(
         >>> protect.swap(people, places="town", rate=1).records.rows()
         [('Ash', 64), ('Elm', 21)]
     """
-    number_within("--rate", rate, 0, 1)
+    rate = either(swap_rate=swap_rate, rate=rate, required=True)
+    number_within("--swap-rate", rate, 0, 1)
     records, randomness = Protection(data, out, places, household, match, risk), RandomChoices(seed)
     places, match = records.columns(places, "--places"), records.columns(match)
     keys = records.columns(() if household is None else household)

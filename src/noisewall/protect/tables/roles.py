@@ -25,7 +25,7 @@ class Roles:
     def __post_init__(self) -> None:
         if self.frequency and (self.weight or self.count or self.contributor):
             raise InputError(
-                "--frequency is for a finished table, and --weight, --count and --contributor are "
+                "--frequency is for a finished table, and --weight, --count and --id are "
                 "for records.\nLeave out one or the other."
             )
         if self.largest and not (self.frequency and self.value):

@@ -10,9 +10,10 @@ import polars as pl
 
 from noisewall.compute.arrays import Floats, Mask
 from noisewall.errors import InputError, counted, log
+from noisewall.io.display import Displayed, View, as_pandas
 from noisewall.io.names import describe_path
 from noisewall.protect.arguments import Names, check_choice
-from noisewall.protect.notes import Place, check_confidential, check_outputs, write_result
+from noisewall.protect.notes import NOTICE, Place, check_confidential, check_outputs, write_result
 from noisewall.protect.tables import jj as jj_format
 from noisewall.protect.tables.cells import EMPTY, Cells
 from noisewall.protect.tables.layout import Tables
@@ -24,12 +25,13 @@ from noisewall.protect.tables.records import Contributions
 from noisewall.protect.tables.roles import Roles
 from noisewall.protect.tables.rules import NOBODY, Assessment, RuleChecker, Rules
 from noisewall.protect.tables.secondary import TOLERANCE, Pattern, UnprotectableError
+from noisewall.spec.options import either
 
 _MANY = 10_000
 
 
-@dataclass(frozen=True)
-class SuppressedTable:
+@dataclass(frozen=True, repr=False)
+class SuppressedTable(Displayed):
     """What `suppress_table` returns. Both frames have a row for each cell and margin.
 
     A column whose name a dimension has taken gets `cell_` before it, as in `cell_status`.
@@ -52,6 +54,14 @@ class SuppressedTable:
     table: pl.DataFrame
     report: pl.DataFrame
 
+    def to_pandas(self) -> Any:
+        """Return `table` as a pandas frame."""
+        return as_pandas(self.table)
+
+    def _view(self) -> View:
+        note = "Its attribute report is CONFIDENTIAL, and is not shown."
+        return View("Suppressed table", [NOTICE], self.table, notes=[note])
+
 
 def suppress_table(
     data: Any,
@@ -69,6 +79,7 @@ def suppress_table(
     value: str | None = None,
     weight: str | None = None,
     count: str | None = None,
+    id: str | None = None,
     contributor: str | None = None,
     hierarchies: Sequence[Any] = (),
     encoding: str | None = None,
@@ -101,8 +112,9 @@ def suppress_table(
         value: The column of amounts to sum. By default records are counted.
         weight: The column of survey weights.
         count: The column that says how many records a row stands for.
-        contributor: The column that says whose record it is, such as a firm's key. By default each
-            record is a contributor.
+        id: The column that says whose record it is, such as a firm's key. By default each record
+            is a contributor.
+        contributor: Another name for `id`.
         hierarchies: Paths or data frames with further levels. The first column of each is one of
             the records', and the others have its groups. Or "COLUMN=FILE.hrc", as for τ-Argus.
         encoding: The encoding of a text file, if it cannot be told.
@@ -129,6 +141,7 @@ def suppress_table(
         >>> protect.suppress_table(shops, "town", threshold=3).table["count"].to_list()
         [11, None, None, 6]
     """
+    contributor = either(id=id, contributor=contributor)
     tops = (largest,) if isinstance(largest, str) else tuple(largest)
     roles = Roles(value, weight, count, contributor, None, shadow, frequency, tops)
     source = source_of(encoding, decimal)

@@ -1,6 +1,7 @@
 """The four ways of protecting all of a spec's tables at once."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -133,7 +134,7 @@ def swapped(
     cells, kinds = np.unique(records.cell, axis=0, return_inverse=True)
     alike = facts.schema.marginal(match).row_of_cell[records.cell]
     frame = pl.DataFrame({"leaf": records.unit, "kind": kinds.ravel(), "alike": alike})
-    options = {"places": "leaf", "match": "alike", "risk": "kind"}
-    moved = swap(frame[owners(records.count)], rate=rate, seed=seed, **options).records
+    options: dict[str, Any] = {"places": "leaf", "match": "alike", "risk": "kind"}
+    moved = swap(frame[owners(records.count)], swap_rate=rate, seed=seed, **options).records
     leaves, kinds = (moved[name].to_numpy() for name in ("leaf", "kind"))
     return Histogram.tally(leaves, cells[kinds], np.ones(len(moved)))

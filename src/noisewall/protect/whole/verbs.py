@@ -34,7 +34,7 @@ from noisewall.spec.facts import Facts
 from noisewall.spec.figures import TableSection
 from noisewall.spec.loading import LoadedSpec, blaming
 from noisewall.spec.model import Spec
-from noisewall.spec.options import number_within
+from noisewall.spec.options import either, number_within
 
 MAX_THRESHOLD = 1000
 
@@ -46,7 +46,8 @@ def release(
     spec: SpecSource,
     out: str | Path,
     *,
-    by: str,
+    method: str | None = None,
+    by: str | None = None,
     threshold: int = 3,
     base: int | None = None,
     key_file: str | Path | None = None,
@@ -55,6 +56,7 @@ def release(
     swap_rate: float = 0,
     match: Names = (),
     data: Any = None,
+    report: str | Path | None = None,
     audit: str | Path | None = None,
     site: bool | None = None,
     progress: bool = False,
@@ -66,7 +68,8 @@ def release(
     Args:
         spec: The path of a spec, or a dict with the same content.
         out: A new folder for the tables and their site.
-        by: "coarsening", "suppression", "rounding" or "cell-key".
+        method: "coarsening", "suppression", "rounding" or "cell-key".
+        by: Another name for `method`.
         threshold: Counts above zero and under this are to be protected.
         base: Counts become multiples of this. It defaults to the threshold for rounding, and to 1
             for coarsening.
@@ -79,8 +82,9 @@ def release(
         swap_rate: The share of the records that change places before the cell keys are applied.
         match: The attributes on which those partners agree.
         data: The records, as a table or a path, in place of the spec's.
-        audit: A folder outside `out` for the CONFIDENTIAL `publication.json`, `publication.html`
+        report: A folder outside `out` for the CONFIDENTIAL `publication.json`, `publication.html`
             and `ranges.parquet`.
+        audit: Another name for `report`.
         site: Whether to make the site. By default the spec decides.
         progress: Whether to show progress bars.
 
@@ -109,6 +113,7 @@ def release(
         >>> pl.read_parquet("staff/remainders/all/job.parquet")["job", "count"].rows()
         [('other', 5)]
     """
+    by, audit = either(method=method, by=by, required=True), either(report=report, audit=audit)
     match = [match] if isinstance(match, str) else [*dict.fromkeys(match)]
     of_keys = {"key-file": key_file, "max-noise": max_noise, "variance": variance}
     _check_options(
@@ -116,7 +121,7 @@ def release(
     )
     out, secrets = Path(out), None
     _check_places(out, audit, key_file)
-    report = Report.planned(AUDIT, audit, RANGES)
+    planned = Report.planned(AUDIT, audit, RANGES)
     loaded = load_spec(spec, needs_budget=False)
     facts = counts_alone(loaded)
     protection = Protection(
@@ -155,7 +160,7 @@ def release(
         publication = ClassicalPublication(folder, facts, catalogue, protection)
         write_tables(tables, publication, pool)
         finish(publication, degrees, catalogue.section.site if site is None else site, pool)
-        return attack.deliver(report)
+        return attack.deliver(planned)
 
 
 def counts_alone(loaded: LoadedSpec) -> Facts:
@@ -192,7 +197,7 @@ def coordinates_of(loaded: LoadedSpec, facts: Facts, catalogue: Catalogue) -> Fl
 
 
 def _check_options(by: str, threshold: int, base: int | None, of_keys: dict[str, Any]) -> None:
-    check_choice("--by", by, get_args(Method))
+    check_choice("--method", by, get_args(Method))
     check_whole("--threshold", threshold, 2, MAX_THRESHOLD)
     if base is not None:
         if by not in ("coarsening", "rounding"):
@@ -200,7 +205,7 @@ def _check_options(by: str, threshold: int, base: int | None, of_keys: dict[str,
         check_whole("--base", base, 2 if by == "rounding" else 1, MAX_THRESHOLD)
     for option, value in of_keys.items():
         if value is not None and by != "cell-key":
-            raise InputError(f"--{option} goes only with --by cell-key.\nLeave it out.")
+            raise InputError(f"--{option} goes only with --method cell-key.\nLeave it out.")
 
 
 def _check_invariants(index: CellIndex, records: Histogram, threshold: int) -> None:

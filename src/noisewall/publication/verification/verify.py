@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from noisewall.compute.workers import Workers, workers
 from noisewall.errors import InputError, counted, listing
+from noisewall.io.display import Summary
 from noisewall.io.locations import Location, locate
 from noisewall.publication.checksums import CHECKSUMS, digests, files_in, read_checksums
 from noisewall.publication.classical.folder import ClassicalPublication
@@ -23,7 +23,7 @@ from noisewall.releases.measurements.store import Measurements
 _LATER = "later noisewall"
 
 
-def verify(release: str | Path, *, progress: bool = False) -> dict[str, Any]:
+def verify(release: str | Path, *, progress: bool = False) -> Summary:
     """Check that a published folder is whole, adds up, and has the noise that its budget buys.
 
     It cannot show that the records were true, or that the noise was secret.
@@ -77,16 +77,17 @@ def verify(release: str | Path, *, progress: bool = False) -> dict[str, Any]:
     return _outcome(checks, opened[0].private if opened else None)
 
 
-def _verify_classical(folder: Location, progress: bool) -> dict[str, Any]:
+def _verify_classical(folder: Location, progress: bool) -> Summary:
     with workers(progress) as pool:
         files = _run("checksums", partial(_check_files, folder, PROTECTION, pool))
     rule = _run("method", lambda: check_rule(ClassicalPublication.open(folder)))
-    return _outcome([files, rule], False) | {"notice": NOTICE}
+    return _outcome([files, rule], False, notice=NOTICE)
 
 
-def _outcome(checks: list[dict[str, str]], private: bool | None) -> dict[str, Any]:
+def _outcome(checks: list[dict[str, str]], private: bool | None, **more: str) -> Summary:
     passed = all(own["result"] != "failed" for own in checks)
-    return {"passed": passed, "private": private, "checks": checks}
+    found = {"passed": passed, "private": private, "checks": checks}
+    return Summary(found | more, "Verification", "checks")
 
 
 def quick_failures(publication: NoisyPublication) -> Iterator[str]:
