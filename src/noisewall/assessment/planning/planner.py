@@ -159,7 +159,7 @@ def plan(
         found |= {"willingness": willingness, "optimum": best}
     if html is not None:
         write_text(Path(html), render_page(found, scenario))
-    return Summary(found, "Predicted errors", "levels")
+    return Summary(found, "Predicted errors", "mae")
 
 
 def _prediction(simulator: Simulator, scenario: Scenario, quick: bool) -> dict[str, Any]:
