@@ -220,7 +220,9 @@ class _Run:
                 return seen[-1].copy()
 
             shown = self._real.groups(SimpleNamespace(noisy=noisy), groups, noise, least)
-            is_noisy = len(seen) == 1 and shown.equals(keys.filter(seen[0] >= least))
+            is_noisy = len(seen) == 1 and shown.equals(
+                keys.with_columns(people=seen[0]).filter(seen[0] >= least)
+            )
             require(is_noisy, "the groups that are shown are not those above the threshold")
             return shown
 

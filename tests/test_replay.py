@@ -187,7 +187,7 @@ def test_queries(unit, data, privacy, caps, counted, spellings, moves, rows):
     shops = (SHOPS[:2], SHOPS[2:]) if moves else (SHOPS[:1], SHOPS[:1])
     caps = caps if unit != "record" else None
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("noisewall.privacy.records.rows._MAX_JOINED", 2500)
+        patch.setattr("noisewall.privacy.records.row_bounds._MAX_JOINED", 2500)
         used = neighbours.query(
             sql, privacy, caps, unit, counted, shops, spellings=spellings, rows=rows
         )

@@ -54,6 +54,7 @@ from noisewall.spec.fields import (
     PrivateRelation,
     Relations,
     RowQuery,
+    Rows,
     Scalar,
 )
 from noisewall.spec.geography import Geography
@@ -110,7 +111,19 @@ def aggregates(folder, records=RECORDS, price=None, data=None, budget=RHO, **cha
     """It counts by x, unless the `changes` to its query say otherwise."""
     own, x = loaded(folder, budget, data), (Scalar("t0_a0", "DOUBLE"),)
     groups, bounds = pl.DataFrame({"k0": [0.0, 1, 2]}), ContributionBounds(1, 1, 1)
-    query = RowQuery("t0", (), "TRUE", x, x, {}, groups, bounds)._replace(**changes)
+    query = RowQuery(
+        Rows(
+            "t0",
+            changes.pop("joins", ()),
+            (changes.pop("where", "TRUE"),),
+            changes.pop("lookups", ()),
+        ),
+        x,
+        x,
+        {},
+        groups,
+        bounds,
+    )._replace(**changes)
     price = price or Guarantee.of(PrivacyUnit(), budget)
     return PrivateAggregates(PrivateTables(relations(own, records)), own.request, price, "q", query)
 

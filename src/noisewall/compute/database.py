@@ -1,5 +1,6 @@
 """DuckDB, with no way to reach a file or the network, and no way to be given one."""
 
+import re
 from collections.abc import Mapping
 from functools import cache
 
@@ -28,6 +29,16 @@ class Database:
             for name, frame in frames.items():
                 cursor.register(name, frame.to_arrow())
             return cursor.sql(sql).pl()
+
+
+def named_in(sql: str, frames: Mapping[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
+    """Return only the tables and columns that a statement names, which are quicker to hand over."""
+    words = {*re.findall(r"\w+", sql)}
+    return {
+        name: frame.select([own for own in frame.columns if own in words] or frame.columns[:1])
+        for name, frame in frames.items()
+        if name in words
+    }
 
 
 @cache

@@ -128,7 +128,8 @@ def threshold(noise: Distribution, delta: Fraction, groups: int) -> int:
     """Return the noisy number of units that a group needs to be shown.
 
     A group that only one of two neighbours has holds one unit, which has at most so many `groups`.
-    Short of a probability `delta` that any is shown, both give noisy counts of the same groups.
+    Short of a probability `delta` that any is shown, both give noisy counts of the same groups,
+    and those counts may be shown.
     """
     return 1 + beyond(noise, float(delta / groups))
 

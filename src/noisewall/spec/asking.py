@@ -1,6 +1,8 @@
 """The section [query]: what SQL may ask."""
 
+import calendar
 import math
+from datetime import date, datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -12,19 +14,21 @@ _Delta = Annotated[float, Field(strict=True, ge=1e-30, lt=1)]
 
 
 class QueryColumn(Section):
-    type: Literal["number", "whole", "text"] = "number"
+    type: Literal["number", "whole", "text", "date", "datetime"] = "number"
     low: float = -math.inf
     high: float = math.inf
     confirmed: bool = True
     values: Annotated[list[AnyValue], Field(min_length=1)] | None = None
     other: AnyValue | None = None
+    format: str | None = None
+    missing: Annotated[bool, Field(strict=True)] = True
 
     @model_validator(mode="before")
     @classmethod
     def _short_forms(cls, given: Any) -> Any:
         if isinstance(given, list | tuple):
             return {"values": given}
-        return {"type": given} if isinstance(given, str) else given
+        return _in_days_or_seconds(given) if isinstance(given, dict) else {"type": given}
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
@@ -35,6 +39,10 @@ class QueryColumn(Section):
             raise ValueError("other goes with a list of values")
         if has_bounds and self.type == "text":
             raise ValueError("text has no low or high")
+        if self.format is not None and self.type not in ("date", "datetime"):
+            raise ValueError('format goes with the type "date" or "datetime"')
+        if not self.missing and (self.values is not None or self.type not in ("number", "whole")):
+            raise ValueError("missing = false is for numbers")
         if not self.low < self.high:
             raise ValueError("low must lie below high")
         if self.type == "whole" and any(abs(end) % 1 > 0 for end in (self.low, self.high)):
@@ -42,12 +50,42 @@ class QueryColumn(Section):
         return self
 
 
+def _in_days_or_seconds(column: dict[str, Any]) -> dict[str, Any]:
+    """Return a column of dates with its bounds as numbers since 1970. Dates imply the type."""
+    ends = {side: column[side] for side in ("low", "high") if side in column}
+    kind = column.get("type")
+    if kind in ("date", "datetime"):
+        ends = {s: datetime.fromisoformat(e) if isinstance(e, str) else e for s, e in ends.items()}
+    if not any(isinstance(end, date) for end in ends.values()):
+        return column
+    kind = kind or ("datetime" if datetime in map(type, ends.values()) else "date")
+    if kind not in ("date", "datetime") or not all(isinstance(end, date) for end in ends.values()):
+        raise ValueError("the bounds must both be dates, in a column of dates")
+    seconds = {side: calendar.timegm(end.timetuple()) for side, end in ends.items()}
+    unit = 86_400 if kind == "date" else 1
+    return column | {side: end // unit for side, end in seconds.items()} | {"type": kind}
+
+
+class ForeignKey(Section):
+    column: Name
+    table: Name
+    key: Name | None = None  # the other table's name for the column, if it is another
+
+
 class PrivateTable(Source):
     id: Name | None = None
+    foreign_key: ForeignKey | None = None
     columns: dict[Name, QueryColumn] = {}
+
+    @model_validator(mode="after")
+    def _one_owner(self) -> Self:
+        if self.id and self.foreign_key:
+            raise ValueError("give id or foreign_key, not both")
+        return self
 
 
 class QuerySection(Section):
+    table: Name = "data"
     max_groups: _Cap | None = None
     max_rows_per_group: _Cap | None = None
     delta_limit: _Delta | None = None
@@ -65,6 +103,6 @@ class QuerySection(Section):
     @model_validator(mode="after")
     def _tables_differ(self) -> Self:
         names = [name.casefold() for name in ("data", *self.private, *self.public)]
-        if len(set(names)) < len(names):
+        if len(set(names)) < len(names) or self.table.casefold() in names[1:]:
             raise ValueError('give each table a name of its own, other than "data"')
         return self

@@ -62,11 +62,14 @@ class Column:
 
     @classmethod
     def for_queries(cls, name: str, section: QueryColumn) -> "Column":
-        """Return a column that only SQL reads, which may hold any number or any text."""
+        """Return a column that only SQL reads, which may hold any number, date or text."""
         if section.values is None:
             if section.type == "text":
                 return cls(name, takes_others=True)
-            return cls(name, edges=(-np.inf, np.inf)).with_missing(None)
+            if section.type in ("date", "datetime"):
+                return cls(name, format=section.format)
+            numbers = cls(name, edges=(-np.inf, np.inf))
+            return numbers.with_missing(None) if section.missing else numbers
         column = cls.declared(name, ColumnSection.model_validate(section.values))
         if section.other is None:
             return column

@@ -16,9 +16,10 @@ from noisewall.io.display import Displayed, View, as_pandas, privacy_warnings
 from noisewall.io.storage import stored_json, write_json, write_text, writing_to
 from noisewall.io.writing import write_table
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which adds dates and date-times
 
 _TYPES = {"whole": pl.Int64, "number": pl.Float64, "text": pl.String, "truth": pl.Boolean}
+_TYPES |= {"date": pl.Date, "datetime": pl.Datetime}
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,8 +58,25 @@ class Answer(Displayed):
 
 def as_record(answer: Answer) -> dict[str, Any]:
     """Return an answer as the JSON that the command and the server give."""
-    table = {"columns": answer.table.columns, "rows": answer.table.to_dicts()}
+    table = {"columns": answer.table.columns, "rows": _with_spelt_dates(answer.table).to_dicts()}
     return table | {"privacy": answer.privacy, "notes": list(answer.notes)}
+
+
+def _with_spelt_dates(table: pl.DataFrame) -> pl.DataFrame:
+    forms = {pl.Date: "%F", pl.Datetime: "%F %T"}
+    return pl.DataFrame(
+        [
+            own.alias("").dt.strftime(forms[own.dtype.base_type()]).alias(own.name)
+            if own.dtype.is_temporal()
+            else own
+            for own in table
+        ]
+    )
+
+
+def _plain(column: pl.Series) -> list[Any]:
+    """Dates are stored as days since 1970, and date-times as microseconds."""
+    return column.alias("").to_physical().to_list()
 
 
 @contextmanager
@@ -103,7 +121,11 @@ class AnswerStore:
     def put(self, digest: str, answer: Answer) -> None:
         names = {kind: name for name, kind in _TYPES.items()}
         columns = [
-            {"name": c.name, "type": names[c.dtype.base_type()], "values": c.to_list()}
+            {
+                "name": c.name,
+                "type": names[c.dtype.base_type()],
+                "values": _plain(c),
+            }
             for c in answer.table
         ]
         stored = {"columns": columns, "privacy": answer.privacy, "notes": answer.notes}

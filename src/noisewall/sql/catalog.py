@@ -1,53 +1,35 @@
 """The tables and columns that SQL may name, from the spec and public files alone."""
 
 import hashlib
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 
-from noisewall.errors import InputError, check_among
+from noisewall.errors import InputError, check_among, quoted, suggestion
 from noisewall.io.copies import check_shapes_apart
 from noisewall.io.places import read_geography
 from noisewall.io.public import read_public
 from noisewall.spec.asking import QueryColumn
 from noisewall.spec.column import Column
 from noisewall.spec.domains import ColumnSection
-from noisewall.spec.fields import times_as_text
+from noisewall.spec.fields import Parent, times_as_numbers
 from noisewall.spec.geography import Geography
 from noisewall.spec.grouping import Grouping
 from noisewall.spec.loading import LoadedSpec, blaming
 from noisewall.spec.model import Spec
 from noisewall.spec.rules import check_confirmed
 from noisewall.spec.spelling import column_key
+from noisewall.sql.foreign_keys import with_links
 from noisewall.sql.ranges import Range
-from noisewall.sql.terms import SqlColumn
+from noisewall.sql.relations import Relation, of_domain, public_relation
+from noisewall.sql.terms import Kind, QueryError, SqlColumn
 
 DATA = "data"
 MAX_GROUPS = 250_000
-
-
-@dataclass(frozen=True, eq=False)
-class Relation:
-    name: str
-    stored: str  # its name in DuckDB
-    columns: tuple[SqlColumn, ...]
-    key: str | None = None  # the column that names a person
-    public: pl.DataFrame | None = None  # all its rows, if it is public
-
-    @property
-    def person(self) -> str:
-        return f"{self.stored}_person"
-
-    def find(self, name: str) -> SqlColumn | None:
-        return next((c for c in self.columns if column_key(c.name) == column_key(name)), None)
-
-    def is_keyed_by(self, name: str) -> bool:
-        return self.key is not None and column_key(self.key) == column_key(name)
 
 
 @dataclass(frozen=True)
@@ -55,6 +37,7 @@ class Catalog:
     spec: Spec
     geography: Geography
     relations: tuple[Relation, ...]  # the records come first
+    parents: Mapping[str, Parent]  # of the tables with a foreign key, by their stored names
 
     @classmethod
     def declared(cls, loaded: LoadedSpec, tables: Mapping[str, Any], data: Any) -> "Catalog":
@@ -77,15 +60,40 @@ class Catalog:
                     )
                 stored = f"t{len(relations)}"
                 columns = list(_declared_columns(stored, table.columns))
-                relations.append(_private(name, stored, columns, table.id or key))
+                relations.append(
+                    _private(name, stored, columns, None if table.foreign_key else table.id or key)
+                )
+            references = {
+                n: own.foreign_key for n, own in section.private.items() if own.foreign_key
+            }
+            relations, parents = with_links(
+                {own.name: own for own in relations}, references, section.table
+            )
         for name, source in section.public.items():
             rows = read_public(name, source, loaded.folder, tables.get(name))
-            relations.append(_public(name, f"t{len(relations)}", rows))
-        return cls(spec, geography, tuple(relations))
+            relations.append(public_relation(name, f"t{len(relations)}", rows))
+        return cls(spec, geography, tuple(relations), parents)
 
     @property
     def data(self) -> Relation:
         return self.relations[0]
+
+    def find(self, name: str, others: list[str]) -> Relation:
+        """Return the table that a query names. `others` are further names that it might mean."""
+        known = {own.name.casefold(): own for own in self.relations}
+        known[self.spec.query.table.casefold()] = self.data
+        if (relation := known.get(name.casefold())) is None:
+            raise QueryError(
+                f"there is no table {quoted(name)}.\n{suggestion(name, [*known, *others])}"
+            )
+        unit, key = self.spec.row_unit, relation.unit_key
+        if unit.kind == "household" and key and column_key(key) != unit.key:
+            raise QueryError(
+                f'households are protected, but the rows of "{relation.name}" go by '
+                f"{quoted(key)}.\nThe steward must give that table the household's key, "
+                f"{quoted(self.data.key)}, and remove its id under [query.private]."
+            )
+        return relation
 
     @cached_property
     def digest(self) -> str:
@@ -124,14 +132,14 @@ def _private(name: str, stored: str, columns: list[SqlColumn], key: str | None) 
                 "Declare each column once."
             )
         seen.add(column_key(column.name))
-    return Relation(name, stored, tuple(columns), key)
+    return Relation(name, stored, tuple(columns), key, unit_key=key)
 
 
 def _data_columns(spec: Spec, geography: Geography) -> Iterator[SqlColumn]:
     places = {name: f"t0_p{n}" for n, name in enumerate(spec.level_columns + spec.areas)}
     leaves = geography.leaves.select(*places).rename(places)
     for name, stored in places.items():
-        yield _of_domain(name, stored, leaves)
+        yield of_domain(name, stored, leaves)
     for number, (name, domain) in enumerate(spec.attributes.items()):
         yield _attribute_column(name, f"t0_a{number}", domain)
     for number, name in enumerate(spec.groupings):
@@ -143,16 +151,15 @@ def _attribute_column(name: str, stored: str, domain: ColumnSection) -> SqlColum
     attribute = Column.declared(name, domain)
     nullable = attribute.missing is not None
     if steps := attribute.steps:
-        time = steps.kind if steps.is_time else None
+        kind = cast(Kind, steps.kind if steps.is_time else "number")
+        ticks = steps.ticks if len(steps) <= MAX_GROUPS else (steps.ticks[0], steps.ticks[-1])
+        values = steps.series(np.array(ticks))
+        values = times_as_numbers(values) if steps.is_time else values
         if len(steps) <= MAX_GROUPS:
-            values = steps.series(np.array(steps.ticks)).extend_constant(None, int(nullable))
-            return replace(
-                _of_values(name, stored, times_as_text(values) if time else values), time=time
-            )
-        if time:
-            return SqlColumn(name, stored, "text", nullable=nullable, time=time)
-        ends = Range(*map(float, steps.numbers(np.array([steps.ticks[0], steps.ticks[-1]]))))
-        return SqlColumn(name, stored, "number", ends, steps.kind == "whole", nullable)
+            return _of_values(name, stored, values.extend_constant(None, int(nullable)), kind)
+        return SqlColumn(
+            name, stored, kind, Range(*map(float, values)), steps.kind != "decimal", nullable
+        )
     if not attribute.edges:
         return _of_values(name, stored, attribute.column())
     bins = _of_whole_numbers(name, f"{stored}_bin", Range(0, len(attribute) - 1), False)
@@ -167,35 +174,23 @@ def _declared_columns(table: str, columns: Mapping[str, QueryColumn]) -> Iterato
         stored, ends = f"{table}_c{number}", Range(declared.low, declared.high)
         if declared.values:
             yield _of_values(name, stored, Column.for_queries(name, declared).column())
-        elif declared.type == "whole":
-            yield _of_whole_numbers(name, stored, ends, True)
+        elif declared.type in ("whole", "date", "datetime"):
+            kind = cast(Kind, declared.type.replace("whole", "number"))
+            yield _of_whole_numbers(name, stored, ends, declared.missing, kind)
         else:
-            yield SqlColumn(name, stored, declared.type, ends)
+            yield SqlColumn(
+                name, stored, cast(Kind, declared.type), ends, nullable=declared.missing
+            )
 
 
-def _of_whole_numbers(name: str, stored: str, ends: Range, nullable: bool) -> SqlColumn:
+def _of_whole_numbers(
+    name: str, stored: str, ends: Range, nullable: bool, kind: Kind = "number"
+) -> SqlColumn:
     if ends.high - ends.low < MAX_GROUPS:
         values = pl.int_range(int(ends.low), int(ends.high) + 1, eager=True)
-        return _of_values(name, stored, values.extend_constant(None, int(nullable)))
-    return SqlColumn(name, stored, "number", Range(*map(float, ends)), True, nullable)
+        return _of_values(name, stored, values.extend_constant(None, int(nullable)), kind)
+    return SqlColumn(name, stored, kind, Range(*map(float, ends)), True, nullable)
 
 
-def _of_values(name: str, stored: str, values: pl.Series) -> SqlColumn:
-    return _of_domain(name, stored, _kept(values.alias(stored)).to_frame())
-
-
-def _of_domain(name: str, stored: str, domain: pl.DataFrame) -> SqlColumn:
-    values = domain[stored]
-    column = SqlColumn(name, stored, "text", nullable=values.has_nulls(), domain=domain)
-    if not values.dtype.is_numeric():
-        return replace(column, kind="truth") if values.dtype == pl.Boolean else column
-    numbers = values.drop_nulls().to_numpy()
-    ends = Range(float(numbers.min(initial=math.inf)), float(numbers.max(initial=-math.inf)))
-    return replace(column, kind="number", range=ends, whole=(values == values.floor()).all())
-
-
-def _public(name: str, stored: str, table: pl.DataFrame) -> Relation:
-    names = {n: f"{stored}_c{i}" for i, n in enumerate(table.columns)}
-    rows = table.rename(names)
-    columns = tuple(_of_domain(column, names[column], rows) for column in names)
-    return Relation(name, stored, columns, public=rows)
+def _of_values(name: str, stored: str, values: pl.Series, kind: Kind | None = None) -> SqlColumn:
+    return of_domain(name, stored, _kept(values.alias(stored)).to_frame(), kind)

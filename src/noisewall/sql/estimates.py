@@ -32,8 +32,13 @@ class Estimate(NamedTuple):
 
 def total(alpha: float, noisy: NoisyStatistic) -> Estimate:
     """Return a count or a sum as it was measured, which is unbiased."""
-    values, within = noisy.values, margin(noisy.noise, alpha)
-    return Estimate(values, values - within, values + within).scaled(noisy.grid.step)
+    values, within = noisy.values, np.array(margin(noisy.noise, alpha), float)
+    if noisy.variance is not None:
+        within = np.maximum(
+            np.ceil(critical_value(noisy.noise, alpha) * noisy.variance**0.5 - 0.5), 0
+        )
+    low = values - within - (0 if noisy.excess is None else noisy.excess)
+    return Estimate(values, low, values + within).scaled(noisy.grid.step)
 
 
 def mean(alpha: float, count: NoisyStatistic, centred: NoisyStatistic) -> Estimate:
@@ -50,7 +55,7 @@ def variance(alpha: float, *noisy: NoisyStatistic, of_sample: bool = False) -> E
     """
     count, grid, first = noisy[0].values, noisy[1].grid, _standard_mean(alpha, *noisy[:2])
     units = 1, grid.width, grid.square_width
-    errors = [_joint_margin(s.noise, alpha) / unit for s, unit in zip(noisy, units, strict=True)]
+    errors = [joint_margin(s, alpha) / unit for s, unit in zip(noisy, units, strict=True)]
     rows, centre = np.maximum(count, 1), np.nan_to_num(first.value)
     second = noisy[2].values / grid.square_width / rows
     value, second = (second + 1) / 2 - centre**2, np.clip(second, -1, 1)
@@ -81,13 +86,13 @@ def quantile(alpha: float, choice: NoisyStatistic, ranks: NoisyStatistic) -> Est
     pass the quantile only by an error at the first edge beyond it, so the several tests together
     miss no more often than one.
     """
-    (_, term, fraction), around, grid, noise = ranks
+    (_, term, fraction), around, grid, noise, *_ = ranks
     chosen, rank = choice.values, float(fraction or 0)
     rows, bins = around.sum(axis=1), around.shape[1]
     excess = np.cumsum(around, axis=1)[:, :-1] - rank * rows[:, None]  # of rows below each edge
     below = np.arange(1, bins)
     deviation = np.sqrt(noise.variance * (below * (1 - rank) ** 2 + (bins - below) * rank**2))
-    clearly = _critical_value(noise, alpha) * deviation + np.clip(deviation, 1e-6, 0.5)
+    clearly = critical_value(noise, alpha) * deviation + np.clip(deviation, 1e-6, 0.5)
     edges = chosen[:, None] + rank_offsets(grid)
     from_below = np.logical_and.accumulate(excess < -clearly, axis=1)
     from_above = np.logical_and.accumulate((excess > clearly)[:, ::-1], axis=1)[:, ::-1]
@@ -108,21 +113,24 @@ def margin(noise: Distribution, alpha: float) -> int:
     if not isinstance(noise, DiscreteGaussian):
         return beyond(noise, alpha / 2) - 1
     if (sigma := math.sqrt(noise.sigma_squared)) > _WIDEST_SUMMED:
-        return math.ceil(sigma * _critical_value(noise, alpha) - 0.5)
+        return math.ceil(sigma * critical_value(noise, alpha) - 0.5)
     masses = np.exp(-np.square(np.arange(10 * sigma + 2) / sigma) / 2)
     within = 2 * np.cumsum(masses) - 1
     return int(np.searchsorted(within, (1 - alpha) * within[-1]))
 
 
-def _critical_value(noise: Distribution, alpha: float) -> float:
+def critical_value(noise: Distribution | None, alpha: float) -> float:
     """Return the standard deviations that a weighted sum of draws exceeds with `alpha`."""
     normal, laplace = -NormalDist().inv_cdf(alpha / 2), -math.log(alpha) / math.sqrt(2)
     return normal if isinstance(noise, DiscreteGaussian) else max(normal, laplace)
 
 
-def _joint_margin(noise: Distribution, alpha: float) -> float:
+def joint_margin(noisy: NoisyStatistic, alpha: float) -> Floats:
     """Return a margin that also holds for a weighted sum, when margins are added in quadrature."""
-    return max(margin(noise, alpha), _critical_value(noise, alpha) * math.sqrt(noise.variance))
+    smooth = critical_value(noisy.noise, alpha) * np.sqrt(noisy.variances)
+    return np.maximum(margin(noisy.noise, alpha), smooth) + (
+        0 if noisy.excess is None else noisy.excess
+    )
 
 
 def _standard_mean(alpha: float, counted: NoisyStatistic, centred: NoisyStatistic) -> Estimate:
@@ -130,9 +138,9 @@ def _standard_mean(alpha: float, counted: NoisyStatistic, centred: NoisyStatisti
 
     Fieller's interval holds the means m for which sum - m * count could be noise alone.
     """
-    count, count_error = counted.values, _joint_margin(counted.noise, alpha)
+    count, count_error = counted.values, joint_margin(counted, alpha)
     summed = centred.values / centred.grid.width
-    sum_error = _joint_margin(centred.noise, alpha) / centred.grid.width
+    sum_error = joint_margin(centred, alpha) / centred.grid.width
     value = np.where(count >= 1, np.clip(summed / np.maximum(count, 1), -1, 1), np.nan)
     is_clear = count > count_error
     square = np.where(is_clear, count**2 - count_error**2, 1)

@@ -1,215 +1,250 @@
-"""The allow-list of operators and functions.
+"""The allow-list of operators and functions, and the rules of comparisons, logic and casts.
 
 Each is written out again as SQL that has a result for every value: where plain SQL would raise an
-error, or divide by zero, ours gives NULL. None can make a value much larger than its arguments.
+error, or divide by zero, ours gives NULL.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import math
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from sqlglot import exp
 
-from noisewall.sql import ranges
-from noisewall.sql.parsing import arguments, not_allowed, plain_number, shown, whole_number
-from noisewall.sql.ranges import Range, rising
-from noisewall.sql.terms import Kind, QueryError, Term, alike, combined
+from noisewall.sql import dates, numbers, ranges, texts
+from noisewall.sql.compiler import (
+    Compiler,
+    Operator,
+    Resolver,
+    Rules,
+    listed_sql,
+    needing,
+    one_of,
+    parts_of,
+    widest_scale,
+    with_value,
+)
+from noisewall.sql.parsing import arguments, not_allowed, whole_number
+from noisewall.sql.ranges import EVERYTHING, Range
+from noisewall.sql.terms import (
+    DAY,
+    PERSON,
+    TIMES,
+    Kind,
+    Known,
+    QueryError,
+    SqlColumn,
+    Term,
+    alike,
+    combined,
+)
 
-Lookup = Callable[[exp.Expr], Term | None]
-
-# Forms that repeat an argument grow fast when nested. We write the repeats out, so that they count.
-_LONGEST_SQL = 100_000
-_LONGEST_TEXT = 200
-_MAX_WILDCARDS = 3  # each further one multiplies the time that a value can take
-_NATURAL = Range(0.0, np.inf)
 _TYPE = exp.DataType.Type
+_INTEGERS = (_TYPE.TINYINT, _TYPE.SMALLINT, _TYPE.INT, _TYPE.BIGINT, _TYPE.INT128)
 _CASTS: dict[Any, Kind] = {
-    _TYPE.DOUBLE: "number",
-    _TYPE.FLOAT: "number",
-    _TYPE.TEXT: "text",
-    _TYPE.VARCHAR: "text",
+    **dict.fromkeys((_TYPE.DOUBLE, _TYPE.FLOAT), "number"),
+    **dict.fromkeys((_TYPE.TEXT, _TYPE.VARCHAR), "text"),
     _TYPE.BOOLEAN: "truth",
+    _TYPE.DATE: "date",
+    **dict.fromkeys((_TYPE.TIMESTAMP, _TYPE.TIMESTAMPNTZ, _TYPE.DATETIME), "datetime"),
 }
+_MIRRORED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
-class Compiler:
-    """Compiles syntax to terms. `lookup` sees each node first, and resolves names."""
-
-    def __init__(self, lookup: Lookup) -> None:
-        self._lookup = lookup
-
-    def __call__(self, node: exp.Expr) -> Term:
-        if (term := self._lookup(node)) is None:
-            if type(node) not in _RULES:
-                raise not_allowed(node)
-            term = _RULES[type(node)](self, node)
-        if len(term.sql) > _LONGEST_SQL:
-            raise QueryError(f"{shown(node)} is too intricate.\nSimplify it.")
-        return term
-
-    def of_kind(self, kind: Kind, node: exp.Expr) -> Term:
-        term = self(node)
-        if term.kind != "null" and (term.kind == "text") != (kind == "text"):
-            raise QueryError(
-                f"{shown(node)} is a {term.kind} value, where a {kind} value is needed.\nUse CAST."
-            )
-        return term.as_kind(kind)
-
-    def operands(self, kind: Kind, node: exp.Expr, count: int) -> list[Term]:
-        parts = arguments(node, *("this", "expression")[:count])
-        if None in parts:
-            raise not_allowed(node)
-        return [self.of_kind(kind, part) for part in parts]
+def compiler(resolve: Resolver) -> Compiler:
+    return Compiler(_RULES, resolve)
 
 
-@dataclass(frozen=True)
-class _Operator:
-    """The rule of an operator or a function that takes one or two operands of one kind."""
-
-    sql: str  # with {0} and {1} for the operands
-    rule: Callable[..., Range] | None = None
-    whole: bool | None = False  # None: it is whole if all operands are
-    nullable: bool = False  # whether it can be NULL where no operand is
-    takes: Kind = "number"
-    gives: Kind | None = None  # None: the kind that it takes
-
-    def __call__(self, read: Compiler, node: exp.Expr) -> Term:
-        terms = read.operands(self.takes, node, 2 if "{1}" in self.sql else 1)
-        whole = all(term.whole for term in terms) if self.whole is None else self.whole
-        nullable = self.nullable or any(term.nullable for term in terms)
-        sql, kind = self.sql.format(*(term.sql for term in terms)), self.gives or self.takes
-        return combined(sql, kind, *terms, rule=self.rule, whole=whole, nullable=nullable)
+def presence(*keys: Term) -> Term:
+    """Return TRUE where none of these keys is NULL, and otherwise NULL."""
+    tests = (f"{table}_person IS NOT NULL" for key in keys for table in key.tables)
+    columns = frozenset().union(*(key.columns for key in keys))
+    nullable = any(key.nullable for key in keys)
+    return Term(f"nullif({' AND '.join(tests)}, FALSE)", "truth", columns, nullable=nullable)
 
 
-def only_when(condition: Term, term: Term) -> Term:
-    """Return a term that is NULL unless the condition holds."""
-    return _one_of(f"CASE WHEN {condition.sql} THEN {term.sql} END", [term], [condition], True)
+def are_one_key(a: Term, b: Term) -> bool:
+    """Return whether two terms are keys of the same things, so equal ones have the same owner."""
+    one, other = (term.column and term.column.identifies for term in (a, b))
+    return bool(one) and one == other
+
+
+def linked(key: Term) -> Term:
+    """Return the key of a table's rows as the kernel matches it."""
+    link = key.column and key.column.link
+    return replace(Term.of(link), nullable=key.nullable) if link else key
+
+
+def equality(a: Term, b: Term, nodes: list[exp.Expr]) -> Term:
+    """All private rows that meet have one owner, so the keys of people are equal if present."""
+    if not are_one_key(a, b):
+        return _compared("=", *map(with_value, (a, b), nodes))
+    if a.column and a.column.identifies == PERSON:
+        return presence(a, b)
+    return _compared("=", linked(a), linked(b))
 
 
 def _literal(_: Compiler, node: exp.Expr) -> Term:
-    if len(node.this) > _LONGEST_TEXT:
-        raise QueryError(f"{shown(node)} has more than {_LONGEST_TEXT} characters.\nShorten it.")
-    return Term.constant(node.this if node.is_string else plain_number(node, node))
-
-
-def _negative(read: Compiler, node: exp.Expr) -> Term:
-    if isinstance(node.this, exp.Literal):
-        return Term.constant(plain_number(node, node))
-    return _Operator("-{0}", ranges.negate, whole=None)(read, node)
-
-
-def _division(read: Compiler, node: exp.Expr) -> Term:
-    a, b = read.operands("number", node, 2)
-    whole = a.whole and b.whole and not isinstance(node, exp.Div)
-    nullable = a.nullable or b.nullable or bool(ranges.absolute(b.range()).low == 0)
-    sign, rule = ("%", ranges.remainder) if isinstance(node, exp.Mod) else ("/", ranges.divide)
-    sql = f"{a.sql} {sign} CASE WHEN {b.sql} <> 0 THEN {b.sql} END"
-    term = combined(sql, "number", a, b, rule=rule, whole=whole, nullable=nullable)
-    if whole and isinstance(node, exp.IntDiv):
-        return combined(f"trunc{term.sql}", "number", term, rule=rising(np.trunc), whole=True)
-    return term
-
-
-def _round(read: Compiler, node: exp.Expr) -> Term:
-    inner, digits = arguments(node, "this", "decimals")
-    places = whole_number(digits, node, -15, 15) if digits else 0
-    term = read.of_kind("number", inner)
-    rule = rising(lambda x: np.trunc(x * 10.0**places + np.copysign(0.5, x)) / 10.0**places)
-    whole = term.whole or places <= 0
-    return combined(f"round({term.sql}, {places})", "number", term, rule=rule, whole=whole)
+    return texts.text(node, node) if node.is_string else numbers.number(node)
 
 
 def _cast(read: Compiler, node: exp.Expr) -> Term:
     inner, to = arguments(node, "this", "to")
     if to.this in _CASTS:
-        return replace(read(inner).as_kind(_CASTS[to.this]), whole=False)
-    if to.this not in (_TYPE.INT, _TYPE.BIGINT):
+        term = read(inner).as_kind(_CASTS[to.this])
+        return term if term.kind in TIMES else replace(term, whole=False, scale=None)
+    if to.this in _INTEGERS:
+        return numbers.as_integer(read(inner))
+    if to.this != _TYPE.DECIMAL:
         raise not_allowed(node)
-    term = read(inner).as_kind("number")
-    sql = f"CAST(TRY_CAST({term.sql} AS BIGINT) AS DOUBLE)"
-    return combined(sql, "number", term, rule=rising(np.rint), whole=True)
+    sizes = [whole_number(size.this, node, 0, 38) for size in to.expressions] or [18, 3]
+    places = min([*sizes, 0][1], 15)
+    return replace(numbers.rounded(read(inner).as_kind("number"), places), scale=places or None)
 
 
-def _comparison(sql: str, read: Compiler, node: exp.Expr) -> Term:
-    names = ("this", "low", "high") if isinstance(node, exp.Between) else ("this", "expression")
-    terms = alike(*map(read, arguments(node, *names)))
-    nullable = "DISTINCT" not in sql and any(term.nullable for term in terms)
-    return combined(sql.format(*(term.sql for term in terms)), "truth", *terms, nullable=nullable)
+def _comparable(*terms: Term) -> list[Term]:
+    """Return the terms as one kind. A date stays one beside constant date-times, as a fraction."""
+    for term in terms:
+        if term.scale == 0 and not term.columns and term.text and abs(term.bounds.high) >= 2**53:
+            raise QueryError(
+                f"{term.text} is too large to be compared exactly.\n"
+                "Put it in quotes, and have the steward declare its column as text."
+            )
+    if any(term.kind == "date" and term.columns for term in terms):
+        terms = tuple(
+            Term.constant(term.bounds.low / DAY, "date")
+            if term.kind == "datetime"
+            and term.bounds.low == term.bounds.high
+            and not term.columns
+            and not term.nullable
+            else term
+            for term in terms
+        )
+    return alike(*terms)
+
+
+def _compared(sign: str, *given: Term) -> Term:
+    a, b = _comparable(*given)
+    implies = {**_implied(sign, a, b), **_implied(_MIRRORED[sign], b, a)}
+    return combined(f"{a.sql} {sign} {b.sql}", "truth", a, b, implies=implies)
+
+
+def _implied(sign: str, term: Term, other: Term) -> dict[SqlColumn, Range]:
+    if (column := term.column) is None:
+        return {}
+    if other.columns or not term.is_numeric or sign == "<>":
+        return {column: EVERYTHING}
+    low, high = map(float, other.range())
+    if column.whole:
+        low = np.floor(low) + 1 if sign == ">" else np.ceil(low)
+        high = np.ceil(high) - 1 if sign == "<" else np.floor(high)
+    return {column: Range(-math.inf if "<" in sign else low, math.inf if ">" in sign else high)}
+
+
+def both(one: Known, other: Known) -> dict[SqlColumn, Range]:
+    """Return what two conditions imply together."""
+    return {
+        column: ranges.common(one.get(column, EVERYTHING), other.get(column, EVERYTHING))
+        for column in {*one, *other}
+    }
+
+
+def _comparison(sign: str, read: Compiler, node: exp.Expr) -> Term:
+    parts = parts_of(node, 2)
+    if sign == "=":
+        return equality(read.or_key(parts[0]), read.or_key(parts[1]), parts)
+    return _compared(sign, *map(read, parts))
+
+
+def _distinct(word: str, read: Compiler, node: exp.Expr) -> Term:
+    a, b = _comparable(*map(read, parts_of(node, 2)))
+    return combined(f"({a.sql}) {word} ({b.sql})", "truth", a, b, nullable=False)
+
+
+def _between(read: Compiler, node: exp.Expr) -> Term:
+    term, low, high = _comparable(*map(read, arguments(node, "this", "low", "high")))
+    sql = f"{low.sql} <= {term.sql} AND {term.sql} <= {high.sql}"
+    implies = both(_implied(">=", term, low), _implied("<=", term, high))
+    return combined(sql, "truth", term, low, high, implies=implies)
 
 
 def _is(read: Compiler, node: exp.Expr) -> Term:
     inner, what, negate = arguments(node, "this", "expression", "negate")
     if not isinstance(what, exp.Null | exp.Boolean):
         raise not_allowed(node)
-    term = read(inner) if isinstance(what, exp.Null) else read.of_kind("truth", inner)
+    term = read.or_key(inner) if isinstance(what, exp.Null) else read.of_kind("truth", inner)
+    term = presence(term) if term.column and term.column.is_opaque else term
     word = "NULL" if isinstance(what, exp.Null) else read(what).sql
-    return combined(f"{term.sql} IS {'NOT ' * bool(negate)}{word}", "truth", term, nullable=False)
+    implies = _implied("<>", term, term) if negate and word == "NULL" else {}
+    sql = f"{term.sql} IS {'NOT ' * bool(negate)}{word}"
+    return combined(sql, "truth", term, nullable=False, implies=implies)
+
+
+def _not(read: Compiler, node: exp.Expr) -> Term:
+    term = Operator("NOT {0}", takes="truth")(read, node)
+    inner, tested = node.this.unnest(), term.parts[0].parts
+    if isinstance(inner, exp.Is) and isinstance(inner.expression, exp.Null) and tested:
+        return replace(
+            term, implies={} if inner.args.get("negate") else _implied("<>", tested[0], term)
+        )
+    return term
 
 
 def _in(read: Compiler, node: exp.Expr) -> Term:
     inner, listed = arguments(node, "this", "expressions")
     if not listed:
         raise not_allowed(node)
-    term, *values = alike(read(inner), *map(read, listed))
-    if term.column:
-        return combined(f"{term.sql} IN ({_listed(values)})", "truth", term, *values)
+    term, *values = _comparable(read(inner), *map(read, listed))
+    if column := term.column:
+        implies = {column: ranges.hull(*(_implied("=", term, v)[column] for v in values))}
+        sql = f"{term.sql} IN ({listed_sql(values)})"
+        return combined(sql, "truth", term, *values, implies=implies)
     return combined(" OR ".join(f"{term.sql} = {v.sql}" for v in values), "truth", term, *values)
-
-
-def _like(read: Compiler, node: exp.Expr) -> Term:
-    inner, pattern, negate = arguments(node, "this", "expression", "negate")
-    if not pattern.is_string or pattern.this.count("%") > _MAX_WILDCARDS:
-        raise QueryError(
-            f"the pattern of {shown(node)} could take very long on some values.\n"
-            f"Write it out in quotes, with at most {_MAX_WILDCARDS} of %."
-        )
-    term, word = read.of_kind("text", inner), "LIKE" if isinstance(node, exp.Like) else "ILIKE"
-    return combined(f"{term.sql} {'NOT ' * bool(negate)}{word} {read(pattern).sql}", "truth", term)
-
-
-def _substring(read: Compiler, node: exp.Expr) -> Term:
-    inner, *given = arguments(node, "this", "start", "length")
-    if given[0] is None:
-        raise not_allowed(node)
-    numbers = ", ".join(str(whole_number(part, node, 0, 10_000)) for part in given if part)
-    term = read.of_kind("text", inner)
-    return combined(f"substring({term.sql}, {numbers})", "text", term)
 
 
 def _case(read: Compiler, node: exp.Expr) -> Term:
     if isinstance(node, exp.If):
         test, result, default = arguments(node, "this", "true", "false")
         subject, pairs = None, [[test, result]]
+    elif isinstance(node, exp.Anonymous):  # CHOOSE
+        (subject, *items), default = parts_of(node, max(len(node.expressions), 2)), None
+        pairs = [[exp.Literal.number(place), item] for place, item in enumerate(items, 1)]
     else:
         subject, branches, default = arguments(node, "this", "ifs", "default")
         pairs = [arguments(branch, "this", "true") for branch in branches]
     if subject is not None:
-        pairs = [[exp.EQ(this=subject.copy(), expression=a.copy()), then] for a, then in pairs]
-    tests = [read.of_kind("truth", test) for test, _ in pairs]
+        left = read(subject)
+        tests = [_compared("=", left, read(test)) for test, _ in pairs]
+    else:
+        tests = [read.of_kind("truth", test) for test, _ in pairs]
     results = alike(*(read(then) for _, then in pairs), read(default or exp.Null()))
     whens = (f"WHEN {test.sql} THEN {then.sql}" for test, then in zip(tests, results, strict=False))
     sql = f"CASE {' '.join(whens)} ELSE {results[-1].sql} END"
-    return _one_of(sql, results, tests, any(result.nullable for result in results))
+    return one_of(sql, results, tests, any(result.nullable for result in results))
 
 
 def _coalesce(read: Compiler, node: exp.Expr) -> Term:
-    first, rest = arguments(node, "this", "expressions")
-    terms = alike(*map(read, [first, *(rest or ())]))
+    first, rest, _ = arguments(node, "this", "expressions", "is_nvl")
+    parts = parts_of(node, 2) if isinstance(node, exp.Anonymous) else [first, *(rest or ())]
+    terms = alike(*map(read, parts))
     reached = next((place for place, term in enumerate(terms, 1) if not term.nullable), len(terms))
-    sql, nullable = f"coalesce({_listed(terms)})", terms[reached - 1].nullable
-    return _one_of(sql, terms[:reached], terms[reached:], nullable)
+    sql, nullable = f"coalesce({listed_sql(terms)})", terms[reached - 1].nullable
+    return one_of(sql, terms[:reached], terms[reached:], nullable)
 
 
 def _nullif(read: Compiler, node: exp.Expr) -> Term:
     a, b = alike(*map(read, arguments(node, "this", "expression")))
-    return _one_of(f"CASE WHEN {a.sql} = {b.sql} THEN NULL ELSE {a.sql} END", [a], [b], True)
+    return one_of(f"CASE WHEN {a.sql} = {b.sql} THEN NULL ELSE {a.sql} END", [a], [b], True)
 
 
 def _extreme(read: Compiler, node: exp.Expr) -> Term:
     first, rest = arguments(node, "this", "expressions")
-    terms = [read.of_kind("number", part) for part in [first, *(rest or ())]]
+    terms = [*map(read, parts := [first, *(rest or ())])]
+    if any(term.kind in TIMES for term in terms) or all(term.kind == "text" for term in terms):
+        terms = alike(*terms)
+    else:
+        terms = [needing("number", term, part) for term, part in zip(terms, parts, strict=True)]
     is_least = isinstance(node, exp.Least)
 
     def rule(*each: Range) -> Range:
@@ -220,71 +255,37 @@ def _extreme(read: Compiler, node: exp.Expr) -> Term:
             return Range(low, reduce(np.minimum, (one.high for one in sure), high))
         return Range(reduce(np.maximum, (one.low for one in sure), low), high)
 
-    sql = f"{'least' if is_least else 'greatest'}({_listed(terms)})"
+    sql = f"{'least' if is_least else 'greatest'}({listed_sql(terms)})"
     whole, nullable = all(term.whole for term in terms), all(term.nullable for term in terms)
-    return combined(sql, "number", *terms, rule=rule, whole=whole, nullable=nullable)
+    facts = {"whole": whole, "nullable": nullable, "scale": widest_scale(terms)}
+    return combined(sql, terms[0].kind, *terms, rule=rule, **facts)
 
 
-def _one_of(sql: str, results: Sequence[Term], others: Sequence[Term], nullable: bool) -> Term:
-    """Return a term whose value is one of the `results`. The `others` only decide which."""
-    is_listed = all(result.choices is not None for result in results)
-    choices = tuple(c for result in results for c in result.choices or ()) if is_listed else None
-    whole = all(result.whole for result in results)
-
-    def rule(*each: Range) -> Range:
-        return ranges.hull(*each[: len(results)])
-
-    term = combined(sql, results[0].kind, *results, *others, rule=rule)
-    return replace(term, whole=whole, nullable=nullable, choices=choices)
-
-
-def _listed(terms: Sequence[Term]) -> str:
-    return ", ".join(term.sql for term in terms)
-
-
-_RULES: dict[type[exp.Expr], Callable[[Compiler, Any], Term]] = {
+_RULES: Rules = {
+    **numbers.RULES,
+    **texts.RULES,
+    **dates.RULES,
     exp.Literal: _literal,
     exp.Boolean: lambda _, node: Term.constant(bool(node.this)),
     exp.Null: lambda _, __: Term.constant(None),
-    exp.Paren: lambda read, node: read(*arguments(node, "this")),
-    exp.Neg: _negative,
-    exp.Add: _Operator("{0} + {1}", ranges.add, whole=None),
-    exp.Sub: _Operator("{0} - {1}", ranges.subtract, whole=None),
-    exp.Mul: _Operator("{0} * {1}", ranges.multiply, whole=None),
-    **dict.fromkeys((exp.Div, exp.IntDiv, exp.Mod), _division),
-    exp.Pow: _Operator("pow({0}, {1})", ranges.power, nullable=True),
-    exp.Abs: _Operator("abs({0})", ranges.absolute, whole=None),
-    exp.Floor: _Operator("floor({0})", rising(np.floor), whole=True),
-    exp.Ceil: _Operator("ceil({0})", rising(np.ceil), whole=True),
-    exp.Exp: _Operator("exp({0})", rising(np.exp)),
-    exp.Sqrt: _Operator("sqrt(CASE WHEN {0} >= 0 THEN {0} END)", rising(np.sqrt, 0), nullable=True),
-    exp.Ln: _Operator("ln(CASE WHEN {0} > 0 THEN {0} END)", rising(np.log, 0), nullable=True),
-    exp.Round: _round,
+    exp.Paren: lambda read, node: read.or_key(*arguments(node, "this")),
     **dict.fromkeys((exp.Cast, exp.TryCast), _cast),
-    exp.EQ: partial(_comparison, "{0} = {1}"),
-    exp.NEQ: partial(_comparison, "{0} <> {1}"),
-    exp.LT: partial(_comparison, "{0} < {1}"),
-    exp.LTE: partial(_comparison, "{0} <= {1}"),
-    exp.GT: partial(_comparison, "{0} > {1}"),
-    exp.GTE: partial(_comparison, "{0} >= {1}"),
-    exp.NullSafeEQ: partial(_comparison, "({0}) IS NOT DISTINCT FROM ({1})"),
-    exp.NullSafeNEQ: partial(_comparison, "({0}) IS DISTINCT FROM ({1})"),
-    exp.Between: partial(_comparison, "{1} <= {0} AND {0} <= {2}"),
-    exp.And: _Operator("{0} AND {1}", takes="truth"),
-    exp.Or: _Operator("{0} OR {1}", takes="truth"),
-    exp.Not: _Operator("NOT {0}", takes="truth"),
+    exp.EQ: partial(_comparison, "="),
+    exp.NEQ: partial(_comparison, "<>"),
+    exp.LT: partial(_comparison, "<"),
+    exp.LTE: partial(_comparison, "<="),
+    exp.GT: partial(_comparison, ">"),
+    exp.GTE: partial(_comparison, ">="),
+    exp.NullSafeEQ: partial(_distinct, "IS NOT DISTINCT FROM"),
+    exp.NullSafeNEQ: partial(_distinct, "IS DISTINCT FROM"),
+    exp.Between: _between,
+    exp.And: Operator("{0} AND {1}", takes="truth"),
+    exp.Or: Operator("{0} OR {1}", takes="truth"),
+    exp.Not: _not,
     exp.Is: _is,
     exp.In: _in,
-    **dict.fromkeys((exp.Like, exp.ILike), _like),
-    exp.Lower: _Operator("lower({0})", takes="text"),
-    exp.Upper: _Operator("upper({0})", takes="text"),
-    exp.Trim: _Operator("trim({0})", takes="text"),
-    exp.Length: _Operator(
-        "CAST(length({0}) AS DOUBLE)", lambda _: _NATURAL, whole=True, takes="text", gives="number"
-    ),
-    exp.Substring: _substring,
-    **dict.fromkeys((exp.Case, exp.If), _case),
-    exp.Coalesce: _coalesce,
+    **dict.fromkeys((exp.Case, exp.If, "CHOOSE"), _case),
+    **dict.fromkeys((exp.Coalesce, "ISNULL"), _coalesce),
     exp.Nullif: _nullif,
     **dict.fromkeys((exp.Least, exp.Greatest), _extreme),
 }

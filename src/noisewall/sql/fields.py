@@ -9,16 +9,18 @@ from noisewall.errors import InputError
 from noisewall.spec.base import Source
 from noisewall.spec.column import Column
 from noisewall.spec.fields import Field, PrivateRelation
-from noisewall.sql.catalog import Catalog, Relation, grouping, stored_values
+from noisewall.sql.catalog import Catalog, grouping, stored_values
+from noisewall.sql.relations import Relation
 
 
 def private_relation(catalog: Catalog, relation: Relation, given: Any) -> PrivateRelation:
     """`given` is a data frame or a path, to use in place of the spec's."""
     spec, is_data = catalog.spec, relation is catalog.data
     source: Source = spec.query.private.get(relation.name, spec.data)
-    fields = tuple(_fields(catalog, relation))
+    links = (Field(own.stored, Column(own.name), "key") for own in relation.links)
+    fields, parent = (*_fields(catalog, relation), *links), catalog.parents.get(relation.stored)
     count = spec.data.count if is_data else None
-    return PrivateRelation(relation.stored, source, relation.key, count, fields, given)
+    return PrivateRelation(relation.stored, source, relation.key, count, fields, given, parent)
 
 
 def check_paths(catalog: Catalog, given: dict[str, Any]) -> None:

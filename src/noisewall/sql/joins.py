@@ -1,186 +1,210 @@
-"""The FROM clause: its joins, and the resolution of column names.
+"""The order of a FROM clause's tables, and the condition that joins each to those before it.
 
-Each joined row must have one owner. So private tables meet only on the person's key, and a row
-matches at most one row of a public table. The kernel checks both again.
+Each joined row must have one owner. So private tables meet only on a key that leads to one person,
+and a row matches at most one row of a public table. The kernel enforces both again.
 """
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import polars as pl
-from sqlglot import exp
-
-from noisewall.errors import listing, quoted, suggestion
-from noisewall.spec.fields import Join
-from noisewall.spec.spelling import column_key
-from noisewall.sql.catalog import Catalog, Relation
-from noisewall.sql.expressions import Compiler
-from noisewall.sql.parsing import AGGREGATE_NODES, arguments, conjuncts, not_allowed, shown
-from noisewall.sql.terms import QueryError, SqlColumn, Term, conjunction
+from noisewall.spec.fields import Join, Lookup, Rows, Scalar
+from noisewall.sql.expressions import are_one_key, linked
+from noisewall.sql.relations import Relation
+from noisewall.sql.terms import PERSON, QueryError, Term, conjunction
 
 
-class FromClause:
-    """The joined tables, and what the names in a query mean."""
+class Item(NamedTuple):
+    relation: Relation
+    optional: bool = False  # on the right of a LEFT JOIN
 
-    def __init__(self, start: exp.Expr | None, joins: list[exp.Join], catalog: Catalog) -> None:
-        if start is None:
-            raise QueryError("the query reads no table.\nAdd FROM data.")
-        self.catalog = catalog
-        self.term = Compiler(self._lookup)  # compiles an expression on one row
-        self.tables: dict[str, Relation] = {}  # by alias
-        self.public_frames: dict[str, pl.DataFrame] = {}  # by their names in DuckDB
-        self.optional: list[Relation] = []  # on the right of a LEFT JOIN
-        self.conditions: list[Term] = []  # that hold for every joined row
-        self._merged: set[SqlColumn] = set()  # that USING hides behind another
-        self.first = self._add(*arguments(start, "this"))
-        if self.first.public is not None:
-            raise QueryError(
-                f'the query starts from the public table "{self.first.name}".\n'
-                "Start from data, and join that table to it."
-            )
-        self.sql = self.first.stored  # plain SQL, for synthetic data and for the digest
-        self.joins = [self._join(join) for join in joins]  # the same for the kernel
 
-    def condition(self, node: exp.Expr) -> Term:
-        return self.term.of_kind("truth", node)
+@dataclass(frozen=True, eq=False)
+class Condition:
+    """A conjunct of WHERE, or of the ON of the table `home`."""
 
-    def knows(self, node: exp.Expr) -> bool:
-        return any(relation.find(node.name) for relation in self._candidates(node))
+    term: Term
+    text: str
+    sides: tuple[Term, Term] | None = None  # of an equality
+    home: Item | None = None
+    lists: bool = False  # whether it is = or IN, with the subject as its first part
+    is_implied: bool = False  # by another, in all of whose alternatives it stands
 
-    def keyed(self, node: exp.Expr) -> list[Relation]:
-        """Return the tables whose person key a node may name."""
-        if not isinstance(node, exp.Column):
-            return []
-        return [relation for relation in self._candidates(node) if relation.is_keyed_by(node.name)]
+    @property
+    def always_holds(self) -> bool:
+        return not (self.home and self.home.optional)
 
-    def _candidates(self, node: exp.Expr) -> list[Relation]:
-        """Return the tables in which a column's name is looked up."""
-        name, table = arguments(node, "this", "table")
-        if not isinstance(name, exp.Identifier):
-            raise not_allowed(node)
-        if table is None:
-            return list(self.tables.values())
-        if table.name.casefold() not in self.tables:
-            hint = suggestion(table.name, self.tables)
-            raise QueryError(f"the query has no table {quoted(table.name)}.\n{hint}")
-        return [self.tables[table.name.casefold()]]
 
-    def _lookup(self, node: exp.Expr) -> Term | None:
-        if isinstance(node, AGGREGATE_NODES):
-            raise QueryError(
-                f"{shown(node)} stands where only one row is known.\n"
-                "Use aggregates in SELECT, HAVING and ORDER BY, and none inside another."
-            )
-        if not isinstance(node, exp.Column):
-            return None
-        if self.keyed(node):
-            raise QueryError(f"{shown(node)} names a person.\nUse it only in a join, or in COUNT.")
-        candidates = self._candidates(node)
-        found = [(r, column) for r in candidates if (column := r.find(node.name))]
-        found = [pair for pair in found if node.table or pair[1] not in self._merged]
-        if not found:
-            names = [column.name for relation in candidates for column in relation.columns]
-            raise QueryError(
-                f"there is no column {quoted(node.name)}. The steward declares each one under "
-                f"[attributes] or [query.columns].\n{suggestion(node.name, names)}"
-            )
-        if len(found) > 1:
-            raise QueryError(
-                f"{quoted(node.name)} is a column of {listing(r.name for r, _ in found)}.\n"
-                "Put its table's name and a dot before it."
-            )
-        relation, column = found[0]
-        return replace(Term.of(column), nullable=column.nullable or relation in self.optional)
+class Arranged(NamedTuple):
+    rows: Rows
+    sql: str  # the spelling of them in the digests of stored answers
 
-    def _add(self, node: exp.Expr) -> Relation:
-        if not isinstance(node, exp.Table) or not isinstance(node.this, exp.Identifier):
-            raise QueryError(f"{shown(node)} is not a table of the spec.\nRead FROM data.")
-        _, alias = arguments(node, "this", "alias")
-        known = {relation.name.casefold(): relation for relation in self.catalog.relations}
-        if (relation := known.get(node.name.casefold())) is None:
-            hint = suggestion(node.name, known)
-            raise QueryError(f"there is no table {quoted(node.name)}.\n{hint}")
-        name = (arguments(alias, "this")[0] if alias else node).name.casefold()
-        if relation in self.tables.values() or name in self.tables:
-            raise QueryError(f"{shown(node)} is in the query twice.\nUse each table and name once.")
-        unit = self.catalog.spec.row_unit
-        if unit.kind == "household" and relation.key and column_key(relation.key) != unit.key:
-            raise QueryError(
-                f'households are protected, but the rows of "{relation.name}" go by '
-                f"{quoted(relation.key)}.\nThe steward must give that table the household's key, "
-                f"{quoted(self.catalog.data.key)}, and remove its id under [query.private]."
-            )
-        self.tables[name] = relation
-        return relation
 
-    def _join(self, join: exp.Join) -> Join:
-        table, side, kind, on, using = arguments(join, "this", "side", "kind", "on", "using")
-        if f"{side or ''} {kind or ''}".strip().upper() not in ("", "INNER", "LEFT", "LEFT OUTER"):
-            raise QueryError(f"{shown(join)} is neither a JOIN nor a LEFT JOIN.\nUse one of them.")
-        relation = self._add(table)
-        tests = conjuncts(on) + [self._equality(name.name) for name in using or ()]
-        self._merged.update(filter(None, (relation.find(name.name) for name in using or ())))
-        if relation.public is None:
-            other = self._on_person(relation, tests)
-            link, terms = f"{other.person} = {relation.person}", [*map(self.condition, tests)]
-            equal, rest = {}, f"{other.person} IS NOT NULL AND {conjunction(terms)}"
-        else:
-            link, terms = "TRUE", [*map(self.condition, tests)]
-            equal = self._one_match(relation, tests)
-            self.public_frames[relation.stored] = relation.public
-            rest = conjunction(term for place, term in enumerate(terms) if place not in equal)
-        if side:
-            self.optional.append(relation)
-        else:
-            self.conditions += terms
-        condition = " AND ".join([link, *(term.sql for term in terms)])
-        self.sql += f" {'LEFT ' * bool(side)}JOIN {relation.stored} ON {condition}"
-        return Join(relation.stored, bool(side), tuple(equal.values()), rest)
-
-    def _equality(self, name: str) -> exp.Expr:
-        """Return the condition that USING stands for."""
-        *earlier, own = (exp.column(name, alias) for alias in self.tables)
-        owners = (column for column in earlier if self.knows(column) or self.keyed(column))
-        return exp.EQ(this=next(owners, earlier[0]), expression=own)
-
-    def _on_person(self, relation: Relation, tests: list[exp.Expr]) -> Relation:
-        """Take the equality of two person keys out of `tests`, and return its other table."""
-        for place, test in enumerate(tests):
-            if isinstance(test, exp.EQ):
-                sides = [self.keyed(test.this), self.keyed(test.expression)]
-                others = [side[0] for side in sides if len(side) == 1 and side != [relation]]
-                if [relation] in sides and others:
-                    del tests[place]
-                    return others[0]
+def arranged(
+    items: Sequence[Item],
+    conditions: Sequence[Condition],
+    lookups: Sequence[Lookup],
+    outer: set[str],
+) -> Arranged:
+    """Return the rows. `outer` has the tables of the queries around a subquery."""
+    required = [item for item in items if not item.optional]
+    starts = [item for item in required if item.relation.public is None]
+    if not starts and any(item.relation.public is None for item in items):
         raise QueryError(
-            f'the join to "{relation.name}" could mix the rows of two people.\n'
-            f"Join it ON {self.first.name}.{self.first.key} = {relation.name}.{relation.key}."
+            f'the query starts from the public table "{items[0].relation.name}".\n'
+            "Start from data, and join that table to it."
         )
+    problems = []
+    for first in starts or required:
+        try:
+            if outer and first.relation.is_private:
+                _owner_link(first.relation, [c for c in conditions if c.always_holds], outer, True)
+            return _from(first, items, list(conditions), lookups, outer)
+        except QueryError as error:
+            problems.append(error)
+    raise problems[0]
 
-    def _one_match(self, relation: Relation, tests: list[exp.Expr]) -> dict[int, tuple[str, str]]:
-        """Return the equalities between the public table's columns and the row so far.
 
-        They are given by their place in `tests`. Their columns must be a unique key of the table.
-        """
-        equal = {}
-        for place, test in enumerate(tests):
-            if not isinstance(test, exp.EQ):
+def _from(
+    first: Item,
+    items: Sequence[Item],
+    left: list[Condition],
+    lookups: Sequence[Lookup],
+    outer: set[str],
+) -> Arranged:
+    """Join, each time, the earliest table that can be. Its own ON is tried alone at first."""
+    joined, sql, joins = {first.relation.stored, *outer}, first.relation.stored, []
+    waiting = [item for item in items if item != first]
+    while waiting:
+        problems = []
+        for item in waiting:
+            try:
+                join, text, used = _next(item, left, joined)
+                break
+            except QueryError as error:
+                problems.append(error)
+        else:
+            raise problems[0]
+        waiting.remove(item)
+        joined.add(join.table)
+        joins.append(join)
+        sql, left = sql + text, [own for own in left if own not in used]
+    where = conjunction(own.term for own in left if not own.is_implied)
+    rows = Rows(first.relation.stored, tuple(joins), tuple(map(_test, left)), tuple(lookups))
+    return Arranged(rows, f"FROM {sql} WHERE TRY({where})")
+
+
+def _next(item: Item, left: list[Condition], joined: set[str]) -> tuple[Join, str, list[Condition]]:
+    name = item.relation.stored
+    ready = [own for own in left if own.term.tables <= {name, *joined}]
+    on = [own for own in ready if own.home == item]
+    if item.optional and len(on) < sum(own.home == item for own in left):
+        raise QueryError(
+            f'the LEFT JOIN to "{item.relation.name}" depends on a later table or a subquery.\n'
+            "Move that condition to WHERE, or to a subquery in FROM."
+        )
+    try:
+        return *_join(item, on, joined), on
+    except QueryError:
+        if item.optional:
+            raise
+    others = (own for own in ready if own.sides and own.always_holds and own not in on)
+    on += [own for own in others if name in own.term.tables]
+    return *_join(item, on, joined), on
+
+
+def _join(item: Item, on: list[Condition], joined: set[str]) -> tuple[Join, str]:
+    (relation, optional), equal = item, {}
+    link = rest = "TRUE"
+    if relation.is_private:
+        used, own, other = _owner_link(relation, on, joined)
+        if own.column and own.column.identifies == PERSON:
+            [table], on = other.tables, [condition for condition in on if condition is not used]
+            link, rest = f"{table}_person = {relation.stored}_person", f"{table}_person IS NOT NULL"
+        else:
+            equal = {used: (linked(own).sql, linked(other).sql)}
+    else:
+        equal = _one_match(relation, on)
+    tests = " AND ".join([rest, *(own.term.sql for own in on if own not in equal)])
+    text = " AND ".join([link, *(own.term.sql for own in on)])
+    join = Join(relation.stored, optional, tuple(equal.values()), tests)
+    return join, f" {'LEFT ' * optional}JOIN {relation.stored} ON {text}"
+
+
+def _owner_link(
+    relation: Relation, on: Sequence[Condition], joined: set[str], is_subquery: bool = False
+) -> tuple[Condition, Term, Term]:
+    """Return an equality of one of the table's keys with an earlier one, and those two."""
+    for condition in on:
+        for own, other in (condition.sides, condition.sides[::-1]) if condition.sides else ():
+            if (
+                are_one_key(own, other)
+                and own.tables == {relation.stored}
+                and other.tables <= joined
+            ):
+                return condition, own, other
+    keys = " or ".join(f'"{c.name}"' for c in relation.named.values() if c.identifies)
+    if is_subquery:
+        raise QueryError(
+            f'the subquery on "{relation.name}" could show one person\'s rows to another.\n'
+            f"Tie it to the outer row with = on {keys or 'a key of people'}. For a figure of "
+            "everyone, ask for it first and write in the number, or use a window."
+        )
+    raise QueryError(
+        f'the join to "{relation.name}" could mix the rows of two people.\n'
+        f"Join it with = on {keys or 'a key of people'}, to the same key of another table."
+    )
+
+
+def _one_match(relation: Relation, on: list[Condition]) -> dict[Condition, tuple[str, str]]:
+    """Return the equalities of a public table's columns with the row so far, which must make up a
+    unique key of it."""
+    equal = {}
+    for condition in on:
+        for own, other in (condition.sides, condition.sides[::-1]) if condition.sides else ():
+            if not own.column or own.tables != {relation.stored} or own.tables <= other.tables:
                 continue
-            sides = [self.term(test.this), self.term(test.expression)]
-            for own, other in zip(sides, sides[::-1], strict=True):
-                if (column := own.column) is None or column not in relation.columns:
-                    continue
-                if not other.columns.isdisjoint(relation.columns):
-                    continue
-                if own.kind not in ("number", other.kind):
-                    raise QueryError(
-                        f"{shown(test)} compares a {own.kind} value with a {other.kind} value.\n"
-                        f'CAST the side that is not from "{relation.name}".'
-                    )
-                equal[place] = column.stored, other.sql
-        rows, fixed = relation.public, {stored for stored, _ in equal.values()}
-        if not fixed or rows is None or rows.select(*fixed).drop_nulls().is_duplicated().any():
-            raise QueryError(
-                f'a record could match several rows of "{relation.name}", and so count several '
-                "times.\nJoin it with = on columns that tell its rows apart."
-            )
-        return equal
+            is_spelt = (own.kind, other.kind) == ("text", "date")
+            if own.kind not in ("number", other.kind) and not is_spelt:
+                raise QueryError(
+                    f"{condition.text} compares a {own.kind} value with a {other.kind} value.\n"
+                    f'CAST the side that is not from "{relation.name}".'
+                )
+            equal[condition] = own.column.stored, other.as_kind(own.kind).sql
+    if not equal or not relation.is_unique(frozenset(stored for stored, _ in equal.values())):
+        raise QueryError(
+            f'a record could match several rows of "{relation.name}", and so count several '
+            "times.\nJoin it with = on columns that tell its rows apart."
+        )
+    return equal
+
+
+def _test(condition: Condition) -> str | tuple[Scalar, Scalar]:
+    """An equality of two tables is given as a pair, which DuckDB can look up by a hash."""
+    parts = condition.term.parts
+    if condition.sides and len(parts) == 2 and all(part.columns for part in parts):
+        return parts[0].scalar, parts[1].scalar
+    return condition.term.sql
+
+
+def plain_sql(rows: Rows) -> str:
+    """Return FROM and WHERE for rows that are public or noisy, and so need no kernel."""
+    source = rows.first
+    for table, optional, equal, condition in rows.joins:
+        tests = [f"TRY({condition})", *(f"{column} = TRY({sql})" for column, sql in equal)]
+        source += f" {'LEFT ' * optional}JOIN {table} ON {' AND '.join(tests)}"
+    for name, inner, function, value in rows.lookups:
+        sql = f"EXISTS (SELECT 1 {plain_sql(inner)})"
+        if function != "exists":
+            values = f"SELECT TRY({value.sql}) AS v {plain_sql(inner)}"
+            sql = f"(SELECT {call_sql(function, 'v')} FROM ({values}))"
+        source = f"(SELECT *, {sql} AS {name} FROM {source})"
+    tests = [
+        f"TRY({test})" if isinstance(test, str) else f"TRY({test[0].sql}) = TRY({test[1].sql})"
+        for test in rows.where
+    ]
+    return f"FROM {source} WHERE {' AND '.join(['TRUE', *tests])}"
+
+
+def call_sql(function: str, value: str) -> str:
+    return f"count(DISTINCT {value})" if function == "distinct" else f"{function}({value})"

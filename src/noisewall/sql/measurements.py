@@ -63,13 +63,28 @@ class QueryMeasurement(NamedTuple):
         return Grid(step, first, max(math.ceil(high / step), first + 1))
 
 
+KEYS = QueryMeasurement("keys")
+
+
 class NoisyStatistic(NamedTuple):
-    """A measurement's noisy values, with a row for each group, in the units of its grid."""
+    """A measurement's noisy values, with a row for each group, in the units of its grid.
+
+    A value that is made of several draws has its own `variance`. A count by which its group was
+    selected may be too high by a further `excess`.
+    """
 
     measurement: QueryMeasurement
     values: Floats
     grid: Grid
     noise: Distribution
+    variance: Floats | None = None
+    excess: Floats | None = None
+
+    @property
+    def variances(self) -> Floats:
+        if self.variance is None:
+            return np.full(len(self.values), float(self.noise.variance))
+        return self.variance
 
 
 class NoisyResult(NamedTuple):

@@ -1,5 +1,6 @@
 """Parsing a query, and refusing the parts of its syntax tree that are not on the allow-list."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
@@ -11,26 +12,29 @@ from sqlglot.tokens import Token, TokenType  # type: ignore[attr-defined]
 from noisewall.errors import quoted
 from noisewall.sql.terms import QueryError
 
-AGGREGATE_NODES = (exp.AggFunc, exp.Filter, exp.WithinGroup)
+AGGREGATE_NODES = (exp.AggFunc, exp.Filter, exp.WithinGroup, exp.Grouping)
 
 _LONGEST_QUERY = 10_000  # characters
 _DEEPEST = 100
+_DEEPEST_TYPE = 3
+_DIALECT = sqlglot.Dialect.get_or_raise("duckdb")
+_STARTS = (TokenType.SELECT, TokenType.WITH)
 _LISTS = (TokenType.L_BRACKET, TokenType.L_BRACE)
 _NULL_SAFE = (exp.NullSafeEQ, exp.NullSafeNEQ)
 _FLAGS = frozenset({"big_int", "ignore_nulls", "safe", "typed"})  # that the parser sets by itself
-_ONE_SELECT = "Write one SELECT ... FROM data, without subqueries, WITH or UNION."
+_ONE_SELECT = "Write one SELECT ... FROM data, without UNION. For totals, use ROLLUP."
 _SEE_DOCS = "Write it with the functions and operators that docs/query.md lists."
 
 
-def parse(sql: str) -> exp.Select:
-    """Return the syntax tree of one SELECT without subqueries, or raise a QueryError."""
+def parse(sql: str) -> exp.Expr:
+    """Return the syntax tree of one statement that reads, or raise a QueryError."""
     if len(sql) > _LONGEST_QUERY:
         raise QueryError(f"the query has more than {_LONGEST_QUERY:,} characters.\nShorten it.")
     if any(letter == "\0" or "\ud800" <= letter <= "\udfff" for letter in sql):
         raise QueryError("the query holds a character that is not text.\nType it again.")
     try:
-        _check_tokens(sqlglot.tokenize(sql, read="duckdb"))
-        trees = sqlglot.parse(sql, read="duckdb")
+        _check_tokens(tokens := _DIALECT.tokenize(sql))
+        trees = _DIALECT.parser().parse(_with_top(tokens), sql)
     except QueryError:
         raise
     except sqlglot.ParseError as error:
@@ -43,18 +47,30 @@ def parse(sql: str) -> exp.Select:
     except Exception:  # the parser raises many things on a function with the wrong arguments
         raise QueryError("the query is not valid SQL.\nCheck its quotes and brackets.") from None
     select, *others = (tree for tree in trees if tree and not isinstance(tree, exp.Semicolon))
-    if others or not isinstance(select, exp.Select):
+    if others:
         raise QueryError(f"the query is more than one SELECT.\n{_ONE_SELECT}")
     level: list[Any] = [select]
     for _ in range(_DEEPEST):
         level = [child for node in level for child in node.iter_expressions()]
-        if any(isinstance(node, exp.Query) for node in level):
-            raise QueryError(f"the query holds another query.\n{_ONE_SELECT}")
     if level:
         raise QueryError("the query is nested too deeply.\nSimplify it; IN can replace many ORs.")
     for node in filter(_is_misparsed, select.walk()):
         raise QueryError(f"{shown(node)} is ambiguous.\nAdd brackets, or upgrade sqlglot.")
     return select
+
+
+def select_in(node: exp.Expr) -> exp.Select:
+    """Return the SELECT inside any brackets."""
+    while isinstance(node, exp.Subquery | exp.Paren):
+        node = arguments(node, "this", "alias")[0]
+    if not isinstance(node, exp.Select):
+        raise QueryError(f"the query is more than one SELECT.\n{_ONE_SELECT}")
+    return node
+
+
+def own_nodes(node: exp.Expr) -> Iterator[exp.Expr]:
+    """Yield an expression's nodes, without what lies inside its subqueries."""
+    return node.walk(prune=lambda inner: isinstance(inner, exp.Query))
 
 
 def arguments(node: exp.Expr, *names: str) -> list[Any]:
@@ -64,7 +80,8 @@ def arguments(node: exp.Expr, *names: str) -> list[Any]:
             if isinstance(node, exp.Select):
                 raise QueryError(
                     f"{name.rstrip('_').upper()} is not allowed here.\n"
-                    "Use SELECT, FROM, JOIN, WHERE, GROUP BY, HAVING, ORDER BY and LIMIT."
+                    "Use WITH, SELECT, FROM, JOIN, WHERE, GROUP BY, HAVING, QUALIFY, ORDER BY "
+                    "and LIMIT."
                 )
             raise not_allowed(node)
     return [node.args.get(name) for name in names]
@@ -124,10 +141,28 @@ def _is_misparsed(node: exp.Expr) -> bool:
 
 
 def _check_tokens(tokens: list[Token]) -> None:
-    """Refuse lists and types with arguments early, since nested ones take years to parse."""
-    if not tokens or tokens[0].token_type != TokenType.SELECT:
-        raise QueryError(f"the query does not begin with SELECT.\n{_ONE_SELECT}")
+    """Refuse lists and nested types with arguments early, since they take years to parse."""
+    if not tokens or tokens[0].token_type not in _STARTS:
+        raise QueryError(f"the query does not begin with SELECT or WITH.\n{_ONE_SELECT}")
+    follow_types: list[bool] = []  # for each open bracket
     for before, token in pairwise(tokens):
-        is_type = before.token_type in sqlglot.Parser.TYPE_TOKENS
-        if token.token_type in _LISTS or (is_type and token.token_type == TokenType.L_PAREN):
+        if token.token_type == TokenType.L_PAREN:
+            follow_types.append(before.token_type in sqlglot.Parser.TYPE_TOKENS)
+        elif token.token_type == TokenType.R_PAREN:
+            del follow_types[-1:]
+        if token.token_type in _LISTS or sum(follow_types) > _DEEPEST_TYPE:
             raise not_allowed(before.text + token.text)
+
+
+def _with_top(tokens: list[Token]) -> list[Token]:
+    """Make a keyword of the TOP in SELECT TOP 10, where it cannot be a column's name."""
+    for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
+        is_first = before.token_type in (TokenType.SELECT, TokenType.DISTINCT)
+        is_counted = after.token_type in (TokenType.NUMBER, TokenType.L_PAREN)
+        if (
+            is_first
+            and is_counted
+            and (token.token_type, token.text.upper()) == (TokenType.VAR, "TOP")
+        ):
+            token.token_type = TokenType.TOP
+    return tokens

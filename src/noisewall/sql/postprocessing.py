@@ -1,71 +1,87 @@
-"""The answer's table. HAVING, ORDER BY and LIMIT see noisy values alone, so they cost nothing."""
+"""The answer's table. It is made from noisy values alone, so no step costs anything."""
+
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
 
-from noisewall.compute.arrays import Array
 from noisewall.sql.aggregates import Aggregate
-from noisewall.sql.estimates import ALPHA, Estimate
+from noisewall.sql.estimates import ALPHA, Estimate, total
 from noisewall.sql.measurements import NoisyResult
 from noisewall.sql.query import Query
-from noisewall.sql.ranges import Range, settled
-from noisewall.sql.terms import Term, run_sql
+from noisewall.sql.ranges import Range
+from noisewall.sql.sharing import with_totals
+from noisewall.sql.sheets import Sheet
+from noisewall.sql.terms import DAY, Term
+
+_DAYS = -719_162, 2_932_896  # from 1970 to the years 1 and 9999
+_TYPES = {"VARCHAR": pl.String, "BOOLEAN": pl.Boolean, "DOUBLE": pl.Float64}
 
 
 def answer_table(query: Query, noisy: NoisyResult) -> pl.DataFrame:
     """Return the query's own columns, and then the ends of each estimate's interval."""
-    groups = noisy.keys.with_columns(
-        pl.Series(column.stored, _estimate(aggregate, noisy, ALPHA).value, nan_to_null=True)
-        for aggregate, column in query.aggregates.items()
-    )
-    places, table = _bare_outputs(query, groups) or outputs(query, groups, query.ending)
+    noisy = with_totals(query, noisy) if query.groups.has_totals else noisy
+    sheet = _groups(query, noisy).after(query.steps)
+    table = outputs(query, sheet)
     for name in query.estimates:
-        interval = _interval(query.outputs[name], query, noisy)
-        for side, ends in zip(("low", "high"), interval, strict=True):
-            ends = np.broadcast_to(ends, noisy.keys.height)[places]
+        term = query.outputs[name]
+        for side, ends in zip(("low", "high"), sheet.interval(term, ALPHA), strict=True):
             column = pl.Series(np.where(np.isfinite(ends), ends, np.nan), nan_to_null=True)
-            column = column.cast(table[name].dtype, strict=False).alias(f"{name}_{side}")
-            table = table.hstack([column])
+            table = table.hstack([_typed(column, term).alias(f"{name}_{side}")])
     return table
 
 
-def outputs(query: Query, groups: pl.DataFrame, ending: str) -> tuple[Array, pl.DataFrame]:
-    """Return the row numbers of the groups that `ending` keeps, and their outputs."""
-    items = ["place"]
-    for term in query.outputs.values():
-        sql = f"TRY({term.finite().sql})"
-        items.append(f"TRY_CAST({sql} AS BIGINT)" if term.is_integer else sql)
-    sql = f"SELECT {', '.join(items)} FROM found {ending}"
-    table = run_sql(sql, {"found": groups.with_row_index("place")})
-    places = table.drop_in_place("place").to_numpy()
-    table.columns = list(query.outputs)
-    return places, table
+def empty_table(query: Query) -> pl.DataFrame:
+    """Return the answer's columns without a row. It takes every step that a real answer does."""
+    types = {key.column.stored: _TYPES[key.term.scalar.type] for key in query.keys}
+    return answer_table(
+        query, NoisyResult(pl.DataFrame(schema=types or {"k0": pl.Boolean}), {}, {})
+    ).clear()
 
 
-def _bare_outputs(query: Query, groups: pl.DataFrame) -> tuple[Array, pl.DataFrame] | None:
-    """Return the same without DuckDB, if all groups are shown and each output is a bare column."""
-    columns = {}
-    for name, term in query.outputs.items():
-        if not query.shows_every_group or (value := term.finite_column()) is None:
-            return None
-        columns[name] = value.round().cast(pl.Int64, strict=False) if term.is_integer else value
-    return np.arange(groups.height), groups.select(**columns)
+def outputs(query: Query, sheet: Sheet) -> pl.DataFrame:
+    values = zip(sheet.values([*query.outputs.values()]), query.outputs.items(), strict=True)
+    return pl.DataFrame([_typed(column, term).alias(name) for column, (name, term) in values])
 
 
-def _estimate(aggregate: Aggregate, noisy: NoisyResult, alpha: float) -> Estimate:
+def _typed(values: pl.Series, term: Term) -> pl.Series:
+    """Return dates and whole numbers as such. An interval is shown as its seconds."""
+    if term.kind in ("date", "datetime"):
+        seconds = values.round() * (DAY if term.kind == "date" else 1)
+        seconds = seconds.scatter((~(seconds // DAY).is_between(*_DAYS)).arg_true(), None)
+        moments = (seconds.cast(pl.Int64) * 10**6).cast(pl.Datetime("us"))
+        return moments.dt.date() if term.kind == "date" else moments
+    return values.round().cast(pl.Int64, strict=False) if term.is_numeric and term.whole else values
+
+
+def _groups(query: Query, noisy: NoisyResult) -> Sheet:
+    def interval(aggregate: Aggregate, alpha: float) -> Range:
+        return Range(*estimate(aggregate, alpha)[1:])
+
+    estimate, ends, variances = cache(partial(_estimate, noisy)), {}, {}
+    for aggregate, column in query.aggregates.items():
+        ends[column] = partial(interval, aggregate)
+        own = noisy.statistics.get(aggregate.measurements[0])
+        is_plain = own is not None and (own.excess is None or not own.excess.any())
+        if (
+            own
+            and is_plain
+            and aggregate.function.estimate is total
+            and not query.groups.has_totals
+        ):
+            variances[column] = own.variances * own.grid.step**2
+    frame = noisy.keys.hstack(
+        [
+            pl.Series(column.stored, estimate(aggregate, ALPHA).value, nan_to_null=True)
+            for aggregate, column in query.aggregates.items()
+        ]
+    )
+    return Sheet(frame, query.context.public_frames, ends, variances)
+
+
+def _estimate(noisy: NoisyResult, aggregate: Aggregate, alpha: float) -> Estimate:
     """Return an aggregate's estimate. It is NULL in a dry run, or if no bounds could be found."""
     statistics = [noisy.statistics.get(measurement) for measurement in aggregate.measurements]
     if not all(statistics):
         return Estimate(*np.full((3, noisy.keys.height), np.nan))
     return aggregate.function.estimate(alpha, *statistics)
-
-
-def _interval(term: Term, query: Query, noisy: NoisyResult) -> Range:
-    """Return an expression's interval. Its aggregates share alpha, by Bonferroni's inequality."""
-    used = {a: column for a, column in query.aggregates.items() if column in term.columns}
-    known = {c: Range(*_estimate(a, noisy, ALPHA / len(used))[1:]) for a, c in used.items()}
-    for key in query.keys:
-        if key.column.kind == "number":
-            values = noisy.keys[key.column.stored].to_numpy()
-            known[key.column] = Range(values, values)
-    return term.range({column: settled(ends) for column, ends in known.items()})

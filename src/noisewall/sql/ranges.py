@@ -26,6 +26,10 @@ def hull(*ranges: Range) -> Range:
     return Range(reduce(np.minimum, lows), reduce(np.maximum, highs))
 
 
+def common(one: Range, other: Range) -> Range:
+    return Range(np.maximum(one.low, other.low), np.minimum(one.high, other.high))
+
+
 def add(one: Range, other: Range) -> Range:
     return Range(one.low + other.low, one.high + other.high)
 
@@ -39,7 +43,8 @@ def subtract(one: Range, other: Range) -> Range:
 
 
 def multiply(one: Range, other: Range) -> Range:
-    return _corners(lambda a, b: np.where((a == 0) | (b == 0), 0.0, a * b), one, other)
+    with np.errstate(invalid="ignore"):
+        return _corners(lambda a, b: np.where((a == 0) | (b == 0), 0.0, a * b), one, other)
 
 
 def divide(one: Range, other: Range) -> Range:

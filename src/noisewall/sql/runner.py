@@ -2,19 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import duckdb
-import polars as pl
 
-from noisewall.errors import BudgetError, InputError, before_the_charge
+from noisewall.errors import BudgetError, InputError, before_the_charge, quoted
 from noisewall.privacy.accounts import Request
-from noisewall.privacy.guarantee import NOT_PRIVATE
+from noisewall.privacy.guarantee import NOT_PRIVATE, Guarantee
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.mechanisms.aggregates import PrivateAggregates, PrivateTables
 from noisewall.spec.fields import Relations
@@ -24,10 +23,12 @@ from noisewall.sql.catalog import DATA, Catalog
 from noisewall.sql.fields import check_paths, private_relation
 from noisewall.sql.measurements import NoisyResult
 from noisewall.sql.measuring import measure
+from noisewall.sql.numbers import without_rounding
 from noisewall.sql.plan import QueryBounds, QueryPlan
-from noisewall.sql.postprocessing import answer_table
+from noisewall.sql.postprocessing import answer_table, empty_table
 from noisewall.sql.query import Query
 from noisewall.sql.statement import notes, statement
+from noisewall.sql.terms import QueryError
 
 _LONGEST_PURPOSE = 500
 
@@ -53,7 +54,12 @@ class QueryRunner:
         """Check and plan a query, from public facts alone. `bounds` are those of `QueryBounds`."""
         with before_the_charge():
             budget = overridden(self.loaded.spec.privacy, rho, epsilon).budget
-            return QueryPlan(Query(sql, self.catalog), budget, QueryBounds(**bounds))
+            asked = QueryBounds(**bounds).checked()
+            with _planned():
+                query = Query(sql, self.catalog, asked.max_rows)
+                if not query.is_flat:
+                    empty_table(query)
+                return QueryPlan(query, budget, asked)
 
     def run(
         self, plan: QueryPlan, analyst: str | None, seed: int | None, fresh: bool, dry_run: bool
@@ -69,12 +75,18 @@ class QueryRunner:
                 stored = self._store.get(digest) if private else None
                 # A fresh answer must not resume the run that made the stored one.
                 name = f"{digest} {plan.delta} {stored and stored.privacy['answered']}"
+                is_repeat = stored is not None and not fresh
+                if plan.query.context.mistakes and not is_repeat:
+                    raise QueryError(plan.query.context.mistakes[0])
                 if dry_run:
-                    return _preview(plan, request, name, stored is not None and not fresh)
+                    return _preview(plan, request, name, is_repeat)
                 if stored is not None and not fresh:
-                    return replace(stored, privacy=stored.privacy | {"repeat": True})
+                    return _repeated(stored)
+                if plan.keys is not None and not plan.measurements:
+                    return _answer(plan, NoisyResult(plan.keys, {}, {}), plan.price, private)
                 check_paths(self.catalog, self._given)
-                kernel = PrivateAggregates(self.tables, request, plan.price, name, plan.rows)
+                with _planned():
+                    kernel = PrivateAggregates(self.tables, request, plan.price, name, plan.rows)
                 text = "".join(c if c.isprintable() else " " for c in plan.query.text)
                 held.enter_context(kernel).charge(f"query {text[:_LONGEST_PURPOSE]}")
             try:
@@ -83,11 +95,7 @@ class QueryRunner:
                 raise InputError(
                     "the query ran out of memory.\nAsk the same again with more: it is paid for."
                 ) from None
-            now = datetime.now(UTC).isoformat(timespec="seconds") if private else None
-            privacy = statement(plan, noisy.bounds, kernel.guarantee(), private)
-            privacy |= {"repeat": False, "answered": now}
-            remarks = [NOT_PRIVATE] * (not private) + [*notes(plan, noisy.bounds)]
-            answer = Answer(answer_table(plan.query, noisy), privacy, tuple(remarks))
+            answer = _answer(plan, noisy, kernel.guarantee(), private)
             if private:
                 self._store.put(digest, answer)
             with after_storing(answer):
@@ -113,22 +121,49 @@ class QueryRunner:
             (plan.budget.unit, plan.budget.amount, plan.declared_delta),
             (described, (spec.data.id, spec.data.max_rows or 1)),
             (self.loaded.folder.resolve(), sorted(paths.items()), self.catalog.digest),
-            (query.rows_sql, list(query.key_sql.values())),
+            (query.rows_sql, list(query.groups.key_sql.values())),
             (aggregates, [(n, term.sql) for n, term in query.outputs.items()], query.ending),
         ]
         if any(plan.asked_bounds):
-            parts.append(plan.caps)
-        return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
+            parts.append((plan.caps, query.context.max_rows))
+        if not query.is_flat:
+            parts.append(query.text)
+        text = without_rounding(json.dumps(parts, default=str))
+        return hashlib.sha256(text.encode()).hexdigest()
+
+
+@contextmanager
+def _planned() -> Iterator[None]:
+    """Refuse what DuckDB cannot plan. It has seen no record yet, so its words may be shown."""
+    try:
+        yield
+    except duckdb.Error as error:
+        reason = quoted(str(error).splitlines()[0].partition(": ")[2])
+        raise QueryError(f"DuckDB cannot plan the query: {reason}.\nSimplify it.") from None
+
+
+def _answer(plan: QueryPlan, noisy: NoisyResult, guarantee: Guarantee, private: bool) -> Answer:
+    now = datetime.now(UTC).isoformat(timespec="seconds") if private else None
+    privacy = statement(plan, noisy.bounds, guarantee, private) | {"repeat": False, "answered": now}
+    remarks = [NOT_PRIVATE] * (not private) + [*notes(plan, noisy.bounds)]
+    return Answer(answer_table(plan.query, noisy), privacy, tuple(remarks))
+
+
+def _repeated(stored: Answer) -> Answer:
+    note = (
+        f"This is the stored answer from {stored.privacy['answered']}, for the records as they "
+        "were then. If they have changed, pay for a fresh one."
+    )
+    return Answer(stored.table, stored.privacy | {"repeat": True}, (*stored.notes, note))
 
 
 def _preview(plan: QueryPlan, request: Request, name: str, is_repeat: bool) -> Answer:
     """Return the answer to a dry run, which reads no record and writes nothing."""
     remarks, private = list(notes(plan, {})), request.seed is None
     try:
-        if private and not is_repeat:
+        if private and not is_repeat and plan.measurements:
             PrivateAggregates.check(request, plan.price, name)
     except BudgetError as error:
         remarks.append(f"The ledger would refuse it: {' '.join(str(error).splitlines())}")
     privacy = statement(plan, {}, plan.price, private) | {"repeat": is_repeat, "answered": None}
-    nothing = NoisyResult(pl.DataFrame(schema=dict.fromkeys(plan.query.key_sql, pl.Null)), {}, {})
-    return Answer(answer_table(plan.query, nothing), privacy, tuple(remarks))
+    return Answer(empty_table(plan.query), privacy, tuple(remarks))

@@ -51,14 +51,23 @@ def statement(
 def notes(plan: QueryPlan, estimated: EstimatedBounds) -> Iterator[str]:
     """Yield the ways in which the answer may differ from plain SQL's beyond its intervals."""
     data, caps = plan.spec.data, plan.caps
-    if data.id is not None:
+    yield from plan.query.context.notes
+    if not plan.measurements:
+        yield "These are the public groups, whether or not anyone is in them, so they cost nothing."
+        return
+    private = (item.relation for item in plan.query.source.items if item.relation.is_private)
+    if data.id is not None and not all(relation.has_one_row_each for relation in private):
         kept = counted(caps.rows, "row")
         if plan.query.keys and caps.rows > 1:
             kept += f", in {counted(caps.groups, 'group')}, and {caps.rows_per_group:,} in each"
-        default = " That is the default; [data] max_rows sets it." * (data.max_rows is None)
+        default = " That is the default; [data] max_rows sets it." * (
+            plan.query.context.max_rows is None and caps.rows == 1
+        )
         yield f'Each "{data.id}" counts with at most {kept}; intervals ignore the rest.{default}'
     if plan.keys is None:
         yield f"Groups are selected privately: one needs about {plan.threshold:,} people to show."
+        if plan.query.groups.has_totals:
+            yield "A total adds up the groups that show, and lacks the others."
     for term in plan.unbounded:
         if term not in estimated:
             yield f"{term.text} has no bounds, so a share of the budget goes to estimating them."

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Array, Ints, sum_by
-from noisewall.compute.database import database_of
+from noisewall.compute.database import database_of, named_in
 from noisewall.errors import InputError, KernelError
 from noisewall.io.records import check_not_the_records
 from noisewall.privacy.accounts import Request
@@ -19,7 +19,8 @@ from noisewall.privacy.budget import Budget
 from noisewall.privacy.distributions import Distribution
 from noisewall.privacy.guarantee import Guarantee
 from noisewall.privacy.noise import NoiseSource
-from noisewall.privacy.records.rows import Frames, bounded, rows_sql
+from noisewall.privacy.records.row_bounds import bounded, thinned
+from noisewall.privacy.records.rows import Frames, RowWriter
 from noisewall.privacy.records.tables import read_table, read_tables
 from noisewall.privacy.session import MeteredMechanism, MeteredSession
 from noisewall.privacy.statistics import SIZES, Statistic, size_sql, threshold
@@ -32,6 +33,7 @@ class PrivateTables:
     def __init__(self, declared: Relations) -> None:
         self._declared, self._reading, self._database = declared, Lock(), database_of(__name__)
         self._frames: Frames = {}
+        self._sizes: dict[str, pl.DataFrame] = {}
 
     def read(self, for_analyst: bool = False) -> None:
         with self._reading:
@@ -60,11 +62,14 @@ class PrivateAggregates(MeteredMechanism):
         unit = tables._declared.spec.row_unit
         self._session = MeteredSession(request, replace(price, unit=unit), name)
         tables.read(request.analyst is not None)
-        self._sql = rows_sql(query, tables._declared, tables._frames)
-        self._frames = {name: {**query.public, **tables._frames}[name] for name in query.tables}
-        self._query, self._database, self._groups = query, tables._database, query.groups
+        self._writer = RowWriter(query, tables._declared, tables._frames)
+        self._query, self._tables, self._groups = query, tables, query.groups
+        self._frames: Frames = {}
         self._names, self._has_people = query.key_names, unit.key is not None
         self._one_group = query.groups is not None and query.groups.height == 1
+        if query.stages or query.rows.lookups:  # DuckDB cannot plan every subquery.
+            empty = {name: frame.clear() for name, frame in tables._frames.items()}
+            tables._database.run(self._writer.sql, self._inputs(empty, {}))
 
     @staticmethod
     def check(request: Request, price: Guarantee, name: str) -> None:
@@ -77,22 +82,22 @@ class PrivateAggregates(MeteredMechanism):
     def totals(
         self, statistics: Sequence[Statistic], budget: Budget, delta: Fraction
     ) -> tuple[pl.DataFrame, list[Ints]]:
-        """Return the groups and each statistic, which costs `budget`, as does selecting groups."""
+        """Return the groups and each statistic, which costs `budget`, as does selecting groups.
+        Selected groups have the noisy number of `people` that they were selected by."""
         asked = dict(enumerate([*statistics, *[Statistic("people")] * (self._groups is None)]))
         places = "".join(f", {own.place_sql} AS p{n}" for n, own in asked.items() if own.on_grid)
         sums = (f", {own.total_sql(f'p{n}', self._has_people)} AS m{n}" for n, own in asked.items())
         keys, rows = ", ".join(self._names), f"SELECT *{places} FROM {self._rows()}"
         found = self._run(f"SELECT {keys}{''.join(sums)} FROM ({rows}) GROUP BY {keys}")
-        if self._groups is None:
+        if (groups := self._groups) is None:
             people = found.select(*self._names, people=f"m{len(statistics)}")
-            self._groups = self._select(people.sort(self._names, nulls_last=True), budget, delta)
+            groups = self._select(people.sort(self._names, nulls_last=True), budget, delta)
+        self._groups = groups.select(self._names)
         found = self._groups.join(
             found, self._names, "left", nulls_equal=True, maintain_order="left"
         )
         exact = [found[f"m{n}"].fill_null(0).to_numpy() for n in range(len(statistics))]
-        return self._groups, [
-            self._noisy(own, exact[n], budget) for n, own in enumerate(statistics)
-        ]
+        return groups, [self._noisy(own, exact[n], budget) for n, own in enumerate(statistics)]
 
     def sizes(self, value: int, budget: Budget) -> Ints:
         """Count units by the sign and power of two of their least value, and of their greatest."""
@@ -154,18 +159,27 @@ class PrivateAggregates(MeteredMechanism):
         """Rows are made only after the charge, since running out of memory could tell of them."""
         if not self._session.is_charged:
             raise KernelError("rows are made only after the charge")
-        if self._has_people and "kept" not in self._frames:
-            self._frames = {"kept": bounded(self._sql, self._query, self._frames, self._database)}
-        return "(SELECT * FROM kept WHERE w > 0)" if self._has_people else f"({self._sql})"
+        if not self._frames:
+            frames = self._inputs(self._tables._frames, self._tables._sizes)
+            if self._has_people:
+                kept = bounded(self._writer.sql, self._query, frames, self._tables._database)
+                frames = {"kept": kept}
+            self._frames = frames
+        return "(SELECT * FROM kept WHERE w > 0)" if self._has_people else f"({self._writer.sql})"
+
+    def _inputs(self, private: Frames, sizes: dict[str, pl.DataFrame]) -> Frames:
+        most = self._tables._declared.spec.data.max_rows or 1
+        frames = {**self._query.public, **thinned(self._writer, private, sizes, most)}
+        return named_in(self._writer.sql, frames)
 
     def _run(self, sql: str) -> pl.DataFrame:
-        return self._database.run(sql, self._frames)
+        return self._tables._database.run(sql, self._frames)
 
 
 def above_threshold(
     source: NoiseSource, groups: pl.DataFrame, noise: Distribution, least: int
 ) -> pl.DataFrame:
-    """Return only the keys, made anew: no buffer of the others may come along."""
+    """Return the groups and their noisy counts, made anew: no buffer of others may come along."""
     noisy = source.noisy(groups["people"].to_numpy(), noise, "groups")
-    shown = groups.drop("people").filter(noisy >= least)
+    shown = groups.with_columns(people=noisy).filter(noisy >= least)
     return pl.DataFrame(shown.to_dict(as_series=False), shown.schema)

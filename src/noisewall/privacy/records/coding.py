@@ -65,7 +65,20 @@ class Coder:
         if whole:
             is_fraction = (numbers != numbers.floor()).fill_null(False).to_numpy()
             self._outside(is_fraction, attribute, "the whole numbers")
+            if not self._quiet and (numbers.abs() >= 2**53).any():
+                log.warning(
+                    '"%s" has numbers too large to be exact. Declare it text.', attribute.name
+                )
         return numbers
+
+    def times(self, column: Column) -> pl.Series:
+        """Return date-times, and null for a missing one."""
+        moments = read_dates(self.table, column.name, column.format)
+        is_odd = moments.is_null().to_numpy(writable=True)
+        is_odd[is_odd] = ~is_missing(self.table[column.name].filter(is_odd))
+        fix = "Correct the record, or say with format how the column's dates are spelt"
+        self._reject(is_odd, [column.name], "a value that is no date", fix)
+        return moments
 
     def amounts(self, amount: AmountColumn) -> Floats:
         """Return steps, or NaN for a missing value. A weight must be there, and not below zero."""

@@ -1,8 +1,9 @@
-"""From the parts of a query to its bounded rows of (unit, group, values).
+"""From the parts of a query to its rows of (unit, group, values).
 
 The compiler is not trusted. It gives scalar expressions, which may hold only the words below, so
-each depends on one row, and TRY makes its errors NULL. The joins are written here, so each row has
-one owner: private tables meet on that owner, and a public table matches at most one of its rows.
+each depends on one row, and TRY makes its errors NULL. All else is written here, so each row has
+one owner: private tables meet on that owner, a subquery sees only the owner's rows, and a public
+table matches at most one of its rows.
 """
 
 import re
@@ -11,93 +12,167 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import polars as pl
 
-from noisewall.compute.database import Database
 from noisewall.errors import KernelError
-from noisewall.privacy.records.bounding import kept_counts
 from noisewall.privacy.records.tables import COLUMN
-from noisewall.spec.fields import ContributionBounds, Join, Relations, RowQuery
+from noisewall.spec.fields import Join, Relations, RowQuery, Rows, Scalar, Stage
 from noisewall.spec.spelling import column_key
 
 Frames = Mapping[str, pl.DataFrame]
 
-# None of these can make a value much larger than its arguments.
+# Each depends on its arguments alone. The compiler keeps texts from growing long.
 _WORDS = re.compile(
-    "AND|AS|BIGINT|BOOLEAN|CASE|CAST|DOUBLE|ELSE|END|FALSE|ILIKE|IN|IS|LIKE|NOT|NULL|OR|THEN|TRUE|"
-    "TRY_CAST|VARCHAR|WHEN|abs|ceil|coalesce|exp|floor|greatest|isfinite|isnan|least|length|ln|"
-    "lower|nullif|pow|round|sqrt|substring|trim|trunc|upper|[0-9]+"
+    "AND|AS|BIGINT|BOOLEAN|CASE|CAST|DOUBLE|ELSE|END|FALSE|ILIKE|IN|IS|LIKE|NOT|NULL|OR|THEN|"
+    "TIMESTAMP|TRUE|TRY_CAST|VARCHAR|WHEN|a?(cos|sin|tan)h?|atan2|abs|cbrt|ceil|coalesce|concat|"
+    "date_(diff|part|trunc)|epoch|exp|floor|greatest|isfinite|isnan|last_day|least|left|length|ln|"
+    "log10|log2|lower|[lr]pad|[lr]?trim|make_(date|timestamp)|nullif|pow|regexp_(extract|matches)|"
+    "replace|right|round|sign|split_part|sqrt|strftime|strpos|substring|(ends|starts)_with|"
+    "to_months|trunc|upper|[0-9]+"
 )
 _HAS_MATCH = r"(?:^|(?<=\()|(?<=AND ))t\d+_person IS NOT NULL\b"  # and no sum with that number
 _HARMLESS = re.compile(rf"'(?:[^']|'')*'|\bIS (NOT )?DISTINCT FROM\b|{_HAS_MATCH}")
-_MAX_JOINED = 1_000_000  # rows of one unit, which could otherwise fill the memory
 # Equal numbers must have equal bits, or one group could pass for two, and show whose came first.
 _ONE_SPELLING = {"k": "CASE WHEN @ = 0 THEN 0 WHEN isfinite(@) THEN @ END", "x": "nullif(@, 'nan')"}
+# The rounding of a sum of doubles would depend on the order of rows, and so on other people.
+_OF_ONE_UNIT = {name: f"{name}(@)" for name in ("count", "min", "max")} | {
+    "distinct": "count(DISTINCT @)",
+    "sum": "CAST(sum(TRY_CAST(@ AS DECIMAL(27, 9))) AS DOUBLE)",
+}
 
 
-def rows_sql(query: RowQuery, declared: Relations, private: Frames) -> str:
-    """Return SQL for the keys k0..., the values x0..., a weight `w` and any `person` and `own`."""
-    _check_units_and_groups(query, declared)
-    first = source = query.first
-    known, has_people = {*filter(COLUMN.fullmatch, private[first].columns)}, declared.spec.data.id
-    for join in query.joins:
-        if join.table in private and has_people:
-            table, links = private[join.table], [f"{first}_person = {join.table}_person"]
-        else:
-            table, links = query.public[join.table], _one_match(join, query, known)
-        known |= {*filter(COLUMN.fullmatch, table.columns)}
-        condition = " AND ".join([*links, _checked(join.condition, "BOOLEAN", known)])
-        source += f" {'LEFT ' * join.optional}JOIN {join.table} ON {condition}"
-    named = dict(zip(query.key_names, query.keys, strict=True))
-    named |= {f"x{number}": value for number, value in enumerate(query.values)}
-    weights = [f"{name}.weight" for name in query.tables if "weight" in private.get(name, ())]
-    inner = [f"{_checked(*scalar, known)} AS {name}" for name, scalar in named.items()]
-    inner.append(f"CAST(coalesce({', '.join([*weights, '1'])}) AS INTEGER) AS w")
-    inner += [f"{first}_person AS person, {first}_own AS own"] * bool(has_people)
-    numbers = (name for name, scalar in named.items() if scalar.type == "DOUBLE")
-    outer = "".join(f", {_ONE_SPELLING[name[0]]} AS @".replace("@", name) for name in numbers)
-    rows = (
-        f"SELECT {', '.join(inner)} FROM {source} WHERE {_checked(query.where, 'BOOLEAN', known)}"
-    )
-    return f"SELECT * REPLACE (w AS w{outer}) FROM ({rows})"
+class RowWriter:
+    """`sql` gives the keys k0..., the values x0..., a weight `w` and any `person` and `own`.
+
+    `sources` has the private table that each name in it stands for, and `products` lists those
+    whose rows can multiply.
+    """
+
+    def __init__(self, query: RowQuery, declared: Relations, private: Frames) -> None:
+        self._query, self._has_people, self._private = query, bool(declared.spec.data.id), private
+        self._columns = {
+            name: {*filter(COLUMN.fullmatch, private[name].columns)} for name in private
+        }
+        self._copies: dict[str, str] = {}
+        self._factors = {name: [name] for name in private}
+        self.sources: dict[str, str] = {}
+        self.products: list[list[str]] = []
+        for name, table in query.copies.items():
+            self._add(name, {own.replace(table, name, 1) for own in self._columns[table]})
+            self._copies[name], self._factors[name] = table, [table]
+        stages = ", ".join(map(self._stage, query.stages))
+        named = dict(zip(query.key_names, query.keys, strict=True))
+        named |= {f"x{number}": value for number, value in enumerate(query.values)}
+        self.sql = f"WITH {stages} " * bool(stages) + self._select(query.rows, named, is_last=True)
+        _check_units_and_groups(query, declared, self.sources.values())
+
+    def _add(self, name: str, columns: set[str]) -> None:
+        is_new = name not in self._columns and re.fullmatch(r"t\d+", name)
+        if not (self._has_people and is_new and all(map(COLUMN.fullmatch, columns))):
+            raise KernelError(f"{name} cannot be made a table of people's rows")
+        self._columns[name] = columns
+
+    def _stage(self, stage: Stage) -> str:
+        """Its groups lie within one unit, whatever its keys are."""
+        values = {name: value for name, (_, value) in stage.aggregates.items()}
+        rows = self._select(stage.rows, {**stage.keys, **values})
+        self._add(stage.name, {*stage.keys, *values})
+        self._factors[stage.name] = self.products[-1] if stage.keys or not values else []
+        items = [f"person AS {stage.name}_person", f"own AS {stage.name}_own", *stage.keys]
+        for name, (function, _) in stage.aggregates.items():
+            items.append(f"{_OF_ONE_UNIT[function]} AS @".replace("@", name))
+        groups = f" GROUP BY {', '.join(['person', 'own', *stage.keys])}" * bool(values)
+        return f"{stage.name} AS (SELECT {', '.join(items)} FROM ({rows}){groups})"
+
+    def _select(self, rows: Rows, named: Mapping[str, Scalar], is_last: bool = False) -> str:
+        source, known = self._from(rows, set(), None, is_last)
+        items = [f"{_checked(*scalar, known)} AS {name}" for name, scalar in named.items()]
+        is_counted = any("weight" in self._private.get(name, ()) for name in rows.tables)
+        items.append(f"CAST({'coalesce(weight, 1)' if is_counted else 1} AS INTEGER) AS w")
+        items += [f"{rows.first}_person AS person, {rows.first}_own AS own"] * self._has_people
+        numbers = (name for name, scalar in named.items() if scalar.type == "DOUBLE")
+        spelt = "".join(f", {_spelt(name)} AS {name}" for name in numbers)
+        return f"SELECT * REPLACE (w AS w{spelt}) FROM (SELECT {', '.join(items)} {source})"
+
+    def _from(
+        self, rows: Rows, outer: set[str], owner: str | None, takes_counts: bool = False
+    ) -> tuple[str, set[str]]:
+        """Return FROM and WHERE, and the names in sight. `owner` is that of the outer row."""
+        known, source, tests = set(outer), rows.first, ["TRUE"]
+        if is_private := self._enter(rows.first, known, takes_counts):
+            tests += [f"{owner} = {rows.first}_person"] * bool(owner)
+            owner = f"{rows.first}_person"
+        elif owner is None:
+            raise KernelError("these rows have no owner")
+        for join in rows.joins:
+            before = set(known)
+            if not self._enter(join.table, known, takes_counts):
+                links = _one_match(join, self._query.public[join.table], before)
+            elif is_private:
+                pairs = ([_checked(sql, "DOUBLE", known) for sql in own] for own in join.equal)
+                links = [f"{owner} = {join.table}_person", *map(" = ".join, pairs)]
+            else:
+                raise KernelError("these rows have no owner")
+            condition = " AND ".join([*links, _checked(join.condition, "BOOLEAN", known)])
+            source += f" {'LEFT ' * join.optional}JOIN {join.table} ON {condition}"
+        for name, inner, function, value in rows.lookups:
+            found, seen = self._from(inner, known, owner)
+            sql = f"EXISTS (SELECT 1 {found})"
+            if function != "exists":
+                x = _spelt("k") if value.type == "DOUBLE" else "k"
+                found = f"(SELECT {_checked(*value, seen)} AS k {found})"
+                sql = f"(SELECT {_OF_ONE_UNIT[function].replace('@', x)} FROM {found})"
+            if name in known or not COLUMN.fullmatch(name):
+                raise KernelError(f"{name} is no name for a column")
+            source, known = f"(SELECT *, {sql} AS {name} FROM {source})", known | {name}
+        for test in rows.where:
+            sides = [Scalar(test, "BOOLEAN")] if isinstance(test, str) else test[:2]
+            tests.append(" = ".join(_checked(*side, known) for side in sides))
+        tables = sorted(name.strip() for name in known if name.endswith(" "))
+        self.products.append([own for name in tables for own in self._factors.get(name, ())])
+        return f"FROM {source} WHERE {' AND '.join(tests)}", known
+
+    def _enter(self, table: str, known: set[str], takes_counts: bool) -> bool:
+        """Add a table's columns, and say whether it is private. A name that hid an outer table's
+        would tie that table to itself, in place of its owner."""
+        is_private, source = table in self._columns, self._copies.get(table, table)
+        columns = self._columns[table] if is_private else self._query.public[table].columns
+        is_counted = "weight" in self._private.get(source, ())
+        if not re.fullmatch(r"t\d+", table) or f"{table} " in known:
+            raise KernelError(f"{table} is no name for a further table")
+        if not all(map(COLUMN.fullmatch, columns)) or not known.isdisjoint(columns):
+            raise KernelError(f"the columns of {table} need names of their own")
+        if is_counted and not (takes_counts and table == source):
+            raise KernelError("a row that stands for several records cannot be in a subquery")
+        if source in self._private:
+            self.sources[table] = source
+        known.update([f"{table} ", *columns])  # with the space, no expression can name the table
+        return is_private
 
 
-def bounded(sql: str, query: RowQuery, frames: Frames, database: Database) -> pl.DataFrame:
-    """Return the rows, with the weights that are kept. Tables are thinned before they multiply."""
-    keyed, frames = [name for name in frames if f"{name}_own" in frames[name]], dict(frames)
-    most = max(round(_MAX_JOINED ** (1 / len(keyed))), query.bounds.rows)
-    for name in keyed if len(keyed) > 1 else ():
-        rows, owners = frames[name], frames[name][f"{name}_person"]
-        if (owners.unique_counts() > most).any():
-            columns, ones = [rows[f"{name}_own"], *rows.drop(owners.name)], np.ones(len(rows), int)
-            kept = kept_counts(
-                owners.to_numpy(), columns, 0, ones, ContributionBounds(most, 1, most)
-            )
-            frames[name] = rows.filter(kept > 0)
-    hashed = f"CAST(hash(own, {', '.join(query.key_names)}) >> 1 AS BIGINT) AS hashed"
-    rows = database.run(f"SELECT {hashed}, * EXCLUDE (own) FROM ({sql})", frames)
-    people, counts = rows["person"].to_numpy(), rows["w"].to_numpy()
-    kept = kept_counts(people, [*rows.drop("w", "person")], len(query.keys), counts, query.bounds)
-    return rows.with_columns(w=kept)
+def _spelt(name: str) -> str:
+    return _ONE_SPELLING.get(name[0], _ONE_SPELLING["k"]).replace("@", name)
 
 
-def _check_units_and_groups(query: RowQuery, declared: Relations) -> None:
+def _check_units_and_groups(query: RowQuery, declared: Relations, used: Collection[str]) -> None:
     unit, groups = declared.spec.row_unit, query.groups
-    keys = {column_key(own.key or "") for own in declared.private if own.stored in query.tables}
+    keys = {
+        column_key(declared.key_of(own) or "") for own in declared.private if own.stored in used
+    }
     if unit.kind == "household" and keys != {unit.key}:
         raise KernelError("a table's rows are not tied to their households")
-    if min(query.bounds) < 1 or not all(re.fullmatch(r"t\d+", name) for name in query.tables):
-        raise KernelError("a bound or the name of a table is not valid")
+    if min(query.bounds) < 1:
+        raise KernelError("a bound is not valid")
     if groups is not None and (groups.columns != query.key_names or groups.is_duplicated().any()):
         raise KernelError("a row could count in two groups")
 
 
-def _one_match(join: Join, query: RowQuery, known: Collection[str]) -> list[str]:
-    table, links = query.public[join.table], []
+def _one_match(join: Join, table: pl.DataFrame, known: Collection[str]) -> list[str]:
+    links = []
     for column, sql in join.equal:
         dtype = table[column].dtype
         kind = "DOUBLE" if dtype == pl.Float64 else "BOOLEAN" if dtype == pl.Boolean else "VARCHAR"
         links.append(f"CAST({column} AS {kind}) = {_checked(sql, kind, known)}")
-    repeats = not links or table.select(*dict(join.equal)).drop_nulls().is_duplicated().any()
-    if repeats or not all(map(COLUMN.fullmatch, table.columns)):
+    keys = table.select(*dict(join.equal)).drop_nulls()
+    if not links or keys.n_unique() < keys.height:
         raise KernelError("a record could match several rows of a public table")
     return links
 

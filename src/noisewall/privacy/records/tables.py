@@ -6,47 +6,98 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Ints
-from noisewall.errors import KernelError
+from noisewall.errors import InputError, KernelError, counted, log, quoted
 from noisewall.io.leaves import LeafFinder
 from noisewall.io.records import RECORDS, counted_batches, sections_at
 from noisewall.io.values import as_text
 from noisewall.privacy.records.coding import Coder
-from noisewall.spec.fields import Field, PrivateRelation, Relations, times_as_text
+from noisewall.spec.fields import Field, Parent, PrivateRelation, Relations, times_as_numbers
 
 COLUMN = re.compile(r"t\d+_[a-z]\d+(_bin)?")  # no column of the kernel's own has such a name
 
 
 def read_tables(declared: Relations, quiet: bool) -> dict[str, pl.DataFrame]:
-    """A table NAME with a key gets NAME_person, a number that is the same in every table, and
-    NAME_own, which depends on the key alone. One with a count gets `weight`."""
+    """A table NAME of people's rows gets NAME_person, a number that is the same in every table,
+    and NAME_own, which depends on the key alone. One with a count gets `weight`."""
     rules, (first, *others) = declared.spec.data, declared.private
-    are_keyed = all(own.key and rules.id and not own.count_column for own in others)
-    if (first.key, first.count_column) != (rules.id, rules.count) or not are_keyed:
+    are_keyed = all(bool(own.key) != bool(own.parent) and not own.count_column for own in others)
+    if (first.key, first.count_column, first.parent) != (rules.id, rules.count, None):
         raise KernelError("the records are read by the spec's own key and count")
+    if others and not (are_keyed and rules.id):
+        raise KernelError("every row of another table needs one owner")
     frames = {own.stored: read_table(declared, own, quiet) for own in declared.private}
     if rules.id is None:
         return frames
-    keys = (frame.select("key") for frame in frames.values())
-    people = own = pl.concat(keys, how="vertical_relaxed").to_series()
+    keyed = [own.stored for own in declared.private if own.key]
+    keys = pl.concat((frames[name].select("key") for name in keyed), how="vertical_relaxed")
+    people = own = keys.to_series()
     if people.dtype == pl.String:
-        own = people.cast(pl.Int64, strict=False).fill_null(people.hash().reinterpret(signed=True))
+        own = _numbered(people)
         people = people.cast(pl.Categorical(pl.Categories.random())).to_physical().cast(pl.Int64)
     start = 0
-    for name, frame in frames.items():
-        part, start = slice(start, start + frame.height), start + frame.height
-        numbers = people[part].alias(f"{name}_person"), own[part].alias(f"{name}_own")
-        frames[name] = frame.drop("key").with_columns(numbers)
+    for name in keyed:
+        part, start = slice(start, start + frames[name].height), start + frames[name].height
+        frames[name] = frames[name].drop("key").with_columns(person=people[part], own=own[part])
+    for relation in others:
+        if relation.parent:
+            frames[relation.stored] = _with_owners(
+                declared, relation, relation.parent, frames, quiet
+            )
+    for relation in declared.private:
+        name, frame = relation.stored, frames[relation.stored]
+        links = (frame[own.stored] for own in relation.fields if own.kind == "key")
+        frame = frame.with_columns((_numbered(own).hash() // 2**11).cast(float) for own in links)
+        frames[name] = frame.rename({own: f"{name}_{own}" for own in ("person", "own")})
     return frames
 
 
+def _numbered(keys: pl.Series) -> pl.Series:
+    """Return a number for each key, which no other key has a part in."""
+    if keys.dtype != pl.String:
+        return keys
+    return keys.cast(pl.Int64, strict=False).fill_null(keys.hash().reinterpret(signed=True))
+
+
+def _with_owners(
+    declared: Relations,
+    relation: PrivateRelation,
+    parent: Parent,
+    frames: dict[str, pl.DataFrame],
+    quiet: bool,
+) -> pl.DataFrame:
+    """A repeated key is always refused: dropping its rows would let one unit remove another's."""
+    rows, owners = frames[relation.stored], frames[parent.table].select(parent.key, "person", "own")
+    fields = {own.stored: own.column.name for table in declared.private for own in table.fields}
+    name, key = quoted(fields[parent.own_key]), quoted(fields[parent.key])
+    if (keys := owners[parent.key]).n_unique() < len(keys):
+        example = quoted(keys.filter(keys.is_duplicated())[0])
+        raise InputError(
+            f"{name} refers to {key}, which has {example} in several rows.\n"
+            "Give each row a key of its own, or refer to another column."
+        )
+    if rows[parent.own_key].dtype != keys.dtype:
+        rows, owners = rows.cast({parent.own_key: pl.String}), owners.cast({parent.key: pl.String})
+    found = rows.join(
+        owners.rename({parent.key: parent.own_key}), parent.own_key, "left", maintain_order="left"
+    )
+    if not len(lost := found[parent.own_key].filter(found["person"].is_null())):
+        return found
+    problem = f"{name} is no {key} in {counted(len(lost), 'row')}, as with {quoted(lost[0])}"
+    if declared.spec.data.unknown != "drop" and not declared.spec.data.period:
+        raise InputError(f'{problem}.\nCorrect the keys, or set unknown = "drop" under [data].')
+    if not quiet:
+        log.warning("%s. Those rows will be dropped.", problem)
+    return found.drop_nulls("person")
+
+
 def read_table(declared: Relations, relation: PrivateRelation, quiet: bool) -> pl.DataFrame:
-    _, source, key, count, fields, given = relation
+    _, source, key, count, fields, given, parent = relation
     rules, finder, parts = declared.spec.data, LeafFinder(declared.geography), []
     rules = rules.model_copy(update={"period": getattr(source, "period", None)})
     has_places = any(field.kind == "place" for field in fields)
     names = [field.column for field in fields if field.kind != "place"]
     places = declared.geography.columns if has_places else ()
-    any_text = rules.keeps_some or bool(key) or any(own.takes_others for own in names)
+    any_text = rules.keeps_some or bool(key or parent) or any(own.takes_others for own in names)
     named = [*places, *names, count, key]
     found = sections_at(declared.folder, source, named, given, any_text, declared.spec)
     for table in counted_batches(found, count, whole=True):
@@ -71,7 +122,14 @@ def _values(coder: Coder, field: Field, leaves: Ints) -> pl.Series:
         return field.values.gather(leaves)
     if field.kind == "category":
         return field.values.gather(coder.categories(field.column))
+    if field.kind == "key":
+        return coder.keys(field.column.name)
+    if field.kind in ("date", "datetime"):
+        values = coder.times(field.column)
+        return times_as_numbers(values.dt.date() if field.kind == "date" else values).clip(
+            *field.clipped
+        )
     values = coder.values(field.column, field.kind == "whole")
     if field.column.is_time:
-        return times_as_text(values)
+        return times_as_numbers(values)
     return values.cast(pl.Float64).clip(*field.clipped)

@@ -62,7 +62,7 @@ class Analyst:
                 self.history.end(request)
             raise
         try:
-            if answer.privacy["answered"] is None:  # It has only public facts, and was free.
+            if not plan.measurements:  # It has only public facts, and was free.
                 self.history.end(request)
                 return answer, None
             return answer, self.history.keep(answer, request, after=replaced)
@@ -80,6 +80,6 @@ def as_reply(answer: Answer, number: int | None) -> Record:
     notes = record["notes"]
     if time and answer.privacy["repeat"] and not any("stored answer" in note for note in notes):
         notes.insert(0, f"This is the stored answer from {time}, so it cost nothing this time.")
-    if time and number is None:
+    if time and number is None and answer.privacy["measurements"]:
         notes.append("The answer could not be added to your history yet. Asking again is free.")
     return {"id": number} | record

@@ -91,7 +91,7 @@ class Column(Reply):
 
     name: str
     type: str
-    """What SQL takes it for, such as number, text or truth."""
+    """What SQL takes it for, such as number, text, truth, date or key."""
     low: float | None = None
     high: float | None = None
     values: list[Value] | None = None

@@ -11,12 +11,13 @@ from noisewall.errors import BudgetError, quoted
 from noisewall.privacy.accounts import Account
 from noisewall.sql.answers import Answer
 from noisewall.sql.plan import QueryPlan
+from noisewall.sql.relations import Relation
 from noisewall.sql.runner import QueryRunner
 from noisewall.sql.server.answering import Analyst, as_reply
 from noisewall.sql.server.listing import entries, share
 from noisewall.sql.server.schemas import CheckRequest, QueryRequest, Record
 from noisewall.sql.server.verification import SyntheticData, verdicts
-from noisewall.sql.terms import QueryError, SqlColumn
+from noisewall.sql.terms import TIMES, QueryError, SqlColumn
 
 _MAX_LISTED = 100
 
@@ -49,7 +50,7 @@ class AnalystService:
             "additive": _additive(account, analyst),
             "synthetic": self.synthetic is not None,
             "tables": [
-                {"name": r.name, "key": r.key, "columns": list(map(_described, r.columns))}
+                {"name": r.name, "key": r.key, "columns": list(map(_described, _columns(r)))}
                 for r in self.runner.catalog.relations
             ],
         }
@@ -110,8 +111,14 @@ def _additive(account: Account, analyst: str) -> Record:
     }
 
 
+def _columns(relation: Relation) -> list[SqlColumn]:
+    return [own for own in relation.named.values() if own is not relation.person]
+
+
 def _described(column: SqlColumn) -> Record:
-    record: Record = {"name": column.name, "type": column.kind}
+    record: Record = {"name": column.name, "type": "key" if column.is_opaque else column.kind}
+    if column.is_opaque or column.kind in TIMES:
+        return record
     if column.kind == "number":
         ends = zip(("low", "high"), column.range, strict=True)
         return record | {side: end for side, end in ends if math.isfinite(end)}

@@ -22,10 +22,12 @@ from noisewall.spec.base import Source
 from noisewall.spec.fields import PrivateRelation
 from noisewall.spec.spelling import column_key
 from noisewall.sql.fields import private_relation
+from noisewall.sql.joins import plain_sql
 from noisewall.sql.plan import QueryPlan
 from noisewall.sql.postprocessing import outputs
 from noisewall.sql.query import Query
 from noisewall.sql.runner import QueryRunner
+from noisewall.sql.sheets import Sheet
 from noisewall.sql.terms import QueryError, run_sql
 
 _ADDITIVE = ("count", "sum")  # results that are 0 in an empty group
@@ -47,6 +49,7 @@ class SyntheticData:
             field
             for field in whole.fields
             if (has_places if field.kind == "place" else column_key(field.column.name) in header)
+            and field.kind != "key"
         )
         if not fields:
             declared = [*spec.level_columns, *spec.attributes, *spec.query.columns]
@@ -62,20 +65,31 @@ class SyntheticData:
 
     def result(self, plan: QueryPlan) -> pl.DataFrame:
         """Return the query's outputs for every group, without noise, caps, HAVING or LIMIT."""
-        query, names = plan.query, list(plan.query.key_sql)
+        query, names = plan.query, list(plan.query.groups.key_sql)
         _shown_keys(query)
-        for relation in query.source.tables.values():
+        for relation in query.context.used:
             if relation.public is None and relation is not self._data:
                 raise QueryError(
                     f'there is no synthetic copy of "{relation.name}".\nUse data and public tables.'
                 )
-        columns = [f"{sql} AS {name}" for name, sql in query.key_sql.items()]
-        for (function, term, rank), column in query.aggregates.items():
-            exact = function.exact_sql.format(term.sql if term else "1", float(rank or 0))
+        if (
+            query.context.stages
+            or query.context.copies
+            or len(query.steps) > 1
+            or query.groups.has_totals
+        ):
+            raise QueryError(
+                "a check takes one SELECT of aggregates, without windows, totals or subqueries of "
+                "people.\nCheck the figures that those are made of."
+            )
+        columns = [f"TRY({sql}) AS {name}" for name, sql in query.groups.key_sql.items()]
+        for (function, term, rank, paired), column in query.aggregates.items():
+            first, *others = (f"TRY({own.sql})" if own else "1" for own in (term, *paired))
+            exact = function.exact_sql.format(first, float(rank or 0), *others)
             columns.append(f"{exact} AS {column.stored}")
-        sql = f"SELECT {', '.join(columns)} {query.rows_sql} GROUP BY {', '.join(names)}"
+        sql = f"SELECT {', '.join(columns)} {plain_sql(query.rows)} GROUP BY {', '.join(names)}"
         try:
-            groups = run_sql(sql, {self._data.stored: self._rows, **query.source.public_frames})
+            groups = run_sql(sql, {self._data.stored: self._rows, **query.context.public_frames})
         except duckdb.BinderException:
             present = [c.name for c in self._data.columns if c.stored in self._rows]
             raise QueryError(
@@ -87,7 +101,7 @@ class SyntheticData:
         if plan.keys is not None:
             groups = plan.keys.join(groups, names, "left", nulls_equal=True)
         zeros = [c.stored for a, c in query.aggregates.items() if a.function.result in _ADDITIVE]
-        return outputs(query, groups.with_columns(pl.col(zeros).fill_null(0)), "")[1]
+        return outputs(query, Sheet(groups.with_columns(pl.col(zeros).fill_null(0)), {}))
 
 
 def _is_seeded(path: Path, header: set[str]) -> bool:
@@ -112,7 +126,7 @@ def verdicts(
     keys = _shown_keys(query)
     by_key = {tuple(row[key] for key in keys): row for row in synthetic.iter_rows(named=True)}
     for number, row in enumerate(real.iter_rows(named=True)):
-        for name in query.estimates:
+        for name in (own for own in query.estimates if real[own].dtype.is_numeric()):
             value = by_key.get(tuple(row[key] for key in keys), {}).get(name)
             low, high, verdict = row[f"{name}_low"], row[f"{name}_high"], "unclear"
             if value is not None and low is not None and high is not None:
