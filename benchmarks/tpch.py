@@ -3,19 +3,22 @@
 python -m benchmarks.tpch TABLES QUERIES
 
 TABLES has a Parquet file for each table, as `tpchgen-cli parquet` writes them, and QUERIES has the
-standard's queries as 1.sql to 22.sql. Both sides start from tables that they have loaded. Our time
-includes planning, charging the ledger and storing the answer.
+standard's queries as 1.sql to 22.sql. Every side has read the files before it is timed. DuckDB
+runs once on those tables in memory, and once on its own copies of them, whose statistics let it
+skip most rows. Our time includes planning, charging the ledger and storing the answer.
 """
 
 import argparse
 import re
 import tempfile
 import time
+import timeit
 import tomllib
 from functools import partial
 from pathlib import Path
 
 import duckdb
+import pyarrow.parquet as pq
 import sqlglot
 from sqlglot import exp
 
@@ -26,7 +29,7 @@ OWNERS = {"customer": "c_custkey", "orders": "o_custkey"}
 
 
 def bounded(sql, max_rows):
-    """Return a query for DuckDB that keeps so many rows of each customer, with a single window."""
+    """Return a query for DuckDB that keeps so many rows of each customer, group by group."""
     tree = sqlglot.parse_one(sql, read="duckdb")
     inner = tree.args["from_"].this
     rows = inner.this if isinstance(inner, exp.Subquery) else tree
@@ -37,11 +40,13 @@ def bounded(sql, max_rows):
     if owner is None:
         owner = OWNERS["orders"]
         rows.join("orders", copy=False).where("l_orderkey = o_orderkey", copy=False)
-    test = f"row_number() OVER (PARTITION BY {owner}) <= {max_rows}"
+    aliases = {item.alias_or_name: item.unalias() for item in rows.expressions}
+    keys = tree.args["group"].expressions if tree.args.get("group") else []
+    hashed = ", ".join([owner, *(aliases.get(key.name, key).sql("duckdb") for key in keys)])
+    test = f"row_number() OVER (PARTITION BY {owner} ORDER BY hash({hashed})) <= {max_rows}"
     if rows is not tree:
         rows.qualify(test, copy=False)
         return tree.sql("duckdb")
-    # A star would have the two nations' columns twice.
     kept = exp.select(*{exp.column(own.name) for own in outer_columns(tree)}).qualify(test)
     for clause in ("from_", "joins", "where"):
         kept.set(clause, tree.args.pop(clause, None))
@@ -72,15 +77,14 @@ def largest_error(ours, theirs):
     return max(errors), len(found) - len(expected)
 
 
+def fetched(connection, sql):
+    return connection.sql(sql).fetchall()
+
+
 def least_seconds(runs, repeats):
-    """Return each one's least wall and CPU time. They take turns."""
-    times = [[] for _ in runs]
-    for _ in range(repeats):
-        for own, run in zip(times, runs, strict=True):
-            wall, cpu = time.perf_counter(), time.process_time()
-            run()
-            own.append((time.perf_counter() - wall, time.process_time() - cpu))
-    return [tuple(map(min, zip(*own, strict=True))) for own in times]
+    """Return each one's least time. They take turns."""
+    times = [[timeit.timeit(run, number=1) for run in runs] for _ in range(repeats)]
+    return [min(own) for own in zip(*times, strict=True)]
 
 
 def main():
@@ -94,6 +98,9 @@ def main():
     files = {path.stem: path for path in options.tables.glob("*.parquet")}
     spec = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as plain:
+        on_frames = duckdb.connect()
+        for name, path in files.items():
+            on_frames.register(name, pq.read_table(path))
         start = time.perf_counter()
         for name, path in files.items():
             plain.execute(f"CREATE TABLE {name} AS FROM read_parquet(?)", [str(path)])
@@ -101,7 +108,9 @@ def main():
         session = noisewall.Session(spec, data=data, tables=files, ledger=Path(folder, "ledger"))
         session.query("SELECT COUNT(*) FROM customer")
         print(f"Loading: {time.perf_counter() - middle:.1f} s, DuckDB {middle - start:.1f} s.")
-        print("| query | error | empty groups | seconds | DuckDB | ratio | CPU ratio |")
+        print(
+            "| query | error | empty groups | seconds | DuckDB, frames | ratio | copies | ratio |"
+        )
         for number in options.only:
             sql = (options.queries / f"{number}.sql").read_text("utf-8")
             try:
@@ -113,10 +122,10 @@ def main():
             error, empty = largest_error(exact, plain.sql(theirs).fetchall())
             ours = partial(session.query, sql, fresh=True, max_rows=options.max_rows)
             baseline = bounded(theirs, options.max_rows)
-            runs = ours, lambda own=baseline: plain.sql(own).fetchall()
-            (wall, cpu), (other, other_cpu) = least_seconds(runs, options.repeats)
+            runs = [ours, *(partial(fetched, own, baseline) for own in (on_frames, plain))]
+            wall, *others = least_seconds(runs, options.repeats)
             figures = " | ".join(
-                f"{own:.2f}" for own in (wall, other, wall / other, cpu / other_cpu)
+                [f"{wall:.3f}", *(f"{own:.3f} | {wall / own:.2f}" for own in others)]
             )
             print(f"| {number} | {error:.0e} | {empty} | {figures} |", flush=True)
 

@@ -120,7 +120,8 @@ def _join(item: Item, on: list[Condition], joined: set[str]) -> tuple[Join, str]
         used, own, other = _owner_link(relation, on, joined)
         if own.column and own.column.identifies == PERSON:
             [table], on = other.tables, [condition for condition in on if condition is not used]
-            link, rest = f"{table}_person = {relation.stored}_person", f"{table}_person IS NOT NULL"
+            link = f"{table}_person = {relation.stored}_person"
+            rest = f"{table}_person IS NOT NULL" if other.nullable else rest
         else:
             equal = {used: (linked(own).sql, linked(other).sql)}
     else:

@@ -46,7 +46,8 @@ class QueryRunner:
         private = [own for own in catalog.relations if own.public is None]
         relations = [private_relation(catalog, own, self._given.get(own.name)) for own in private]
         declared = Relations(loaded.spec, loaded.folder, catalog.geography, relations)
-        self.tables = PrivateTables(declared)
+        public = {own.stored: own.public for own in catalog.relations if own.public is not None}
+        self.tables = PrivateTables(declared, public)
 
     def plan(
         self, sql: str, rho: float | None, epsilon: float | None, **bounds: int | None

@@ -3,6 +3,7 @@
 These are post-processing, so they cost nothing. Each step also carries the intervals along.
 """
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -12,7 +13,6 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Floats
-from noisewall.compute.database import named_in
 from noisewall.sql.estimates import critical_value
 from noisewall.sql.joins import call_sql
 from noisewall.sql.ranges import Range, settled
@@ -153,5 +153,5 @@ class Sheet:
         return self._run(f"SELECT {selected} FROM {SHEET} {order}")
 
     def _run(self, sql: str, table: str = SHEET) -> pl.DataFrame:
-        public = {name: self.public[name] for name in named_in(sql, self.public)}
+        public = {name: own for name, own in self.public.items() if re.search(rf"\b{name}\b", sql)}
         return run_sql(sql, {**public, table: self.frame.with_row_index("place")})

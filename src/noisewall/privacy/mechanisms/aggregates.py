@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from noisewall.compute.arrays import Array, Ints, sum_by
-from noisewall.compute.database import database_of, named_in
+from noisewall.compute.database import Database, database_of
 from noisewall.errors import InputError, KernelError
 from noisewall.io.records import check_not_the_records
 from noisewall.privacy.accounts import Request
@@ -30,15 +30,20 @@ from noisewall.spec.fields import PrivateRelation, Relations, RowQuery
 class PrivateTables:
     """The private tables of one spec, which are read once. Threads may share them."""
 
-    def __init__(self, declared: Relations) -> None:
-        self._declared, self._reading, self._database = declared, Lock(), database_of(__name__)
+    def __init__(self, declared: Relations, public: Frames | None = None) -> None:
+        self._declared, self._reading, self._public = declared, Lock(), public or {}
+        self._database = database_of(__name__)
         self._frames: Frames = {}
         self._sizes: dict[str, pl.DataFrame] = {}
 
     def read(self, for_analyst: bool = False) -> None:
         with self._reading:
             try:
-                self._frames = self._frames or read_tables(self._declared, quiet=for_analyst)
+                if not self._frames:
+                    frames = read_tables(self._declared, quiet=for_analyst)
+                    if len(frames) > 1:  # For one table, the copy would cost more than it saves.
+                        self._database = Database({**self._public, **frames})
+                    self._frames = frames
             except (Exception, pl.exceptions.PanicException):  # Any message could cite a record.
                 if not for_analyst:
                     raise
@@ -170,10 +175,10 @@ class PrivateAggregates(MeteredMechanism):
     def _inputs(self, private: Frames, sizes: dict[str, pl.DataFrame]) -> Frames:
         most = self._tables._declared.spec.data.max_rows or 1
         frames = {**self._query.public, **thinned(self._writer, private, sizes, most)}
-        return named_in(self._writer.sql, frames)
+        return self._tables._database.named_in(self._writer.sql, frames)
 
     def _run(self, sql: str) -> pl.DataFrame:
-        return self._tables._database.run(sql, self._frames)
+        return database_of(__name__).run(sql, self._frames)
 
 
 def above_threshold(

@@ -40,7 +40,9 @@ def thinned(
             kept = kept_counts(owners.to_numpy(), columns, 0, ones, bounds)
             frames[table] = pl.concat([rows.filter(~is_heavy), own.filter(kept > 0)])
     return {
-        name: frames[table].rename(
+        name: frames[table]
+        if name == table
+        else frames[table].rename(
             {own: own.replace(table, name, 1) for own in frames[table].columns}
         )
         for name, table in writer.sources.items()
