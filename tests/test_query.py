@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from datetime import date, datetime
 from fractions import Fraction
 from pathlib import Path
 
@@ -125,12 +126,20 @@ def test_a_stored_answer_of_format_1(tmp_path):
     assert answer.table["shop"].to_list() == ["bakery", "garage", "pharmacy"]
     assert answer.privacy["rho"] == 1
     for text, message in (
-        ('{"format": 2}', "later noisewall"),
+        ('{"format": 3}', "later noisewall"),
         ('{"format": 1, "col', "remove"),
     ):
         path.write_text(text)
         with pytest.raises(InputError, match=message):
             store.get(path.stem)
+
+
+def test_a_stored_answer_of_format_2_has_dates():
+    store = AnswerStore(Path(__file__).parent / "stored/answers-2")
+    [path] = store.folder.glob("*.json")
+    table = store.get(path.stem).table
+    assert table.dtypes[:3] == [pl.Date, pl.Datetime("us"), pl.Int64]
+    assert table.row(0)[:2] == (date(2019, 11, 30), datetime(2019, 11, 1))
 
 
 def test_delta_adds_up_to_a_limit_that_the_spec_cannot_raise(tmp_path, command):
@@ -263,21 +272,21 @@ REFUSED = {
     "SELECT age, COUNT(*) FROM data": "single record's value",
     "SELECT COUNT(*) FROM data HAVING paid > 3": "single record's value",
     "SELECT COUNT(*) FROM data ORDER BY paid": "single record's value",
-    "SELECT shop FROM data GROUP BY shop": "no aggregate",
     "SELECT 1 FROM data": "no aggregate",
     "SELECT COUNT(*)": "reads no table",
     "SELECT MAX(age) FROM data": "one person's value",
     "SELECT LIST(age) FROM data": "known to be safe",
-    "SELECT CORR(age, paid) FROM data": "The aggregates are: COUNT, SUM, AVG, VARIANCE, VAR_SAMP,",
+    "SELECT SKEWNESS(age) FROM data": "The aggregates are: COUNT, COUNT_BIG,",
+    "SELECT CORR(age, tip) FROM data": 'needs bounds for "tip"',
     "SELECT SUM(DISTINCT age) FROM data": "known to be safe",
-    "SELECT SUM(age) OVER () FROM data": "known to be safe",
+    "SELECT SUM(age) OVER () FROM data": "single record's value",
     "SELECT COUNT(data.*) FROM data": "known to be safe",
     "SELECT SUM(RANDOM()) FROM data": "known to be safe",
     "SELECT COUNT(*) FROM data WHERE age > 80 AND ERROR('x')": "known to be safe",
-    "SELECT COUNT(*) FROM data GROUP BY ROLLUP (shop)": "known to be safe",
+    "SELECT MEDIAN(age) FROM data GROUP BY ROLLUP (shop)": "do not add up",
     "SELECT COUNT(*) FROM data TABLESAMPLE 5 PERCENT": "known to be safe",
     "SELECT COUNT(*) FROM data LIMIT 5 PERCENT": "known to be safe",
-    "SELECT DISTINCT COUNT(*) FROM data": "DISTINCT is not allowed",
+    "SELECT DISTINCT ON (shop) COUNT(*) FROM data": "known to be safe",
     "SELECT SUM(COUNT(*)) FROM data": "only one row is known",
     "SELECT SUM(salary) FROM data": 'no column "salary"',
     "SELECT SUM(town) FROM data": "needs a number",
@@ -287,7 +296,7 @@ REFUSED = {
     "SELECT COUNT(*) FROM data WHERE age = 'old'": "beside a number",
     "SELECT COUNT(*) FROM data WHERE shop > 18": "beside a number",
     "SELECT COUNT(*) FROM data WHERE town LIKE '%a%a%a%'": "very long",
-    "SELECT COUNT(*) FROM data WHERE age > (SELECT AVG(age) FROM data)": "another query",
+    "SELECT COUNT(*) FROM data WHERE age > (SELECT AVG(age) FROM data)": "one person's rows to another",
     "SELECT person, COUNT(*) FROM data GROUP BY person": "names a person",
     BY_TOWN: "delta_limit",
     "SELECT COUNT(*) FROM data GROUP BY FLOOR(paid * 999), FLOOR(age * 999)": "250,000 groups",
@@ -295,7 +304,7 @@ REFUSED = {
     "SELECT COUNT(*) FROM data WHERE shop = 'zoo' GROUP BY shop": "no group",
     "SELECT COUNT(*) a, SUM(age) A FROM data": "two columns",
     "SELECT COUNT(*) n, SUM(age) n_low FROM data": "interval",
-    "SELECT COUNT(*) FROM data a JOIN data b USING (person)": "twice",
+    "SELECT COUNT(*) FROM data JOIN data USING (person)": "twice",
     "SELECT COUNT(*) FROM data, shops": "several rows",
     "SELECT COUNT(*) FROM data JOIN shops ON tax > paid": "several rows",
     "SELECT COUNT(*) FROM data JOIN shops ON tax = paid": "several rows",
@@ -387,8 +396,8 @@ def test_bare_columns_skip_duckdb_and_give_its_answer(keys, monkeypatch):
 def test_the_docs_find_the_stored_answers_that_may_be_exact(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     asking = session(ledger="ledger.sqlite")
-    suspect = "SELECT SUM(items), AVG(cast(items as float)) FROM data"
-    for sql in (suspect, "SELECT SUM(items), AVG(items) FROM data"):
+    suspect = "SELECT SUM(items), VAR_POP(cast(items as float)) FROM data"
+    for sql in (suspect, "SELECT SUM(items), VAR_POP(items) FROM data"):
         asking.query(sql)
     exec(blocks("docs/query.md", "python")[1])
     (found,) = capsys.readouterr().out.splitlines()

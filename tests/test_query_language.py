@@ -22,6 +22,9 @@ from noisewall.sql.server.verification import SyntheticData
 from query_world import HUGE, SHOP_FACTS, nearly_exact, session, spec, visits
 
 NAMES = [name for function in AGGREGATES for name in function.names.split()]
+IN_DUCKDB = {"VAR": "VAR_SAMP(", "VARP": "VAR_POP(", "STD": "STDDEV(", "STDEV": "STDDEV("}
+IN_DUCKDB |= {"STDEVP": "STDDEV_POP(", "COUNT_BIG": "COUNT(", "APPROX_QUANTILE": "QUANTILE_DISC("}
+IN_DUCKDB |= {"APPROX_COUNT_DISTINCT": "COUNT(DISTINCT "}
 
 
 def plain(sql, data):
@@ -61,7 +64,7 @@ def test_one_entry_adds_an_aggregate(monkeypatch, tmp_path):
     for (_, exact), (_, value, low, high) in zip(truth, answer.table.rows(), strict=True):
         assert 0.8 * exact < low < exact < high < 1.2 * exact and value != exact
     with pytest.raises(InputError, match=r"The aggregates are: COUNT, .*, MEAN_SQUARE\."):
-        asking.query("SELECT CORR(age, paid) FROM data")
+        asking.query("SELECT SKEWNESS(age) FROM data")
     with pytest.raises(InputError, match="known to be safe"):
         asking.query("SELECT MEAN_SQUARE(age, paid) FROM data")
 
@@ -69,11 +72,15 @@ def test_one_entry_adds_an_aggregate(monkeypatch, tmp_path):
 @pytest.mark.parametrize("name", NAMES)
 def test_every_aggregate_is_in_the_manual_and_agrees_with_duckdb(name, tmp_path):
     assert f"`{name}" in (Path(__file__).parents[1] / "docs/query.md").read_text("utf-8")
-    call = f"{name}(items, 0.3)" if name.startswith("QUANTILE") else f"{name}(items)"
+    call = f"{name}(items, 0.3)" if "QUANTILE" in name else f"{name}(items)"
     if name.startswith("PERCENTILE"):
         call = f"{name}(0.3) WITHIN GROUP (ORDER BY items)"
+    if name.startswith(("CORR", "COVAR", "REGR")):
+        call = f"{name}(items, paid)"
+    call = "COUNT_IF(paid > 9)" if name == "COUNT_IF" else call
     sql, data = f"SELECT {call} FROM data", visits(241)
-    expected = [pytest.approx(row) for row in plain(sql, data)]
+    theirs = sql.replace(f"{name}(", IN_DUCKDB.get(name, f"{name}("))
+    expected = [pytest.approx(row) for row in plain(theirs, data)]
     assert nearly_exact(session(data=data), sql) == expected
     assert synthetic_result(sql, data, tmp_path) == expected
 
@@ -141,6 +148,6 @@ def test_a_parser_with_the_wrong_precedence_is_caught(grouping, monkeypatch):
     tree = sqlglot.parse_one(sql, read="duckdb")
     for brackets in list(tree.find_all(exp.Paren)):
         brackets.replace(brackets.this)
-    monkeypatch.setattr(sqlglot, "parse", lambda *_, **__: [tree])
+    monkeypatch.setattr(sqlglot.Parser, "parse", lambda *_, **__: [tree])
     with pytest.raises(InputError, match="Add brackets"):
         session().query(sql, seed=0)
