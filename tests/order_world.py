@@ -143,18 +143,40 @@ PARTS = {
         [
             "born < DATE '1980-01-31' + INTERVAL 1 MONTH",
             "EXISTS (SELECT * FROM orders o WHERE o.buyer = person AND o.status = 'open')",
-            "NOT EXISTS (SELECT 1 FROM orders o, lines l WHERE o.buyer = person AND l.of_order = o.order_id AND l.units > age / 10)",
+            (
+                "NOT EXISTS (SELECT 1 FROM orders o, lines l WHERE o.buyer = person AND "
+                "l.of_order = o.order_id AND l.units > age / 10)"
+            ),
             "person IN (SELECT buyer FROM orders GROUP BY buyer HAVING COUNT(*) > 2)",
             "person NOT IN (SELECT buyer FROM orders WHERE note LIKE '%r%')",
             "(SELECT COUNT(*) FROM orders o WHERE o.buyer = person) < home + 2",
             "home IN (SELECT land FROM lands WHERE zone = 'n')",
             "age > (SELECT AVG(mass) * 10 FROM products)",
-            "home NOT IN (SELECT item FROM lines l JOIN orders o ON o.order_id = l.of_order WHERE o.buyer = person)",
+            (
+                "home NOT IN (SELECT item FROM lines l JOIN orders o ON o.order_id = l.of_order "
+                "WHERE o.buyer = person)"
+            ),
         ],
     ),
     "orders": (
-        ["day - DATE '2019-11-01'", "HOUR(sent)", "DATE_DIFF('day', day, sent)", "EPOCH(sent - day) / 3600", "LEAST(STRPOS(note, 'r'), 9)"],
-        ["status", "YEAR(day)", "DATE_TRUNC('month', day)", "DAYNAME(day)", "STRFTIME(sent, '%Y-%m')", "status || '!'", "EXTRACT(isodow FROM sent)", "note", "LAST_DAY(day)"],
+        [
+            "day - DATE '2019-11-01'",
+            "HOUR(sent)",
+            "DATE_DIFF('day', day, sent)",
+            "EPOCH(sent - day) / 3600",
+            "LEAST(STRPOS(note, 'r'), 9)",
+        ],
+        [
+            "status",
+            "YEAR(day)",
+            "DATE_TRUNC('month', day)",
+            "DAYNAME(day)",
+            "STRFTIME(sent, '%Y-%m')",
+            "status || '!'",
+            "EXTRACT(isodow FROM sent)",
+            "note",
+            "LAST_DAY(day)",
+        ],
         [
             "day BETWEEN '2019-12-01' AND DATE '2020-03-01' - INTERVAL '10' DAY",
             "sent > day + INTERVAL 5 DAY",
@@ -170,15 +192,28 @@ PARTS = {
         ],
     ),
     "lines": (
-        ["units", "price", "units * price", "CAST(units * 0.5 AS INT)", "units * 0.1", "TRUNC(price)"],
+        [
+            "units",
+            "price",
+            "units * price",
+            "CAST(units * 0.5 AS INT)",
+            "units * 0.1",
+            "TRUNC(price)",
+        ],
         ["item", "units % 3", "units * 0.1 = 0.3"],
-        ["price BETWEEN 10.5 AND 80", "units IN (1, 2, 3)", "price IS NOT NULL", "price > (SELECT AVG(l.price) FROM lines l WHERE l.of_order = lines.of_order)", "lines.line_id IN (SELECT r.line_id FROM refunds r)"],
+        [
+            "price BETWEEN 10.5 AND 80",
+            "units IN (1, 2, 3)",
+            "price IS NOT NULL",
+            "price > (SELECT AVG(l.price) FROM lines l WHERE l.of_order = lines.of_order)",
+            "lines.line_id IN (SELECT r.line_id FROM refunds r)",
+        ],
     ),
     "refunds": (["amount"], ["amount > 20"], ["amount < 40", "refunds.line_id IS NULL"]),
     "products": (["mass"], ["kind"], ["kind <> 'tools'"]),
     "lands a": ([], ["a.name", "a.zone"], ["a.zone = 'n'"]),
     "lands b": ([], ["b.name"], ["b.name IN ('Ayr', 'Cork')"]),
-}  # fmt: skip
+}
 LINKS = {
     ("buyers", "orders"): "person = orders.buyer",
     ("orders", "lines"): "orders.order_id = lines.of_order",
@@ -207,7 +242,7 @@ WINDOWS = [
 
 
 def generated(seed):
-    """Return a query that DuckDB can run too. Its outputs are the keys k0... and the values v0..."""
+    """Return a query that DuckDB can run too, with the keys k0... and the values v0..."""
     draw = random.Random(seed)
     source, numbers, keys, owner = _rows(draw)
     before, shape = "", draw.choice(["plain", "plain", "merged", "person", "person"])
@@ -222,7 +257,10 @@ def generated(seed):
         x, key = draw.choice(numbers), draw.choice([*keys, "1 + 1"])
         own = draw.choice(["SUM({})", "MAX({})", "AVG({})", "COUNT(DISTINCT {})"]).format(x)
         having = draw.choice(["", "", " HAVING COUNT(*) > 1"])
-        inner = f"SELECT {owner} AS who, {key} AS p, COUNT(*) AS n, {own} AS x {source} GROUP BY {owner}{', 2' * (key in keys)}{having}"
+        inner = (
+            f"SELECT {owner} AS who, {key} AS p, COUNT(*) AS n, {own} AS x {source} GROUP BY "
+            f"{owner}{', 2' * (key in keys)}{having}"
+        )
         before, source = _nested(draw, inner)
         numbers, keys = ["n", "x"], ["n", "p", "n > 2"]
         if owner != "lines.of_order" and draw.random() < 0.4:
@@ -282,6 +320,9 @@ def _aggregated(draw, source, numbers, keys):
     return draw.choice(
         [
             f"SELECT * FROM ({sql}) AS found WHERE k0 IS NOT NULL",
-            f"SELECT k0, SUM(v0) AS v0, MAX(v0) AS v1, COUNT(*) AS v2 FROM ({sql}) AS found GROUP BY k0",
+            (
+                f"SELECT k0, SUM(v0) AS v0, MAX(v0) AS v1, COUNT(*) AS v2 FROM ({sql}) AS found "
+                "GROUP BY k0"
+            ),
         ]
     )

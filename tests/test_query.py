@@ -296,7 +296,7 @@ REFUSED = {
     "SELECT COUNT(*) FROM data WHERE age = 'old'": "beside a number",
     "SELECT COUNT(*) FROM data WHERE shop > 18": "beside a number",
     "SELECT COUNT(*) FROM data WHERE town LIKE '%a%a%a%'": "very long",
-    "SELECT COUNT(*) FROM data WHERE age > (SELECT AVG(age) FROM data)": "one person's rows to another",
+    "SELECT COUNT(*) FROM data WHERE age > (SELECT AVG(age) FROM data)": "rows to another",
     "SELECT person, COUNT(*) FROM data GROUP BY person": "names a person",
     BY_TOWN: "delta_limit",
     "SELECT COUNT(*) FROM data GROUP BY FLOOR(paid * 999), FLOOR(age * 999)": "250,000 groups",
@@ -369,7 +369,7 @@ def test_a_wrong_section_is_explained(section, message):
 def test_the_examples_in_the_docs(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     Path("visits.toml").write_text(blocks("docs/query.md", "toml")[0])
-    visits().write_csv("visits.csv")
+    visits().with_columns(day=date(2020, 1, 1)).write_csv("visits.csv")
     SHOP_FACTS.write_csv("shops.csv")
     pl.DataFrame({"caller": [1], "minutes": [3]}).write_csv("calls.csv")
     lines = "".join(blocks("docs/query.md", "sh") + blocks("docs/serve.md", "sh")[:1]).splitlines()
@@ -377,6 +377,8 @@ def test_the_examples_in_the_docs(tmp_path, monkeypatch, command):
         if not line.startswith("noisewall serve"):
             assert command(*shlex.split(line)[1:])[0] == 0, line
     exec(blocks("docs/query.md", "python")[0])
+    for sql in blocks("docs/sql.md", "sql"):
+        assert noisewall.query("visits.toml", sql, rho=0.01).table.height > 2
     assert pl.read_csv("paid.csv").columns[:3] == ["shop", "visits", "mean"]
 
 

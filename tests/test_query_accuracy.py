@@ -11,7 +11,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import noisewall
-from benchmarks.query_coverage import AGGREGATES, coverage
+from benchmarks.query_coverage import AGGREGATES, coverage, of_totals_and_selected_groups
 from noisewall.privacy.noise import NoiseSource
 from query_world import HUGE, SHOP_FACTS, nearly_exact, session, spec, visits
 
@@ -122,6 +122,11 @@ def test_intervals_cover_at_their_stated_rate(budget):
     shares = coverage(1000, 100, "even", budget, sums)
     assert min(shares.values()) > 0.875
     assert max(shares[name] for name in ("count", "sum", "mean")) < 0.94
+
+
+def test_intervals_allow_for_totals_and_for_selection():
+    shares = of_totals_and_selected_groups(1000, 0, {"rho": 0.1})
+    assert min(shares.values()) > 0.875 and shares["total"] < 0.94
 
 
 def test_the_intervals_of_quantiles_cover_and_are_narrow():

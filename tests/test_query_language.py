@@ -71,7 +71,7 @@ def test_one_entry_adds_an_aggregate(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_aggregate_is_in_the_manual_and_agrees_with_duckdb(name, tmp_path):
-    assert f"`{name}" in (Path(__file__).parents[1] / "docs/query.md").read_text("utf-8")
+    assert f"`{name}" in (Path(__file__).parents[1] / "docs/sql.md").read_text("utf-8")
     call = f"{name}(items, 0.3)" if "QUANTILE" in name else f"{name}(items)"
     if name.startswith("PERCENTILE"):
         call = f"{name}(0.3) WITHIN GROUP (ORDER BY items)"

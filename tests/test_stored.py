@@ -253,8 +253,9 @@ def test_killed_runs_with_journals_of_format_1_go_on_for_free(tmp_path, monkeypa
         return [np.frombuffer(base64.b64decode(own[4]), own[2]).tolist() for own in entries]
 
     of_query, of_synthesis, _ = map(answers_of, charges(steward.ledger))
+    selected = pl.read_ipc(bytes(of_query[0]))["people"].to_list()
     sql = "SELECT town, COUNT(*) AS n, SUM(paid) AS total FROM data GROUP BY town"
-    assert steward.query(content, sql, fresh=False).table["n"].to_list() == of_query[1] != []
+    assert steward.query(content, sql, fresh=False).table["n"].to_list() == selected != []
     marginals = json.loads((steward.synth(content).path / "marginals.json").read_text())
     assert [own["counts"] for own in marginals["marginals"][:2]] == of_synthesis
     assert steward.fit(models.LinearRegression, spec=content).privacy_["rho"] == 2

@@ -117,7 +117,7 @@ def _cost(privacy: dict[str, Any]) -> str:
     if privacy["repeat"] or not privacy["private"]:
         return "nothing" + ", as it is a repeat" * privacy["repeat"]
     units = (unit for unit in ("rho", "epsilon", "delta") if privacy.get(unit))
-    return " and ".join(f"{unit} = {privacy[unit]:g}" for unit in units)
+    return " and ".join(f"{unit} = {privacy[unit]:g}" for unit in units) or "nothing"
 
 
 def _preview(answer: "Answer") -> Iterator[str]:

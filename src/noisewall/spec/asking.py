@@ -41,8 +41,8 @@ class QueryColumn(Section):
             raise ValueError("text has no low or high")
         if self.format is not None and self.type not in ("date", "datetime"):
             raise ValueError('format goes with the type "date" or "datetime"')
-        if not self.missing and (self.values is not None or self.type not in ("number", "whole")):
-            raise ValueError("missing = false is for numbers")
+        if not self.missing and (self.values is not None or self.type == "text"):
+            raise ValueError("missing = false is for numbers and dates")
         if not self.low < self.high:
             raise ValueError("low must lie below high")
         if self.type == "whole" and any(abs(end) % 1 > 0 for end in (self.low, self.high)):

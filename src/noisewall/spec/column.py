@@ -66,10 +66,9 @@ class Column:
         if section.values is None:
             if section.type == "text":
                 return cls(name, takes_others=True)
-            if section.type in ("date", "datetime"):
-                return cls(name, format=section.format)
-            numbers = cls(name, edges=(-np.inf, np.inf))
-            return numbers.with_missing(None) if section.missing else numbers
+            edges = () if section.type in ("date", "datetime") else (-np.inf, np.inf)
+            column = cls(name, edges=edges, format=section.format)
+            return column.with_missing(None) if section.missing else column
         column = cls.declared(name, ColumnSection.model_validate(section.values))
         if section.other is None:
             return column

@@ -18,12 +18,13 @@ _LONGEST_QUERY = 10_000  # characters
 _DEEPEST = 100
 _DEEPEST_TYPE = 3
 _DIALECT = sqlglot.Dialect.get_or_raise("duckdb")
+_TAKE_UNITS = ("DATEADD", "DATEPART", "DATE_PART")
 _STARTS = (TokenType.SELECT, TokenType.WITH)
 _LISTS = (TokenType.L_BRACKET, TokenType.L_BRACE)
 _NULL_SAFE = (exp.NullSafeEQ, exp.NullSafeNEQ)
 _FLAGS = frozenset({"big_int", "ignore_nulls", "safe", "typed"})  # that the parser sets by itself
 _ONE_SELECT = "Write one SELECT ... FROM data, without UNION. For totals, use ROLLUP."
-_SEE_DOCS = "Write it with the functions and operators that docs/query.md lists."
+_SEE_DOCS = "Write it with the functions and operators that docs/sql.md lists."
 
 
 def parse(sql: str) -> exp.Expr:
@@ -56,6 +57,11 @@ def parse(sql: str) -> exp.Expr:
         raise QueryError("the query is nested too deeply.\nSimplify it; IN can replace many ORs.")
     for node in filter(_is_misparsed, select.walk()):
         raise QueryError(f"{shown(node)} is ambiguous.\nAdd brackets, or upgrade sqlglot.")
+    for call in select.find_all(exp.Anonymous):  # The day in DATEADD(day, 1, d) is no column.
+        if call.name.upper() in _TAKE_UNITS and isinstance(
+            unit := [*call.expressions, None][0], exp.Column
+        ):
+            unit.replace(exp.var(unit.name))
     return select
 
 

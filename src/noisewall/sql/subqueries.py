@@ -38,6 +38,7 @@ def subquery(source: "FromClause", node: exp.Expr) -> Term:
     select = select_in(arguments(node, "this")[0] if isinstance(node, exp.Exists) else inner)
     is_simple = {name for name, own in select.args.items() if own} <= _SIMPLE
     is_simple &= not any(isinstance(own, exp.Window) for own in select.walk())
+    is_simple &= isinstance(node, exp.Exists) or not any(own.is_star for own in select.expressions)
     if is_simple and (is_scalar or not is_grouped(select)):
         rows, outputs = source.inner(select), None
     else:

@@ -75,7 +75,8 @@ class Coder:
         """Return date-times, and null for a missing one."""
         moments = read_dates(self.table, column.name, column.format)
         is_odd = moments.is_null().to_numpy(writable=True)
-        is_odd[is_odd] = ~is_missing(self.table[column.name].filter(is_odd))
+        if column.missing is not None:
+            is_odd[is_odd] = ~is_missing(self.table[column.name].filter(is_odd))
         fix = "Correct the record, or say with format how the column's dates are spelt"
         self._reject(is_odd, [column.name], "a value that is no date", fix)
         return moments
