@@ -20,8 +20,9 @@ from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.mechanisms import aggregates, counts, marginals, streams, vectors
 from noisewall.privacy.mechanisms.sparse_vector import AboveThreshold
 from noisewall.privacy.noise import NoiseSource
-from noisewall.privacy.records import amounts, coding, histograms, households, rows
+from noisewall.privacy.records import amounts, coding, histograms, households, row_bounds
 from noisewall.privacy.session import MeteredSession
+from noisewall.privacy.statistics import Grid
 from noisewall.privacy.vector_sums import VectorSums
 from noisewall.streams.tracking import Tracker
 from replay import BrokenGuaranteeError
@@ -122,12 +123,12 @@ def greedy_window():
 
 @planted_in(one_column_in_two_types, r"rho = \S+e\+1\d is lost")
 def summed_on_one_grid_and_noised_for_another(patch):
-    """As in the first release, where the last grid of a value served all its sums."""
+    """As in the first release, where the grid of a double served a sum of whole numbers."""
     meant = {}
 
     def totals(real, kernel, asked, *rest):
-        last = {own.value: own.grid for own in asked if own.on_grid}
-        summed = [own._replace(grid=last[own.value]) if own.on_grid else own for own in asked]
+        fine = Grid(2.0**-26, -(2**27), 9 * 2**26)
+        summed = [own._replace(grid=fine) if own.on_grid else own for own in asked]
         meant.update(zip(summed, asked, strict=True))
         return real(kernel, summed, *rest)
 
@@ -157,7 +158,7 @@ def bounding_that_depends_on_other_units(patch):
         hashes = (columns[0].hash(len(owners)) // 2).cast(pl.Int64)
         return real(owners, [hashes, *columns[1:]], *rest)
 
-    wrap(patch, rows, "kept_counts", kept_counts)
+    wrap(patch, row_bounds, "kept_counts", kept_counts)
 
 
 @planted_in(people, "is lost")

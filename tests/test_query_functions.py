@@ -30,7 +30,8 @@ DATES = """
 YEAR(d); MONTH(d); DAY(d); QUARTER(d); WEEK(d); DAYOFWEEK(d); ISODOW(d); DAYOFYEAR(d); HOUR(s)
 MINUTE(s); SECOND(s); EPOCH(s); EPOCH(d); EXTRACT(year FROM s); EXTRACT(dow FROM d); DAYNAME(s)
 DATE_PART('month', d); MONTHNAME(d); LAST_DAY(s); DATE_TRUNC('week', d); DATE_TRUNC('hour', s)
-DATE_TRUNC('quarter', s); d + 3; 3 + d; d - CAST(n AS INT); d - DATE '2000-01-01'; d + INTERVAL 1 MONTH
+DATE_TRUNC('quarter', s); d + 3; 3 + d; d - CAST(n AS INT); d - DATE '2000-01-01'
+d + INTERVAL 1 MONTH
 d - INTERVAL '1' YEAR; s + INTERVAL '1 year 2 days'; s + INTERVAL (n) HOUR; INTERVAL 2 WEEK + d
 DATE_ADD(d, INTERVAL 3 DAY); DATE_DIFF('month', d, s); DATE_DIFF('year', s, d); EPOCH(s - d)
 DATEDIFF('day', d, s); DATE_DIFF('hour', d, s); s - d > INTERVAL 36 HOUR; CAST(s AS DATE); DATE(s)
@@ -99,6 +100,7 @@ def test_functions_agree_with_duckdb(pairs):
 
 
 FORMS = [
+    "SELECT AVG(units), VAR_POP(CAST(units AS DOUBLE)), SUM(units * 1.0) FROM lines",
     # The forms of the TPC-H queries.
     (
         "SELECT status, SUM(price * (1 - units * 0.01)), AVG(units), COUNT(*) FROM "

@@ -51,11 +51,13 @@ from noisewall.spec.fields import (
     ContributionBounds,
     Field,
     Join,
+    Lookup,
     PrivateRelation,
     Relations,
     RowQuery,
     Rows,
     Scalar,
+    Stage,
 )
 from noisewall.spec.geography import Geography
 from noisewall.spec.questions import PEOPLE, Reading, Sparse
@@ -363,6 +365,45 @@ def test_only_an_expression_on_one_row_is_taken(tmp_path, fragment):
         with pytest.raises(KernelError, match="no expression on one row"):
             aggregates(tmp_path, data=PERSON, **changes)
     assert not charges(ledger_in(tmp_path))
+
+
+def test_a_subquery_or_a_stage_cannot_leave_its_owner(tmp_path):
+    one, x = Scalar("1", "DOUBLE"), {"t5_c0": Scalar("t0_a0", "DOUBLE")}
+    public = {"t1": pl.DataFrame({"t1_c0": [1.0]})}
+    through_public = Rows("t1", (Join("t5", False, (), "TRUE"),))
+    for changes in (
+        {"lookups": (Lookup("t9_e0", Rows("t0"), "count", one),)},  # It would be tied to itself.
+        {"lookups": (Lookup("t9_e0", through_public, "count", one),), "copies": {"t5": "t0"}},
+        {"lookups": (Lookup("t0_person", Rows("t1"), "count", one),)},
+        {"stages": (Stage("t0", Rows("t0"), x, {}),)},
+        {"stages": (Stage("t1", Rows("t0"), x, {}),)},
+        {"stages": (Stage("t5", Rows("t1"), {"t5_c0": one}, {}),)},
+        {"stages": (Stage("t5", Rows("t0"), {"person": one}, {}),)},
+    ):
+        with pytest.raises(KernelError):
+            aggregates(tmp_path, data=PERSON, public=public, **changes)
+
+    def misuse(records, folder, seen):
+        """Nothing ties this subquery to the outer row, so the kernel must."""
+        others = Lookup("t9_e0", Rows("t5", where=("t5_a0 = 2",)), "count", one)
+        tables = {"lookups": (others,), "copies": {"t5": "t0"}}
+        seen.append(totals(aggregates(folder, records, data=PERSON, where="t9_e0 > 0", **tables)))
+
+    holds(misuse, unit="person")
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "CAST(t0_a0 AS DOUBLE) = 'x'",
+        "CAST(CAST(t0_a0 AS DOUBLE) * 3000000000 * 3000000000 AS BIGINT) > 0",
+        "(CAST(t0_a0 AS DOUBLE) = CAST('2.0' AS DOUBLE)) AND CAST('x' AS DOUBLE) IS NULL",
+    ],
+)
+def test_an_error_for_one_record_stays_null(test):
+    holds(
+        lambda records, folder, seen: seen.append(totals(aggregates(folder, records, where=test)))
+    )
 
 
 def test_no_expression_sees_a_persons_number():
@@ -803,6 +844,7 @@ def every_answer(records, folder):
         marginals(folder, records, charged=False): {
             "charge": ("test",),
             "merge": ([np.arange(3)],),
+            "derive": ({0: 1}, np.array([1]), np.arange(2)),
             "measure": ((0,), share),
             "select": ([((0,), np.zeros(3, np.int64), 0, 1)] * 2, share),
         },
@@ -813,6 +855,7 @@ def every_answer(records, folder):
             "quantiles": (Statistic("quantile", 0), np.arange(2), share),
         },
         vectors(folder, rows): {
+            "weigh": (np.full(len(rows), 0.5),),
             "charge": ("test",),
             "total": (True, share),
             "column_sums": (share,),
@@ -821,6 +864,7 @@ def every_answer(records, folder):
             "products": (share,),
             "target_products": (0, 1, (share, share)),
             "balanced_gradient": (weights, 0.5, share, 0),
+            "curvature": (weights, 0.5, True, share),
         },
         AboveThreshold(own.spec, own.request, 1, Fraction(1, 2)): {
             "charge": (rows[:, 0], None, "test"),

@@ -165,8 +165,10 @@ class QueryPlan:
     def _needed(self) -> Iterator[QueryMeasurement]:
         if self.keys is None:
             yield KEYS
+        first: dict[Term | None, Term | None] = {}  # Equal terms of two types must share a grid.
         for aggregate in self.query.aggregates:
-            for measurement in aggregate.measurements:
+            for own in aggregate.measurements:
+                measurement = own._replace(argument=first.setdefault(own.argument, own.argument))
                 if measurement.needs_bounds and measurement.bounds({}) is None:
                     yield QueryMeasurement("bounds", measurement.argument)
                 yield measurement

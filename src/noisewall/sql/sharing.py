@@ -22,7 +22,8 @@ def shared(plan: QueryPlan, drawn: Statistics) -> dict[QueryMeasurement, NoisySt
     for needed, noisy in found.items():
         if (needed.statistic, noisy.measurement.statistic) == ("sum", "centred"):
             term = noisy.measurement.argument
-            count = found[QueryMeasurement("count", term if term and term.nullable else None)]
+            counts = (QueryMeasurement("count", own) for own in (term, None))
+            count = next(found[own] for own in counts if own in found)
             found[needed] = _sum(needed, count, noisy)
     return found
 
