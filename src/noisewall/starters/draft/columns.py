@@ -13,7 +13,7 @@ from noisewall.starters.draft.attribute import Attribute, LeftOut, share_of_sing
 from noisewall.starters.draft.codes import SHORT_LIST, listed
 from noisewall.starters.draft.dates import dated
 from noisewall.starters.draft.numbers import FEW_NUMBERS, are_codes, numeric, sentinel
-from noisewall.starters.draft.ranges import ranged, zero_is_a_mark
+from noisewall.starters.draft.ranges import as_query_column, ranged, zero_is_a_mark
 
 _KEY_WORDS = {"id", "key", "nr", "serial", "serialno", "name"}
 _CODE_WORDS = {"code", "id", "fips", "zip", "zipcode", "postcode"}
@@ -59,7 +59,9 @@ def _of_values(table: Table, column: str, purpose: str) -> Attribute | LeftOut:
     if table[column].dtype == pl.Boolean:
         return Attribute({"values": [False, True]}, 2)
     if found := dated(table, column, keeps_times=purpose != "release"):
-        return found
+        return (
+            as_query_column(found) if purpose == "query" and isinstance(found, Attribute) else found
+        )
     texts = as_text(table[column])
     if _is_named_as_key(column, texts):
         return _identifier(texts)

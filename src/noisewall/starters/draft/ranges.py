@@ -69,6 +69,14 @@ def with_times(drafted: Attribute, moments: pl.Series) -> Attribute:
     return replace(drafted, domain=domain, groupings=())
 
 
+def as_query_column(dates: Attribute) -> Attribute:
+    """Return a range of dates as a column of SQL, in which a date beyond it is no error."""
+    if "missing" in (keys := dates.domain):  # Only an attribute has a mark of its own.
+        return dates
+    domain = {"low": keys["from"], "high": keys["to"]}
+    return replace(dates, domain=domain | ({"format": keys["format"]} if "format" in keys else {}))
+
+
 def _round_ends(least: float, most: float) -> tuple[float, float]:
     """Return ends that lie beyond the extremes, and tell little of them. Amounts start at zero."""
     if least > most / 2 > 0 or most < least / 2 < 0:
