@@ -83,3 +83,57 @@ class Survey:
             self.synth(out, **options)
         assert self.charges() == before and not out.exists()
         return str(refused.value)
+
+
+def made_from(folder, attributes, records, privacy, seed=0, **sections):
+    """Return the rows and the statement of a seeded run."""
+    spec = {"name": "x", "attributes": attributes, "privacy": privacy} | sections
+    out = folder / f"made-{len([*folder.iterdir()])}"
+    made = noisewall.synth(spec, out, data=pl.DataFrame(records), seed=seed)
+    return made.microdata(), made.privacy
+
+
+def odd_case(seed):
+    """Return a spec and records with ranges of every kind, in pairs that may be alike."""
+    random = np.random.default_rng(seed)
+    size, attributes, records = int(random.choice([1, 5, 300, 3000])), {}, {}
+    sections = {"groupings": {}, "impossible": [], "synth": {"groupings": []}}
+    for number in range(random.integers(1, 3)):
+        kind = random.choice(["whole", "decimal", "date", "time"])
+        span = int(10 ** random.uniform(0.5, {"whole": 14, "date": 4}.get(kind, 8)))
+        step = int(random.choice([1, 7, 60, 900, 3600, 21_600])) if kind == "time" else 1
+        span = min(span, 2 * 10**9 // step) if kind == "time" else span
+        first = int(random.choice([0, -span // 2, 1000]))
+        ends = _values(kind, np.array([first, first + span]), step).to_list()
+        domain = dict(zip(("from", "to"), ends, strict=True))
+        domain |= {"decimal": {"step": 0.01}, "time": {"step": f"{step} seconds"}}.get(kind, {})
+        centre, width = random.choice([0, 0.4, 1]), 10 ** random.uniform(-4, 0)
+        ticks = span * (centre + width * random.standard_t(3, size))
+        for name in [f"a{number}", f"b{number}"][: random.integers(1, 3)]:
+            values = _values(kind, first + ticks.clip(0, span).astype(np.int64), step)
+            attributes[name], records[name] = dict(domain), values
+            if random.random() < 0.4:
+                attributes[name]["missing"] = [True, "n/a", ends[0]][random.integers(3)]
+                empty = random.random(size) < random.choice([0, 0.2, 1])
+                records[name] = values.scatter(np.flatnonzero(empty), None)
+            ticks = ticks + span * width * random.choice([0.01, 0.5]) * random.normal(size=size)
+        if kind in ("date", "time") and random.random() < 0.5:
+            by = str(random.choice(["hour", "weekday", "month", "year"]))
+            sections["groupings"][f"g{number}"] = {"of": f"a{number}", "by": by}
+            sections["synth"]["groupings"].append(f"g{number}")
+    if random.random() < 0.6:
+        attributes["side"] = ["low", "high", "never"]
+        records["side"] = np.where(ticks > np.median(ticks), "high", "low")
+        if random.random() < 0.4:
+            sections["impossible"] = [{"side": "never", "a0": attributes["a0"]["to"]}]
+    sections["synth"]["method"] = str(random.choice(["aim", "mst"]))
+    privacy = {str(random.choice(["rho", "epsilon"])): float(10 ** random.uniform(-3, 7))}
+    return {"name": "odd", "attributes": attributes, "privacy": privacy} | sections, records
+
+
+def _values(kind, ticks, step):
+    if kind in ("whole", "decimal"):
+        return pl.Series(ticks if kind == "whole" else ticks / 100)
+    if kind == "date":
+        return pl.Series(ticks).cast(pl.Date)
+    return pl.Series(ticks * step * 1_000_000).cast(pl.Datetime("us"))

@@ -205,7 +205,8 @@ def test_no_module_outside_privacy_makes_random_numbers():
         "starters/country/draws.py",
     }
     use_noisy_values = {"models/logistic.py"} | {
-        f"synthesis/{name}.py" for name in ("aim", "columns", "output", "rounding")
+        f"synthesis/{name}.py"
+        for name in ("aim", "columns", "rounding", "roundness", "rows", "swapping", "times")
     }
     draw = (
         "cell_draws",

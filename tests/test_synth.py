@@ -19,8 +19,9 @@ from noisewall.privacy.mechanisms.marginals import PrivateMarginals
 from noisewall.privacy.noise import NoiseSource
 from noisewall.spec.loading import parse_spec
 from noisewall.synthesis.aim import candidates_for
-from noisewall.synthesis.columns import BinnedColumn
+from noisewall.synthesis.columns import BinnedColumn, values_of
 from noisewall.synthesis.layout import SynthesisSchema
+from noisewall.synthesis.roundness import Roundness
 from support import files, tally
 from synth_support import Survey, survey_records
 from test_docs import blocks
@@ -163,7 +164,9 @@ def test_a_wide_range_has_few_cells_that_cover_it(first, span, named):
     edges, cells = column.attribute.edges, np.arange(len(column)).repeat(3)
     assert (edges[0], edges[-1]) == (first, first + span + 1) and 16 < len(column) < 100
     assert {first + named, first + named + 1} <= set(edges)
-    values = column.values(cells, False, np.random.default_rng(0)).to_numpy()
+    random = np.random.default_rng(0)
+    ticks = Roundness.even().ticks(np.array(edges), cells, random)
+    values = values_of(column.attribute, cells, ticks, False, random).to_numpy()
     assert (np.searchsorted(edges, values, "right") - 1 == cells).all()
     assert set(values[cells == column.attribute.missing]) == {first + 7}
 

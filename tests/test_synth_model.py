@@ -119,7 +119,7 @@ def test_rounding_has_no_bias_and_far_less_variance_than_drawing():
 def test_a_level_is_shared_out_among_its_cells():
     levels = Levels(np.array([1, 0, 1, 2, 1]), np.array([10.0, 5, 30, 1, 60]))
     codes = np.repeat([0, 1, 2], [7, 200, 3])
-    (cells,) = refine([codes], [levels], np.random.default_rng(0))
+    cells = refine([codes], [levels], 0, np.random.default_rng(0))
     assert np.bincount(cells).tolist() == [20, 7, 60, 3, 120]
     assert (levels.of_cell[cells] == codes).all()
 
@@ -127,7 +127,7 @@ def test_a_level_is_shared_out_among_its_cells():
 def test_empty_cells_gain_fewer_records_than_by_clipping():
     truth = np.repeat([0, 100, 5000], [180, 15, 5])
     noisy = truth + np.random.default_rng(0).normal(0, 20, 200).round().astype(int)
-    counts = denoised(NoisyMarginal((0,), noisy, 400.0, Fraction(1)))
+    counts = denoised(NoisyMarginal(("x",), noisy, 400.0, Fraction(1)))
     assert 0 < counts[:180].sum() < noisy[:180].clip(0).sum() / 2
     assert counts[180:195].mean() == pytest.approx(100, abs=15)
     assert (counts[195:] == noisy[195:]).all()

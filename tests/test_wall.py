@@ -298,16 +298,6 @@ def test_a_run_is_not_resumed_for_a_smaller_unit_than_was_charged():
     holds(misuse, pl.concat([WITH_OUTLIER[[0] * 100], RECORDS]), unit="person")
 
 
-@pytest.mark.parametrize("levels", [[0, 1], [0, 1, -1]], ids=["too few", "below zero"])
-def test_wrong_levels_do_not_show_whether_anyone_has_a_value(levels):
-    def misuse(records, folder, seen):
-        with marginals(folder, records) as kernel:
-            kernel.merge([np.array(levels)])
-            seen.append(kernel.measure((0,), RHO.share(Fraction(1, 10**6))))
-
-    holds(misuse)
-
-
 def test_a_step_is_priced_for_the_sampling_that_it_does(tmp_path):
     step = (np.zeros((3, 1)), False, 1.0)
     price = Schedule(Fraction(1, 100), 2).price(RHO)

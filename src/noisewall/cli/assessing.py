@@ -116,10 +116,13 @@ def evaluate(
     method: Annotated[
         str | None, option("NAME", "Also score a baseline, such as bottomup.")
     ] = None,
+    holdout: Annotated[
+        str | None, option("FILE", "Records that synthesis did not use, to check for copies.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the JSON too.")] = False,
 ) -> None:
     """Compare a release or synthetic data with the records. The result is CONFIDENTIAL."""
-    scores = noisewall.evaluate(spec, release, out, method=method, progress=True)
+    scores = noisewall.evaluate(spec, release, out, method=method, progress=True, holdout=holdout)
     if as_json:
         print(json.dumps(scores, indent=2))
         return
@@ -192,6 +195,14 @@ def _summarise_synthetic(scores: dict[str, Any]) -> None:
     print(f"pMSE: {pmse:.3g}" + ("" if ratio is None else f", {ratio:.3g} times the null"))
     for group, found in scores["intervals"].items():
         print(f"interval overlap of {group}: {found['overlap']:.2f}")
+    if check := scores["disclosure"]:
+        nearest, copies = check["nearest"], check["copies"]
+        print(
+            f"rows nearest to a used record: {nearest['share']:.1%}, by chance "
+            f"{nearest['expected']:.1%}; equal to one: {copies['share']:.1%}, by chance "
+            f"{copies['expected']:.1%}"
+        )
+        print(f"disclosure: {'MORE' if check['leaks'] else 'no more'} than chance explains")
     if found := scores["prediction"]:
         print(
             f"accuracy in predicting {found['target']}: {found['synthetic']['accuracy']:.3f} when "

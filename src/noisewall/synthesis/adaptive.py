@@ -1,81 +1,101 @@
-"""What both methods share: the budget that is left, the noisy marginals, and their model."""
+"""What both methods share: the variables, their levels, and the model of the noisy marginals."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Iterable
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
 from noisewall.compute.arrays import Floats, Ints
-from noisewall.privacy.budget import Budget
-from noisewall.privacy.mechanisms.marginals import PrivateMarginals
+from noisewall.synthesis.columns import edges_of
+from noisewall.synthesis.dependencies import Dependency, find_dependency
 from noisewall.synthesis.fitting import Fit
 from noisewall.synthesis.layout import SynthesisSchema
-from noisewall.synthesis.levels import Levels
-from noisewall.synthesis.marginals import Clique, NoisyMarginal
-
-# The counts that the model expects, and the standard deviation of their gap to a measurement.
-Prediction = tuple[Floats, Floats | float]
+from noisewall.synthesis.marginals import Clique
+from noisewall.synthesis.meter import Meter, place_of
+from noisewall.synthesis.variables import Variables
 
 _MEAN_DEVIATION = 0.8  # of noise, in standard deviations
 _LEFT_AT_ZERO = 0.4  # of the noise in an empty cell, since no fitted count is negative
 
 
+class Guess(NamedTuple):
+    clique: Clique
+    counts: Floats  # that the model expects
+    allowance: float  # the absolute error up to which measuring is not worth it
+    weight: int = 1
+
+
 class AdaptiveModel:
-    """Spends shares of one budget on selecting and measuring marginals, and adds them to `fit`.
+    """Selects and measures marginals of the variables' levels, and adds them to `fit`."""
 
-    `budget.records` is the contribution bound, from which it foresees the noise.
-    """
-
-    def __init__(self, kernel: PrivateMarginals, budget: Budget, layout: SynthesisSchema) -> None:
-        self._kernel, self._budget, self.layout = kernel, budget, layout
-        self.left, self.pure = Fraction(1), budget.unit == "epsilon"
-        self.later: list[NoisyMarginal] = []  # by levels, whereas `one_way` is by cells
-
-    def start(self, share: Fraction, later_share: Fraction) -> None:
+    def __init__(
+        self,
+        meter: Meter,
+        layout: SynthesisSchema,
+        share: Fraction,
+        later_share: Fraction,
+        max_cells: int,
+    ) -> None:
         """Spend `share` on the columns one by one, and merge cells to suit the later marginals."""
-        layout, share = self.layout, share if len(self.layout.columns) > 1 else self.left
-        # These parts give the least sum of absolute errors.
-        parts = [round(4 * size ** (1 / 2 if self.pure else 2 / 3)) for size in layout.sizes]
-        shares = [share * Fraction(part, sum(parts)) for part in parts]
-        self.one_way = [self._noisy((place,), own) for place, own in enumerate(shares)]
-        weights = [1 / (max(own.variance, 1e-9) * own.counts.size) for own in self.one_way]
-        total = max(np.average([own.counts.sum() for own in self.one_way], weights=weights), 1)
-        noise = self.deviation(later_share)
-        self.levels = levels = [Levels.of(layout, own, total, noise) for own in self.one_way]
-        self._kernel.merge([own.of_cell for own in levels])
-        rules = [{c: levels[c].sums(rule[c] * 1) > 0 for c in rule} for rule in layout.rules]
-        self.fit = fit = Fit([len(own) for own in levels], rules)
-        for own, marginal in zip(levels, self.one_way, strict=True):
-            variance = marginal.variance * own.sums(np.ones(len(own.of_cell)))
-            fit.add(marginal.clique, own.sums(marginal.counts), variance, own.sums(own.counts))
+        share = share if len(layout.columns) > 1 else meter.left
+        self.meter, self.variables = meter, Variables.measured(meter, layout, share)
+        self.levels = levels = self.variables.levels(meter.deviation(later_share), max_cells)
+        each, sizes = self.variables.each, [len(own) for own in levels]
+        ranges = [place for place, own in enumerate(each) if own.shape]
+        self.fit = fit = Fit(sizes, self.variables.rules(levels), held=ranges)
+        self._total, self._places = self.variables.total, []
+        self._shares = [own.sums(own.counts) / own.counts.sum() for own in levels]
+        for place, (variable, own) in enumerate(zip(each, levels, strict=True)):
+            merged = meter.cut(variable.quantity, edges_of(variable.cells), own.of_cell)
+            self._places.append(place_of(merged))
+            variances = np.maximum(own.sums(variable.variances), variable.variances.max())
+            fit.add((place,), own.sums(variable.observed), variances, own.sums(own.counts))
+        for place, (time, cycle) in self.variables.cycles.items():
+            fit.fix((time, place), cycle.factor(each[time].cells, levels[time], levels[place]))
 
-    def deviation(self, share: Fraction) -> float:
-        """Return the standard deviation of a count that is measured with this share."""
-        return math.sqrt(self._budget.share(share).noise.variance)
+    def select(self, guesses: Iterable[Guess], share: Fraction) -> Clique:
+        """Return a clique with a high score: its weight times its error less its allowance."""
+        cliques = []
 
-    def select(
-        self, weights: dict[Clique, int], predict: Callable[[Clique], Prediction], share: Fraction
-    ) -> Clique:
-        """Return a clique with a high score: its weight times the error that measuring removes."""
+        def for_kernel(own: Guess) -> tuple[Clique, Ints, int, int]:
+            cliques.append(own.clique)
+            counts = np.rint(own.counts).astype(np.int64)
+            return self._in_kernel(own.clique), counts, round(own.allowance), own.weight
 
-        def guess(clique: Clique) -> tuple[Clique, Ints, int, int]:
-            counts, deviation = predict(clique)
-            allowance = expected_error(counts, deviation)
-            return clique, np.rint(counts).astype(np.int64), allowance, weights[clique]
+        place = self.meter.select(map(for_kernel, guesses), share)
+        return cliques[place]
 
-        self.left -= share
-        return [*weights][self._kernel.select(map(guess, weights), self._budget.share(share))]
+    def if_independent(self, clique: Clique) -> Floats:
+        """Return a flat marginal as it would be if its variables were independent."""
+        counts = np.array(self._total)
+        for place in clique:
+            counts = np.multiply.outer(counts, self._shares[place])
+        return counts.ravel()
 
-    def measure(self, clique: Clique, share: Fraction) -> None:
-        """Measure a marginal by levels, and add it to what the model is fitted to."""
-        self.later.append(marginal := self._noisy(clique, share))
+    def measure(self, clique: Clique, share: Fraction) -> Dependency | None:
+        """Measure a marginal, and add it to what the model is fitted to.
+
+        If it shows that one variable determines another, the model keeps to that.
+        """
+        names = tuple(self.variables.names[place] for place in clique)
+        marginal = self.meter.measure(self._in_kernel(clique), names, share)
         self.fit.add(clique, marginal.counts.ravel().astype(float), marginal.variance)
+        if len(clique) != 2 or self.variables.is_time_with_cycle(clique):
+            return None
+        sizes = (self.if_independent((place,)) for place in clique)
+        dependency = find_dependency(*self.fit.measured(clique), *sizes)
+        self.fit.fix(clique, dependency.possible.ravel().astype(float) if dependency else None)
+        return dependency
 
-    def _noisy(self, clique: Clique, share: Fraction) -> NoisyMarginal:
-        self.left -= share
-        counts = self._kernel.measure(clique, budget := self._budget.share(share))
-        return NoisyMarginal(clique, counts, budget.noise.variance, share)
+    def surprise(self, clique: Clique, expected: Floats) -> float:
+        """Return how far a clique's measurements lie from these counts, beyond their noise."""
+        table, variance = self.fit.measured(clique)
+        error = float(np.abs(table.ravel().clip(0) - expected).sum())
+        return error - expected_error(expected, variance**0.5) / 2
+
+    def _in_kernel(self, clique: Clique) -> Clique:
+        return tuple(self._places[place] for place in clique)
 
 
 def expected_error(counts: Floats, deviation: Floats | float) -> int:

@@ -5,29 +5,36 @@ distributions by mirror descent, whose steps move only the factors of what was m
 speeds it up.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
-from noisewall.compute.arrays import Floats
+from noisewall.compute.arrays import Floats, add_by
 from noisewall.synthesis.inference import GraphicalModel, JunctionTree
 from noisewall.synthesis.marginals import Clique, Rule
 from noisewall.synthesis.tree import Graph
 
 _LEAST_VARIANCE = 0.1  # rows are whole, so a closer fit would be rounded away
 _STEPS_BETWEEN_CHECKS = 20
+# A held level with this share of the records keeps its weight. Smaller ones gain, up to a limit.
+_FIRM, _FIRMEST = 0.5, 50
+_NEXT_TO_NOTHING = 1e-100
 
 
 class Fit:
     """Takes measurements one by one, and starts each fit from the last.
 
-    `fitted` has the counts of every measured clique in the last fit.
+    `fitted` has the counts of every measured clique in the last fit. Since no count is negative,
+    noise in tables adds to small levels. The `held` columns resist that, to keep their tails.
     """
 
-    def __init__(self, sizes: Sequence[int], rules: Sequence[Rule]) -> None:
-        self.sizes, self._rules = tuple(sizes), rules
+    def __init__(
+        self, sizes: Sequence[int], rules: Sequence[Rule], held: Container[int] = ()
+    ) -> None:
+        self.sizes, self._rules, self._held = tuple(sizes), rules, held
         # Three rows for a clique: its measurements' weighted mean, its precision, its potentials.
         self._factors: dict[Clique, Floats] = {}
+        self._fixed: dict[Clique, Floats] = {}
         self.fitted: dict[Clique, Floats] = {}
 
     def add(
@@ -40,6 +47,20 @@ class Fit:
         if start is not None:
             potentials[:] = np.log(start)
 
+    def fix(self, clique: Clique, factor: Floats | None) -> None:
+        """Give every model this flat factor, or none, in place of any earlier one of the clique.
+
+        Its zeros give way only where they and the rules would leave no row.
+        """
+        self._fixed.pop(clique, None)
+        if factor is not None:
+            self._fixed[clique] = factor
+
+    def measured(self, clique: Clique) -> tuple[Floats, float]:
+        """Return the weighted mean of a clique's measurements, and its greatest variance."""
+        mean, precision, _ = self._factors[clique]
+        return mean.reshape([self.sizes[column] for column in clique]), float(1 / precision.min())
+
     @property
     def total(self) -> float:
         """Return the minimum-variance estimate of the number of records, and at least one."""
@@ -47,14 +68,16 @@ class Fit:
         weights = [1 / (1 / precision).sum() for _, precision, _ in self._factors.values()]
         return max(float(np.average(totals, weights=weights)), 1.0)
 
-    def graph(self) -> Graph:
+    def graph(self, planned: Sequence[Clique] = ()) -> Graph:
         """Return the links that the measurements and the rules make between columns."""
-        return Graph(self.sizes, [*self._factors, *map(tuple, self._rules)])
+        return Graph(self.sizes, [*self._factors, *map(tuple, self._rules), *self._fixed, *planned])
 
     def solve(self, max_steps: int, tolerance: float) -> GraphicalModel:
         """Fit the model, until some steps lower the loss by less than `tolerance` for each cell."""
-        tree, total = JunctionTree(self.sizes, [*self._factors], self._rules), self.total
-        counts, precision, potentials = np.hstack([*self._factors.values()])
+        fixed = [(c, np.log(np.maximum(own, _NEXT_TO_NOTHING))) for c, own in self._fixed.items()]
+        tree, total = JunctionTree(self.sizes, [*self._factors], self._rules, fixed), self.total
+        counts, precision = np.hstack([self._aim(clique, total) for clique in self._factors])
+        potentials = np.concatenate([own[2] for own in self._factors.values()])
         potentials, shares = _descend(
             tree, potentials, counts / total, precision * total**2, max_steps, tolerance
         )
@@ -63,6 +86,23 @@ class Fit:
             start, stop = stop, stop + len(own)
             own[:], self.fitted[clique] = potentials[start:stop], total * shares[start:stop]
         return tree.model(potentials)
+
+    def _aim(self, clique: Clique, total: float) -> Floats:
+        """Return two rows: the counts that a clique is fitted to, and their weights."""
+        mean, precision, _ = self._factors[clique]
+        if clique[0] not in self._held or len(clique) > 1:
+            # Noise in a cell that must be empty would push on its potential for ever.
+            return np.array([mean * (self._fixed.get(clique, 1) > 0), precision])
+        # The sums of all noisy tables have no such bias.
+        weighted, weights = np.zeros((2, len(mean)))
+        for other, (counts, precisions, _) in self._factors.items():
+            if clique[0] in other:
+                levels = np.unravel_index(np.arange(len(counts)), [self.sizes[c] for c in other])
+                own = levels[other.index(clique[0])]
+                weights += (weight := 1 / add_by(own, 1 / precisions))
+                weighted += weight * add_by(own, counts)
+        pooled = weighted / weights
+        return np.array([pooled, weights * (_FIRM * total / pooled.clip(1)).clip(1, _FIRMEST)])
 
 
 def _descend(

@@ -26,33 +26,43 @@ class GraphicalModel:
 class JunctionTree:
     """The distributions that have a factor for each of `cliques`, and never match a rule.
 
-    The factors' logarithms are the `potentials`, laid end to end like the marginals.
+    The factors' logarithms are the `potentials`, laid end to end like the marginals. Those that
+    are `fixed` are part of every distribution.
     """
 
-    def __init__(self, sizes: Sequence[int], cliques: Sequence[Clique], rules: Sequence[Rule]):
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        cliques: Sequence[Clique],
+        rules: Sequence[Rule],
+        fixed: Sequence[tuple[Clique, Floats]] = (),
+    ) -> None:
         self.sizes = sizes = tuple(sizes)
-        self.nodes = nodes = Graph(sizes, [*cliques, *map(tuple, rules)]).tree()
+        self.nodes = nodes = Graph(sizes, [*cliques, *map(tuple, rules), *dict(fixed)]).tree()
         self._starts = running_starts(np.array([cells_of(node.axes, sizes) for node in nodes]))
         self._given_of_parent = {
             place: self._projection(node.parent, node.given)
             for place, node in enumerate(nodes)
             if node.parent is not None
         }
-        self._ruled_out = np.zeros(self._starts[-1])
+        self._base = np.zeros(self._starts[-1])
+        for clique, logs in fixed:
+            host = self._host(clique)
+            self._tables(self._base)[host].ravel()[:] += logs[self._projection(host, clique)]
         for rule in rules:
             host = self._host(tuple(rule))
             matches = [marked[self._projection(host, (c,))] for c, marked in rule.items()]
-            self._tables(self._ruled_out)[host].ravel()[np.all(matches, axis=0)] = _NEVER
+            self._tables(self._base)[host].ravel()[np.all(matches, axis=0)] = _NEVER
         self._sums = self._summing(cliques)
         self._spread = self._sums.T
 
     def is_possible(self) -> bool:
         """Return whether the rules allow any row at all."""
-        return self._condition(self._ruled_out.copy()) > _NEVER / 2
+        return self._condition(self._base.copy()) > _NEVER / 2
 
     def marginals(self, potentials: Floats) -> Floats:
         """Return the cliques' marginals, as probabilities."""
-        self._condition(cells := self._ruled_out + self._spread @ potentials)
+        self._condition(cells := self._base + self._spread @ potentials)
         tables = self._tables(cells)
         for place, node in enumerate(self.nodes):
             if node.parent is not None:
@@ -63,7 +73,7 @@ class JunctionTree:
 
     def model(self, potentials: Floats) -> GraphicalModel:
         """Return the distribution that has these potentials."""
-        self._condition(cells := self._ruled_out + self._spread @ potentials)
+        self._condition(cells := self._base + self._spread @ potentials)
         return GraphicalModel(self.sizes, self.nodes, self._tables(cells))
 
     def _condition(self, cells: Floats) -> float:

@@ -1,15 +1,19 @@
 """The public facts of a table to synthesise. Its histogram is never laid out."""
 
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
+import polars as pl
 
-from noisewall.compute.arrays import Ints, Mask, classify
+from noisewall.compute.arrays import Array, Ints, Mask, classify
 from noisewall.errors import InputError
 from noisewall.spec.base import Where
+from noisewall.spec.column import Column
 from noisewall.spec.grouping import Grouping
 from noisewall.spec.model import Spec
-from noisewall.synthesis.columns import BinnedColumn
+from noisewall.synthesis.columns import BinnedColumn, cutting_groupings, edges_of
+from noisewall.synthesis.derived import PublishedGrouping, published_groupings, sums
 from noisewall.synthesis.marginals import Clique, Rule
 
 MAX_COLUMNS = 100
@@ -21,6 +25,9 @@ class SynthesisSchema:
     rules: tuple[Rule, ...]  # of what is impossible
     groupings: tuple[Grouping, ...]
     tables: dict[str, Clique]
+    aims_at_tables: bool
+    published_groupings: tuple[PublishedGrouping, ...]
+    sums: tuple[pl.Expr, ...]  # of the attributes, in their order
 
     @classmethod
     def declared(cls, spec: Spec) -> "SynthesisSchema":
@@ -45,7 +52,15 @@ class SynthesisSchema:
             table: tuple(sorted({ways[name].source for name in names}))
             for table, names in spec.tables.items()
         }
-        return cls(columns, rules, tuple(ways[name] for name in spec.groupings), tables)
+        return cls(
+            columns,
+            rules,
+            tuple(ways[name] for name in cutting_groupings(spec)),
+            tables,
+            spec.synth.workload == "tables",
+            published_groupings(spec, ways),
+            sums(spec, {column.name: column.whole for column in columns}),
+        )
 
     @property
     def names(self) -> list[str]:
@@ -54,6 +69,29 @@ class SynthesisSchema:
     @property
     def sizes(self) -> tuple[int, ...]:
         return tuple(map(len, self.columns))
+
+    @property
+    def to_read(self) -> list[Column]:
+        """Return the columns by their cells, and then the wide ones again by their steps."""
+        wide = [column.whole for column in self.columns if column.is_wide]
+        return [*(column.attribute for column in self.columns), *wide]
+
+    @property
+    def places(self) -> list[int]:
+        """Return where in `to_read` each column is at its finest."""
+        again = count(len(self.columns))
+        return [next(again) if own.is_wide else n for n, own in enumerate(self.columns)]
+
+    def is_ruled(self, place: int) -> bool:
+        return any(place in rule for rule in self.rules)
+
+    def wants(self, pair: Clique) -> bool:
+        """Return whether the workload asks for the relation of two columns."""
+        return not self.aims_at_tables or any({*pair} <= {*own} for own in self.tables.values())
+
+    def cells_at(self, place: int, values: Array) -> Ints:
+        """Return a column's cell for some of its ticks, or for codes if it has no steps."""
+        return np.searchsorted(edges_of(self.columns[place].attribute), values, "right") - 1
 
     def kinds(self, place: int) -> Ints:
         """Equal for the cells of a column that no rule or grouping tells apart, nor emptiness."""

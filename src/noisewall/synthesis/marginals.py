@@ -8,6 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from noisewall.compute.arrays import Array, Ints, Mask
+from noisewall.spec.column import Column
 
 Clique = tuple[int, ...]  # the places of some columns, in order
 Rule = dict[int, Mask]  # a row matches if each of these columns has one of the marked values
@@ -17,10 +18,22 @@ Rule = dict[int, Mask]  # a row matches if each of these columns has one of the 
 class NoisyMarginal:
     """One measurement."""
 
-    clique: Clique
+    names: tuple[str, ...]
     counts: Ints  # with an axis for each column
     variance: float  # of each count
     share: Fraction  # of the budget
+
+    @property
+    def deviation(self) -> float:
+        """Return the standard deviation of a count, which for the sake of ratios is never zero."""
+        return math.sqrt(max(self.variance, 1e-6))
+
+
+@dataclass(frozen=True)
+class NoisyColumn(NoisyMarginal):
+    """A measurement of one variable by the categories of `cells`, and not by its levels."""
+
+    cells: Column
 
 
 def cells_of(clique: Iterable[int], sizes: Sequence[int]) -> int:

@@ -5,34 +5,41 @@ from itertools import combinations
 
 import numpy as np
 
-from noisewall.synthesis.adaptive import AdaptiveModel, Prediction
+from noisewall.synthesis.adaptive import AdaptiveModel, Guess, expected_error
+from noisewall.synthesis.layout import SynthesisSchema
 from noisewall.synthesis.marginals import Clique
-from noisewall.synthesis.tree import Graph
+from noisewall.synthesis.meter import Meter
 
 _THIRD = Fraction(1, 3)
 
 
-def mst(model: AdaptiveModel, max_cells: int) -> None:
-    """Spend a third each on the single columns, on choosing the pairs and on measuring them."""
-    columns = range(len(model.layout.columns))
-    share = _THIRD / max(len(columns) - 1, 1)
-    model.start(_THIRD, share)
-    total, deviation = model.fit.total, model.deviation(share)
-    singles = [own.sums(own.counts) / own.counts.sum() for own in model.levels]
+def mst(meter: Meter, layout: SynthesisSchema, max_cells: int) -> AdaptiveModel:
+    """Spend a third on the single columns, and the rest on choosing pairs and measuring them."""
+    model = AdaptiveModel(
+        meter, layout, _THIRD, _THIRD / max(len(layout.columns) - 1, 1), max_cells
+    )
+    columns = range(len(model.levels))
+    share = meter.left / 2 / max(len(columns) - 1, 1)
+    if not share:
+        return model
+    deviation = meter.deviation(share)
 
-    def if_independent(pair: Clique) -> Prediction:
-        return total * np.outer(singles[pair[0]], singles[pair[1]]).ravel(), deviation
+    def guess(pair: Clique) -> Guess:
+        counts = model.if_independent(pair)
+        return Guess(pair, counts, expected_error(counts, deviation))
 
     chosen: list[Clique] = []
     component = np.array(columns)
     for _ in columns[1:]:
-        graph = Graph(model.fit.sizes, [*chosen, *map(tuple, model.layout.rules)])
+        graph = model.fit.graph(chosen)
         apart = ((a, b) for a, b in combinations(columns, 2) if component[a] != component[b])
+        apart = (pair for pair in apart if model.variables.is_useful(pair))
         if not (pairs := [pair for pair in apart if graph.admits(pair, max_cells)]):
             break
-        chosen.append(pair := model.select(dict.fromkeys(pairs, 1), if_independent, share))
+        pair = model.select(map(guess, pairs), share)
+        chosen.append(pair)
         component[component == component[pair[1]]] = component[pair[0]]
-    if left := model.left:
-        cliques = chosen or [(column,) for column in columns]
-        for clique in cliques:
-            model.measure(clique, left / len(cliques))
+    left, cliques = meter.left, chosen or [(column,) for column in columns]
+    for clique in cliques:
+        model.measure(clique, left / len(cliques))
+    return model

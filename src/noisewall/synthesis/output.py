@@ -4,9 +4,6 @@ import json
 from fractions import Fraction
 from typing import Any
 
-import numpy as np
-import polars as pl
-
 from noisewall.accounting.statement import listed, stated
 from noisewall.io.locations import Location
 from noisewall.io.storage import write_json, write_text
@@ -15,16 +12,14 @@ from noisewall.privacy.distributions import DiscreteGaussian, TwoSidedGeometric
 from noisewall.privacy.guarantee import NOT_PRIVATE, Guarantee
 from noisewall.releases.measurements.folder import STATEMENT
 from noisewall.spec.model import Spec
-from noisewall.spec.synthesis import MAX_ROWS, SynthSection
 from noisewall.synthesis.adaptive import AdaptiveModel
-from noisewall.synthesis.marginals import NoisyMarginal
-from noisewall.synthesis.rounding import refine, round_to_rows
+from noisewall.synthesis.marginals import NoisyColumn, NoisyMarginal
+from noisewall.synthesis.rows import microdata
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # of the statement
+MARGINALS_VERSION = 2
 KIND = "synthetic"
 MARGINALS, MICRODATA = "marginals.json", "microdata.parquet"
-
-_STEPS, _TOLERANCE = 3000, 0.0005
 
 
 def publish(
@@ -40,36 +35,29 @@ def publish(
     write_json(folder / STATEMENT, statement)
 
 
-def microdata(model: AdaptiveModel, section: SynthSection) -> pl.DataFrame:
-    """Return sorted rows that follow the model, fitted once more and closely."""
-    random = np.random.default_rng(0)  # it only spreads the rows, and protects nothing
-    fitted = model.fit.solve(_STEPS, _TOLERANCE)
-    rows = section.rows or min(round(model.fit.total), MAX_ROWS)
-    cells = refine(round_to_rows(fitted, rows, random), model.levels, random)
-    values = [
-        column.values(own, section.bins == "labels", random)
-        for column, own in zip(model.layout.columns, cells, strict=True)
-    ]
-    return pl.DataFrame(values).sort(pl.nth(range(len(values))))
-
-
 def _marginals(model: AdaptiveModel) -> dict[str, Any]:
-    def stored(marginal: NoisyMarginal, by: str) -> dict[str, Any]:
+    def stored(marginal: NoisyMarginal) -> dict[str, Any]:
+        by: dict[str, Any] = {"by": "levels"}
+        if isinstance(marginal, NoisyColumn):
+            by = {"by": "cells", "cells": marginal.cells.categories}
         return {
-            "columns": [model.layout.names[place] for place in marginal.clique],
-            "by": by,
+            "columns": marginal.names,
+            **by,
             "share": str(marginal.share),
             "variance": marginal.variance,
             "counts": marginal.counts.tolist(),
         }
 
     return {
+        "format": MARGINALS_VERSION,
         "columns": {
-            column.name: {"cells": column.attribute.categories, "levels": own.of_cell.tolist()}
-            for column, own in zip(model.layout.columns, model.levels, strict=True)
+            variable.cells.name: {
+                "cells": variable.cells.categories,
+                "levels": own.of_cell.tolist(),
+            }
+            for variable, own in zip(model.variables.each, model.levels, strict=True)
         },
-        "marginals": [stored(marginal, "cells") for marginal in model.one_way]
-        + [stored(marginal, "levels") for marginal in model.later],
+        "marginals": [*map(stored, model.meter.marginals)],
     }
 
 
@@ -86,10 +74,10 @@ def _guarantee(spec: Spec, guarantee: Guarantee) -> dict[str, Any]:
 def _spending(model: AdaptiveModel) -> dict[str, Any]:
     """Return the shares of the budget, from the measurements that were really made."""
     shares: dict[str, Fraction] = {}
-    for marginal in (*model.one_way, *model.later):
-        query = "*".join(model.layout.names[place] for place in marginal.clique)
+    for marginal in model.meter.marginals:
+        query = "*".join(marginal.names)
         shares[query] = shares.get(query, 0) + marginal.share
     return {
-        "selection": float(1 - model.left - sum(shares.values())),
+        "selection": float(1 - model.meter.left - sum(shares.values())),
         "queries": {query: float(share) for query, share in shares.items()},
     }

@@ -19,7 +19,8 @@ def round_to_rows(model: GraphicalModel, rows: int, random: np.random.Generator)
     codes: list[Array] = [np.zeros(rows, np.int16)] * len(model.sizes)
     done: list[int] = []
     for node, conditional in zip(model.nodes, model.conditionals, strict=True):
-        others = [(codes[c], model.sizes[c]) for c in done if c not in node.given]
+        # The latest comes first. Two columns that were dealt in one order would seem related.
+        others = [(codes[c], model.sizes[c]) for c in reversed(done) if c not in node.given]
         groups = positions(codes, node.given, model.sizes)
         codes[node.column] = _assign(conditional, groups, others, random)
         done.append(node.column)
@@ -27,22 +28,29 @@ def round_to_rows(model: GraphicalModel, rows: int, random: np.random.Generator)
 
 
 def refine(
-    codes: Sequence[Array], levels: Sequence[Levels], random: np.random.Generator
-) -> list[Array]:
-    """Give each row one of the cells of its level."""
-    cells = list(codes)
-    for place, own in enumerate(levels):
-        members = np.argsort(own.of_cell, kind="stable")
-        firsts = np.searchsorted(own.of_cell[members], np.arange(len(own)))
-        sizes = np.bincount(own.of_cell)
-        within = np.zeros(len(codes[place]), np.int16)
-        for level in np.flatnonzero(sizes > 1):
-            rows = np.flatnonzero(codes[place] == level)
-            others = [(codes[c][rows], len(levels[c])) for c in range(len(codes)) if c != place]
-            probabilities = own.counts[own.of_cell == level, None]
-            within[rows] = _assign(probabilities, np.zeros(len(rows), np.int64), others, random)
-        cells[place] = members[firsts[codes[place]] + within].astype(np.int16)
-    return cells
+    codes: Sequence[Array],
+    levels: Sequence[Levels],
+    place: int,
+    random: np.random.Generator,
+    given: tuple[Array, Floats] | None = None,
+) -> Array:
+    """Give each row one of the cells of its level in one variable.
+
+    `given` has a group for each row, and the share of each cell that belongs to each group.
+    """
+    own = levels[place]
+    groups, shares = given or (0 * codes[place], np.ones((len(own.counts), 1)))
+    members = np.argsort(own.of_cell, kind="stable")
+    firsts = np.searchsorted(own.of_cell[members], np.arange(len(own)))
+    within = np.zeros(len(groups), np.int16)
+    for level in np.flatnonzero(np.bincount(own.of_cell) > 1):
+        rows, cells = np.flatnonzero(codes[place] == level), own.of_cell == level
+        others = [
+            (codes[c][rows], len(levels[c])) for c in range(place - 1, place - len(codes), -1)
+        ]
+        probabilities = own.counts[cells, None] * (shares[cells] + 1e-12)
+        within[rows] = _assign(probabilities, groups[rows].astype(np.int64), others, random)
+    return members[firsts[codes[place]] + within].astype(np.int16)
 
 
 def _assign(

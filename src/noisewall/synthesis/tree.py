@@ -33,16 +33,20 @@ class Graph:
             self.linked[np.ix_(clique, clique)] = True
         self.cells = _eliminate(self.linked.copy(), self.sizes)[1]  # of the whole tree
 
-    def links_within(self, clique: Clique) -> int:
-        """Return how many pairs of a clique's columns are linked already."""
-        return sum(bool(self.linked[pair]) for pair in combinations(clique, 2))
+    def new_links(self, clique: Clique) -> int:
+        """Return how many pairs of a clique's columns are not linked yet."""
+        return sum(not self.linked[pair] for pair in combinations(clique, 2))
 
     def admits(self, clique: Clique, max_cells: float) -> bool:
         """Return whether with this clique the tree stays within the limit, or does not grow."""
+        return self.growth(clique) <= max(max_cells - self.cells, 0)
+
+    def growth(self, clique: Clique) -> float:
+        """Return how many cells a clique would add to the tree."""
         linked = self.linked.copy()
         for first, second in combinations(clique, 2):
             linked[first, second] = linked[second, first] = True
-        return _eliminate(linked, self.sizes)[1] <= max(max_cells, self.cells)
+        return _eliminate(linked, self.sizes)[1] - self.cells
 
     def tree(self) -> list[Node]:
         """Return a node for each column, parents first."""

@@ -20,6 +20,7 @@ from noisewall.assessment.truth import count_in_memory, count_kept, count_microd
 from noisewall.compute.arrays import Histogram
 from noisewall.compute.workers import Workers, workers
 from noisewall.errors import InputError
+from noisewall.io.display import Summary
 from noisewall.io.pages import render
 from noisewall.io.places import read_coordinates, read_facts
 from noisewall.io.specs import SpecSource, load_spec
@@ -52,7 +53,8 @@ def evaluate(
     data: Any = None,
     method: str | None = None,
     progress: bool = False,
-) -> dict[str, Any]:
+    holdout: Any = None,
+) -> Summary:
     """Score a release, synthetic data or any microdata against the records.
 
     It costs no budget, so the scores are CONFIDENTIAL.
@@ -65,6 +67,8 @@ def evaluate(
         method: An estimator whose simulated release at the same budget is scored as a baseline.
             Synthetic data has none.
         progress: Whether to show progress bars.
+        holdout: For synthetic data, records that were set aside at random and not used to make it,
+            as a table or a path. With these, a file of microdata is scored as synthetic data.
 
     Returns:
         A dict. Its `verdict` judges the release by the spec's targets, plain noise and the coverage
@@ -72,7 +76,7 @@ def evaluate(
         `accuracy`, errors by table, bias and interval `coverage`. These are of the counts of
         records, and `figures` scores any amounts, weighted counts, rates and shares. `baseline` and
         `households` follow where they apply. For synthetic data it has `marginals`, `propensity`,
-        `intervals` and `prediction` instead.
+        `intervals`, `prediction` and `disclosure` instead.
 
     Raises:
         InputError: The spec, the records or the release is wrong or unfinished, or `out` already
@@ -94,15 +98,21 @@ def evaluate(
         0.5
     """
     release = Path(release)
-    if is_synthetic(release) and method is not None:
+    synthetic = is_synthetic(release) or holdout is not None
+    if synthetic and release.is_dir() and not is_synthetic(release):
+        raise InputError(
+            f"--holdout: {release} holds no synthetic data.\nName a folder that `noisewall synth` "
+            "wrote or a file of microdata, or leave the option out."
+        )
+    if synthetic and method is not None:
         raise InputError("--method: synthetic data has no baseline.\nLeave the option out.")
     check_method(method, "--method")
     if out is not None:
         check_unpublished(Path(out))
         refuse_to_overwrite(Path(out, "evaluation.json"))
     scores = {"format": FORMAT_VERSION, "confidential": True, "warning": _WARNING}
-    if is_synthetic(release):
-        scores |= synthetic_scores(spec, release, data)
+    if synthetic:
+        scores |= synthetic_scores(spec, release, data, holdout)
         page = partial(render, "noisewall.assessment.evaluation", "synthetic.html")
     else:
         found, page = _release_scores(load_spec(spec), release, data, method, progress)
@@ -110,7 +120,8 @@ def evaluate(
     if out is not None:
         write_text(Path(out, "evaluation.html"), page(scores=scores))
         write_json(Path(out, "evaluation.json"), scores)
-    return json.loads(json.dumps(scores))
+    table = "marginals" if synthetic else "levels"
+    return Summary(json.loads(json.dumps(scores)), "Evaluation", table)
 
 
 def _release_scores(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from noisewall.assessment.evaluation.disclosure import disclosure
 from noisewall.assessment.evaluation.synthetic_models import (
     interval_overlap,
     prediction,
@@ -29,29 +30,33 @@ def is_synthetic(folder: Path) -> bool:
     return (folder / MARGINALS).is_file()
 
 
-def synthetic_scores(spec: SpecSource, folder: Path, data: Any) -> dict[str, Any]:
-    """Return the scores of a folder that `synth` wrote."""
+def synthetic_scores(spec: SpecSource, release: Path, data: Any, holdout: Any) -> dict[str, Any]:
+    """Return the scores of a folder that `synth` wrote, or of a file of anyone's synthetic rows."""
     loaded = load_spec(spec, rho=1.0, needs_tables=False)  # It needs no budget of its own.
-    statement = _statement(folder)
+    path, private = release, None
+    if release.is_dir():
+        path, private = release / MICRODATA, _statement(release).get("private", False)
     with blaming(loaded.name):
         layout = SynthesisSchema.declared(loaded.spec)
         target = loaded.spec.synth.predict or layout.names[-1]
         check_among(target, layout.names, f'[synth] predict: "{target}" is not in [attributes]')
     real = CodedRows(layout, loaded.spec.data, loaded.folder, data)
-    made = CodedRows(replace(layout, rules=()), DataSection(), Path(), folder / MICRODATA)
+    made = CodedRows(replace(layout, rules=()), DataSection(), Path(), path)
+    held_out = None if holdout is None else CodedRows(layout, loaded.spec.data, Path(), holdout)
     random = np.random.default_rng(0)
     some_real, some_made = (rows.sample(_MAX_TRAINING_ROWS, random) for rows in (real, made))
     predicted, coefficients = prediction(layout, some_real, some_made, target, random)
     return {
         "kind": KIND,
         "name": loaded.spec.name,
-        "private": statement.get("private", False),
+        "private": private,
         "records": real.total,
         "rows": made.total,
         "marginals": marginal_errors(layout, real, made, random),
         "propensity": propensity(layout, some_real, some_made, real.total, random),
         "intervals": interval_overlap(layout, real, made, coefficients),
         "prediction": predicted,
+        "disclosure": held_out and disclosure(real, held_out, made, random),
     }
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from noisewall.compute.arrays import Array, add_by, rank
+from noisewall.compute.arrays import Array, Ints, add_by, rank
 from noisewall.errors import InputError
 from noisewall.io.categories import numbers_of
 from noisewall.io.records import RECORDS, counted_batches, sections_at
@@ -50,10 +50,14 @@ class CodedRows:
                 present = np.isfinite(own) & (self.codes[place] != column.attribute.missing)
                 self.numbers[place] = np.where(present, own, np.nan)
 
+    def pick(self, most: int, random: np.random.Generator) -> Ints:
+        """Return the row of each record in a sample of up to `most`."""
+        chosen = np.sort(random.choice(self.total, min(most, self.total), replace=False))
+        return np.searchsorted(np.cumsum(self.counts), chosen, "right")
+
     def sample(self, most: int, random: np.random.Generator) -> list[Array]:
         """Return the codes of a sample of up to `most` records, with a row for each."""
-        chosen = np.sort(random.choice(self.total, min(most, self.total), replace=False))
-        rows = np.searchsorted(np.cumsum(self.counts), chosen, "right")
+        rows = self.pick(most, random)
         return [column[rows] for column in self.codes]
 
 

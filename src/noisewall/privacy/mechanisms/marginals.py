@@ -66,14 +66,6 @@ class PrivateMarginals(MeteredMechanism):
     def charge(self, purpose: str) -> None:
         self._session.charge(purpose, (own.tobytes() for own in (*self._codes, self._counts)))
 
-    def merge(self, level_of_cell: Sequence[Ints]) -> None:
-        """From now on count each column by these coarser levels."""
-        if [*map(len, level_of_cell)] != self._sizes or min(map(min, level_of_cell)) < 0:
-            raise KernelError("each cell needs a level, whether or not anyone is in it")
-        self._codes = [narrow(own)[self._codes[n]] for n, own in enumerate(level_of_cell)]
-        self._sizes = [int(levels.max()) + 1 for levels in level_of_cell]
-        self._exact.cache_clear()
-
     def derive(self, weights: Mapping[int, int], edges: Ints, cells: Ints, period: int = 0) -> int:
         """Add a column, and return its place. The weighted sum of a record's codes, modulo any
         `period`, lies in one of the runs between the `edges`, and `cells` has each run's cell."""
