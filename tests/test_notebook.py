@@ -72,7 +72,7 @@ def test_a_session_on_a_frame_agrees_with_plain_sums(kind):
     assert noisewall.init(FRAMES[kind], purpose="synth") == noisewall.init(STAFF, purpose="synth")
 
 
-@pytest.mark.parametrize("call", ["Session(frame)", "query(frame, sql)"])
+@pytest.mark.parametrize("call", ["Session(frame)", "query(frame, sql)", "synth(frame)"])
 def test_a_bare_frame_is_told_what_to_type_and_that_works(call):
     frame = pd.DataFrame({"sex": ["F", "M"] * 50, "age": [30, 41, 52, 63] * 25})
     names = {"noisewall": noisewall, "frame": frame, "sql": "SELECT AVG(age) FROM data"}
@@ -262,6 +262,7 @@ def test_results_show_text_as_text_and_say_what_must_not_be_published():
         (noisewall.synth(spec, "rows", data=frame, seed=1), "NOT PRIVATE", True),
         (noisewall.infer("draws", len), "NOT PRIVATE", False),
         (noisewall.verify("seeded"), "NOT PRIVATE", False),
+        (noisewall.evaluate(spec, "real", data=frame), "CONFIDENTIAL", True),
         (noisewall.explain(spec), None, False),
         (noisewall.init(frame), "CONFIDENTIAL", True),
         (noisewall.audit.count_uniques(frame, [EVIL]), "CONFIDENTIAL", True),
@@ -308,5 +309,6 @@ def test_dicts_and_drafts_are_still_plain_to_programs(monkeypatch):
 
 
 def test_the_examples_of_the_doc():
-    exec("".join(blocks("docs/notebooks.md", "python")).replace("5000", "500"), {})
-    assert accounts()["staff"]["spent"] == pytest.approx(0.1)
+    exec("".join(blocks("docs/notebooks.md", "python")).replace("5000", "500"), names := {})
+    assert list(names["made"].to_pandas()) == ["job", "age", "pay"]
+    assert accounts()["staff"]["spent"] == pytest.approx(0.6)
