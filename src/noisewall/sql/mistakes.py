@@ -7,7 +7,7 @@ from sqlglot import exp
 from noisewall.errors import quoted, suggestion
 from noisewall.sql.context import Context
 from noisewall.sql.parsing import conjuncts
-from noisewall.sql.terms import Known, Term
+from noisewall.sql.terms import Known, SqlColumn, Term
 
 
 def check_literals(
@@ -48,8 +48,9 @@ def _is_listed_too(text: str, values: list[exp.Expr], known: frozenset[str]) -> 
     return bool(spellings & known)
 
 
-def check_range(context: Context, known: Known) -> None:
-    for column, (low, high) in known.items():
-        if low > high:
-            note = f"No value of {quoted(column.name)} can meet the conditions on it."
-            context.notes[note] = None
+def impossible(context: Context, known: Known) -> list[SqlColumn]:
+    """Return the columns that no value is left for, each with a note."""
+    columns = sorted((c for c, (low, high) in known.items() if low > high), key=lambda c: c.stored)
+    for column in columns:
+        context.notes[f"No value of {quoted(column.name)} can meet the conditions on it."] = None
+    return columns

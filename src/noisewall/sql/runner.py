@@ -58,7 +58,7 @@ class QueryRunner:
             asked = QueryBounds(**bounds).checked()
             with _planned():
                 query = Query(sql, self.catalog, asked.max_rows)
-                if not query.is_flat:
+                if len(query.steps) > 1:  # DuckDB may refuse a window, and must do so now.
                     empty_table(query)
                 return QueryPlan(query, budget, asked)
 

@@ -13,7 +13,7 @@ from noisewall.sql import ranges
 from noisewall.sql.context import Context, Named, Result
 from noisewall.sql.expressions import both, compiler
 from noisewall.sql.joins import Arranged, Condition, Item, arranged
-from noisewall.sql.mistakes import check_literals, check_range
+from noisewall.sql.mistakes import check_literals, impossible
 from noisewall.sql.parsing import (
     AGGREGATE_NODES,
     arguments,
@@ -26,7 +26,7 @@ from noisewall.sql.relations import Relation
 from noisewall.sql.sheets import Step
 from noisewall.sql.stages import as_table
 from noisewall.sql.subqueries import is_subquery, subquery
-from noisewall.sql.terms import SHEET, Known, QueryError, Term
+from noisewall.sql.terms import SHEET, QueryError, SqlColumn, Term
 
 _JOINS = ("", "INNER", "CROSS", "LEFT", "LEFT OUTER")
 
@@ -57,7 +57,7 @@ class FromClause:
         self.conditions: list[Condition] = []
         self.lookups: list[Lookup] = []
         self.steps: list[Step] = []
-        self.known: Known = {}
+        self.known: dict[SqlColumn, ranges.Range] = {}
         self._entries: dict[str, _Entry] = {}  # by alias
         self._merged: set[tuple[str, str]] = set()  # columns that USING hides behind another
         self._subqueries: dict[exp.Expr, Term] = {}
@@ -89,7 +89,8 @@ class FromClause:
             if condition.always_holds:
                 self.known = both(self.known, condition.term.implies)
         self.known = {c: ranges.common(c.range, own) for c, own in self.known.items()}
-        check_range(self.context, self.known)
+        for column in impossible(self.context, self.known):
+            self.known[column] = column.range
         if self.is_private and self.is_noisy:
             raise QueryError(
                 "the query joins records to figures of many people.\n"
