@@ -271,7 +271,7 @@ REFUSED = {
     + ", ".join(
         f"a{n + 1} AS (SELECT x.* FROM a{n} x JOIN a{n} y USING (buyer))" for n in range(30)
     )
-    + " SELECT COUNT(*) FROM a30": "40 tables",
+    + " SELECT COUNT(*) FROM a30": "over 8 times",
 }
 
 
@@ -358,17 +358,22 @@ def test_a_repeat_says_that_it_is_the_stored_answer(tmp_path):
     assert again.notes[:-1] == first.notes and "stored answer from" in again.notes[-1]
 
 
-def test_foreign_keys_that_lead_to_no_owner_or_to_two():
+def test_foreign_keys_that_lead_to_no_owner_or_to_two(tmp_path):
     tables, sql = records(), "SELECT COUNT(*) FROM refunds"
     orders, lines = tables["orders"], tables["lines"]
     twice = tables | {
         "orders": pl.concat([orders, orders.head(1).with_columns(buyer=39)], how="vertical_relaxed")
     }
+    misfit = pl.concat([orders, orders.head(1).with_columns(status=pl.lit("lost"))])
+    for part in (1, 2):
+        orders.write_parquet(tmp_path / f"orders-{part}.parquet")
     orphans = tables | {"orders": orders.filter(pl.col("order_id") > 9)}
     dropping = spec() | {"data": spec()["data"] | {"unknown": "drop"}}
     for content, wrong, message in (
-        (spec(), twice, '"order_id", which has "0" in several rows'),
+        (spec(), twice, '"order_id".* stands in several rows'),
         (dropping, twice, "in several rows"),
+        (spec(), tables | {"orders": tmp_path / "orders-*.parquet"}, "in several rows"),
+        (dropping, tables | {"orders": misfit}, "in several rows"),
         (spec(), orphans, '"of_order" is no "order_id" in'),
     ):
         with pytest.raises(InputError, match=message):

@@ -13,13 +13,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import neighbours
+from noisewall import InputError
 from noisewall.compute.database import Database
 from noisewall.privacy.distributions import DiscreteGaussian, TwoSidedGeometric, beyond
 from noisewall.privacy.records import bounding
 from noisewall.privacy.statistics import Grid, Statistic
 from noisewall.spec.fields import ContributionBounds
 from noisewall.sql.estimates import margin
-from query_world import nearly_exact, session, spec, visits
+from query_world import SHOP_FACTS, nearly_exact, session, spec, visits
 
 EVERY_SUM = (
     "COUNT(*), COUNT(paid), COUNT(DISTINCT town), SUM(paid), SUM(items), AVG(paid), "
@@ -191,6 +192,27 @@ def test_a_key_does_not_show_whose_zero_came_first():
         session(spec(delta_limit=0.01), data), "SELECT tip, COUNT(*) FROM data GROUP BY tip"
     )
     assert (math.copysign(1, key), rows) == (1, 40)
+
+
+@pytest.mark.parametrize("value", ["tip", "tax"])
+def test_one_negative_zero_changes_no_other_rows_subquery(value):
+    shops = SHOP_FACTS.with_columns(tax=pl.Series([-0.0, 0.0]), one=pl.lit(1.0))
+    data = visits(40).with_columns(
+        tip=pl.Series([-0.0] + [0.0] * 39), shop=pl.Series(["bakery"] + ["garage"] * 39)
+    )
+    sql = "SELECT COUNT(*) FROM data JOIN shops s USING (shop) WHERE EXISTS "
+    sql += f"(SELECT 1 FROM (SELECT one FROM shops) WHERE ATAN2({value}, -1) > one)"
+    assert nearly_exact(session(data=data, shops=shops), sql) == [(40,)]
+
+
+def test_nested_subqueries_on_public_tables_are_limited():
+    inner = (
+        "EXISTS (SELECT 1 FROM shops a WHERE EXISTS (SELECT 1 FROM shops b WHERE a.n + b.n > age))"
+    )
+    with pytest.raises(InputError, match="too much memory"):
+        session(shops=pl.DataFrame({"n": range(1001)})).query(
+            f"SELECT COUNT(*) FROM data WHERE {inner}"
+        )
 
 
 def test_the_database_itself_reaches_no_file(tmp_path):

@@ -13,7 +13,7 @@ from noisewall.privacy.statistics import Kind
 from noisewall.sql.compiler import Compiler, only_when, parts_of
 from noisewall.sql.estimates import Estimate, mean, quantile, stddev, total, variance
 from noisewall.sql.measurements import QueryMeasurement
-from noisewall.sql.numbers import MULTIPLY, SUBTRACT
+from noisewall.sql.numbers import MULTIPLY, SUBTRACT, without_rounding
 from noisewall.sql.pairs import correlation, covariance, slope
 from noisewall.sql.parsing import (
     AGGREGATE_NODES,
@@ -58,7 +58,7 @@ class Aggregate(NamedTuple):
     @property
     def identity(self) -> tuple[object, ...]:
         """Its part of the digest under which an answer is stored. This is a stored format."""
-        label, sql = self.function.label, self.argument and self.argument.sql
+        label, sql = self.function.label, self.argument and without_rounding(self.argument.sql)
         own = label.removesuffix("_samp"), sql, self.rank, label.endswith("_samp")
         return *own, *(term.sql for term in self.paired)
 

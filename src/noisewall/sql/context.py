@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from noisewall.sql.scope import FromClause
 
 _MAX_TABLES = 40
+_MAX_USES = 8  # of one private table
 
 
 class Named(NamedTuple):
@@ -62,6 +63,8 @@ class Context:
 
     def use(self, relation: Relation) -> Relation:
         """Return a table of the catalog, under a new name if the query has it already."""
+        if relation.is_private and self.used.count(relation) == _MAX_USES:
+            raise QueryError(f'the query uses "{relation.name}" over {_MAX_USES} times.\nSplit it.')
         own = relation.copied(self.table_name()) if relation in self.used else relation
         self.used.append(relation)
         if own.public is not None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import duckdb
 
-from noisewall.errors import BudgetError, InputError, before_the_charge, quoted
+from noisewall.errors import BudgetError, InputError, KernelError, before_the_charge, quoted
 from noisewall.privacy.accounts import Request
 from noisewall.privacy.guarantee import NOT_PRIVATE, Guarantee
 from noisewall.privacy.ledger import Ledger
@@ -96,6 +96,8 @@ class QueryRunner:
                 raise InputError(
                     "the query ran out of memory.\nAsk the same again with more: it is paid for."
                 ) from None
+            except duckdb.Error as error:  # Its message could cite a record.
+                raise KernelError(f"DuckDB failed with a {type(error).__name__}") from None
             answer = _answer(plan, noisy, kernel.guarantee(), private)
             if private:
                 self._store.put(digest, answer)
@@ -108,7 +110,7 @@ class QueryRunner:
 
         No record has a part in it. Answers are stored under it, so it must never change.
         """
-        query, spec = plan.query, self.loaded.spec
+        query, spec, plain = plan.query, self.loaded.spec, without_rounding
         described = spec.model_dump(
             mode="json",
             include={"data", "geography", "attributes", "groupings", "query"},
@@ -122,15 +124,18 @@ class QueryRunner:
             (plan.budget.unit, plan.budget.amount, plan.declared_delta),
             (described, (spec.data.id, spec.data.max_rows or 1)),
             (self.loaded.folder.resolve(), sorted(paths.items()), self.catalog.digest),
-            (query.rows_sql, list(query.groups.key_sql.values())),
-            (aggregates, [(n, term.sql) for n, term in query.outputs.items()], query.ending),
+            (plain(query.rows_sql), [*map(plain, query.groups.key_sql.values())]),
+            (
+                aggregates,
+                [(n, plain(t.sql)) for n, t in query.outputs.items()],
+                plain(query.ending),
+            ),
         ]
         if any(plan.asked_bounds):
             parts.append((plan.caps, query.context.max_rows))
         if not query.is_flat:
             parts.append(query.text)
-        text = without_rounding(json.dumps(parts, default=str))
-        return hashlib.sha256(text.encode()).hexdigest()
+        return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
 
 
 @contextmanager

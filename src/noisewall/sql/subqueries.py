@@ -1,8 +1,10 @@
 """EXISTS, IN and other subqueries in an expression. Each reads public rows, or the outer row's
 owner's, and becomes a further column of that row."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+import polars as pl
 from sqlglot import exp
 
 from noisewall.spec.fields import Lookup, Rows
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from noisewall.sql.scope import FromClause
 
 _SIMPLE = {"with_", "expressions", "from_", "joins", "where"}
+_MAX_NESTED = 1_000_000
 _TRUE = Term.constant(True)
 
 
@@ -83,6 +86,11 @@ class _Lookups:
             column = result_column(stored, function, term, most)
         self.rows.conditions = [*usual, *tests]
         found, self.rows.conditions = self.rows.arranged(is_subquery=True).rows, usual
+        if found.lookups and _public_rows(found, context.public_frames) > _MAX_NESTED:
+            raise QueryError(
+                "subqueries on public tables are nested, and could take too much memory.\n"
+                "Work out the inner ones under WITH, or join the tables."
+            )
         self.outer.lookups.append(Lookup(stored, found, function, term.scalar))
         return Term.of(column)
 
@@ -108,6 +116,12 @@ class _Lookups:
             if value is None
             else Term.constant(value, term.kind)
         )
+
+
+def _public_rows(rows: Rows, public: Mapping[str, pl.DataFrame]) -> int:
+    """Return how many rows of public tables a subquery may go through for one outer row."""
+    inner = max((_public_rows(lookup.rows, public) for lookup in rows.lookups), default=1)
+    return inner * (public[rows.first].height if rows.first in public else 1)
 
 
 def _among(lookups: _Lookups, subject: Term, value: Term, nodes: list[exp.Expr]) -> Term:

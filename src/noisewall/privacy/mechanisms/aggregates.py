@@ -21,7 +21,7 @@ from noisewall.privacy.guarantee import Guarantee
 from noisewall.privacy.noise import NoiseSource
 from noisewall.privacy.records.row_bounds import bounded, thinned
 from noisewall.privacy.records.rows import Frames, RowWriter
-from noisewall.privacy.records.tables import read_table, read_tables
+from noisewall.privacy.records.tables import read_table, read_tables, with_one_zero
 from noisewall.privacy.session import MeteredMechanism, MeteredSession
 from noisewall.privacy.statistics import SIZES, Statistic, size_sql, threshold
 from noisewall.spec.fields import PrivateRelation, Relations, RowQuery
@@ -175,7 +175,10 @@ class PrivateAggregates(MeteredMechanism):
     def _inputs(self, private: Frames, sizes: dict[str, pl.DataFrame]) -> Frames:
         most = self._tables._declared.spec.data.max_rows or 1
         frames = {**self._query.public, **thinned(self._writer, private, sizes, most)}
-        return self._tables._database.named_in(self._writer.sql, frames)
+        frames = self._tables._database.named_in(self._writer.sql, frames)
+        if self._query.stages or self._query.rows.lookups:
+            frames |= {n: with_one_zero(frames[n]) for n in frames.keys() & self._query.public}
+        return frames
 
     def _run(self, sql: str) -> pl.DataFrame:
         return database_of(__name__).run(sql, self._frames)

@@ -31,7 +31,9 @@ def thinned(
             continue
         joined = pl.concat(sizes[own] for own in uses).group_by("person").agg(pl.col("n").product())
         heavy = joined.filter(pl.col("n") > _MAX_JOINED)["person"]
-        most = max(round(_MAX_JOINED ** (1 / len(uses))), max_rows * (len({*uses}) == len(uses)))
+        most = max(
+            int(_MAX_JOINED ** (1 / len(uses)) + 1e-9), max_rows * (len({*uses}) == len(uses))
+        )
         for table, rows in [(own, frames[own]) for own in {*uses}]:
             is_heavy = rows[f"{table}_person"].is_in(heavy.implode())
             own, bounds = rows.filter(is_heavy), ContributionBounds(most, 1, most)

@@ -149,6 +149,8 @@ class RowWriter:
 
 def _test(test: str | tuple[Scalar, Scalar], known: Types) -> str:
     sides = [Scalar(test, "BOOLEAN")] if isinstance(test, str) else test[:2]
+    if len({side.type for side in sides}) > 1:
+        raise KernelError("comparing values of two types could fail")
     return " = ".join(checked(*side, known) for side in sides)
 
 

@@ -22,7 +22,9 @@ _WORDS = re.compile(
 )
 _HAS_MATCH = r"(?:^|(?<=\()|(?<=AND ))t\d+_person IS NOT NULL\b"  # and no sum with that number
 _HARMLESS = re.compile(rf"'(?:[^']|'')*'|\bIS (NOT )?DISTINCT FROM\b|{_HAS_MATCH}")
-_LEAF = re.compile(r"CAST\('-?\d+\.\d+' AS DOUBLE\)|'(?:[^']|'')*'|CAST\((\w+) AS (\w+)\)|TRUE")
+_LEAF = re.compile(
+    r"CAST\('-?[0-9]+\.[0-9]+' AS DOUBLE\)|'(?:[^']|'')*'|CAST\((\w+) AS (\w+)\)|TRUE"
+)
 _MARKS = {"DOUBLE": "#", "VARCHAR": "$", "BOOLEAN": "?"}
 _ARITHMETIC = re.compile(r"\(# [-+*] #\)")  # A double overflows to infinity.
 _TEST = re.compile(

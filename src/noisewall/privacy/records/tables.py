@@ -65,17 +65,10 @@ def _with_owners(
     frames: dict[str, pl.DataFrame],
     quiet: bool,
 ) -> pl.DataFrame:
-    """A repeated key is always refused: dropping its rows would let one unit remove another's."""
     rows, owners = frames[relation.stored], frames[parent.table].select(parent.key, "person", "own")
     fields = {own.stored: own.column.name for table in declared.private for own in table.fields}
     name, key = quoted(fields[parent.own_key]), quoted(fields[parent.key])
-    if (keys := owners[parent.key]).n_unique() < len(keys):
-        example = quoted(keys.filter(keys.is_duplicated())[0])
-        raise InputError(
-            f"{name} refers to {key}, which has {example} in several rows.\n"
-            "Give each row a key of its own, or refer to another column."
-        )
-    if rows[parent.own_key].dtype != keys.dtype:
+    if rows[parent.own_key].dtype != owners[parent.key].dtype:
         rows, owners = rows.cast({parent.own_key: pl.String}), owners.cast({parent.key: pl.String})
     found = rows.join(
         owners.rename({parent.key: parent.own_key}), parent.own_key, "left", maintain_order="left"
@@ -100,6 +93,8 @@ def read_table(declared: Relations, relation: PrivateRelation, quiet: bool) -> p
     any_text = rules.keeps_some or bool(key or parent) or any(own.takes_others for own in names)
     named = [*places, *names, count, key]
     found = sections_at(declared.folder, source, named, given, any_text, declared.spec)
+    targets = {own.parent.key for own in declared.private if own.parent}
+    referred = {own: list[pl.DataFrame]() for own in fields if own.stored in targets}
     for table in counted_batches(found, count, whole=True):
         coder = Coder(table, rules, quiet)
         columns = [coder.keys(key).alias("key")] if key else []
@@ -107,9 +102,30 @@ def read_table(declared: Relations, relation: PrivateRelation, quiet: bool) -> p
         columns += (_values(coder, field, leaves).alias(field.stored) for field in fields)
         if count or not columns:
             columns.append(table[RECORDS].alias("weight"))
-        frame = pl.DataFrame(columns)
+        frame = with_one_zero(pl.DataFrame(columns))
         parts.append(frame if coder.fits.all() else frame.filter(coder.fits))
+        for own, keys in referred.items():
+            keys.append(frame.select(own.stored).drop_nulls())
+    for own, keys in referred.items():
+        _check_unique(table.name, own, pl.concat(keys, how="vertical_relaxed").to_series(), count)
     return pl.concat(parts, how="vertical_relaxed")
+
+
+def with_one_zero(frame: pl.DataFrame) -> pl.DataFrame:
+    """Return it without -0. DuckDB runs a subquery once for 0 and -0, with whichever came first."""
+    numbers = (own for own in frame if own.dtype == pl.Float64)
+    odd = [own for own in numbers if np.signbit(own.filter(own == 0).to_numpy()).any()]
+    return frame.with_columns(own.clone().set(own == 0, 0.0) for own in odd) if odd else frame
+
+
+def _check_unique(file: str, field: Field, keys: pl.Series, count: str | None) -> None:
+    """Rows that will be dropped count too, or their children would go to another owner."""
+    place = f"{file}, column {quoted(field.column.name)}: another table refers to it, and"
+    if count:
+        raise InputError(f"{place} a row stands for several records.\nRemove [data] count.")
+    if keys.n_unique() < len(keys):
+        example = quoted(keys.filter(keys.is_duplicated())[0])
+        raise InputError(f"{place} {example} stands in several rows.\nGive each row its own key.")
 
 
 def _values(coder: Coder, field: Field, leaves: Ints) -> pl.Series:
