@@ -833,7 +833,6 @@ def every_answer(records, folder):
     calls = {
         marginals(folder, records, charged=False): {
             "charge": ("test",),
-            "merge": ([np.arange(3)],),
             "derive": ({0: 1}, np.array([1]), np.arange(2)),
             "measure": ((0,), share),
             "select": ([((0,), np.zeros(3, np.int64), 0, 1)] * 2, share),
