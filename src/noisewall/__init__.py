@@ -1,6 +1,6 @@
 """Differentially private tables and microdata that add up across a geography.
 
-The names in `__all__` are the whole public interface. Five are modules with an `__all__` of their
+The names in `__all__` are the whole public interface. Six are modules with an `__all__` of their
 own; no other module is part of it.
 """
 
@@ -10,7 +10,7 @@ from noisewall.errors import BudgetError, InputError, NoisewallError, StorageErr
 from noisewall.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from noisewall import audit, local, models, protect, streams
+    from noisewall import audit, joint, local, models, protect, streams
     from noisewall.accounting.totals import ledger
     from noisewall.assessment.comparison.compare import compare
     from noisewall.assessment.evaluation.evaluate import evaluate
@@ -59,6 +59,7 @@ __all__ = [
     "import_pl94",
     "infer",
     "init",
+    "joint",
     "ledger",
     "local",
     "measure",

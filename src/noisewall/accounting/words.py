@@ -105,6 +105,16 @@ def size_sentences(stated: dict[str, Any]) -> Iterator[str]:
     )
 
 
+def trust_sentences(stated: dict[str, Any]) -> Iterator[str]:
+    """Yield what the guarantee of a joint release rests on."""
+    if joint := stated.get("joint"):
+        yield (
+            f"{joint['holders']} holders each added a share of the noise. If all followed the "
+            f"protocol, the guarantee holds against any {joint['colluders']} of them together."
+        )
+        yield "Someone whom k holders know is counted k times, and loses up to k² times the rho."
+
+
 def invariant_sentence(invariant: dict[str, Any]) -> str:
     """Return the sentence that says what an invariant publishes."""
     what = f"counts by {' and '.join(invariant['table'])}" if invariant["table"] else "total"

@@ -13,6 +13,7 @@ from noisewall.cli import (
     assessing,
     auditing,
     exporting,
+    joint,
     ledger,
     local,
     protecting,
@@ -39,6 +40,7 @@ app.add_typer(auditing.app, name="audit")
 protecting.app.add_typer(protecting_tables.app)
 app.add_typer(protecting.app, name="protect")
 app.add_typer(local.app, name="local")
+app.add_typer(joint.app, name="joint")
 app.add_typer(streams.app, name="stream")
 app.add_typer(exporting.app, name="export")
 app.add_typer(ledger.app, name="ledger")

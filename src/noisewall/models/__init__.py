@@ -6,6 +6,7 @@ The names in `__all__` are the whole public interface; the modules are not part 
 from typing import TYPE_CHECKING
 
 from noisewall.lazy import lazy_names
+from noisewall.models.opacus import OpacusTraining
 from noisewall.models.questions import ReusableHoldout, SparseVector
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ __all__ = [
     "PCA",
     "LinearRegression",
     "LogisticRegression",
+    "OpacusTraining",
     "ReusableHoldout",
     "SGDClassifier",
     "SGDRegressor",

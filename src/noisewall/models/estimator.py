@@ -1,7 +1,7 @@
 """What the estimators share: checking the limit, validating, charging, and predicting."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
@@ -76,6 +76,16 @@ class PrivateEstimator(TrainingTerms, BaseEstimator):  # type: ignore[misc]
             InputError: An argument or the data is wrong. No budget is spent.
             BudgetError: The ledger refuses the charge.
         """
+        return self._fit(PrivateVectors, X, y, ids, sample_weight)
+
+    def _fit(
+        self,
+        mechanism: Callable[..., PrivateVectors],
+        given: Any,
+        y: Any,
+        ids: Any,
+        sample_weight: Any,
+    ) -> Self:
         earlier = dict(vars(self))
         try:
             with stopping_any_search(), ExitStack() as held:
@@ -83,8 +93,8 @@ class PrivateEstimator(TrainingTerms, BaseEstimator):  # type: ignore[misc]
                     access = access_under(self)
                     price = self._price(access)
                     name = type(self).__name__, self._settings(), price.charged.dumps()
-                    kernel = PrivateVectors(access.spec, access.request, price.charged, name)
-                    rows = self._read(held.enter_context(kernel), X, y, ids, access)
+                    kernel = mechanism(access.spec, access.request, price.charged, name)
+                    rows = self._read(held.enter_context(kernel), given, y, ids, access)
                     if is_weighted := sample_weight is not None:
                         kernel.weigh(_shares_of_the_cap(sample_weight, rows, self.max_weight))
                     kernel.charge(f"model {type(self).__name__}")
@@ -173,9 +183,13 @@ class PrivateEstimator(TrainingTerms, BaseEstimator):  # type: ignore[misc]
         access.check_size(access.budget, parts=1000)
         return Price(Guarantee.of(PrivacyUnit(), access.budget), access.budget, {})
 
-    def _settings(self) -> str:
+    def _settings(self, *unwanted: str) -> str:
         """Return the arguments that shape a fit, by which an unfinished one is known again."""
-        own = {k: v for k, v in self.get_params(deep=False).items() if k not in ("spec", "ledger")}
+        own = {
+            k: v
+            for k, v in self.get_params(deep=False).items()
+            if k not in ("spec", "ledger", *unwanted)
+        }
         own = {k: v for k, v in own.items() if k not in _LATER or v is not _LATER[k]}
         with np.printoptions(threshold=sys.maxsize, precision=17):
             return repr(own)

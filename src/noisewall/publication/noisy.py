@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from noisewall.accounting.words import budget_text, size_sentences
+from noisewall.accounting.words import budget_text, size_sentences, trust_sentences
 from noisewall.compute.arrays import Floats
 from noisewall.errors import InputError
 from noisewall.io.locations import Location
@@ -52,6 +52,7 @@ class NoisyPublication(Publication):
         yield "Random noise was added to protect the records, so the figures are estimates."
         yield f"The guarantee is differential privacy for one {unit}, at {budget}."
         yield from size_sentences(self.statement)
+        yield from trust_sentences(self.statement)
         yield "The release's report.html says what that covers and what it leaves out."
 
     @property

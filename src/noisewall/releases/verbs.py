@@ -7,7 +7,12 @@ from typing import Any
 
 import polars as pl
 
-from noisewall.accounting.words import budget_text, invariant_sentence, size_sentences
+from noisewall.accounting.words import (
+    budget_text,
+    invariant_sentence,
+    size_sentences,
+    trust_sentences,
+)
 from noisewall.compute.workers import Resources
 from noisewall.compute.workers import workers as start_workers
 from noisewall.errors import ArgumentError, NoisewallError, before_the_charge
@@ -120,6 +125,7 @@ class Release(Displayed):
         facts: dict[str, Any] = {"folder": str(self.path)}
         facts |= {key: privacy[key] for key in _SHOWN if key in privacy}
         notes = [*size_sentences(privacy), *map(invariant_sentence, privacy.get("invariants", ()))]
+        notes += trust_sentences(privacy)
         if privacy.get("kind") == "synthetic":
             notes.append("Read the rows with microdata() or to_pandas().")
             return View(f"Synthetic data of {title}", warnings, facts=facts, notes=notes)

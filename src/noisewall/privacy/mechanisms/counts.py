@@ -130,7 +130,7 @@ class PrivateCounts(MeteredMechanism):
     def measure_dense(self, stores: Mapping[str, questions.MeasurementStore]) -> None:
         """The people come last, so that a run with all their parts has everything."""
         asked, geography = self._asked, self._facts[PEOPLE].geography
-        source = self._session.lend(_fingerprint(asked, self._facts), self._cost)
+        source = self._session.lend(fingerprint(asked, self._facts), self._cost)
         for depth, (width, noise) in asked.sizes.items():
             exact = households.size_counts(
                 geography, depth, self._homes[0], asked.cumulative, width
@@ -159,7 +159,7 @@ class PrivateCounts(MeteredMechanism):
             self._session.close()
 
 
-def _fingerprint(asked: ReleaseQuestions, facts: Mapping[str, Facts]) -> bytes:
+def fingerprint(asked: ReleaseQuestions, facts: Mapping[str, Facts]) -> bytes:
     """Of all that decides which exact count each draw of noise is added to."""
     digest = hashlib.sha256(repr((asked.sizes, asked.cumulative)).encode())
     digest.update(b"".join(repr(query).encode() for query in asked.amounts))

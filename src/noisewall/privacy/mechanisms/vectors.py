@@ -6,6 +6,7 @@ of a matrix product can depend on the rows around it.
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
@@ -42,9 +43,11 @@ class PrivateVectors(MeteredMechanism):
     Its rows have a constant first. Scaling one down gives it less weight.
     """
 
-    def __init__(self, spec: Spec, request: Request, price: Guarantee, name: object) -> None:
+    def __init__(
+        self, spec: Spec, request: Request, price: Guarantee, name: object, run: str = ""
+    ) -> None:
         price = replace(price, unit=spec.row_unit)
-        self._session = MeteredSession(request, price, (name, spec.data.max_rows))
+        self._session = MeteredSession(request, price, (name, spec.data.max_rows), run)
         self._rules, self._unit = spec.data, request.budget.unit
         self._sums = VectorSums(2 if self._unit == "rho" else 1, spec.data.max_rows or 1)
 
@@ -74,9 +77,15 @@ class PrivateVectors(MeteredMechanism):
         self._sample_weights = np.nan_to_num(sample_weights[self._kept, None]).clip(0, 1)
 
     def charge(self, purpose: str) -> None:
+        self._session.charge(purpose, self._record_bytes())
+
+    def _record_bytes(self) -> Iterator[bytes]:
         records = [self._values, self._targets, self._owners]
         records += [self._sample_weights] * bool((self._sample_weights < 1).any())
-        self._session.charge(purpose, (own.tobytes() for own in records))
+        return (own.tobytes() for own in records)
+
+    def _norms(self, centre: Floats, spread: Floats) -> Ints:
+        return self._sums.rounded(_with_constant((self._values - centre) / spread) * FINE).norms
 
     def total(self, of_targets: bool, budget: Budget) -> float:
         """Return the number of rows, or the sum of their targets."""
@@ -96,7 +105,7 @@ class PrivateVectors(MeteredMechanism):
         self, centre: Floats, spread: Floats, candidates: Ints, above: int, budget: Budget
     ) -> int:
         """Return the first of the rising candidates that about `above` standardised rows exceed."""
-        norms = self._sums.rounded(_with_constant((self._values - centre) / spread) * FINE).norms
+        norms = self._norms(centre, spread)
         counts = len(norms) - np.searchsorted(np.sort(norms), candidates, "right")
         scores = -np.maximum(np.maximum(counts - above, np.r_[0, above - counts[:-1]]), 0)
         change = dict.fromkeys(self._sums.sensitivities(1), Sensitivity.of_one(self._sums.max_rows))

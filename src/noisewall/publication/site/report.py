@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from noisewall.accounting.words import size_sentences
+from noisewall.accounting.words import size_sentences, trust_sentences
 from noisewall.compute.workers import Workers
 from noisewall.io.locations import Location, remove_folder
 from noisewall.io.pages import render
@@ -40,7 +40,7 @@ def write_report(
         privacy=statement,
         gaps=relations.gaps,
         sections=facts.spec.table_sections,
-        size_sentences=[*size_sentences(statement)],
+        size_sentences=[*size_sentences(statement), *trust_sentences(statement)],
         units={place: facts.geography.count(place) for place in publication.places},
         margins={key: {n: float(v) for n, v in own.items()} for key, own in margins.items()},
         records=rows_in(publication.folder / "microdata.parquet"),

@@ -40,7 +40,13 @@ def check_budget(publication: NoisyPublication) -> str:
             raise CheckError(f"the noise costs {key} = {spent:g}, and {stated.get(key)} is stated")
     due = privacy_statement(measurements)
     # Earlier versions named the unit of privacy in other ways.
-    for key in ("private", "neighbors", "delta", *["protected_unit"] * ("layout" in stated)):
+    for key in (
+        "private",
+        "neighbors",
+        "delta",
+        "joint",
+        *["protected_unit"] * ("layout" in stated),
+    ):
         if stated.get(key) != due.get(key):
             raise CheckError(f"privacy.json and the measurements differ in {key}")
     if "implies" in stated:

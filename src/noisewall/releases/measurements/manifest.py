@@ -16,6 +16,7 @@ from noisewall.io.storage import write_text
 from noisewall.io.writing import write_table
 from noisewall.privacy.budget import Budget
 from noisewall.privacy.guarantee import NOT_PRIVATE, Guarantee
+from noisewall.privacy.shares import Sharing
 from noisewall.releases.measurements.prior import PriorLayout
 from noisewall.releases.measurements.values import checksum, damaged, read_stored
 from noisewall.releases.strategy.amounts import AmountPlan
@@ -32,6 +33,7 @@ from noisewall.spec.schema import Schema
 
 FORMAT_VERSION = 4
 FIRST_WITH_CHECKSUMS = 4
+FIRST_JOINT = 5  # only a joint release has it, so that older versions refuse those alone
 GEOGRAPHY = "geography.parquet"
 
 Edges = tuple[list[int], ...]  # by depth: where its parts start, and where the last one ends
@@ -126,6 +128,7 @@ class Manifest:
                 **({"records": budget.records} if budget.records > 1 else {}),
             },
             **({"by_tables": True} if plan.by_tables else {}),
+            **({"joint": plan.sharing._asdict()} if plan.sharing else {}),
             "levels": [
                 {"name": name, "parts": parts, "queries": list(map(described, queries))}
                 for name, parts, queries in levels
@@ -170,10 +173,13 @@ def load_manifest(path: Location) -> Manifest:
     try:
         content = json.loads(text := read_stored(path).decode())
         # Either sign of a checksum is enough, since the damage may have hit the other.
-        has_checksum = "checksum" in content or content["format"] == FIRST_WITH_CHECKSUMS
+        has_checksum = "checksum" in content or content["format"] in (
+            FIRST_WITH_CHECKSUMS,
+            FIRST_JOINT,
+        )
         if has_checksum and text != with_checksum(text):
             raise damaged(path)
-        if content["format"] > FORMAT_VERSION:
+        if content["format"] > FIRST_JOINT:
             raise InputError(
                 f"{path} has format {content['format']}, from a later noisewall.\n"
                 "Upgrade noisewall to open it."
@@ -231,7 +237,8 @@ def _read_plan(content: dict[str, Any]) -> Plan:
     queries = tuple(tuple(map(query, level["queries"])) for level in content["levels"])
     areas = {area["name"]: Query(TOTAL, (), Fraction(area["share"])) for area in content["areas"]}
     budget = Budget(terms["unit"], amount, terms["neighbors"], records)
-    return Plan(budget, queries, areas, by_tables=content.get("by_tables", False))
+    sharing = Sharing(**content["joint"]) if "joint" in content else None
+    return Plan(budget, queries, areas, by_tables=content.get("by_tables", False), sharing=sharing)
 
 
 def _read_leaves(path: Location, manifest: dict[str, Any]) -> pl.DataFrame:

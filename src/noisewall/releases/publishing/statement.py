@@ -31,6 +31,8 @@ def privacy_statement(measurements: Measurements) -> dict[str, Any]:
         "levels": _spending(measurements),
     }
     statement |= dated(spec.period) | figure_terms(measurements)
+    if plan.sharing:
+        statement |= {"noise": "sum of discrete Gaussians", "joint": plan.sharing._asdict()}
     if measurements.has_coordinates:
         statement["public_columns"]["coordinates"] = ["lat", "lon"]
     if prior := measurements.prior:
@@ -85,14 +87,13 @@ def _spending(measurements: Measurements) -> dict[str, Any]:
     """Return the shares by level and area. Queries of households are named after their part."""
     facts = measurements.facts
     found = {place: dict[str, Budget]() for place in (*facts.geography.levels, *facts.spec.areas)}
+    variances = {place: dict[str, float]() for place in found}
     for part, plan in measurements.plans.items():
         for place, queries in plan.by_place(facts.geography.levels).items():
             for query in queries:
                 name = query.name if part == PEOPLE else f"{part}: {query.name}"
                 found[place][name] = plan.budget_of(query)
-    variances = {
-        place: {n: own.noise.variance for n, own in found[place].items()} for place in found
-    }
+                variances[place][name] = plan.noise(query).variance
     for name, of_amount in measurements.amounts.items():
         for asked, noised in zip(of_amount.asked, of_amount.queries, strict=True):
             place = facts.geography.levels[asked.depth]

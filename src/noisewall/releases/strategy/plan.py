@@ -14,6 +14,7 @@ from noisewall.compute.tiles import family_costs
 from noisewall.errors import InputError, check_among
 from noisewall.privacy.budget import Budget, exact
 from noisewall.privacy.distributions import Distribution
+from noisewall.privacy.shares import Sharing
 from noisewall.releases.strategy.choice import BLOCK_BY_BLOCK, measures_tables
 from noisewall.releases.strategy.marginals import LevelChoices, split_among_tables
 from noisewall.releases.strategy.split import Choices, best_split
@@ -48,6 +49,7 @@ class Plan:
     areas: dict[str, Query]  # the total of each area column that is measured
     sparse_from: int | None = None  # the first depth that is measured only on its parents' cells
     by_tables: bool = False  # whether it is estimated table by table, and not cell by cell
+    sharing: Sharing | None = None  # if several holders each add a share of the noise
 
     def sparse_query(self, depth: int) -> Query | None:
         if self.sparse_from is None or depth < self.sparse_from:
@@ -67,7 +69,8 @@ class Plan:
 
     def noise(self, query: Query) -> Distribution:
         """Return the distribution of the noise on each of a query's counts."""
-        return self.budget_of(query).noise
+        noise = self.budget_of(query).noise
+        return self.sharing.total(noise) if self.sharing else noise
 
     def variance(self, query: Query) -> float:
         """Return the variance that the estimators assume for that noise."""

@@ -1,0 +1,229 @@
+"""What a holder does: join with a key, and send its masked measurements."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from noisewall.accounting.statement import listed, stated
+from noisewall.compute.arrays import Ints
+from noisewall.compute.workers import Resources, Workers
+from noisewall.compute.workers import workers as start_workers
+from noisewall.errors import InputError, KernelError, StorageError, before_the_charge, log
+from noisewall.io.display import Summary
+from noisewall.io.storage import whole_file, writing_to
+from noisewall.joint import layout
+from noisewall.joint.folder import JointFolder, fingerprint
+from noisewall.joint.messages import Header, new_message
+from noisewall.privacy.guarantee import Guarantee
+from noisewall.privacy.ledger import Ledger
+from noisewall.privacy.masks import Holder
+from noisewall.privacy.mechanisms.joint import JointCounts
+from noisewall.releases.measurements.store import Measurements, Part
+from noisewall.releases.measuring.digest import digest_parts
+from noisewall.releases.strategy.needs import prepare_workers
+from noisewall.spec.questions import PEOPLE, Reading
+
+_MAX_ROWS_OF_A_SMALL_JOB = 2**24
+
+
+def status(folder: str | Path) -> Summary:
+    """Return what the holders have agreed on, and how far they are. It needs no secret.
+
+    Args:
+        folder: The folder that `start` wrote.
+
+    Returns:
+        The guarantee as in a privacy statement, with any `invariants` and `colluders`. `holders`
+        gives each one's key `fingerprint` and whether it has `sent` its message, and `waiting`
+        those whose turn it is. Once all have joined, `fingerprint` covers the spec and all keys.
+
+    Raises:
+        InputError: The folder holds no joint run, or a file in it is damaged or of another run.
+    """
+    joint = JointFolder.at(folder)
+    loaded, keys = joint.loaded(None), {name: joint.key(name) for name in joint.holders}
+    guarantee = Guarantee.of(loaded.spec.privacy_unit, loaded.request.budget)
+    guarantee = replace(guarantee, invariants=joint.plan.guarantee.invariants if joint.plan else ())
+    holders = {
+        name: {"fingerprint": key and fingerprint(key), "sent": joint.message(name).exists()}
+        for name, key in keys.items()
+    }
+    absent = [name for name, key in keys.items() if key is None]
+    found = {
+        "name": loaded.spec.name,
+        **stated(guarantee, loaded.spec.privacy.delta),
+        "invariants": listed(guarantee.invariants),
+        "colluders": joint.colluders,
+        "holders": holders,
+        "waiting": absent or [name for name, own in holders.items() if not own["sent"]],
+        "fingerprint": None if absent else joint.fingerprint(),
+    }
+    return Summary(found, f"The joint run of {loaded.spec.name}", table="holders")
+
+
+def join(folder: str | Path, holder: str, *, ledger: str | Path | None = None) -> Summary:
+    """Make a holder's pair of keys, and put the public one in the folder. It spends nothing.
+
+    Args:
+        folder: The folder that `start` wrote.
+        holder: This holder's name.
+        ledger: Its own ledger, in place of the default one. The private key stays beside it.
+
+    Returns:
+        What `status` returns. Read it before you measure: it is what you will be charged for.
+
+    Raises:
+        InputError: The folder or the name is wrong, or that holder has joined with another ledger.
+        BudgetError: The ledger would refuse the charge.
+    """
+    with before_the_charge():
+        joint = JointFolder.at(folder)
+        own, published = joint.holder(holder, ledger), joint.key(holder)
+        if published is None and own.public_key is None:
+            loaded = joint.loaded(ledger)
+            price = Guarantee.of(loaded.spec.privacy_unit, loaded.request.budget)
+            least = replace(
+                price, losses=dict.fromkeys(price.losses, price.loss), period=loaded.spec.period
+            )
+            Ledger.at(ledger).check(loaded.request, least)
+            own.create_key()
+        if (key := own.public_key) is None or published not in (None, key):
+            raise InputError(
+                f"{holder} has joined with another ledger, or has done its part.\n"
+                "Name that ledger with --ledger. If its key is lost, start a new joint run."
+            )
+        joint.publish_key(holder, key)
+        return status(folder)
+
+
+def measure(
+    folder: str | Path,
+    holder: str,
+    data: Any,
+    *,
+    expect: str | None = None,
+    ledger: str | Path | None = None,
+    workers: int | None = None,
+    progress: bool = False,
+) -> Path:
+    """Count a holder's records, charge its ledger, and send the counts masked and with noise.
+
+    Called again, after an interruption or for a message that was lost, it sends the same message
+    and makes no second charge.
+
+    Args:
+        folder: The folder that `start` wrote, once every holder has joined.
+        holder: This holder's name.
+        data: Its records: a path, or a pandas, Polars or Arrow table.
+        expect: The fingerprint that the holders have compared by another channel.
+        ledger: The ledger with which it joined.
+        workers: The most cores to use for reading. The default is all of them.
+        progress: Whether to show progress bars.
+
+    Returns:
+        The message's file.
+
+    Raises:
+        InputError: A key is missing or wrong, or the records are. No budget is spent.
+        BudgetError: The ledger refuses the charge.
+        StorageError: A file cannot be written. Call again once that is mended.
+    """
+    with before_the_charge():
+        joint = JointFolder.at(folder)
+        own = joint.holder(holder, ledger)
+    kept = Path(f"{Ledger.at(ledger).path}.messages", f"{own.run}.message")
+    if kept.exists():
+        log.info("%s has measured already, so the same message is sent again.", holder)
+    else:
+        with start_workers(progress, Resources(workers=workers)) as pool:
+            _write_message(joint, holder, own, data, expect, ledger, pool, kept)
+    own.conclude()
+    with whole_file(joint.message(holder)) as file, kept.open("rb") as source:
+        shutil.copyfileobj(source, file)
+    return joint.message(holder)
+
+
+def header_of(joint: JointFolder, holder: str) -> Header:
+    return {"agreement": joint.digest, "keys": joint.fingerprint(), "holder": holder}
+
+
+def _write_message(
+    joint: JointFolder,
+    name: str,
+    own: Holder,
+    data: Any,
+    expect: str | None,
+    ledger: str | Path | None,
+    pool: Workers,
+    path: Path,
+) -> None:
+    with ExitStack() as held:
+        with before_the_charge():
+            planned, loaded = joint.planned(), joint.loaded(ledger)
+            keys, header = joint.own_keys(name, own, expect), header_of(joint, name)
+            if data is None:
+                raise InputError("the holder's records are missing.\nName them with --data.")
+            facts = replace(
+                planned.facts, spec=planned.facts.spec.model_copy(update={"data": loaded.spec.data})
+            )
+            try:
+                if planned.plan.sharing != joint.sharing:
+                    raise KernelError("the plan is for other holders")
+                counts = JointCounts(
+                    facts, loaded.request, layout.questions(planned), own, keys, joint.colluders
+                )
+            except KernelError:
+                raise InputError(
+                    f"the plan in {joint.path} does not fit its agreement.\nStart a new joint run."
+                ) from None
+            prepare = partial(_prepare, pool, planned)
+            held.enter_context(counts).read(Reading(Path(), data, prepare, None, joint.path))
+            _check_room(
+                8 * sum(size for _, size in layout.pieces(planned)), path.parent, joint.path
+            )
+            counts.charge(
+                f"joint {joint.path.resolve()} as {name}", *digest_parts(planned, facts, None)
+            )
+        with new_message(path, header) as write:
+            write(counts.check_word())
+            store: Any = _InOrder(planned.parts, write)
+            counts.measure_dense({PEOPLE: store})
+
+
+@dataclass(frozen=True)
+class _InOrder:
+    """A store that appends each array to a message."""
+
+    parts: list[Part]
+    write: Callable[[Ints], None]
+
+    def missing_parts(self) -> list[Part]:
+        return self.parts
+
+    def write_part(self, _: object, values: Ints) -> None:
+        self.write(values)
+
+    write_area = write_invariant = write_part
+
+
+def _prepare(pool: Workers, planned: Measurements, rows: int) -> Workers:
+    prepare_workers(pool, planned, large=rows > _MAX_ROWS_OF_A_SMALL_JOB)
+    return pool
+
+
+def _check_room(size: int, *folders: Path) -> None:
+    """The message is written twice, perhaps on one disk."""
+    for folder in folders:
+        with writing_to(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        if (free := shutil.disk_usage(folder).free) < 2 * size:
+            raise StorageError(
+                f"the disk of {folder} is too full: the message needs {2 * size / 1e6:,.1f} MB, "
+                f"and {free / 1e6:,.1f} MB are free.\nFree some space."
+            )
