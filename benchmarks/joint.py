@@ -126,9 +126,7 @@ def main():
         for one, other in zip(central, together, strict=True):
             print(f"| {one.name} | {one[0]:.5f} | {other[0]:.5f} | {other[0] / one[0]:.3f} |")
         sending, both = np.median([run[2] for run in runs], axis=0).round(2)
-        print(
-            f"The slowest holder, over measure, in wall and CPU time: {sending}. With joining: {both}."
-        )
+        print(f"The slowest holder over measure, wall and CPU: {sending}. With joining: {both}.")
         print(f"A message has {runs[0][3] / 1e6:.0f} MB.")
     data = adult(options.shared)
     for rho in (0.002, 0.02, 0.5) if options.fits else ():

@@ -8,6 +8,7 @@ import typer
 import noisewall
 from noisewall.cli.common import AsJson, LedgerFile, announce, names, new_app, option, passed_on
 from noisewall.cli.releasing import (
+    Cores,
     Csv,
     Epsilon,
     Intervals,
@@ -16,7 +17,6 @@ from noisewall.cli.releasing import (
     Rho,
     Site,
     Spec,
-    Cores,
 )
 from noisewall.errors import counted, listing
 

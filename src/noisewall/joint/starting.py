@@ -1,10 +1,10 @@
 """Starting a joint run: the agreement, and the plan that every holder measures by."""
 
-import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
+from uuid import uuid4
 
 from noisewall.errors import InputError, log
 from noisewall.io.catalogue import read_catalogue
@@ -71,7 +71,7 @@ def start(
     )
     with blaming(loaded.name):
         _check_shareable(loaded.spec, sharing)
-    run, own = uuid.uuid4().hex, loaded.spec
+    run, own = uuid4().hex, loaded.spec
     data = own.data.model_dump(
         mode="json", by_alias=True, exclude_defaults=True, exclude=_OF_ONE_FILE
     )

@@ -120,7 +120,7 @@ class OpacusTraining:
         """Return the next batch. A loop that was left early goes on where it was."""
         if self._size >= 0:
             raise ArgumentError(
-                "the last batch had no step, so the records could decide which batches count.\n"
+                "the last batch had no step, so records could decide which batches count.\n"
                 "Take one step for each, even an empty one. Evaluate on another loader."
             )
         batch, self._size = next(self._batches)
