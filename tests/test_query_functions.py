@@ -182,6 +182,12 @@ FORMS = [
         "SUM(mass) FROM products) ORDER BY 1 FETCH FIRST 3 ROWS ONLY"
     ),
     "SELECT DISTINCT note FROM orders ORDER BY note",
+    "SELECT units + 1 AS u, COUNT(*) FROM lines WHERE u > 7 GROUP BY u ORDER BY u",
+    "SELECT COUNT(*) FROM orders JOIN holidays ON holiday = DATE_TRUNC('month', day)",
+    "WITH c AS (SELECT DATE '2020-1-5' AS cut) SELECT COUNT(*) FROM orders, c WHERE day > cut",
+    "SELECT SUM(units / m) FROM lines CROSS JOIN (SELECT SUM(mass) AS m FROM products)",
+    "SELECT COUNT(*) FROM orders a JOIN orders b ON a.buyer = b.buyer AND a.order_id <> b.order_id",
+    "SELECT COUNT(*) FROM buyers WHERE EXISTS (SELECT 1 FROM orders WHERE buyer = person LIMIT 1)",
 ]
 
 
@@ -254,6 +260,10 @@ REFUSED = {
     "WITH RECURSIVE a AS (SELECT * FROM a) SELECT COUNT(*) FROM a": "known to be safe",
     "WITH a AS (SELECT * FROM a) SELECT COUNT(*) FROM a": "no table",
     "SELECT COUNT(DISTINCT buyer) FROM orders GROUP BY ROLLUP (status)": "do not add up",
+    "SELECT COUNT(*) FROM orders WHERE status IN ()": "known to be safe",
+    "SELECT COUNT(*) FROM orders GROUP BY DATETIME(day)": "not valid SQL",
+    "SELECT QUANTILE(, 0.9) FROM orders": "lacks an argument",
+    "SELECT x + 1 AS x, COUNT(*) FROM orders WHERE x > 1 GROUP BY 1": 'no column "x"',
     "SELECT AVG(day) FROM orders": "Use EPOCH",
     "SELECT AVG(CAST(day AS DOUBLE)) FROM orders": "give numbers",
     "SELECT AVG(note - note) FROM orders": 'the type "date"',
@@ -287,11 +297,37 @@ def test_what_could_mix_people_or_is_a_mistake_is_refused_before_the_charge(tmp_
 
 @pytest.mark.parametrize(
     ("where", "note"),
-    [("status IN ('open', 'lost')", 'never "lost"'), ("day > '2021-01-01'", 'No value of "day"')],
+    [
+        ("status IN ('open', 'lost')", 'never "lost"'),
+        ("day > '2021-01-01'", 'No value of "day"'),
+        *(
+            (own, "never holds")
+            for own in ("DAYNAME(day) = 'monday'", "note = NULL", "MONTH(day) = 13")
+        ),
+    ],
 )
 def test_a_doubtful_condition_has_a_note_in_the_dry_run(where, note):
     sql = f"SELECT COUNT(*) FROM orders WHERE {where}"
     assert note in session().query(sql, dry_run=True).notes[0]
+
+
+def test_keys_of_one_date_time_are_listed_together():
+    sql = "SELECT DAYNAME(sent) AS w, DATE(sent) AS d, HOUR(sent) AS h, COUNT(*) AS n FROM orders "
+    sql += "WHERE HOUR(sent) < 6 AND DAYOFWEEK(sent) = 0 AND YEAR(sent) = 2019 GROUP BY ALL"
+    answer = session().query(f"SELECT w, COUNT(*), MAX(n) FROM ({sql}) GROUP BY w", seed=0)
+    sundays = 9  # in November and December
+    assert answer.table.row(0)[:2] == ("Sunday", sundays * 6) and answer.table.height == 1
+    assert "all 54 public groups" in answer.notes[1]
+
+
+def test_a_foreign_key_to_the_key_of_people_is_checked_too():
+    content, tables = spec(), records()
+    orders = content["query"]["private"]["orders"]
+    orders["foreign_key"] = {"column": orders.pop("id"), "table": "buyers", "key": "person"}
+    sql = "SELECT COUNT(*) FROM lines, orders, buyers WHERE of_order = order_id AND buyer = person"
+    assert nearly_exact(session(content), sql) == [(tables["lines"].height,)]
+    with pytest.raises(InputError, match='"buyer" is no "person"'):
+        session(content, tables | {"data": tables["data"][9:]}).query(sql)
 
 
 def test_public_keys_alone_cost_nothing(tmp_path):
@@ -414,6 +450,10 @@ def test_dates_are_read_as_people_write_them():
     assert years(["2020-02-01 10:00", "3 March 1999", "NA", None]) == [(5, 2)]
     assert years(["01/02/2020"], format="%d/%m/%Y") == [(2, 1)]
     assert years(["2020-12-01"], high=date(2020, 3, 1)) == [(3, 1)]
-    for born, message in (("01/02/2020", "day or the month first"), ("soon", "no date")):
+    for born, message in (
+        ("01/02/2020", "day or the month first"),
+        ("soon", "no date"),
+        ("0019-01-01", "no date"),
+    ):
         with pytest.raises(InputError, match=message):
             years([born])

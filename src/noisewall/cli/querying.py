@@ -58,7 +58,11 @@ def query(
             _print(as_printed(marked(answer.table, answer.privacy["private"])) + "\n", answer)
         else:
             print(f"Wrote {counted(answer.table.height, 'row')} to {out}.")
-        for note in (*answer.notes, f"The answer cost {_cost(answer.privacy)}."):
+        said = answer.privacy["repeat"]  # The session has logged the last note, that it is stored.
+        for note in (
+            *answer.notes[: len(answer.notes) - said],
+            f"The answer cost {_cost(answer.privacy)}.",
+        ):
             print(f"note: {note}", file=sys.stderr)
 
 

@@ -36,7 +36,7 @@ def read_dates(table: Table, column: str, spelling: str | None = None) -> pl.Ser
         raise table.fault(
             column,
             text.is_in(distinct.filter(is_unclear).implode()).fill_null(False),
-            "could have the day or the month first.\nGive the attribute or the period format = "
+            "could have the day or the month first.\nGive the column or the period format = "
             '"%d/%m/%Y" or "%m/%d/%Y", or write dates like 2019-12-31.',
         )
     return text.replace_strict(distinct, moments, return_dtype=pl.Datetime("us"))

@@ -55,15 +55,21 @@ def _in_days_or_seconds(column: dict[str, Any]) -> dict[str, Any]:
     ends = {side: column[side] for side in ("low", "high") if side in column}
     kind = column.get("type")
     if kind in ("date", "datetime"):
-        ends = {s: datetime.fromisoformat(e) if isinstance(e, str) else e for s, e in ends.items()}
+        ends = {side: _moment(end) if isinstance(end, str) else end for side, end in ends.items()}
     if not any(isinstance(end, date) for end in ends.values()):
         return column
     kind = kind or ("datetime" if datetime in map(type, ends.values()) else "date")
     if kind not in ("date", "datetime") or not all(isinstance(end, date) for end in ends.values()):
         raise ValueError("the bounds must both be dates, in a column of dates")
     seconds = {side: calendar.timegm(end.timetuple()) for side, end in ends.items()}
+    if kind == "datetime" and type(ends.get("high")) is date:  # All of that day is meant.
+        seconds["high"] += 86_399
     unit = 86_400 if kind == "date" else 1
     return column | {side: end // unit for side, end in seconds.items()} | {"type": kind}
+
+
+def _moment(text: str) -> date:
+    return (datetime if ":" in text else date).fromisoformat(text)
 
 
 class ForeignKey(Section):

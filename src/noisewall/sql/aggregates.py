@@ -99,7 +99,8 @@ def parse_aggregate(node: exp.Expr, given: Arguments) -> Aggregate:
         return _filtered(parse_aggregate(inner, given), where.this, given)
     if isinstance(node, exp.Min | exp.Max):
         raise QueryError(
-            f"{shown(node)} is one person's value.\nAsk for a quantile, such as QUANTILE(x, 0.99)."
+            f"{shown(node)} is one person's value.\nAsk for a quantile, such as QUANTILE(x, 0.99). "
+            "A public value of each group, such as its population, goes in GROUP BY."
         )
     is_ordered = isinstance(node, exp.WithinGroup) and isinstance(node.this, _PERCENTILES)
     if (function := _function_of(node.this if is_ordered else node)) is None:

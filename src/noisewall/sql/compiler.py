@@ -9,7 +9,7 @@ from sqlglot import exp
 from noisewall.sql import ranges
 from noisewall.sql.parsing import arguments, not_allowed, shown
 from noisewall.sql.ranges import Range
-from noisewall.sql.terms import PERSON, TIMES, Kind, QueryError, Term, combined
+from noisewall.sql.terms import PERSON, TIMES, Kind, QueryError, Term, combined, may_read_as
 
 Resolver = Callable[[exp.Expr], Term | None]
 Rule = Callable[["Compiler", Any], Term]
@@ -34,6 +34,8 @@ class Compiler:
 
     def or_key(self, node: exp.Expr) -> Term:
         """Compile a node that may also name a key, which has no value."""
+        if not isinstance(node, exp.Expr):
+            raise QueryError("a function lacks an argument.\nCheck its commas.")
         if (term := self._resolve(node)) is None:
             form = node.name.upper() if isinstance(node, exp.Anonymous) else type(node)
             if form not in self._rules:
@@ -54,7 +56,8 @@ def with_value(term: Term, node: exp.Expr) -> Term:
     if (column := term.column) and column.is_opaque:
         what = "a person" if column.identifies == PERSON else "a table's rows"
         raise QueryError(
-            f"{shown(node)} names {what}.\nUse it only in a join, in COUNT, or to group a subquery."
+            f"{shown(node)} names {what}.\n"
+            "Use it only to join with =, in COUNT, or to group a subquery."
         )
     return term
 
@@ -62,7 +65,9 @@ def with_value(term: Term, node: exp.Expr) -> Term:
 def needing(kind: Kind, term: Term, node: exp.Expr) -> Term:
     """Return a term as the kind that its place needs, where DuckDB would take it so."""
     is_read = term.kind in ("null", *TIMES) or (term.kind == "text") == (kind == "text")
-    if not is_read:
+    if not is_read and not (
+        kind == "truth" and term.column and term.column.texts and may_read_as(term, kind)
+    ):
         advice = f"Use CAST if it holds numbers. {_IF_DATES}" if kind == "number" else "Use CAST."
         raise QueryError(
             f"{shown(node)} is a {term.kind} value, where a {kind} value is needed.\n"

@@ -16,10 +16,12 @@ from noisewall.sql.parsing import arguments, not_allowed, shown
 from noisewall.sql.ranges import Range
 from noisewall.sql.terms import (
     DAY,
+    HOUR,
     TIMES,
     QueryError,
     Term,
     combined,
+    in_hours,
     literal,
     may_read_as,
     run_sql,
@@ -152,10 +154,17 @@ def _add_unit(read: Compiler, node: exp.Expr) -> Term:
     return _shifted(_moment(read, moment), [length], 1)
 
 
+def _down_to(unit: str, moment: Term) -> Term:
+    """Return a moment without what a unit ignores, so that a key's values can be listed."""
+    if unit == "hour" and moment.kind == "datetime":
+        return replace(MULTIPLY.of(in_hours(moment), Term.constant(HOUR)), kind="datetime")
+    return moment if unit in _OF_A_TIME else moment.as_kind("date")
+
+
 def _part(unit: str, moment: Term) -> Term:
     if unit == "epoch":
         return replace(moment.as_kind("datetime"), kind="number", scale=None)
-    moment = moment if unit in _OF_A_TIME else moment.as_kind("date")
+    moment = _down_to(unit, moment)
 
     def rule(days: Range) -> Range:
         if unit != "year":
@@ -187,7 +196,7 @@ def _name(unit: str, names: list[str], read: Compiler, node: exp.Expr) -> Term:
 def _truncated(read: Compiler, node: exp.Expr) -> Term:
     inner, named, _ = arguments(node, "this", "unit", "input_type_preserved")
     unit, moment = _unit(named, [*_SECONDS, *_MONTHS]), _moment(read, inner)
-    moment = moment if unit in _OF_A_TIME else moment.as_kind("date")
+    moment = _down_to(unit, moment)
     longest = _SECONDS.get(unit) or _MONTHS[unit] * _LONGEST_MONTH
     size = DAY if moment.kind == "date" else 1
 
@@ -223,8 +232,8 @@ def _formatted(read: Compiler, node: exp.Expr) -> Term:
     inner, given = arguments(node, "this", "format")
     moment, form = _moment(read, inner), text(given, node)
     check_pattern(f"strftime(make_timestamp(0), {form.sql})", node)
-    if not re.search("%-?[HIMSTXcfgnp]", form.text):
-        moment = moment.as_kind("date")
+    if not re.search("%-?[MSTXcfgn]", form.text):
+        moment = _down_to("hour" if re.search("%-?[HIp]", form.text) else "day", moment)
     return combined(f"strftime({timestamp_sql(moment)}, {form.sql})", "text", moment)
 
 

@@ -154,7 +154,10 @@ def _comparison(sign: str, read: Compiler, node: exp.Expr) -> Term:
     parts = parts_of(node, 2)
     if sign == "=":
         return equality(read.or_key(parts[0]), read.or_key(parts[1]), parts)
-    return _compared(sign, *map(read, parts))
+    a, b = map(read.or_key, parts)
+    if sign == "<>" and are_one_key(a, b) and a.column and a.column.identifies != PERSON:
+        return _compared(sign, linked(a), linked(b))
+    return _compared(sign, *map(with_value, (a, b), parts))
 
 
 def _distinct(word: str, read: Compiler, node: exp.Expr) -> Term:

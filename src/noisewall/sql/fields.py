@@ -20,7 +20,9 @@ def private_relation(catalog: Catalog, relation: Relation, given: Any) -> Privat
     links = (Field(own.stored, Column(own.name), "key") for own in relation.links)
     fields, parent = (*_fields(catalog, relation), *links), catalog.parents.get(relation.stored)
     count = spec.data.count if is_data else None
-    return PrivateRelation(relation.stored, source, relation.key, count, fields, given, parent)
+    return PrivateRelation(
+        relation.stored, source, None if parent else relation.key, count, fields, given, parent
+    )
 
 
 def check_paths(catalog: Catalog, given: dict[str, Any]) -> None:

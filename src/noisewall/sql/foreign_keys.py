@@ -31,12 +31,10 @@ def with_links(
             )
         parent, key = done[table], key or column
         del waiting[name]
-        if column_key(key) == column_key(parent.key or ""):
-            done[name] = replace(relations[name], key=column, unit_key=parent.unit_key)
-            continue
         done[table], target = _with_link(parent, key, f"{table}.{key}")
         child, link = _with_link(relations[name], column, str(target.identifies))
-        done[name] = replace(child, unit_key=parent.unit_key)
+        names_people = column_key(key) == column_key(parent.key or "")
+        done[name] = replace(child, key=column if names_people else None, unit_key=parent.unit_key)
         parents[child.stored] = Parent(parent.stored, target.stored, link.stored)
     return [*done.values()], parents
 

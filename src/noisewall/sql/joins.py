@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from noisewall.spec.fields import Join, Lookup, Rows, Scalar
+from noisewall.sql.compiler import only_when
 from noisewall.sql.expressions import are_one_key, linked
 from noisewall.sql.relations import Relation
-from noisewall.sql.terms import PERSON, QueryError, Term, conjunction
+from noisewall.sql.terms import PERSON, QueryError, Term, combined, conjunction
+
+_DATE_LETTERS = len("2019-12-31")
 
 
 class Item(NamedTuple):
@@ -165,14 +168,19 @@ def _one_match(relation: Relation, on: list[Condition]) -> dict[Condition, tuple
         for own, other in (condition.sides, condition.sides[::-1]) if condition.sides else ():
             if not own.column or own.tables != {relation.stored} or own.tables <= other.tables:
                 continue
-            is_spelt = (own.kind, other.kind) == ("text", "date")
+            is_spelt = own.kind == "text" and other.kind in ("date", "datetime")
+            if is_spelt and own.column.texts and max(map(len, own.column.texts)) <= _DATE_LETTERS:
+                day = other.as_kind("date")
+                other = only_when(
+                    combined(f"{day.as_kind(other.kind).sql} = {other.sql}", "truth", other), day
+                )
             if own.kind not in ("number", other.kind) and not is_spelt:
                 raise QueryError(
                     f"{condition.text} compares a {own.kind} value with a {other.kind} value.\n"
                     f'CAST the side that is not from "{relation.name}".'
                 )
             equal[condition] = own.column.stored, other.as_kind(own.kind).sql
-    if not equal or not relation.is_unique(frozenset(stored for stored, _ in equal.values())):
+    if not relation.is_unique(frozenset(stored for stored, _ in equal.values())):
         raise QueryError(
             f'a record could match several rows of "{relation.name}", and so count several '
             "times.\nJoin it with = on columns that tell its rows apart."

@@ -54,10 +54,13 @@ def public_keys(keys: Sequence[Key], source: "FromClause") -> pl.DataFrame | Non
     if not keys:
         return pl.DataFrame({"k0": [True]})
     terms = {k.column.stored: k.term for k in keys if all(map(_has_list, k.term.columns))}
-    lists = [_listed(key, source) for key in keys if key.column.stored not in terms]
-    if any(own is None for own in lists):
-        return None
-    frames = [own for own in lists if own is not None] + _from_domains(terms, source)
+    decided: dict[tuple[Term, str], list[Key]] = {}
+    for key in (own for own in keys if own.column.stored not in terms):
+        if (base := _base(key, source)) is None:
+            return None
+        decided.setdefault(base, []).append(key)
+    frames = [_listed(own, *base, source) for base, own in decided.items()]
+    frames += _from_domains(terms, source)
     if (size := math.prod(frame.height for frame in frames)) > MAX_GROUPS:
         raise QueryError(_TOO_MANY)
     if not size:
@@ -136,19 +139,26 @@ def _evaluated(terms: dict[str, Term], tests: list[Term], source: "FromClause") 
     )
 
 
-def _listed(key: Key, source: "FromClause") -> pl.DataFrame | None:
-    """Return the values that a key can have whatever its columns hold.
-
-    They are worked out from the innermost term that decides the key and has few values, such as a
-    date-time's day.
-    """
+def _base(key: Key, source: "FromClause") -> tuple[Term, str] | None:
+    """Return the innermost term that decides a key and has few values, such as a date-time's hour
+    since 1970, with SQL for those values."""
     for base in [key.term] if key.choices else _deciding(key.term)[::-1]:
         if values := _values(base, key.choices, source):
-            sql = key.term.finite().sql.replace(base.sql, f"CAST(v AS {base.scalar.type})")
-            return run_sql(
-                f"SELECT DISTINCT TRY({sql}) AS {key.column.stored} FROM ({values}) AS own(v)", {}
-            )
+            return base, values
     return None
+
+
+def _listed(keys: list[Key], base: Term, values: str, source: "FromClause") -> pl.DataFrame:
+    """Return the keys that a term decides, for those of its values that meet its conditions."""
+
+    def on_value(term: Term) -> str:
+        return f"TRY({term.finite().sql.replace(base.sql, f'CAST(v AS {base.scalar.type})')})"
+
+    tests = (c.term for c in source.conditions if c.always_holds and base in _deciding(c.term))
+    items = ", ".join(f"{on_value(key.term)} AS {key.column.stored}" for key in keys)
+    sql = f"SELECT DISTINCT {items} FROM ({values}) AS own(v)"
+    found = run_sql(f"{sql} WHERE {' AND '.join(['TRUE', *map(on_value, tests)])}", {})
+    return found if found.height else run_sql(sql, {})
 
 
 def _deciding(term: Term) -> list[Term]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from sqlglot import exp
 
 from noisewall.errors import quoted, suggestion
+from noisewall.sql import ranges
 from noisewall.sql.context import Context
 from noisewall.sql.parsing import conjuncts
 from noisewall.sql.terms import Known, SqlColumn, Term
@@ -19,6 +20,8 @@ def check_literals(
     Otherwise it only gets a note, since a general query may well name a value that is absent here.
     """
     subject, values = test.this, test.expressions or [test.expression]
+    if None in values:
+        return
     if subject.is_string and len(values) == 1:
         subject, values = values[0], [subject]
     if not (term := column_of(subject)) or not (column := term.column) or not column.texts:
@@ -46,6 +49,21 @@ def _is_listed_too(text: str, values: list[exp.Expr], known: frozenset[str]) -> 
         own.name for own in values if own.name.casefold().strip() == text.casefold().strip()
     }
     return bool(spellings & known)
+
+
+def check_possible(context: Context, test: Term, text: str) -> None:
+    """Note an = or an IN whose subject can have none of the constants beside it."""
+    subject, *values = test.parts
+    if any(value.columns for value in values) or (
+        subject.column and subject.column.domain is not None
+    ):
+        return
+    for value in values:
+        low, high = ranges.common(subject.range(), value.range())
+        is_listed = subject.choices is None or value.sql in subject.choices
+        if is_listed and value.choices != () and (low <= high or not subject.is_numeric):
+            return
+    context.notes[f"{text} never holds. Check its values, and write IS NULL for NULL."] = None
 
 
 def impossible(context: Context, known: Known) -> list[SqlColumn]:

@@ -33,7 +33,11 @@ def exactly(term: Term, scale: int | None) -> Term:
     """Return a result as the nearest double to DuckDB's decimal, so that 0.06 + 0.01 is 0.07."""
     if term.whole or scale is None or scale > _FINEST_SCALE:
         return replace(term, scale=scale if term.whole else None)
-    rule = rising(lambda x: np.round(x, scale))
+    return _as_decimal(term, scale)
+
+
+def _as_decimal(term: Term, scale: int) -> Term:
+    rule = rising(lambda x: np.trunc(x * 10.0**scale + np.copysign(0.5, x)) / 10.0**scale)
     return replace(
         term,
         sql=f"round(+ {term.sql}, +{scale})",
@@ -57,14 +61,11 @@ def rounded(term: Term, places: int, function: str = "round") -> Term:
 
 def as_integer(term: Term) -> Term:
     """DuckDB rounds half of a decimal or of a text away from zero, and of a double to even."""
-    if term.kind != "text":
-        term = term.as_kind("number")
-        term = rounded(term, 0) if term.scale and not term.whole else term
+    is_decimal = term.kind == "text" or bool(term.scale and not term.whole)
+    term = term.as_kind("number")
+    term = _as_decimal(term, 0) if is_decimal else term
     sql = f"CAST(TRY_CAST({term.sql} AS BIGINT) AS DOUBLE)"
-    nullable = term.nullable or term.kind == "text"
-    return combined(
-        sql, "number", term, rule=rising(np.rint), whole=True, nullable=nullable, scale=0
-    )
+    return combined(sql, "number", term, rule=rising(np.rint), whole=True, scale=0)
 
 
 def divided(a: Term, b: Term, sign: str = "/") -> Term:

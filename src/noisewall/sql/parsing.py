@@ -36,6 +36,7 @@ def parse(sql: str) -> exp.Expr:
     try:
         _check_tokens(tokens := _DIALECT.tokenize(sql))
         trees = _DIALECT.parser().parse(_with_top(tokens), sql)
+        list(map(written, filter(None, trees)))  # SQLGlot cannot write some of what it parses.
     except QueryError:
         raise
     except sqlglot.ParseError as error:
@@ -157,7 +158,7 @@ def _check_tokens(tokens: list[Token]) -> None:
         elif token.token_type == TokenType.R_PAREN:
             del follow_types[-1:]
         if token.token_type in _LISTS or sum(follow_types) > _DEEPEST_TYPE:
-            raise not_allowed(before.text + token.text)
+            raise not_allowed(token.text, f'{_SEE_DOCS} A name goes in "double quotes".')
 
 
 def _with_top(tokens: list[Token]) -> list[Token]:

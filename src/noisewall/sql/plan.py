@@ -98,6 +98,12 @@ class QueryPlan:
         """The noisy number of people that a group needs, if keys are selected."""
         return threshold(self.noise(KEYS), self.delta, self.caps.groups)
 
+    @property
+    def selection_delta(self) -> Fraction:
+        """What the spec lets one query spend on selecting groups."""
+        section = self.spec.query
+        return exact(section.delta or 0) or exact(section.delta_limit or 0) / _QUERIES_IN_A_LIMIT
+
     @cached_property
     def price(self) -> Guarantee:
         """What the kernel will debit, or the most that it may where a grid is not known yet."""
@@ -157,7 +163,7 @@ class QueryPlan:
                 "person.\nList the groups with WHERE ... IN (...), or have the steward set "
                 "delta_limit under [query], so that they can be selected privately."
             )
-        declared = exact(section.delta or 0) or exact(section.delta_limit) / _QUERIES_IN_A_LIMIT
+        declared = self.selection_delta
         if section.delta is None and privacy.limit and privacy.delta:
             return declared, min(declared, exact(privacy.delta) / 2 / _QUERIES_IN_A_LIMIT)
         return declared, declared

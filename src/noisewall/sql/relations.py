@@ -38,11 +38,13 @@ class Relation:
     @cached_property
     def named(self) -> dict[str, SqlColumn]:
         """All that a query may name. A declared column stands in for the link of its name."""
-        own = [*[self.person] * bool(self.key), *self.links, *self.columns]
+        own = [*self.links, *self.columns, *[self.person] * bool(self.key)]
         return {column_key(column.name): column for column in own}
 
     def is_unique(self, columns: frozenset[str]) -> bool:
         """Return whether these columns tell the rows of a public table apart."""
+        if not columns:
+            return self.public is not None and self.public.height <= 1
         if columns not in self._unique and self.public is not None:
             keys = self.public.select(*columns).drop_nulls()
             self._unique[columns] = keys.n_unique() == keys.height

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -67,13 +68,17 @@ class QueryRunner:
     ) -> Answer:
         """Return the stored answer, or else charge the ledger, measure, and store a new one."""
         request = replace(self.loaded.request, budget=plan.budget, analyst=analyst, seed=seed)
-        private, digest = seed is None, self._digest(plan, analyst) if seed is None else ""
+        private = seed is None
+        digest = self._digest(plan, analyst, plan.declared_delta) if private else ""
         with ExitStack() as held:
             with before_the_charge():
                 if private and not dry_run:
                     # Whoever asks the same at the same time waits, and then pays nothing.
                     held.enter_context(self._store.lock(digest[:2]))
                 stored = self._store.get(digest) if private else None
+                if private and not stored and plan.keys is not None and plan.selection_delta:
+                    # An earlier version may have had no public list for the same groups.
+                    stored = self._store.get(self._digest(plan, analyst, plan.selection_delta))
                 # A fresh answer must not resume the run that made the stored one.
                 name = f"{digest} {plan.delta} {stored and stored.privacy['answered']}"
                 is_repeat = stored is not None and not fresh
@@ -105,7 +110,7 @@ class QueryRunner:
                 kernel.finish()
             return answer
 
-    def _digest(self, plan: QueryPlan, analyst: str | None) -> str:
+    def _digest(self, plan: QueryPlan, analyst: str | None, delta: Fraction) -> str:
         """Return the digest of all that makes two queries the same.
 
         No record has a part in it. Answers are stored under it, so it must never change.
@@ -121,7 +126,7 @@ class QueryRunner:
         aggregates = [aggregate.identity for aggregate in query.aggregates]
         parts: list[object] = [
             (self.loaded.request.account.casefold(), analyst, plan.budget.neighbors),
-            (plan.budget.unit, plan.budget.amount, plan.declared_delta),
+            (plan.budget.unit, plan.budget.amount, delta),
             (described, (spec.data.id, spec.data.max_rows or 1)),
             (self.loaded.folder.resolve(), sorted(paths.items()), self.catalog.digest),
             (plain(query.rows_sql), [*map(plain, query.groups.key_sql.values())]),
@@ -143,6 +148,8 @@ def _planned() -> Iterator[None]:
     """Refuse what DuckDB cannot plan. It has seen no record yet, so its words may be shown."""
     try:
         yield
+    except RecursionError:
+        raise QueryError("the query is nested too deeply.\nSimplify it.") from None
     except duckdb.Error as error:
         reason = quoted(str(error).splitlines()[0].partition(": ")[2])
         raise QueryError(f"DuckDB cannot plan the query: {reason}.\nSimplify it.") from None

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+import polars as pl
 from sqlglot import exp
 
 from noisewall.errors import listing, quoted, suggestion
@@ -13,7 +14,7 @@ from noisewall.sql import ranges
 from noisewall.sql.context import Context, Named, Result
 from noisewall.sql.expressions import both, compiler
 from noisewall.sql.joins import Arranged, Condition, Item, arranged
-from noisewall.sql.mistakes import check_literals, impossible
+from noisewall.sql.mistakes import check_literals, check_possible, impossible
 from noisewall.sql.parsing import (
     AGGREGATE_NODES,
     arguments,
@@ -22,7 +23,7 @@ from noisewall.sql.parsing import (
     select_in,
     shown,
 )
-from noisewall.sql.relations import Relation
+from noisewall.sql.relations import Relation, public_relation
 from noisewall.sql.sheets import Step
 from noisewall.sql.stages import as_table
 from noisewall.sql.subqueries import is_subquery, subquery
@@ -60,6 +61,7 @@ class FromClause:
         self.known: dict[SqlColumn, ranges.Range] = {}
         self._entries: dict[str, _Entry] = {}  # by alias
         self._merged: set[tuple[str, str]] = set()  # columns that USING hides behind another
+        self._aliases: dict[str, exp.Expr] = {}  # of SELECT, for a name that is no column's
         self._subqueries: dict[exp.Expr, Term] = {}
 
     def inner(self, select: exp.Select) -> "FromClause":
@@ -78,9 +80,17 @@ class FromClause:
             for node in arguments(tables, "expressions")[0]:
                 arguments(node, "this", "alias", "materialized")
                 self.named = {**self.named, node.alias.casefold(): Named(node, self.named)}
-        if not (start := select.args.get("from_")):
+        items = (own for own in select.expressions if isinstance(own, exp.Alias))
+        self._aliases = {own.alias.casefold(): own.this for own in items}
+        if start := select.args.get("from_"):
+            self._add(arguments(start, "this")[0], optional=False)
+        elif select.parent is None:
             raise QueryError("the query reads no table.\nAdd FROM data.")
-        self._add(arguments(start, "this")[0], optional=False)
+        else:
+            one_row = public_relation(
+                "constants", self.context.table_name(), pl.DataFrame({"": [0.0]})
+            )
+            self.items.append(Item(self.context.use(one_row)))
         for join in select.args.get("joins") or ():
             self._join(join)
         for test in conjuncts((where := select.args.get("where")) and where.this):
@@ -160,6 +170,15 @@ class FromClause:
         if not (found := self._found(node)) and self.outer and self.outer.knows(node):
             self.uses_outer = True
             return self.outer.term.or_key(node)
+        if (
+            not found
+            and not node.text("table")
+            and (alias := self._aliases.pop(node.name.casefold(), None))
+        ):
+            try:  # While it is compiled, an alias cannot name itself.
+                return self.term.or_key(alias)
+            finally:
+                self._aliases[node.name.casefold()] = alias
         if not found:
             names = [name for name, _ in self.all_columns(node.text("table"))]
             raise QueryError(
@@ -215,6 +234,8 @@ class FromClause:
         if isinstance(test, exp.EQ):
             sides = self.term.or_key(test.this), self.term.or_key(test.expression)
         lists = isinstance(test, exp.EQ | exp.In) and not is_subquery(test)
+        if lists and len(term.parts) > 1 and term.parts[0].columns:
+            check_possible(self.context, term, shown(test))
         self.conditions.append(Condition(term, shown(test), sides, home, lists, is_implied))
         if isinstance(test, exp.Or):
             first, *others = map(conjuncts, test.flatten())

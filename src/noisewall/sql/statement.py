@@ -10,6 +10,7 @@ from noisewall.privacy.guarantee import Guarantee
 from noisewall.sql.estimates import ALPHA, margin
 from noisewall.sql.measurements import EstimatedBounds, QueryMeasurement
 from noisewall.sql.plan import QueryPlan
+from noisewall.sql.sheets import Reduce
 
 _NAMES = {
     "keys": "people, to select groups",
@@ -52,6 +53,11 @@ def notes(plan: QueryPlan, estimated: EstimatedBounds) -> Iterator[str]:
     """Yield the ways in which the answer may differ from plain SQL's beyond its intervals."""
     data, caps = plan.spec.data, plan.caps
     yield from plan.query.context.notes
+    if plan.query.keys and any(isinstance(step, Reduce) for step in plan.query.steps):
+        groups = "the groups that show, and lack the others"
+        if plan.keys is not None:
+            groups = f"all {counted(plan.keys.height, 'public group')}, empty ones and any NULL too"
+        yield f"Windows and outer aggregates start from {groups}."
     if not plan.measurements:
         yield "These are the public groups, whether or not anyone is in them, so they cost nothing."
         return

@@ -18,6 +18,7 @@ from noisewall.sql.parsing import (
     own_nodes,
     select_in,
     shown,
+    written,
 )
 from noisewall.sql.reductions import reduced, result_column
 from noisewall.sql.terms import QueryError, SqlColumn, Term, combined, run_sql
@@ -39,7 +40,10 @@ def subquery(source: "FromClause", node: exp.Expr) -> Term:
     is_scalar = isinstance(node, exp.Subquery)
     subject, inner = arguments(node, "this", "query") if isinstance(node, exp.In) else (None, node)
     select = select_in(arguments(node, "this")[0] if isinstance(node, exp.Exists) else inner)
-    is_simple = {name for name, own in select.args.items() if own} <= _SIMPLE
+    clauses, limit = {name for name, own in select.args.items() if own}, select.args.get("limit")
+    if isinstance(node, exp.Exists) and limit and written(limit) == "LIMIT 1":
+        clauses.remove("limit")
+    is_simple = clauses <= _SIMPLE
     is_simple &= not any(isinstance(own, exp.Window) for own in select.walk())
     is_simple &= isinstance(node, exp.Exists) or not any(own.is_star for own in select.expressions)
     if is_simple and (is_scalar or not is_grouped(select)):

@@ -6,6 +6,7 @@ analyst's own text reaches DuckDB only as a literal.
 """
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -25,7 +26,7 @@ Kind = Literal["number", "text", "truth", "null", "date", "datetime", "interval"
 Known = Mapping["SqlColumn", Range]  # ranges to use in place of the columns' own
 
 TIMES: tuple[Kind, ...] = ("date", "datetime", "interval")
-DAY = 86_400
+HOUR, DAY = 3600, 86_400
 PERSON = "person"  # what the key of the unit of privacy identifies
 SHEET = "found"  # the name in DuckDB of an answer so far
 
@@ -233,6 +234,12 @@ def timestamp_sql(term: Term) -> str:
     return f"make_timestamp(CAST({term.sql} AS BIGINT) * {seconds * 10**6})"
 
 
+def in_hours(moment: Term) -> Term:
+    """Return the whole hours since 1970. They decide the day too, and are few enough to list."""
+    rule = rising(lambda seconds: np.floor(seconds / HOUR))
+    return combined(f"floor({moment.sql} / {HOUR})", "number", moment, rule=rule, whole=True)
+
+
 def _time_cast(term: Term, kind: Kind) -> Term:
     match term.kind, kind:
         case "text", "date" | "datetime" if term.is_literal_text:
@@ -244,8 +251,8 @@ def _time_cast(term: Term, kind: Kind) -> Term:
             rule = rising(lambda days: days * DAY)
             return combined(f"{term.sql} * {DAY}", kind, term, rule=rule, whole=True)
         case "datetime", "date":
-            rule = rising(lambda seconds: np.floor(seconds / DAY))
-            return combined(f"floor({term.sql} / {DAY})", kind, term, rule=rule, whole=True)
+            hours, rule = in_hours(term), rising(lambda hours: np.floor(hours / 24))
+            return combined(f"floor({hours.sql} / 24)", kind, hours, rule=rule, whole=True)
         case "date" | "datetime", "text":
             form = "%Y-%m-%d" + " %H:%M:%S" * (term.kind == "datetime")
             return combined(f"strftime({timestamp_sql(term)}, '{form}')", kind, term)
@@ -257,7 +264,8 @@ def _time_cast(term: Term, kind: Kind) -> Term:
 
 def _seconds(text: str) -> int:
     try:
-        return math.floor(datetime.fromisoformat(text.strip()).replace(tzinfo=UTC).timestamp())
+        padded = re.sub(r"(?<=-)(\d)\b", r"0\1", text.strip())
+        return math.floor(datetime.fromisoformat(padded).replace(tzinfo=UTC).timestamp())
     except ValueError:
         raise QueryError(
             f"{quoted(text)} is no date.\nWrite it like '2019-12-31' or '2019-12-31 08:30:00'."

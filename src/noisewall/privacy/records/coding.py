@@ -74,7 +74,7 @@ class Coder:
     def times(self, column: Column) -> pl.Series:
         """Return date-times, and null for a missing one."""
         moments = read_dates(self.table, column.name, column.format)
-        is_odd = moments.is_null().to_numpy(writable=True)
+        is_odd = (moments.dt.year() < 100).fill_null(True).to_numpy(writable=True)  # as in 3/4/19
         if column.missing is not None:
             is_odd[is_odd] = ~is_missing(self.table[column.name].filter(is_odd))
         fix = "Correct the record, or say with format how the column's dates are spelt"

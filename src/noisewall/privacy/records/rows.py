@@ -178,6 +178,6 @@ def _one_match(join: Join, table: pl.DataFrame, known: Types) -> list[str]:
         for own, sql in join.equal
     ]
     keys = table.select(*dict(join.equal)).drop_nulls()
-    if not links or keys.n_unique() < keys.height:
+    if keys.n_unique() < keys.height if links else table.height > 1:
         raise KernelError("a record could match several rows of a public table")
     return links

@@ -10,6 +10,7 @@ from noisewall.accounting.totals import allowance
 from noisewall.errors import BudgetError, quoted
 from noisewall.privacy.accounts import Account
 from noisewall.sql.answers import Answer
+from noisewall.sql.catalog import DATA
 from noisewall.sql.plan import QueryPlan
 from noisewall.sql.relations import Relation
 from noisewall.sql.runner import QueryRunner
@@ -41,6 +42,7 @@ class AnalystService:
         request = self.runner.loaded.request
         account = self.runner.ledger.standing(request)
         own = dict.fromkeys(("allowance", "spent", "left", "delta_spent", "delta_left"), 0.0)
+        names = {DATA: self.runner.loaded.spec.query.table}
         return {
             "name": request.account,
             "analyst": analyst,
@@ -50,7 +52,11 @@ class AnalystService:
             "additive": _additive(account, analyst),
             "synthetic": self.synthetic is not None,
             "tables": [
-                {"name": r.name, "key": r.key, "columns": list(map(_described, _columns(r)))}
+                {
+                    "name": names.get(r.name, r.name),
+                    "key": r.key,
+                    "columns": list(map(_described, _columns(r))),
+                }
                 for r in self.runner.catalog.relations
             ],
         }
