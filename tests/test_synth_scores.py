@@ -11,6 +11,8 @@ import pytest
 
 import noisewall
 from browser import CHROMIUM, in_browser
+from noisewall import audit
+from noisewall.assessment.evaluation.disclosure import _credits, _tested
 from noisewall.assessment.evaluation.logistic import fit_logistic
 from noisewall.assessment.evaluation.synthetic import is_synthetic
 from noisewall.assessment.evaluation.synthetic_models import overlap, propensity
@@ -137,3 +139,80 @@ def test_the_page_in_a_browser(survey, tmp_path):
     page = in_browser(tmp_path / "scores" / "evaluation.html", tmp_path)
     assert (page["scripts"], page["loaded"]) == (1, 0) and page["overflow"] <= 0  # one is the probe
     assert {"Marginal error", "Confidence intervals", "Prediction"} < set(page["headings"])
+
+
+def checked(survey, rows, held_out, out=None):
+    rows.write_parquet(path := survey.folder / "rows.parquet")
+    return noisewall.evaluate(survey.write(), path, out, holdout=held_out)["disclosure"]
+
+
+def test_held_out_records_catch_a_synthesiser_that_copies(survey, tmp_path, command):
+    used, held_out, fresh = survey.records, survey_records(300, 1), survey_records(600, 2)
+    assert not checked(survey, fresh, held_out)["leaks"]
+    assert not checked(survey, survey.synth(method="mst", seed=0).microdata(), held_out)["leaks"]
+    blurred = checked(survey, used.with_columns(pl.col("height") + 1e-4), held_out)
+    assert blurred["leaks"] and blurred["copies"]["share"] == 0
+    assert blurred["nearest"]["low"] < 1 < blurred["nearest"]["high"]
+    some = checked(survey, pl.concat([used[:60], fresh[60:]]), held_out, tmp_path / "scores")
+    assert some["leaks"] and some["copies"]["excess"] == pytest.approx(0.1)
+    assert "than chance explains.</strong>" in (tmp_path / "scores" / "evaluation.html").read_text()
+    held_out.write_csv(path := tmp_path / "held-out.csv")
+    options = "--holdout", path, "--out", tmp_path / "again"
+    assert (
+        "MORE than" in command("evaluate", survey.write(), tmp_path / "rows.parquet", *options)[1]
+    )
+    assert "holds no synthetic data" in command("evaluate", survey.write(), tmp_path, *options)[2]
+
+
+def test_the_check_for_disclosure_has_the_mean_and_variance_of_all_splits():
+    random = np.random.default_rng(0)
+    records, rows = (
+        -(2**20) * random.integers(3, size=(9, 2)),
+        -(2**20) * random.integers(4, size=(30, 2)),
+    )
+    distances = (rows[:, None] != records).sum(axis=2)
+    ties = distances == distances.min(axis=1, keepdims=True)
+    nearest, copies = _credits(rows, records)
+    assert nearest == pytest.approx((ties / ties.sum(axis=1, keepdims=True)).sum(axis=0))
+    assert copies.sum() == pytest.approx((distances.min(axis=1) == 0).sum())
+    splits = (np.isin(range(9), own) for own in itertools.combinations(range(9), 6))
+    deviations = [_tested(nearest, is_used, 30)["deviations"] for is_used in splits]
+    assert (np.mean(deviations), np.var(deviations)) == pytest.approx((0, 1), abs=1e-6)
+
+
+def test_linkage_takes_a_spec_for_synthesis_of_any_size(tmp_path):
+    random = np.random.default_rng(0)
+    ends = {"a": 999, "b": 999, "c": 999, "pay": 2_000_000, "stamp": 10**12}
+    attributes = {name: {"from": 0, "to": end} for name, end in ends.items()}
+    records = pl.DataFrame({name: random.integers(end, size=300) for name, end in ends.items()})
+    # Half the rows are copies, and the others match nobody.
+    rows = records.with_columns(a=pl.when(pl.int_range(300) < 150).then("a").otherwise(999))
+    rows.reverse().write_parquet(path := tmp_path / "rows.parquet")
+    spec = {"name": "x", "attributes": attributes}
+    found = audit.link(spec, path, data=records, quasi=["a", "b", "c"], sensitive=["pay"])
+    assert (found["putative"], found["confirmed"], found["risk"]) == (150, 150, 0.5)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_stored_marginals_have_a_count_for_each_cell_or_level(version):
+    folder = STORED.with_name(f"synthetic-{version}")
+    stored = json.loads((folder / "out" / "marginals.json").read_text())
+    assert stored["format"] == version
+    for own in stored["marginals"]:
+        columns = [stored["columns"].get(name, own) for name in own["columns"]]
+        if own["by"] == "levels":
+            assert np.shape(own["counts"]) == tuple(max(c["levels"]) + 1 for c in columns)
+        else:
+            assert len(own["counts"]) == len(own.get("cells") or columns[0]["cells"])
+    assert (
+        noisewall.evaluate(folder / "spec.toml", folder / "out")["marginals"]["1"]["error"] < 0.25
+    )
+
+
+def test_a_loose_range_hides_no_error(survey):
+    survey.keep("height", "job")
+    survey.spec["attributes"]["height"] = {"from": 0, "to": 10**6, "step": 0.001, "missing": True}
+    survey.records = survey.records.with_columns(survey.records["height"].scatter(0, None))
+    assert scored(survey, survey.records)["marginals"]["1"]["error"] == pytest.approx(0)
+    taller = survey.records.with_columns(pl.col("height") + 0.5)
+    assert scored(survey, taller)["marginals"]["1"]["worst"]["height"] > 0.5

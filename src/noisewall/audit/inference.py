@@ -1,13 +1,16 @@
 """Guessing a person's secret from their unit and from what else is known of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from noisewall.compute.arrays import Floats, Histogram, Ints, Mask, rank
+from noisewall.errors import InputError
 
 _SCORES_AT_ONCE = 1 << 20
+_MANY_SECRETS = 1000
+_MAX_SCORES = 10**9  # one for each secret and each kind of person
 _PRIOR_WEIGHT = 2.0  # A wider group's mix counts for this many records of a narrower one.
 _TIE_BREAK = 1e-3
 
@@ -35,6 +38,19 @@ def guess_secrets(
     """
     last_weight = _TIE_BREAK if left_out is None else _PRIOR_WEIGHT
     width = int(max(source.secret.max(initial=0), asked.secret.max(initial=0))) + 1
+    if width > _MANY_SECRETS:
+        values = np.union1d(source.secret, asked.secret[asked.secret >= 0])
+        if len(values) < width:  # Most amounts of a wide range are nobody's.
+            asked, source = (
+                replace(own, secret=np.searchsorted(values, own.secret)) for own in (asked, source)
+            )
+            guesses, matches = guess_secrets(asked, source, parents, left_out)
+            return values[guesses], matches
+        if width * len(asked.unit) > _MAX_SCORES:
+            raise InputError(
+                f"--sensitive: it has {width:,} different values, too many to guess for so many "
+                "people.\nName a grouping of it, such as bands of one width."
+            )
     stride = int(max(source.known.max(initial=0), asked.known.max(initial=0))) + 1
 
     def groups(people: KnownPeople) -> Ints:

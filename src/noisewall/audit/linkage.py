@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,13 @@ from noisewall.audit.outside import read_outside
 from noisewall.audit.published import combinations
 from noisewall.audit.rebuilding import Rebuilt, rebuild
 from noisewall.audit.reconstruction import Truth
-from noisewall.compute.arrays import Histogram, Ints, Mask, add_by, classify
+from noisewall.compute.arrays import Histogram, Ints, Mask, add_by, classify, rank
 from noisewall.errors import InputError, check_among, counted, listing, quoted
 from noisewall.io.specs import SpecSource, load_spec
+from noisewall.spec.base import as_list
 from noisewall.spec.facts import Facts
+from noisewall.spec.grouping import MAX_GROUPED
+from noisewall.spec.loading import LoadedSpec
 from noisewall.spec.options import either
 from noisewall.spec.schema import MAX_CELLS, Marginal
 
@@ -90,14 +94,14 @@ def link(
         (3, 2, 1.0)
     """
     known, secret = either(quasi=quasi, known=known), either(sensitive=sensitive, secret=secret)
-    report, truth = (
-        Report.planned("linkage", out),
-        Truth(load_spec(spec, needs_budget=False), data, level),
-    )
-    linker, notes = Linker(truth, known, secret, outside), []
+    report = Report.planned("linkage", out)
     if release is not None and Path(release, "microdata.parquet").exists():
         release = Path(release, "microdata.parquet")  # An attacker then needs no tables.
-    if release is not None and not Path(release).is_dir():
+    is_microdata = release is not None and not Path(release).is_dir()
+    loaded = _for_microdata(spec, known, secret) if is_microdata else None
+    truth = Truth(loaded or load_spec(spec, needs_budget=False), data, level)
+    linker, notes = Linker(truth, known, secret, outside, rows_only=is_microdata), []
+    if release is not None and is_microdata:
         by_leaf = count_microdata(truth.facts, release)
         scores = linker.score(by_leaf.regroup(truth.place.unit_of_leaf))
     else:
@@ -109,6 +113,29 @@ def link(
     findings = linker.setting | {"unusable_rows": linker.unusable_rows} | scores
     title = f"Linkage to {truth.facts.spec.name}"
     return report.deliver(title, _summary(findings) + notes, findings)
+
+
+def _for_microdata(
+    source: SpecSource, known: Sequence[str] | None, secret: Sequence[str] | None
+) -> LoadedSpec:
+    """Return a spec that may be one for synthesis: it needs no tables, and its ranges with too many
+    steps to number are left out, unless the attacker uses them."""
+    loaded = load_spec(source, needs_tables=False, needs_budget=False)
+    spec = load_spec(source, needs_budget=False).spec if loaded.spec.tables else loaded.spec
+    named = {*as_list(known), *as_list(secret)}
+    named |= {own.of for name, own in spec.groupings.items() if name in named}
+    long = {name for name, own in spec.attributes.items() if len(own.steps or ()) > MAX_GROUPED}
+    if gone := long - named if known is not None and secret is not None else set():
+        gone |= {name for name, own in spec.groupings.items() if own.of in gone}
+        kept = {
+            section: {name: own for name, own in getattr(spec, section).items() if name not in gone}
+            for section in ("attributes", "groupings")
+        }
+        rules = [where for where in spec.impossible if gone.isdisjoint(where)]
+        spec = spec.with_tables(
+            {"all": []}, **kept, impossible=rules, invariants=[], bounds=[], workload={}
+        )
+    return replace(loaded, spec=spec if spec.tables else spec.with_tables({"all": []}))
 
 
 def _chosen_attributes(
@@ -135,19 +162,14 @@ def _chosen_attributes(
         raise InputError(
             "there must be a secret that is not known.\nLeave an attribute out of --quasi."
         )
-    for option, side in (("--quasi", known), ("--sensitive", secret)):
-        if (kinds := combinations(facts.schema, [*side])) > MAX_CELLS:
-            raise InputError(
-                f"{option}: {listing(side, 5)} have {kinds:,} combinations, and the limit is "
-                f"{MAX_CELLS:,}.\nName a few attributes in both --quasi and --sensitive."
-            )
     return [*dict.fromkeys(known)], [*dict.fromkeys(secret)]
 
 
 class Linker:
     """An attacker who knows the people of an `outside` file, or else everyone without error.
 
-    The attributes that are not named come from `among`, or else from the whole schema.
+    The attributes that are not named come from `among`, or else from the whole schema. If it
+    is to score `rows_only`, and no tables, they may have any number of combinations.
     """
 
     def __init__(
@@ -157,10 +179,18 @@ class Linker:
         secret: Sequence[str] | None,
         outside: Any = None,
         among: Sequence[str] = (),
+        rows_only: bool = False,
     ) -> None:
         self.truth, self.unusable_rows = truth, 0
         among = among or truth.facts.schema.names
         self.known, self.secret = _chosen_attributes(truth.facts, among, known, secret)
+        for option, side in (("--quasi", self.known), ("--sensitive", self.secret)):
+            kinds = combinations(truth.facts.schema, side)
+            if kinds > MAX_CELLS and not (rows_only and outside is None):
+                raise InputError(
+                    f"{option}: {listing(side, 5)} have {kinds:,} combinations, and the limit is "
+                    f"{MAX_CELLS:,}.\nName a few attributes in both --quasi and --sensitive."
+                )
         self.setting = {"level": truth.place.name, "known": self.known, "secret": self.secret}
         asked = own = everyone = self._people(truth.by_unit)
         if outside is not None:
@@ -211,10 +241,22 @@ class Linker:
         return putative, confirmed, baseline, confirmed.astype(np.int64) - baseline
 
     def _people(self, records: Histogram) -> KnownPeople:
-        known, secret = map(self.truth.facts.schema.marginal, (self.known, self.secret))
-        rows = known.row_of_cell[records.cell] * len(secret) + secret.row_of_cell[records.cell]
-        pairs = Histogram.tally(records.unit, rows, records.count)
-        return KnownPeople(pairs.unit, *np.divmod(pairs.cell, len(secret)), pairs.count)
+        known, secret = (self._kinds(names, records) for names in (self.known, self.secret))
+        secrets = int(secret.max(initial=0)) + 1
+        pairs = Histogram.tally(records.unit, known * secrets + secret, records.count)
+        return KnownPeople(pairs.unit, *np.divmod(pairs.cell, secrets), pairs.count)
+
+    def _kinds(self, names: list[str], records: Histogram) -> Ints:
+        """Return a number for each entry's combination of these attributes.
+
+        If they are too many to list, those of the true records are numbered first.
+        """
+        schema, true = self.truth.facts.schema, self.truth.by_unit.cell
+        if combinations(schema, names) <= MAX_CELLS:
+            return schema.marginal(names).row_of_cell[records.cell]
+        cells = np.concatenate([true, records.cell])
+        kinds, firsts = classify((schema.codes(schema.index(n), cells) for n in names), len(cells))
+        return rank(firsts)[0][kinds[len(true) :]]
 
 
 def _risk(gain: Ints, max_gain: Ints, groups: Ints) -> Findings:

@@ -67,6 +67,8 @@ def sums(spec: Spec, columns: dict[str, Column]) -> tuple[pl.Expr, ...]:
                 f"{place}: an attribute or a grouping has this name too.\n"
                 "A derived column is not read from the records, so leave it out of [attributes]."
             )
+        if not name.strip() or "*" in name or (name.startswith("^") and name.endswith("$")):
+            raise InputError(f"{place}: this cannot name a column.\nRename it.")
         terms = []
         for sign, names in ((1, section.add), (-1, section.subtract)):
             for term in names:

@@ -12,7 +12,11 @@ from noisewall.assessment.evaluation.synthetic_models import (
     prediction,
     propensity,
 )
-from noisewall.assessment.evaluation.synthetic_rows import CodedRows, marginal_errors
+from noisewall.assessment.evaluation.synthetic_rows import (
+    CodedRows,
+    marginal_errors,
+    with_finer_cells,
+)
 from noisewall.errors import check_among
 from noisewall.io.specs import SpecSource, load_spec
 from noisewall.io.storage import stored_json
@@ -43,6 +47,7 @@ def synthetic_scores(spec: SpecSource, release: Path, data: Any, holdout: Any) -
     real = CodedRows(layout, loaded.spec.data, loaded.folder, data)
     made = CodedRows(replace(layout, rules=()), DataSection(), Path(), path)
     held_out = None if holdout is None else CodedRows(layout, loaded.spec.data, Path(), holdout)
+    layout = with_finer_cells(layout, real, made, *filter(None, [held_out]))
     random = np.random.default_rng(0)
     some_real, some_made = (rows.sample(_MAX_TRAINING_ROWS, random) for rows in (real, made))
     predicted, coefficients = prediction(layout, some_real, some_made, target, random)

@@ -13,10 +13,13 @@ from noisewall.io.categories import numbers_of
 from noisewall.io.records import RECORDS, counted_batches, sections_at
 from noisewall.privacy.records.coding import Coder
 from noisewall.spec.model import DataSection
+from noisewall.synthesis.columns import steps_of
 from noisewall.synthesis.layout import SynthesisSchema
 from noisewall.synthesis.marginals import positions
 
 _MAX_TABLES = 1500  # of one size; beyond that a random choice of them is scored
+_FULLEST = 0.5  # of the records in one cell of a range
+_QUANTILES = 20
 _WORST_SHOWN = 10
 
 
@@ -59,6 +62,31 @@ class CodedRows:
         """Return the codes of a sample of up to `most` records, with a row for each."""
         rows = self.pick(most, random)
         return [column[rows] for column in self.codes]
+
+
+def with_finer_cells(
+    layout: SynthesisSchema, real: CodedRows, *others: CodedRows
+) -> SynthesisSchema:
+    """Cut a loose range at the records' quantiles too, and code all rows again.
+
+    Otherwise most records could share one cell, and any synthetic numbers would score well.
+    """
+    columns = [*layout.columns]
+    for place, column in enumerate(columns):
+        if not column.is_wide or not (present := ~np.isnan(real.numbers[place])).any():
+            continue
+        steps, counts = steps_of(column.whole), real.counts[present]
+        if add_by(real.codes[place][present], counts).max() <= _FULLEST * counts.sum():
+            continue
+        ticks = steps.places(real.numbers[place][present]) + steps.ticks.start
+        order, shares = np.argsort(ticks), np.arange(1, _QUANTILES) / _QUANTILES
+        cuts = ticks[order][np.searchsorted(np.cumsum(counts[order]), shares * counts.sum())]
+        finer = column.whole.in_runs(sorted({*map(int, column.attribute.edges), *cuts.tolist()}))
+        columns[place] = replace(column, attribute=finer)
+        for rows in (real, *others):
+            codes = finer.codes_of_numbers(rows.numbers[place])
+            rows.codes[place] = np.where(codes < 0, finer.missing or 0, codes).astype(np.int16)
+    return replace(layout, columns=tuple(columns), rules=(), groupings=())
 
 
 def marginal_errors(
