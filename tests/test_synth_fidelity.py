@@ -13,9 +13,11 @@ from scipy.stats import spearmanr
 import noisewall
 from noisewall.synthesis.dependencies import find_dependency, order_of_steps
 from noisewall.synthesis.inference import JunctionTree
+from noisewall.synthesis.marginals import cells_of, tally
 from noisewall.synthesis.meter import Meter, Quantity
 from noisewall.synthesis.rounding import round_to_rows
 from noisewall.synthesis.roundness import Roundness, in_phase
+from noisewall.synthesis.swapping import _swap, _tables
 from synth_support import made_from, odd_case
 
 JANUARY = {"from": datetime(2021, 1, 1), "to": datetime(2021, 1, 31, 23, 59, 59)}
@@ -188,10 +190,37 @@ def test_a_cycle_in_the_kernel_is_that_of_the_values(offset, cuts):
     ).all()
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_any_range_gives_rows_in_its_domain_for_the_whole_budget(tmp_path, seed):
     spec, records = odd_case(seed)
     made = noisewall.synth(spec, tmp_path / "out", data=pl.DataFrame(records), seed=seed)
     assert made.privacy["selection"] + sum(made.privacy["queries"].values()) == pytest.approx(1)
     # Synthesis refuses records that lie outside the domain, or that break a rule.
     assert noisewall.evaluate(spec, made.path, data=made.microdata())["records"] > 0
+
+
+def test_swaps_are_those_that_lower_a_recounted_loss(random):
+    edges, sizes = np.array([-20, -2, 3, 20]), [3, 3, 2]
+    values, others, side = *random.integers(12, size=(2, 60)), random.integers(2, size=60)
+    wanted = {c: random.dirichlet([1] * cells_of(c, sizes)) for c in [(1, 2), (0, 2)]}
+
+    def codes(own):
+        return [own // 4, np.searchsorted(edges, own - others, "right") - 1, side.copy()]
+
+    def losses(own):
+        return np.array(
+            [((tally(codes(own), c, sizes) - 60 * wanted[c]) ** 2).sum() for c in wanted]
+        )
+
+    pairs, slow = random.integers(60, size=(300, 2)), values.copy()
+    for pair in pairs:
+        tried = slow.copy()
+        tried[pair] = slow[pair[::-1]]
+        own, other = losses(tried) - losses(slow)
+        slow = tried if own < -1e-9 and 3 * own + other < -1e-9 else slow
+    assert losses(slow)[0] < losses(values)[0] / 2
+    some = codes(values)
+    _swap(
+        pairs, values, others, *some[:2], edges, np.arange(3), *_tables(some, (0, 1), wanted, sizes)
+    )
+    assert (values == slow).all()

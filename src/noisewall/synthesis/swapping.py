@@ -13,9 +13,11 @@ from noisewall.compute.compiled import kernel
 from noisewall.synthesis.differences import Difference
 from noisewall.synthesis.marginals import Clique, cells_of, positions
 
-_ROUNDS = 10
+_MOST_ROUNDS, _FEWEST_ROUNDS = 10, 3
+_WORK = 10**6  # rows times rounds, beyond which the rounds get fewer
 _SWEEPS = 8  # over one column, in a round
-_MAX_ROWS = 200_000  # at once
+_MAX_ROWS = 50_000  # at once, so that they stay in the processor's cache
+_OWN_WEIGHT = 3.0  # of a table of the difference, since the other tables are many and fit already
 
 
 def fit_differences(
@@ -35,9 +37,10 @@ def fit_differences(
         codes[own.own][:] = levels[-1]
         codes[own.own][present] = levels[np.searchsorted(edges, gaps, "right") - 1]
     count = len(codes[0])
+    rounds = min(max(_WORK // count, _FEWEST_ROUNDS), _MOST_ROUNDS)
     for rows in np.array_split(random.permutation(count), -(-count // _MAX_ROWS)):
         some = [own[rows] for own in codes]
-        for own, edges, levels, present in [*differences] * _ROUNDS:
+        for own, edges, levels, present in [*differences] * rounds:
             free = np.flatnonzero(present[rows])
             for moved, other, sign in ((own.second, own.first, 1), (own.first, own.second, -1)):
                 pairs = free[random.integers(max(len(free), 1), size=(_SWEEPS * len(free), 2))]
@@ -51,8 +54,10 @@ def _tables(
     codes: list[Array], changing: Clique, shares: Mapping[Clique, Floats], sizes: Sequence[int]
 ) -> tuple[Ints, Ints, Floats]:
     """Lay the marginals of the `changing` variables end to end. Return each row's entries, how far
-    one level of each variable moves them, and how far the rows' counts exceed the shares."""
+    one level of each variable moves them, and how far the rows' counts exceed the shares.
+    The tables of the last variable come first."""
     cliques = [clique for clique in shares if {*changing} & {*clique}]
+    cliques.sort(key=lambda clique: changing[-1] not in clique)
     starts = running_starts(np.array([len(shares[clique]) for clique in cliques]))
     places = np.column_stack([positions(codes, clique, sizes) for clique in cliques]) + starts[:-1]
     strides = np.array([[_stride(clique, own, sizes) for clique in cliques] for own in changing])
@@ -85,30 +90,30 @@ def _swap(
 
     `apart` is the level of a row's value less its other, and `places` are its entries in the gaps.
     """
-    new, steps = np.empty(2, np.int64), np.empty((2, places.shape[1]), np.int64)
+    new, own_tables = np.empty(2, np.int64), np.count_nonzero(strides[1])
+    steps = np.empty((2, places.shape[1]), np.int64)
     for pair in pairs:
-        change = 0.0
-        for side in range(2):
-            row, partner = pair[side], pair[1 - side]
-            new[side] = levels[np.searchsorted(edges, values[partner] - others[row], "right") - 1]
-            for table in range(places.shape[1]):
-                step = (codes[partner] - codes[row]) * strides[0, table]
-                steps[side, table] = step = step + (new[side] - apart[row]) * strides[1, table]
-                if step:
-                    old = places[row, table]
-                    change += gaps[old + step] - gaps[old] + 1
-                    gaps[old] -= 1
-                    gaps[old + step] += 1
-        for side in range(2):
-            for table in range(places.shape[1]):
-                old, step = places[pair[side], table], steps[side, table]
-                if change < 0:
-                    places[pair[side], table] += step
-                else:
-                    gaps[old] += 1
-                    gaps[old + step] -= 1
-        if change < 0:
-            one, two = pair
+        one, two = pair[0], pair[1]
+        new[0] = levels[np.searchsorted(edges, values[two] - others[one], "right") - 1]
+        new[1] = levels[np.searchsorted(edges, values[one] - others[two], "right") - 1]
+        change, rise = 0.0, codes[two] - codes[one]
+        for table in range(places.shape[1]):
+            if table == own_tables and change > -1e-9:
+                break  # It is no help to the difference.
+            steps[0, table] = rise * strides[0, table] + (new[0] - apart[one]) * strides[1, table]
+            steps[1, table] = (new[1] - apart[two]) * strides[1, table] - rise * strides[0, table]
+            a, b = places[one, table], places[two, table]
+            c, d = a + steps[0, table], b + steps[1, table]
+            # This is half the change in the squares, when entries a and b lose a row to c and d.
+            same = (a == b) + (c == d) - (a == c) - (a == d) - (b == c) - (b == d)
+            half = gaps[c] + gaps[d] - gaps[a] - gaps[b] + 2 + same
+            change += half * (_OWN_WEIGHT if table < own_tables else 1.0)
+        if change < -1e-9:
+            for side in range(2):
+                for table in range(places.shape[1]):
+                    gaps[places[pair[side], table]] -= 1
+                    places[pair[side], table] += steps[side, table]
+                    gaps[places[pair[side], table]] += 1
             values[one], values[two] = values[two], values[one]
             codes[one], codes[two] = codes[two], codes[one]
-            apart[one], apart[two] = new
+            apart[one], apart[two] = new[0], new[1]
