@@ -3,6 +3,7 @@
 import json
 import math
 import shlex
+import tomllib
 from fractions import Fraction
 from pathlib import Path
 
@@ -266,3 +267,7 @@ def test_the_examples_in_the_docs(tmp_path, monkeypatch, command):
     assert "synthetic rows at rho" in printed[0][1] and "3-way marginal error" in printed[1][1]
     exec(blocks("docs/synth.md", "python")[0])
     assert json.loads(Path("quick/privacy.json").read_text())["method"] == "mst"
+    derived = SynthesisSchema.declared(
+        parse_spec(tomllib.loads(blocks("docs/synth.md", "toml")[1]))
+    )
+    assert [own.meta.output_name() for own in derived.sums] == ["total", "dropoff"]
