@@ -123,7 +123,7 @@ def _listed(records, *names):
     }
 
 
-# The source and epsilon of each case. The constants were chosen on the ACS excerpt and the taxis.
+# The source and epsilon of each case. Constants were chosen on the ACS excerpt, taxis and Adult.
 CASES = {
     "acs-1": (wide, 1),
     "acs-10": (wide, 10),
