@@ -8,9 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from sqlglot import exp
+
 from noisewall.spec.fields import Join, Lookup, Rows, Scalar
 from noisewall.sql.compiler import only_when
 from noisewall.sql.expressions import are_one_key, linked
+from noisewall.sql.parsing import shown
 from noisewall.sql.relations import Relation
 from noisewall.sql.terms import PERSON, QueryError, Term, combined, conjunction
 
@@ -27,7 +30,7 @@ class Condition:
     """A conjunct of WHERE, or of the ON of the table `home`."""
 
     term: Term
-    text: str
+    node: exp.Expr | None  # as the analyst wrote it
     sides: tuple[Term, Term] | None = None  # of an equality
     home: Item | None = None
     lists: bool = False  # whether it is = or IN, with the subject as its first part
@@ -175,8 +178,9 @@ def _one_match(relation: Relation, on: list[Condition]) -> dict[Condition, tuple
                     combined(f"{day.as_kind(other.kind).sql} = {other.sql}", "truth", other), day
                 )
             if own.kind not in ("number", other.kind) and not is_spelt:
+                test = shown(condition.node or exp.Null())
                 raise QueryError(
-                    f"{condition.text} compares a {own.kind} value with a {other.kind} value.\n"
+                    f"{test} compares a {own.kind} value with a {other.kind} value.\n"
                     f'CAST the side that is not from "{relation.name}".'
                 )
             equal[condition] = own.column.stored, other.as_kind(own.kind).sql

@@ -7,7 +7,7 @@ from sqlglot import exp
 from noisewall.errors import quoted, suggestion
 from noisewall.sql import ranges
 from noisewall.sql.context import Context
-from noisewall.sql.parsing import conjuncts
+from noisewall.sql.parsing import conjuncts, shown
 from noisewall.sql.terms import Known, SqlColumn, Term
 
 
@@ -51,7 +51,7 @@ def _is_listed_too(text: str, values: list[exp.Expr], known: frozenset[str]) -> 
     return bool(spellings & known)
 
 
-def check_possible(context: Context, test: Term, text: str) -> None:
+def check_possible(context: Context, test: Term, node: exp.Expr) -> None:
     """Note an = or an IN whose subject can have none of the constants beside it."""
     subject, *values = test.parts
     if any(value.columns for value in values) or (
@@ -63,7 +63,7 @@ def check_possible(context: Context, test: Term, text: str) -> None:
         is_listed = subject.choices is None or value.sql in subject.choices
         if is_listed and value.choices != () and (low <= high or not subject.is_numeric):
             return
-    context.notes[f"{text} never holds. Check its values, and write IS NULL for NULL."] = None
+    context.notes[f"{shown(node)} never holds. Check its values, or write IS NULL."] = None
 
 
 def impossible(context: Context, known: Known) -> list[SqlColumn]:

@@ -27,8 +27,8 @@ _ONE_SELECT = "Write one SELECT ... FROM data, without UNION. For totals, use RO
 _SEE_DOCS = "Write it with the functions and operators that docs/sql.md lists."
 
 
-def parse(sql: str) -> exp.Expr:
-    """Return the syntax tree of one statement that reads, or raise a QueryError."""
+def parse(sql: str) -> tuple[exp.Expr, str]:
+    """Return the syntax tree of one statement and its standard spelling, or raise a QueryError."""
     if len(sql) > _LONGEST_QUERY:
         raise QueryError(f"the query has more than {_LONGEST_QUERY:,} characters.\nShorten it.")
     if any(letter == "\0" or "\ud800" <= letter <= "\udfff" for letter in sql):
@@ -36,7 +36,8 @@ def parse(sql: str) -> exp.Expr:
     try:
         _check_tokens(tokens := _DIALECT.tokenize(sql))
         trees = _DIALECT.parser().parse(_with_top(tokens), sql)
-        list(map(written, filter(None, trees)))  # SQLGlot cannot write some of what it parses.
+        select, *others = (tree for tree in trees if tree and not isinstance(tree, exp.Semicolon))
+        text = written(select)  # SQLGlot cannot write some of what it parses.
     except QueryError:
         raise
     except sqlglot.ParseError as error:
@@ -48,7 +49,6 @@ def parse(sql: str) -> exp.Expr:
         ) from None
     except Exception:  # the parser raises many things on a function with the wrong arguments
         raise QueryError("the query is not valid SQL.\nCheck its quotes and brackets.") from None
-    select, *others = (tree for tree in trees if tree and not isinstance(tree, exp.Semicolon))
     if others:
         raise QueryError(f"the query is more than one SELECT.\n{_ONE_SELECT}")
     level: list[Any] = [select]
@@ -63,7 +63,7 @@ def parse(sql: str) -> exp.Expr:
             unit := [*call.expressions, None][0], exp.Column
         ):
             unit.replace(exp.var(unit.name))
-    return select
+    return select, text
 
 
 def select_in(node: exp.Expr) -> exp.Select:
@@ -102,7 +102,7 @@ def not_allowed(form: exp.Expr | str, advice: str = _SEE_DOCS) -> QueryError:
 
 def written(node: exp.Expr) -> str:
     """Return a node as SQL for people to read. It is never run."""
-    return node.sql("duckdb", comments=False, unsupported_level=sqlglot.ErrorLevel.IGNORE).strip()
+    return node.sql(_DIALECT, comments=False, unsupported_level=sqlglot.ErrorLevel.IGNORE).strip()
 
 
 def shown(node: exp.Expr) -> str:

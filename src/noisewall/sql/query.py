@@ -5,7 +5,7 @@ from sqlglot import exp
 from noisewall.errors import quoted
 from noisewall.sql.catalog import Catalog
 from noisewall.sql.context import Context
-from noisewall.sql.parsing import parse, written
+from noisewall.sql.parsing import parse
 from noisewall.sql.selects import compile_select
 from noisewall.sql.sheets import Keep
 from noisewall.sql.terms import SHEET, QueryError
@@ -27,8 +27,7 @@ class Query:
     """
 
     def __init__(self, sql: str, catalog: Catalog, max_rows: int | None = None) -> None:
-        tree = parse(sql)
-        self.text = written(tree)
+        tree, self.text = parse(sql)
         self.context = context = Context(
             catalog, max_rows or catalog.spec.data.max_rows, compile_select
         )

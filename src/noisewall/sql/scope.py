@@ -235,8 +235,8 @@ class FromClause:
             sides = self.term.or_key(test.this), self.term.or_key(test.expression)
         lists = isinstance(test, exp.EQ | exp.In) and not is_subquery(test)
         if lists and len(term.parts) > 1 and term.parts[0].columns:
-            check_possible(self.context, term, shown(test))
-        self.conditions.append(Condition(term, shown(test), sides, home, lists, is_implied))
+            check_possible(self.context, term, test)
+        self.conditions.append(Condition(term, test, sides, home, lists, is_implied))
         if isinstance(test, exp.Or):
             first, *others = map(conjuncts, test.flatten())
             for common in (own for own in first if all(own in other for other in others)):

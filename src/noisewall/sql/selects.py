@@ -201,7 +201,7 @@ def _within_person(
     outputs = Outputs(
         select, source, items, shown_keys, lambda node: reduced(node, source.term, stage.aggregate)
     )
-    having = Condition(outputs.test("having"), "HAVING")
+    having = Condition(outputs.test("having"), None)
     rows = source.of(stage.finished(is_grouped=True))
     rows.conditions.append(having)
     return Result(rows, outputs.terms)

@@ -131,7 +131,7 @@ def _public_rows(rows: Rows, public: Mapping[str, pl.DataFrame]) -> int:
 def _among(lookups: _Lookups, subject: Term, value: Term, nodes: list[exp.Expr]) -> Term:
     """As in SQL, a value that is not found gives NULL if a NULL might have been it."""
     equal = equality(subject, value, nodes)
-    tied = Condition(equal, shown(nodes[0]), (subject, value))
+    tied = Condition(equal, nodes[0], (subject, value))
     found = lookups.add("exists", _TRUE, tied)
     if not (subject.nullable or value.nullable):
         return found
@@ -142,7 +142,7 @@ def _among(lookups: _Lookups, subject: Term, value: Term, nodes: list[exp.Expr])
         if all(own.column is None or not own.column.is_opaque for own in (subject, value)):
             missing = (f"{own.sql} IS NULL" for own in (subject, value) if own.nullable)
             test = combined(" OR ".join(missing), "truth", subject, value)
-        unsure = lookups.add("exists", _TRUE, Condition(test, ""))
+        unsure = lookups.add("exists", _TRUE, Condition(test, None))
     sql = f"CASE WHEN {found.sql} THEN TRUE WHEN {unsure.sql} THEN NULL ELSE FALSE END"
     return combined(sql, "truth", found, unsure, nullable=True)
 
