@@ -18,6 +18,7 @@ from noisewall.sql.parsing import (
     own_nodes,
     select_in,
     shown,
+    written,
 )
 from noisewall.sql.reductions import reduced, result_column
 from noisewall.sql.terms import QueryError, SqlColumn, Term, combined, run_sql
@@ -39,7 +40,10 @@ def subquery(source: "FromClause", node: exp.Expr) -> Term:
     is_scalar = isinstance(node, exp.Subquery)
     subject, inner = arguments(node, "this", "query") if isinstance(node, exp.In) else (None, node)
     select = select_in(arguments(node, "this")[0] if isinstance(node, exp.Exists) else inner)
-    is_simple = {name for name, own in select.args.items() if own} <= _SIMPLE
+    clauses, limit = {name for name, own in select.args.items() if own}, select.args.get("limit")
+    if isinstance(node, exp.Exists) and limit and written(limit) == "LIMIT 1":
+        clauses.remove("limit")
+    is_simple = clauses <= _SIMPLE
     is_simple &= not any(isinstance(own, exp.Window) for own in select.walk())
     is_simple &= isinstance(node, exp.Exists) or not any(own.is_star for own in select.expressions)
     if is_simple and (is_scalar or not is_grouped(select)):
@@ -127,7 +131,7 @@ def _public_rows(rows: Rows, public: Mapping[str, pl.DataFrame]) -> int:
 def _among(lookups: _Lookups, subject: Term, value: Term, nodes: list[exp.Expr]) -> Term:
     """As in SQL, a value that is not found gives NULL if a NULL might have been it."""
     equal = equality(subject, value, nodes)
-    tied = Condition(equal, shown(nodes[0]), (subject, value))
+    tied = Condition(equal, nodes[0], (subject, value))
     found = lookups.add("exists", _TRUE, tied)
     if not (subject.nullable or value.nullable):
         return found
@@ -138,7 +142,7 @@ def _among(lookups: _Lookups, subject: Term, value: Term, nodes: list[exp.Expr])
         if all(own.column is None or not own.column.is_opaque for own in (subject, value)):
             missing = (f"{own.sql} IS NULL" for own in (subject, value) if own.nullable)
             test = combined(" OR ".join(missing), "truth", subject, value)
-        unsure = lookups.add("exists", _TRUE, Condition(test, ""))
+        unsure = lookups.add("exists", _TRUE, Condition(test, None))
     sql = f"CASE WHEN {found.sql} THEN TRUE WHEN {unsure.sql} THEN NULL ELSE FALSE END"
     return combined(sql, "truth", found, unsure, nullable=True)
 
