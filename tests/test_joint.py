@@ -20,6 +20,7 @@ import noisewall
 from noisewall import BudgetError, InputError, joint, models
 from noisewall.errors import KernelError
 from noisewall.joint import fitting, holding
+from noisewall.joint.folder import JointFolder, alone
 from noisewall.privacy import masks, vault
 from noisewall.privacy.distributions import DiscreteGaussian
 from noisewall.privacy.ledger import Ledger
@@ -274,6 +275,63 @@ def test_the_same_noise_and_masks_never_serve_other_values(study, change, monkey
     assert len(holders.charges("a")) == 1
 
 
+def test_a_copy_of_a_ledger_sends_nothing_more(study):
+    holders = Holders(study)
+    shutil.copytree(holders.home / "a", holders.home / "backup")
+    first = (path := holders.measure("a")).read_bytes()
+    with pytest.raises(InputError, match="no charge for it"):
+        joint.measure(holders.folder, "a", study.records, ledger=holders.ledger("backup"))
+    assert path.read_bytes() == first and holders.charges("backup") == []
+
+
+def test_a_lost_key_is_sent_again_and_a_new_one_costs_the_others_nothing(study):
+    holders = Holders(study)
+    holders.measure("a")
+    key = (path := holders.folder / "keys" / "a.json").read_bytes()
+    path.unlink()
+    holders.measure("a")
+    assert path.read_bytes() == key
+    path.with_name("b.json").unlink()
+    joint.join(holders.folder, "b", ledger=holders.ledger("new"))
+    with pytest.raises(InputError, match="has changed since a sent"):
+        holders.measure("c")
+    assert holders.charges("c") == []
+
+
+def test_a_holder_runs_once_at_a_time(study):
+    holders = Holders(study)
+    own = JointFolder.at(holders.folder).holder("a", holders.ledger("a"))
+    with alone(own, holders.ledger("a")), pytest.raises(InputError, match="already running"):
+        holders.measure("a")
+
+
+@pytest.mark.parametrize(
+    ("section", "change"),
+    [("data", {"id": "who", "max_rows": 2}), ("privacy", {"neighbors": "add-remove"})],
+)
+def test_an_agreement_that_differs_from_its_plan_is_refused(study, section, change):
+    folder = joint.start(study.write(), study.folder / "shared", holders=HOLDERS)
+    content = json.loads((folder / "agreement.json").read_bytes())
+    content["terms"][section] |= change
+    (folder / "agreement.json").write_text(json.dumps(content))
+    with pytest.raises(InputError, match="does not fit its agreement"):
+        joint.join(folder, "a")
+
+
+def test_later_statements_keep_the_terms_of_trust(study, command):
+    holders = Holders(study)
+    holders.measure()
+    folder = holders.release().path
+    assert "3 holders" in command("explain", folder)[1]
+    assert command("explain", folder, "--tightest")[0] == 2
+    study.spec["consistent_with"] = {"release": str(folder)}
+    study.spec["attributes"]["added"] = [0, 1]
+    data = study.records.with_columns(added=1)
+    later = noisewall.release(study.write(), study.folder / "later", data=data, site=False).path
+    assert "3 holders" in command("explain", later)[1]
+    assert "3 holders" in (later / "report.html").read_text("utf-8")
+
+
 def test_what_is_wrong_at_a_holder_costs_nothing(study):
     study.spec["privacy"]["limit"] = 1.5
     holders = Holders(study)
@@ -424,8 +482,10 @@ def test_holders_fit_the_model_of_their_pooled_rows(tmp_path, make):
 
 def test_nobody_pays_for_a_fit_until_all_are_ready_with_one_model(tmp_path):
     fitters, (X, y) = Fitters(tmp_path, 1), rows()  # noqa: N806
-    assert all("from: c" in str(own) for own in fitters.fit(linear, X, y, ["a", "b"], timeout=0.5))
-    shutil.rmtree(fitters.folder / "rounds")
+    assert all(
+        "c.\nFit again" in str(own) for own in fitters.fit(linear, X, y, ["a", "b"], timeout=0.5)
+    )
+    assert "from: a" in str(fitters.fit(linear, X, y, ["c"], timeout=0.1)[0])
     differing = fitters.fit(lambda name: linear(name, max_weight=1 + (name == "c")), X, y)
     assert all("other arguments" in str(own) for own in differing)
     for wrong in (lambda name: linear(name, rho=1), lambda _: models.SGDRegressor()):

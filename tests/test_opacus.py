@@ -124,6 +124,34 @@ def test_a_step_that_is_not_the_one_paid_for_changes_nothing():
         net.step(batch)
 
 
+def test_a_batch_counts_once_and_a_row_that_is_no_number_spoils_nothing():
+    net = Network()
+    net.X[::2] = torch.nan
+    training = net.paid()
+    net.step(next(training))
+    assert net.weights.isfinite().all()
+    net.optimizer.signal_skip_step(True)
+    net.step(next(training))
+    with pytest.raises(InputError, match="one new Poisson sample"):
+        net.step(next(training))
+
+
+def test_layers_are_not_clipped_to_more_than_the_noise_hides():
+    net = Network(clipping="per_layer", max_grad_norm=[1.0, 0.3, 0.7, 0.1])
+    training = net.paid()
+    net.step(next(training))
+    net.optimizer.max_grad_norm *= 0.99
+    with pytest.raises(BudgetError, match="clipped to more"):
+        net.step(next(training))
+
+
+def test_no_seed_gives_the_noise():
+    (net := Network()).paid()
+    seeded = torch.Generator().manual_seed(net.optimizer.generator.initial_seed())
+    noise, guess = (torch.randn(9999, generator=own) for own in (net.optimizer.generator, seeded))
+    assert (noise != guess).all() and 0.9 < noise.std() < 1.1
+
+
 def test_the_example_in_the_docs():
     exec(blocks("docs/opacus.md", "python")[0], found := {})
     assert found["training"].left == 0

@@ -105,9 +105,15 @@ def size_sentences(stated: dict[str, Any]) -> Iterator[str]:
     )
 
 
+def joint_terms(stated: dict[str, Any]) -> dict[str, int] | None:
+    """Return the holders and colluders of a release, or of an earlier one that it repeats."""
+    earlier = stated.get("consistent_with")
+    return stated.get("joint") or (joint_terms(earlier) if earlier else None)
+
+
 def trust_sentences(stated: dict[str, Any]) -> Iterator[str]:
     """Yield what the guarantee of a joint release rests on."""
-    if joint := stated.get("joint"):
+    if joint := joint_terms(stated):
         yield (
             f"{joint['holders']} holders each added a share of the noise. If all followed the "
             f"protocol, the guarantee holds against any {joint['colluders']} of them together."

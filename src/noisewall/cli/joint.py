@@ -89,6 +89,9 @@ def _print(found: dict[str, Any]) -> None:
     others = counted(found["colluders"], "holder")
     print(f"Each holder pays {budget_text(found)} for {found['name']}, from its own ledger.")
     print(f"That holds against the coordinator together with up to {others}.")
+    print("It protects one {protected_unit}, with {neighbors} neighbours.".format_map(found))
+    if "period" in found:
+        print("It uses the records from {from} to {to}.".format_map(found["period"]))
     for invariant in found["invariants"]:
         print(invariant_sentence(invariant))
     for name, own in found["holders"].items():
@@ -97,6 +100,9 @@ def _print(found: dict[str, Any]) -> None:
         print(
             f"Compare this fingerprint with the others, by another channel: {found['fingerprint']}"
         )
+    if found["has_fit"]:
+        print("The holders use this folder for a model, so it serves no release.")
+        return
     step = "measure" if found["fingerprint"] else "join"
     print(
         f"Waiting for `noisewall joint {step}` from: {listing(found['waiting'])}."

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from noisewall.compute.arrays import Ints
 from noisewall.errors import ArgumentError, InputError, before_the_charge, listing
-from noisewall.joint.folder import JointFolder
+from noisewall.joint.folder import JointFolder, alone
 from noisewall.joint.holding import header_of
 from noisewall.joint.messages import added, check_cancelled, new_message, read_message
 from noisewall.privacy.mechanisms.joint import JointVectors
@@ -69,6 +69,9 @@ def fit(
         joint, ledger = JointFolder.at(folder), ledger or model.ledger
         own = joint.holder(holder, ledger)
         keys = joint.own_keys(holder, own, expect)
+        joint.check_unsent(own, joint.round_message(1, holder))
+        if any(joint.message(name).exists() for name in joint.holders):
+            raise ArgumentError(f"{joint.path} has served a release.\nStart a new joint run.")
         rounds = _Rounds(
             joint,
             holder,
@@ -82,7 +85,8 @@ def fit(
     before = model.ledger
     try:
         model.set_params(spec=joint.terms, ledger=ledger)
-        model._fit(kernel, X, y, ids, sample_weight)
+        with alone(own, ledger):
+            model._fit(kernel, X, y, ids, sample_weight)
     finally:
         model.set_params(spec=None, ledger=before)
     model.privacy_["joint"] = joint.sharing._asdict()
@@ -100,11 +104,16 @@ class _Rounds:
 
     def exchange(self, label: str, terms: str, own: Ints) -> Ints:
         header = self._header | {"model": self._model_digest(), "sum": f"{label} {terms}"}
-        folder = self._joint.path / "rounds" / str(self._number)
-        paths = {name: folder / f"{name}.message" for name in self._joint.holders}
+        joint = self._joint
+        paths = {name: joint.round_message(self._number, name) for name in joint.holders}
         with new_message(paths[self._holder], header) as write:
             write(own)
-        self._wait(paths)
+        try:
+            self._wait(paths)
+        except BaseException:
+            if not self._number:  # A holder who leaves is no longer ready.
+                paths[self._holder].unlink(missing_ok=True)
+            raise
         advice = "Have every holder fit again, with the same model. Whoever has paid pays no more."
         parts = [
             read_message(path, header | {"holder": name}, len(own), advice)

@@ -2,14 +2,18 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from noisewall.errors import InputError, check_among, listing, quoted
 from noisewall.io.specs import load_spec
-from noisewall.io.storage import stored_json, write_json
+from noisewall.io.storage import stored_json, write_json, writing_to
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.masks import Holder
 from noisewall.privacy.shares import MAX_HOLDERS, Sharing
@@ -17,6 +21,7 @@ from noisewall.releases.measurements.folder import check_ledger_outside
 from noisewall.releases.measurements.store import FOLDER, Measurements
 from noisewall.releases.measurements.values import read_stored
 from noisewall.spec.loading import LoadedSpec
+from noisewall.spec.model import Spec
 
 FORMAT_VERSION = 1
 AGREEMENT, PLAN = "agreement.json", "plan"
@@ -70,12 +75,25 @@ class JointFolder:
 
     def loaded(self, ledger: str | Path | None) -> LoadedSpec:
         """Return the terms as a spec, to be paid from a holder's own ledger."""
-        return load_spec(self.terms, needs_tables=False).paid_by(ledger)
+        loaded = load_spec(self.terms, needs_tables=False).paid_by(ledger)
+        if self.plan and _promise(loaded.spec) != _promise(self.plan.facts.spec):
+            raise InputError(
+                f"the plan in {self.path} does not fit its agreement.\nStart a new joint run."
+            )
+        return loaded
 
     def holder(self, name: str, ledger: str | Path | None) -> Holder:
         check_among(name, self.holders, f"{self.path} has no holder {quoted(name)}")
         check_ledger_outside(Ledger.at(ledger).path, self.path, "joint")
         return Holder(Ledger.at(ledger), self.digest, name)
+
+    def check_unsent(self, holder: Holder, sent: Path) -> None:
+        """A ledger that has forgotten its charge would put the same masks on other values."""
+        if sent.exists() and not holder.has_paid:
+            raise InputError(
+                f"{sent} exists, but this ledger has no charge for it. A copy of a ledger must not "
+                "send again.\nName the ledger that paid with --ledger, or start a new joint run."
+            )
 
     def key(self, name: str) -> bytes | None:
         """Return a holder's public key, if it has joined."""
@@ -129,8 +147,41 @@ class JointFolder:
     def message(self, name: str) -> Path:
         return self.path / "messages" / f"{name}.message"
 
+    def round_message(self, number: int, name: str) -> Path:
+        return self.path / "rounds" / str(number) / f"{name}.message"
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether any holder has paid for a model."""
+        return any(self.round_message(1, name).exists() for name in self.holders)
+
     def _key_file(self, name: str) -> Path:
         return self.path / "keys" / f"{name}.json"
+
+
+def kept_file(holder: Holder, ledger: str | Path | None, suffix: str) -> Path:
+    """Return the place beside a holder's ledger for a file of its run."""
+    return Path(f"{Ledger.at(ledger).path}.messages", holder.run + suffix)
+
+
+@contextmanager
+def alone(holder: Holder, ledger: str | Path | None) -> Iterator[None]:
+    """Be the only process that acts for a holder. Without a ledger it has no key to act with."""
+    path = kept_file(holder, ledger, ".lock")
+    with ExitStack() as held:
+        if Ledger.at(ledger).path.exists():
+            with writing_to(path.parent):
+                try:
+                    held.enter_context(FileLock(path, blocking=False))
+                except Timeout:
+                    raise InputError("this holder is already running.\nWait for it.") from None
+        yield
+
+
+def _promise(spec: Spec) -> tuple[object, ...]:
+    """Return what holders pay by and a release states, which must be the same."""
+    rows = spec.data.max_rows or 1
+    return spec.privacy.budget, spec.protected_unit, rows, spec.period
 
 
 def check_holders(holders: list[str], colluders: int) -> None:

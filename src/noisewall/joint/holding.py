@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from noisewall.accounting.statement import listed, stated
+from noisewall.accounting.statement import dated, listed, stated
 from noisewall.compute.arrays import Ints
 from noisewall.compute.workers import Resources, Workers
 from noisewall.compute.workers import workers as start_workers
@@ -17,8 +17,8 @@ from noisewall.errors import InputError, KernelError, StorageError, before_the_c
 from noisewall.io.display import Summary
 from noisewall.io.storage import whole_file, writing_to
 from noisewall.joint import layout
-from noisewall.joint.folder import JointFolder, fingerprint
-from noisewall.joint.messages import Header, new_message
+from noisewall.joint.folder import JointFolder, alone, fingerprint, kept_file
+from noisewall.joint.messages import Header, new_message, sent_header
 from noisewall.privacy.guarantee import Guarantee
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.masks import Holder
@@ -41,6 +41,7 @@ def status(folder: str | Path) -> Summary:
         The guarantee as in a privacy statement, with any `invariants` and `colluders`. `holders`
         gives each one's key `fingerprint` and whether it has `sent` its message, and `waiting`
         those whose turn it is. Once all have joined, `fingerprint` covers the spec and all keys.
+        `has_fit` says whether the folder has been used for a model instead.
 
     Raises:
         InputError: The folder holds no joint run, or a file in it is damaged or of another run.
@@ -58,7 +59,9 @@ def status(folder: str | Path) -> Summary:
         "name": loaded.spec.name,
         **stated(guarantee, loaded.spec.privacy.delta),
         "invariants": listed(guarantee.invariants),
+        **dated(loaded.spec.period),
         "colluders": joint.colluders,
+        "has_fit": joint.is_fitted,
         "holders": holders,
         "waiting": absent or [name for name, own in holders.items() if not own["sent"]],
         "fingerprint": None if absent else joint.fingerprint(),
@@ -95,7 +98,8 @@ def join(folder: str | Path, holder: str, *, ledger: str | Path | None = None) -
         if (key := own.public_key) is None or published not in (None, key):
             raise InputError(
                 f"{holder} has joined with another ledger, or has done its part.\n"
-                "Name that ledger with --ledger. If its key is lost, start a new joint run."
+                "Name that ledger with --ledger, or run `noisewall joint measure` to send its "
+                "files again. If the ledger is lost, start a new joint run."
             )
         joint.publish_key(holder, key)
         return status(folder)
@@ -136,15 +140,21 @@ def measure(
     with before_the_charge():
         joint = JointFolder.at(folder)
         own = joint.holder(holder, ledger)
-    kept = Path(f"{Ledger.at(ledger).path}.messages", f"{own.run}.message")
-    if kept.exists():
-        log.info("%s has measured already, so the same message is sent again.", holder)
-    else:
-        with start_workers(progress, Resources(workers=workers)) as pool:
-            _write_message(joint, holder, own, data, expect, ledger, pool, kept)
-    own.conclude()
-    with whole_file(joint.message(holder)) as file, kept.open("rb") as source:
-        shutil.copyfileobj(source, file)
+    kept, public = (kept_file(own, ledger, suffix) for suffix in (".message", ".public"))
+    with alone(own, ledger):
+        if kept.exists():
+            log.info("%s has measured already, so the same message is sent again.", holder)
+        else:
+            with start_workers(progress, Resources(workers=workers)) as pool:
+                _write_message(joint, holder, own, data, expect, ledger, pool, kept)
+        if key := own.public_key:  # The others need it, and the private key is about to go.
+            with whole_file(public) as file:
+                file.write(key)
+        own.conclude()
+        if public.exists() and joint.key(holder) is None:
+            joint.publish_key(holder, public.read_bytes())
+        with whole_file(joint.message(holder)) as file, kept.open("rb") as source:
+            shutil.copyfileobj(source, file)
     return joint.message(holder)
 
 
@@ -166,6 +176,8 @@ def _write_message(
         with before_the_charge():
             planned, loaded = joint.planned(), joint.loaded(ledger)
             keys, header = joint.own_keys(name, own, expect), header_of(joint, name)
+            joint.check_unsent(own, joint.message(name))
+            _check_can_finish(joint, header)
             if data is None:
                 raise InputError("the holder's records are missing.\nName them with --data.")
             facts = replace(
@@ -193,6 +205,18 @@ def _write_message(
             write(counts.check_word())
             store: Any = _InOrder(planned.parts, write)
             counts.measure_dense({PEOPLE: store})
+
+
+def _check_can_finish(joint: JointFolder, header: Header) -> None:
+    if joint.is_fitted:
+        raise InputError(f"{joint.path} has served a model.\nStart a new joint run.")
+    for name in joint.holders:
+        sent = sent_header(joint.message(name))
+        if sent.get("agreement") == joint.digest and sent.get("keys") != header["keys"]:
+            raise InputError(
+                f"a key in {joint.path} has changed since {name} sent its message, so the masks "
+                "cannot cancel.\nStart a new joint run."
+            )
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,15 @@ def read_message(path: Path, header: Header, size: int, advice: str) -> Ints:
         raise InputError(f"{path} is damaged, or is still being copied.\n{advice}") from None
 
 
+def sent_header(path: Path) -> Header:
+    """Return the header of a message, unchecked, or an empty one if there is none to read."""
+    try:
+        with path.open("rb") as file:
+            return dict(json.loads(file.readline(_LONGEST_HEADER)))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
 def added(parts: list[Ints]) -> Ints:
     """Return the sum modulo 2^64, in which the masks cancel."""
     total = np.zeros(len(parts[0]), np.int64)

@@ -137,6 +137,11 @@ def _write_plan(loaded: LoadedSpec, sharing: Sharing, folder: Path, run: str) ->
         check_size(planned)
     for warning in fitness_warnings(facts, plan):
         log.warning("%s", warning)
+    if facts.bounds:
+        log.warning(
+            "Nobody can check [[bounds]] on all holders' records together. A bound that they break "
+            "distorts the counts, and beside an invariant it stops the release after all have paid."
+        )
     planned.begin()
     write_catalogue(planned.folder, read_catalogue(loaded, facts, None))
     planned.write_hints(None, read_coordinates(loaded, facts.geography))

@@ -1,6 +1,7 @@
 """Training with Opacus, paid for from the ledger. Opacus draws the noise, and this meters it."""
 
 import math
+import os
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ from noisewall.privacy.mechanisms.external import charge_in_full
 from noisewall.spec.options import number_within, whole_within
 
 _LOTS = 2**24  # A sample compares the rate with one of so many numbers of single precision.
+_CLOSE = 1 + 2**-22  # Opacus keeps the norm of all layers in single precision.
+_TWISTER = slice(24, 24 + 8 * 624)  # the words in the state of PyTorch's generator for the CPU
 _REPORTED_DELTA = 1e-6
 _NOISE = "floating-point Gaussian, drawn by Opacus"
 
@@ -109,8 +112,9 @@ class OpacusTraining:
         }
         self._optimizer, self._size = optimizer, -1
         self._batches = self._sampled(loader, self.left)
-        optimizer.add_noise = self._step
-        if not optimizer.secure_mode:  # A script's torch.manual_seed would give the noise away.
+        optimizer.clip_and_accumulate = self._step
+        # A script's torch.manual_seed would give the noise away.
+        if not optimizer.secure_mode or optimizer.generator is None:
             optimizer.generator = _unseeded(optimizer.params[0].device)
 
     def __iter__(self) -> Iterator[Any]:
@@ -127,11 +131,12 @@ class OpacusTraining:
         return batch
 
     def _sampled(self, loader: Any, steps: int) -> Iterator[tuple[Any, int]]:
-        """Yield each batch with its size, from a copy of the sampler that nobody else can change."""
+        """Yield each batch with its size, from a copy of the sampler that nobody can change."""
         from torch.utils.data import DataLoader
 
         given, sizes = loader.batch_sampler, deque[int]()
-        generator = given.generator if self._optimizer.secure_mode else _unseeded("cpu")
+        is_secure = self._optimizer.secure_mode and given.generator is not None
+        generator = given.generator if is_secure else _unseeded("cpu")
         sampler = type(given)(
             num_samples=given.num_samples, sample_rate=self._rate, generator=generator
         )
@@ -155,13 +160,25 @@ class OpacusTraining:
             )
         if not optimizer.noise_multiplier >= self._multiplier:
             raise BudgetError("the noise is lower than what was paid for.\nKeep noise_multiplier.")
-        if optimizer.accumulated_iterations != 1 or len(optimizer.grad_samples[0]) != self._size:
+        if math.hypot(*getattr(optimizer, "max_grad_norms", ())) > optimizer.max_grad_norm * _CLOSE:
+            raise BudgetError(
+                "the layers are clipped to more than the noise is made for.\n"
+                "Keep max_grad_norm, or use flat clipping with its scheduler."
+            )
+        if (
+            optimizer.accumulated_iterations != 1
+            or len(optimizer.grad_samples[0]) != self._size
+            or any(own.summed_grad is not None for own in optimizer.params)
+        ):
             raise ArgumentError(
                 "this step is not on one new Poisson sample.\n"
-                "Loop over the training itself, with one backward pass and one step for each batch."
+                "Loop over the training itself, with one optimizer.zero_grad, one backward pass "
+                "and one step for each batch."
             )
         self.left, self._size = self.left - 1, -1
-        type(optimizer).add_noise(optimizer)
+        for own, gradients in zip(optimizer.params, optimizer.grad_samples, strict=True):
+            own.grad_sample = gradients.nan_to_num(0, 0, 0)  # One NaN would show through any noise.
+        type(optimizer).clip_and_accumulate(optimizer)
 
 
 def _check_parts(optimizer: Any, loader: Any) -> None:
@@ -214,4 +231,9 @@ def _unseeded(device: Any) -> Any:
 
     generator = torch.Generator(device)
     generator.seed()
+    if generator.device.type == "cpu":  # It uses only 32 bits of a seed, which could be searched.
+        state = generator.get_state()
+        words = os.urandom(len(state[_TWISTER]))  # noqa: TID251
+        state[_TWISTER] = torch.tensor([*words], dtype=torch.uint8)
+        generator.set_state(state)
     return generator

@@ -32,9 +32,13 @@ class Holder:
         key = self._private_key()
         return None if key is None else key.public_key().public_bytes_raw()
 
+    @property
+    def has_paid(self) -> bool:
+        return self._ledger.find_charge(self.run) is not None
+
     def create_key(self) -> None:
         self._vault.digest([])  # It makes the ledger and the vault.
-        if self.public_key is None and self._ledger.find_charge(self.run) is None:
+        if self.public_key is None and not self.has_paid:
             self._vault.create_secret(f"{self.run}-key")
 
     def conclude(self) -> None:

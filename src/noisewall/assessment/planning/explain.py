@@ -20,6 +20,7 @@ from noisewall.accounting.attacker import (
 from noisewall.accounting.sizes import loss_by_size
 from noisewall.accounting.statement import above, dated, listed, own_unit
 from noisewall.accounting.totals import named_account, total
+from noisewall.accounting.words import joint_terms
 from noisewall.compute.arrays import Floats
 from noisewall.errors import InputError
 from noisewall.io.display import Summary
@@ -134,6 +135,12 @@ def explain(
         found["has_prior"] = True
     if facts.earlier:
         found["charged"] = _loss(measurements.budget, delta)
+    if plan.sharing:
+        found["joint"] = plan.sharing._asdict()
+        if tightest:
+            raise InputError("--tightest cannot price noise that holders share.\nLeave it out.")
+    elif joint := facts.earlier and joint_terms(facts.earlier.statement):
+        found["joint"] = joint
     if tightest and has_parts:
         raise InputError("--tightest prices one release's counts of single records.\nLeave it out.")
     if tightest:

@@ -12,6 +12,7 @@ from noisewall.accounting.words import (
     invariant_sentence,
     size_sentences,
     total_sentences,
+    trust_sentences,
 )
 from noisewall.assessment.figure_scores import score_cells
 from noisewall.assessment.plain_noise import plain_noise_sentence
@@ -41,6 +42,7 @@ def _explanation(found: dict[str, Any]) -> Iterator[str]:
         )
     if "holds_up_to" in found:
         yield " ".join([*size_sentences(found), "All below is for a contributor of one piece."])
+    yield from trust_sentences(found)
     if "weights" in found:
         yield found["weights"]["note"]
     if "period" in found:

@@ -36,6 +36,7 @@ _QUOTED = (
     "holds_up_to",
     "weights",
     "households",
+    "joint",
 )
 
 
