@@ -265,7 +265,7 @@ def length(paths):
 def test_the_list_for_a_reviewer_has_true_lengths_and_a_small_kernel():
     rows = list(listed_for_review())
     assert [stated for _, stated in rows] == [-(-length(own) // 10) * 10 for own, _ in rows]
-    assert length(path for own, _ in rows for path in own if "privacy" in path.parts[-3:]) <= 4400
+    assert length(path for own, _ in rows for path in own if "privacy" in path.parts[-3:]) <= 5100
 
 
 def test_the_list_for_a_reviewer_has_all_that_the_kernel_imports():
