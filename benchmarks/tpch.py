@@ -59,7 +59,10 @@ def outer_columns(tree):
 
 
 def largest_error(ours, theirs):
-    """Return the largest relative error, and the number of our rows that are empty groups."""
+    """Return the largest relative error, and the number of our rows that are empty groups.
+
+    The error is infinite if the groups or their order differ.
+    """
     names = [name for name in ours.columns if not re.search("_(low|high)$", name)]
     keys = [n for n, name in enumerate(names) if f"{name}_low" not in ours.columns]
     expected = {tuple(row[n] for n in keys): row for row in theirs}
@@ -67,7 +70,7 @@ def largest_error(ours, theirs):
     others = (found[key] for key in found.keys() - expected.keys())
     has_more = any(value for row in others for n, value in enumerate(row) if n not in keys)
     if has_more or [key for key in found if key in expected] != [*expected]:
-        raise SystemExit("The groups differ, or their order does.")
+        return float("inf"), 0
     errors = [
         abs(found[key][n] - float(value)) / (abs(float(value)) or 1)
         for key, row in expected.items()
