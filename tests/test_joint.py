@@ -282,6 +282,10 @@ def test_a_copy_of_a_ledger_sends_nothing_more(study):
     with pytest.raises(InputError, match="no charge for it"):
         joint.measure(holders.folder, "a", study.records, ledger=holders.ledger("backup"))
     assert path.read_bytes() == first and holders.charges("backup") == []
+    path.unlink()
+    joint.measure(holders.folder, "a", study.records, ledger=holders.ledger("backup"))
+    with pytest.raises(InputError, match="sent from a copy"):
+        holders.measure("a")
 
 
 def test_a_lost_key_is_sent_again_and_a_new_one_costs_the_others_nothing(study):
@@ -488,6 +492,7 @@ def test_nobody_pays_for_a_fit_until_all_are_ready_with_one_model(tmp_path):
     assert "from: a" in str(fitters.fit(linear, X, y, ["c"], timeout=0.1)[0])
     differing = fitters.fit(lambda name: linear(name, max_weight=1 + (name == "c")), X, y)
     assert all("other arguments" in str(own) for own in differing)
+    assert [*fitters.folder.glob("rounds/*/*")] == []
     for wrong in (lambda name: linear(name, rho=1), lambda _: models.SGDRegressor()):
         assert isinstance(fitters.fit(wrong, X, y, ["a"])[0], InputError)
     assert fitters.spent == [0] * 3

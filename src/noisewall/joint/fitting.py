@@ -10,7 +10,7 @@ from noisewall.compute.arrays import Ints
 from noisewall.errors import ArgumentError, InputError, before_the_charge, listing
 from noisewall.joint.folder import JointFolder, alone
 from noisewall.joint.holding import header_of
-from noisewall.joint.messages import added, check_cancelled, new_message, read_message
+from noisewall.joint.messages import Header, added, check_cancelled, new_message, read_message
 from noisewall.privacy.mechanisms.joint import JointVectors
 from noisewall.spec.options import number_within
 
@@ -109,14 +109,18 @@ class _Rounds:
         with new_message(paths[self._holder], header) as write:
             write(own)
         try:
-            self._wait(paths)
+            return self._sum(paths, header, len(own))
         except BaseException:
             if not self._number:  # A holder who leaves is no longer ready.
+                time.sleep(2 * _LONGEST_PAUSE)  # The others must first see what is wrong.
                 paths[self._holder].unlink(missing_ok=True)
             raise
+
+    def _sum(self, paths: dict[str, Path], header: Header, size: int) -> Ints:
+        self._wait(paths)
         advice = "Have every holder fit again, with the same model. Whoever has paid pays no more."
         parts = [
-            read_message(path, header | {"holder": name}, len(own), advice)
+            read_message(path, header | {"holder": name}, size, advice)
             for name, path in paths.items()
         ]
         if not self._number:

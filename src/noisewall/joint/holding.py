@@ -1,5 +1,6 @@
 """What a holder does: join with a key, and send its masked measurements."""
 
+import filecmp
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from noisewall.io.display import Summary
 from noisewall.io.storage import whole_file, writing_to
 from noisewall.joint import layout
 from noisewall.joint.folder import JointFolder, alone, fingerprint, kept_file
-from noisewall.joint.messages import Header, new_message, sent_header
+from noisewall.joint.messages import Header, new_message, read_message, sent_header
 from noisewall.privacy.guarantee import Guarantee
 from noisewall.privacy.ledger import Ledger
 from noisewall.privacy.masks import Holder
@@ -144,6 +145,9 @@ def measure(
     with alone(own, ledger):
         if kept.exists():
             log.info("%s has measured already, so the same message is sent again.", holder)
+            _check_no_other(kept, joint.message(holder))
+            if not own.has_paid:
+                log.warning("The ledger has lost the charge for it, so its total is too low.")
         else:
             with start_workers(progress, Resources(workers=workers)) as pool:
                 _write_message(joint, holder, own, data, expect, ledger, pool, kept)
@@ -205,6 +209,19 @@ def _write_message(
             write(counts.check_word())
             store: Any = _InOrder(planned.parts, write)
             counts.measure_dense({PEOPLE: store})
+
+
+def _check_no_other(kept: Path, sent: Path) -> None:
+    """A damaged or foreign message is replaced, but not a whole one under the same masks."""
+    try:
+        read_message(sent, sent_header(kept), -1, "")
+    except InputError:
+        return
+    if not filecmp.cmp(kept, sent, shallow=False):
+        raise InputError(
+            f"{sent} was sent from a copy of this ledger. A second message would show how the "
+            "records differ.\nLeave it in place, or start a new joint run."
+        )
 
 
 def _check_can_finish(joint: JointFolder, header: Header) -> None:

@@ -20,7 +20,6 @@ from noisewall.privacy.mechanisms.external import charge_in_full
 from noisewall.spec.options import number_within, whole_within
 
 _LOTS = 2**24  # A sample compares the rate with one of so many numbers of single precision.
-_CLOSE = 1 + 2**-22  # Opacus keeps the norm of all layers in single precision.
 _TWISTER = slice(24, 24 + 8 * 624)  # the words in the state of PyTorch's generator for the CPU
 _REPORTED_DELTA = 1e-6
 _NOISE = "floating-point Gaussian, drawn by Opacus"
@@ -112,6 +111,8 @@ class OpacusTraining:
         }
         self._optimizer, self._size = optimizer, -1
         self._batches = self._sampled(loader, self.left)
+        # Opacus works out the norm of all layers in single precision, perhaps too low.
+        optimizer.max_grad_norm = max(optimizer.max_grad_norm, _norm_of_layers(optimizer))
         optimizer.clip_and_accumulate = self._step
         # A script's torch.manual_seed would give the noise away.
         if not optimizer.secure_mode or optimizer.generator is None:
@@ -160,7 +161,7 @@ class OpacusTraining:
             )
         if not optimizer.noise_multiplier >= self._multiplier:
             raise BudgetError("the noise is lower than what was paid for.\nKeep noise_multiplier.")
-        if math.hypot(*getattr(optimizer, "max_grad_norms", ())) > optimizer.max_grad_norm * _CLOSE:
+        if _norm_of_layers(optimizer) > optimizer.max_grad_norm:
             raise BudgetError(
                 "the layers are clipped to more than the noise is made for.\n"
                 "Keep max_grad_norm, or use flat clipping with its scheduler."
@@ -224,6 +225,10 @@ def _check_within(
             f"Take at most {fitting:,} steps, or raise noise_multiplier."
         )
     return at
+
+
+def _norm_of_layers(optimizer: Any) -> float:
+    return math.hypot(*getattr(optimizer, "max_grad_norms", ()))
 
 
 def _unseeded(device: Any) -> Any:
