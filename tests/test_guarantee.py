@@ -227,4 +227,5 @@ def test_no_module_outside_privacy_makes_random_numbers():
     published = {
         path for path in users if not path.startswith(("audit/", "assessment/evaluation/"))
     }
-    assert published == invent_records | use_noisy_values | hashes_cells
+    seeds_opacus = {"models/opacus.py"}
+    assert published == invent_records | use_noisy_values | hashes_cells | seeds_opacus

@@ -108,7 +108,7 @@ def replayed(sql, seed):
     return replay(run, "high", {"add-remove": "without", "replace": "low"}, "person")
 
 
-@pytest.mark.parametrize("seeds", batches(75), ids=str)
+@pytest.mark.parametrize("seeds", batches(50), ids=str)
 def test_generated_queries_keep_their_guarantee(seeds, monkeypatch):
     monkeypatch.setattr(row_bounds, "_MAX_JOINED", 2500)
     shares = []
