@@ -3,7 +3,7 @@
 python -m benchmarks.joint SHARED --runs 3
 
 Every command of the release is a process of its own, and each holder has its own ledger. The
-simplest alternative is that each holder makes a private release or model alone.
+simplest alternative is that a holder fits a private model alone.
 """
 
 import argparse
