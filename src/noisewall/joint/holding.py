@@ -2,7 +2,6 @@
 
 import filecmp
 import shutil
-import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from noisewall.compute.workers import Resources, Workers
 from noisewall.compute.workers import workers as start_workers
 from noisewall.errors import InputError, KernelError, StorageError, before_the_charge, log
 from noisewall.io.display import Summary
-from noisewall.io.storage import whole_file, writing_to
+from noisewall.io.storage import check_writable, whole_file, writing_to
 from noisewall.joint import layout
 from noisewall.joint.folder import JointFolder, alone, fingerprint, kept_file
 from noisewall.joint.messages import Header, new_message, read_message, sent_header
@@ -262,7 +261,7 @@ def _check_room(size: int, *folders: Path) -> None:
     for folder in folders:
         with writing_to(folder):
             folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
+        check_writable(folder / "message")
         if (free := shutil.disk_usage(folder).free) < 2 * size:
             raise StorageError(
                 f"the disk of {folder} is too full: the message needs {2 * size / 1e6:,.1f} MB, "
